@@ -1,0 +1,3 @@
+from fedvis.cli.main import main
+
+main()

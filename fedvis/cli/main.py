@@ -1,0 +1,37 @@
+"""The `fedvis` program: gathers the commands and turns errors into exit codes."""
+
+import pkgutil
+import sys
+from importlib import import_module
+
+import typer
+
+from fedvis.cli import commands
+from fedvis.cli.terminal import progress_bars
+from fedvis.errors import FedvisError
+
+
+def application() -> typer.Typer:
+    app = typer.Typer(
+        no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
+
+    @app.callback()
+    def fedvis() -> None:
+        """See inside federated learning: instance, party and epoch together. Start with: fedvis open"""
+
+    for module in pkgutil.iter_modules(commands.__path__):
+        app.command(module.name.rstrip("_"))(import_module(f"{commands.__name__}.{module.name}").command)
+    return app
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        with progress_bars():
+            application()(arguments, prog_name="fedvis")
+    except (FedvisError, OSError) as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)
+    except MemoryError:
+        print("This machine ran out of memory. docs/limits.md says what a run needs.", file=sys.stderr)
+        sys.exit(2)

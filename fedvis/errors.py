@@ -1,0 +1,16 @@
+"""The one error that users are meant to read."""
+
+
+class FedvisError(ValueError):
+    """Bad input or usage. The message names the thing, the cause and the way out.
+
+    A command prints it and exits with 2; the window shows it in the panel that met it.
+    """
+
+
+def missing_extra(extra: str, need: str) -> FedvisError:
+    """The error for `need`, a job that takes packages of an optional extra."""
+    return FedvisError(
+        f"{need} needs the '{extra}' extra, which is not installed.\n"
+        f'In the fedvis folder, run: pip install ".[{extra}]"'
+    )
