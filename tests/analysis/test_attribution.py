@@ -202,17 +202,17 @@ def test_agrees_with_the_lime_package_on_an_image():
 
 def test_draws_follow_a_truncated_normal_in_each_quartile():
     column = np.exp(table(400, 1)[:, 0])
-    draws = Draws.of(column, False, 4000)
+    draws = Draws.of(column[:, None], ())
     top = column[column > np.percentile(column, 75)]
     low, high = (np.array([np.percentile(column, 75), column.max()]) - top.mean()) / top.std()
-    expected = stats.truncnorm(low, high, top.mean(), top.std()).ppf((np.arange(1000) + 0.5) / 1000)
+    expected = stats.truncnorm(low, high, top.mean(), top.std()).ppf((np.arange(256) + 0.5) / 256)
     np.testing.assert_allclose(draws.values[draws.bins == 3], expected)
 
 
 def test_draws_keep_repeated_and_missing_values():
-    draws = Draws.of(np.array([5, 5, 5, np.nan]), False, 8)
-    np.testing.assert_array_equal(draws.values, [5] * 6 + [np.nan] * 2)
-    assert (draws.bins == draws.home(np.nan)).tolist() == [False] * 6 + [True] * 2
+    draws = Draws.of(np.array([[5], [5], [5], [np.nan]]), ())
+    np.testing.assert_array_equal(draws.values[0], [5] * 768 + [np.nan] * 256)
+    assert draws.alike(np.array([np.nan]))[0].tolist() == [False] * 768 + [True] * 256
 
 
 def test_patches_cover_an_image_of_any_size():

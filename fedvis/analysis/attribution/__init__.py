@@ -8,7 +8,7 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fedvis.analysis.attribution.lime import lime_by_hiding, lime_on_table, table_draws
+from fedvis.analysis.attribution.lime import Draws, lime_by_hiding, lime_on_table
 from fedvis.analysis.attribution.parts import Game, Predict, answers_in_calls
 from fedvis.analysis.attribution.shapley import kernel_shap, sampling_shap
 from fedvis.errors import FedvisError
@@ -80,7 +80,7 @@ def attribute(
     scores = answers_in_calls(predict, instances)
     values = np.zeros((len(instances), count, scores.shape[1]))
     base, fit = scores.copy(), np.full_like(scores, np.nan)
-    features = table_draws(background, categorical, samples) if by_quartile else []
+    draws = Draws.of(background, categorical) if by_quartile else None
     if method is not Method.LIME:
         empty = answers_in_calls(predict, background)
         base[:] = empty.mean(axis=0)
@@ -88,8 +88,8 @@ def attribute(
     for index in steps(range(len(instances)), "Explaining instances"):
         instance = instances[index]
         rng = np.random.default_rng([seed, crc32(instance.astype(np.float64).tobytes())])
-        if by_quartile:
-            line = lime_on_table(predict, instance, features, rng)
+        if draws:
+            line = lime_on_table(predict, instance, draws, samples, rng)
             values[index], base[index], fit[index] = line.coefficients, line.intercept, line.fit
             continue
         game = Game.of(predict, instance, background, numbers)

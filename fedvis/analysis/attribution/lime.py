@@ -9,6 +9,7 @@ from scipy.special import ndtr, ndtri
 
 from fedvis.analysis.attribution.parts import Game, Predict, answers_in_calls, random_masks
 
+LEVELS = 1024
 _MASK_WIDTH = 0.25
 _TABLE_WIDTH = 0.75  # times the root of the feature count
 
@@ -48,63 +49,60 @@ def lime_by_hiding(game: Game, text: bool, samples: int, rng: np.random.Generato
 
 @dataclass(frozen=True)
 class Draws:
-    """Values of one feature, spread evenly over its distribution, so that a sample only shuffles them.
+    """Values of each feature, spread evenly over its distribution, so that a sample only picks among them.
 
-    A number's distribution is a truncated normal in each quartile of the background. Missing values
-    form the last bin.
+    A number follows a truncated normal in each quartile of the background; a category, its frequencies.
     """
 
-    edges: NDArray  # the quartiles, or the categories
-    categorical: bool
-    bins: NDArray[np.intp]  # (samples,)
-    values: NDArray  # (samples,)
+    quartiles: NDArray  # (3, features, 1)
+    categorical: NDArray[np.bool_]  # (features, 1)
+    values: NDArray  # (features, levels)
+    bins: NDArray  # (features, levels)
 
     @classmethod
-    def of(cls, column: NDArray, categorical: bool, samples: int) -> "Draws":
-        ordered = np.sort(column).astype(np.float64)
-        known = ordered[~np.isnan(ordered)]
-        categorical = categorical or not len(known)
-        quartiles = np.arange(1, 4) / 4 * (len(known) - 1)
-        edges = np.unique(known if categorical else np.interp(quartiles, np.arange(len(known)), known))
-        starts = np.concatenate([[0], np.searchsorted(known, edges, "right"), [len(known), len(ordered)]])
-        limits = np.concatenate([known[:1], edges, known[-1:]])
-        spots = (np.arange(samples) + 0.5) * (len(ordered) / samples)
-        cuts = np.searchsorted(spots, starts)
-        values = np.full(samples, np.nan, column.dtype)
-        for index in np.flatnonzero(np.diff(cuts[:-1])):
-            members, drawn = known[starts[index] : starts[index + 1]], slice(cuts[index], cuts[index + 1])
-            if members[0] == members[-1]:
-                values[drawn] = members[0]
-                continue
-            mean = members.sum() / len(members)
-            deviation = np.sqrt((members - mean) @ (members - mean) / len(members))
-            low, high = ndtr((limits[index : index + 2] - mean) / deviation)
-            places = (spots[drawn] - starts[index]) * ((high - low) / len(members))
-            values[drawn] = mean + deviation * ndtri((low + places).clip(1e-15, 1 - 1e-15))
-        return cls(edges, categorical, np.repeat(np.arange(len(cuts) - 1), np.diff(cuts)), values)
+    def of(cls, background: NDArray, categorical: Collection[int]) -> "Draws":
+        ordered = np.sort(background.T, axis=1).astype(np.float64)  # Missing values come last.
+        features = np.arange(len(ordered))[:, None]
+        last = (~np.isnan(ordered)).sum(axis=1, keepdims=True).clip(1) - 1
+        places = np.arange(5)[:, None, None] / 4 * last
+        below, above = ordered[features, places.astype(int)], ordered[features, np.ceil(places).astype(int)]
+        limits = below + (above - below) * (places % 1)  # (5, features, 1), from the least to the greatest
 
-    def home(self, value: float) -> int:
-        """The bin of `value`; -1 for a category that the background lacks."""
-        if np.isnan(value):
-            return len(self.edges) + 1
-        return -1 if self.categorical and value not in self.edges else int(np.searchsorted(self.edges, value))
+        # Each feature has five bins, the last for missing values; they are numbered through.
+        homes = 5 * features + _quartile(ordered, limits[1:4])
+        counts = np.bincount(homes.ravel(), minlength=5 * len(ordered))
+        means = np.bincount(homes.ravel(), ordered.ravel(), len(counts)) / counts.clip(1)
+        squares = np.bincount(homes.ravel(), ((ordered - means[homes]) ** 2).ravel(), len(counts))
+        deviations = np.sqrt(squares / counts.clip(1))
+        ends = limits[:, :, 0].T.ravel()
+        low, high = (ndtr((end - means) / (deviations + 1e-150)) for end in (ends, np.roll(ends, -1)))
+
+        spots = (np.arange(LEVELS) + 0.5) * len(background) / LEVELS
+        drawn = homes[:, spots.astype(int)]
+        within = (spots + features * len(background) - (counts.cumsum() - counts)[drawn]) / counts[drawn]
+        normal = ndtri((low[drawn] + within * (high - low)[drawn]).clip(1e-15, 1 - 1e-15))
+        named = np.isin(features, list(categorical))
+        values = np.where(named, ordered[:, spots.astype(int)], means[drawn] + deviations[drawn] * normal)
+        return cls(limits[1:4], named, values.astype(background.dtype), drawn % 5)
+
+    def alike(self, instance: NDArray) -> NDArray[np.bool_]:
+        """Which values share the instance's quartile or category."""
+        column = instance[:, None]
+        by_value = self.categorical & ~np.isnan(column)
+        return np.where(by_value, self.values == column, self.bins == _quartile(column, self.quartiles))
 
 
-def table_draws(background: NDArray, categorical: Collection[int], samples: int) -> list[Draws]:
-    return [Draws.of(column, index in categorical, samples) for index, column in enumerate(background.T)]
+def _quartile(values: NDArray, quartiles: NDArray) -> NDArray:
+    return np.where(np.isnan(values), 4, (values > quartiles).sum(axis=0, dtype=np.uint8))
 
 
 def lime_on_table(
-    predict: Predict, instance: NDArray, features: list[Draws], rng: np.random.Generator
+    predict: Predict, instance: NDArray, draws: Draws, samples: int, rng: np.random.Generator
 ) -> Surrogate:
     """Draw rows like the background's. A feature counts as kept where it fell in the instance's bin."""
-    kept = np.empty((len(features), len(features[0].values)), bool)
-    columns = np.empty(kept.shape, instance.dtype)
-    for index, feature in enumerate(features):
-        order = rng.permutation(kept.shape[1])
-        columns[index] = feature.values[order]
-        kept[index] = (feature.bins == feature.home(instance[index]))[order]
-    kept[:, 0], columns[:, 0] = True, instance
-    scores = answers_in_calls(predict, np.ascontiguousarray(columns.T))
-    distances = np.sqrt(len(features) - kept.sum(axis=0))
-    return surrogate(kept.T, scores, distances, _TABLE_WIDTH * np.sqrt(len(features)))
+    picks = rng.integers(0, LEVELS, (samples, len(instance)))
+    picks += LEVELS * np.arange(len(instance))
+    rows, kept = draws.values.take(picks), draws.alike(instance).take(picks)
+    rows[0], kept[0] = instance, True
+    distances = np.sqrt(len(instance) - kept.sum(axis=1))
+    return surrogate(kept, answers_in_calls(predict, rows), distances, _TABLE_WIDTH * np.sqrt(len(instance)))

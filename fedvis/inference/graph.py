@@ -1,0 +1,174 @@
+"""What an ONNX file says about itself: its input, its scores, its weights and its dense layers."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError, Message
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+
+from fedvis.errors import FedvisError
+
+_FLOATS = {onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16}
+_DOMAINS = {"", "ai.onnx", "ai.onnx.ml"}
+_DENSE = {"Gemm", "MatMul"}
+_GIVE_LOGITS = _DENSE | {"Conv", "Einsum", "Log", "LogSoftmax", "Shape"}
+_GIVE_PROBABILITIES = {"Softmax", "Sigmoid", "Exp", "Normalizer", "SVMClassifier", "TreeEnsembleClassifier"}
+
+
+@dataclass(frozen=True)
+class Dense:
+    """A fully connected layer, by the names of its tensors."""
+
+    source: str
+    matrix: str | NDArray  # its name, or its values where the node holds them itself
+    outputs_first: bool
+
+
+class Graph:
+    """An ONNX model that has been checked to hold all it needs."""
+
+    def __init__(self, data: bytes) -> None:
+        try:
+            self.proto = onnx.load_model_from_string(data)
+        except DecodeError as error:
+            raise FedvisError("The model is not an ONNX file, or is cut short. Export it again.") from error
+        graph = self.proto.graph
+        _refuse_outside_parts(self.proto)
+        self.makers = {name: node for node in graph.node for name in node.output}
+        self.stored = {tensor.name: tensor for tensor in graph.initializer}
+        inputs = [each for each in graph.input if each.name not in self.stored]
+        if len(inputs) != 1 or not inputs[0].type.tensor_type.elem_type:
+            names = ", ".join(each.name for each in inputs) or "none"
+            raise FedvisError(f"The model must take one array, a row for each instance. Its inputs: {names}.")
+        tensor = inputs[0].type.tensor_type
+        self.input = inputs[0].name
+        self.dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+        self.batch, *shape = [max(size.dim_value, 0) or None for size in tensor.shape.dim] or [None]
+        self.shape: tuple[int | None, ...] = tuple(shape)  # of one row; None where any size will do
+        self.output, self.classes = self._scores()
+
+    def _scores(self) -> tuple[str, list[str] | None]:
+        """The tensor with the scores, and the classes that the graph names for its columns."""
+        for output in self.proto.graph.output:
+            node = self.makers.get(output.name)
+            if node is not None and node.op_type == "ZipMap":
+                labels = _attribute(node, "classlabels_strings") or _attribute(node, "classlabels_int64s")
+                return node.input[0], [x.decode() if isinstance(x, bytes) else str(x) for x in labels]
+            if output.type.tensor_type.elem_type in _FLOATS:
+                return output.name, None
+        raise FedvisError(
+            "The model gives no probabilities or logits. Export it with one of the two as output."
+        )
+
+    @cached_property
+    def gives_logits(self) -> bool:
+        """Whether nothing squashes the last linear step. The graph decides, never a batch of values."""
+        waiting, seen = [self.output], set()
+        while waiting:
+            name = waiting.pop()
+            node = self.makers.get(name)
+            if node is None or name in seen or node.op_type in _GIVE_LOGITS:
+                continue
+            seen.add(name)
+            if node.op_type in _GIVE_PROBABILITIES or _attribute(node, "post_transform") not in (
+                None,
+                b"NONE",
+            ):
+                return False
+            waiting += node.input
+        return True
+
+    @cached_property
+    def weights(self) -> dict[str, onnx.TensorProto]:
+        """The stored floating-point tensors that the graph uses, in the order of their first use."""
+        nodes = (each for each in _messages(self.proto.graph) if isinstance(each, onnx.NodeProto))
+        used = (self.stored.get(name) for node in nodes for name in node.input)
+        return {each.name: each for each in used if each is not None and each.data_type in _FLOATS}
+
+    def own_weights(self) -> dict[str, NDArray]:
+        return {name: numpy_helper.to_array(tensor) for name, tensor in self.weights.items()}
+
+    @cached_property
+    def dense_layers(self) -> list[Dense]:
+        """The unbranched chain of dense layers that ends in the scores, first layer first."""
+        varying = {self.input}
+        for node in self.proto.graph.node:
+            if node.op_type != "Shape" and varying.intersection(node.input):
+                varying.update(node.output)
+        layers: list[Dense] = []
+        frontier = {self.output}
+        for node in reversed(self.proto.graph.node):
+            if not frontier.intersection(node.output):
+                continue
+            alone = frontier <= set(node.output)
+            if node.op_type == "LinearClassifier" and alone:
+                matrix = np.reshape(
+                    _attribute(node, "coefficients"), (len(_attribute(node, "intercepts")), -1)
+                )
+                layers.insert(0, Dense(node.input[0], matrix, outputs_first=True))
+            elif node.op_type in _DENSE and alone and node.input[1] not in varying:
+                layers.insert(0, Dense(node.input[0], node.input[1], bool(_attribute(node, "transB"))))
+            elif node.op_type in _DENSE or node.op_type == "Conv":
+                break
+            frontier = frontier.difference(node.output) | varying.intersection(node.input)
+        return layers
+
+    def rewired(self, fed: Collection[str], outputs: Sequence[str]) -> onnx.ModelProto:
+        """A copy that takes the weights `fed` as inputs, and gives the tensors `outputs`."""
+        model = onnx.ModelProto()
+        model.CopyFrom(self.proto)
+        graph = model.graph
+        for field in ("input", "initializer", "output", "value_info", "node"):
+            graph.ClearField(field)
+        graph.node.extend(node for node in self.proto.graph.node if node.op_type != "ZipMap")
+        graph.input.extend(each for each in self.proto.graph.input if each.name == self.input)
+        for name, tensor in self.stored.items():
+            if name in fed:
+                graph.input.append(helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
+            else:
+                graph.initializer.append(tensor)
+        for index, name in enumerate(outputs):
+            graph.node.append(helper.make_node("Identity", [name], [f"fedvis output {index}"]))
+            graph.output.add(name=f"fedvis output {index}")
+        model.ir_version = max(model.ir_version, 4)  # Before 4, stored tensors had to be inputs too.
+        if not any(each.domain in ("", "ai.onnx") for each in model.opset_import):
+            model.opset_import.add(domain="", version=13)
+        return model
+
+
+def _attribute(node: onnx.NodeProto, name: str) -> Any:
+    return next((helper.get_attribute_value(each) for each in node.attribute if each.name == name), None)
+
+
+def _messages(message: Message) -> Iterator[Message]:
+    """Everything in a model, down to the tensors in the attributes of its subgraphs and functions."""
+    yield message
+    if isinstance(message, onnx.TensorProto):
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for child in [value] if isinstance(value, Message) else value:
+                yield from _messages(child)
+
+
+def _refuse_outside_parts(model: onnx.ModelProto) -> None:
+    """Opening a run must not read other files, nor load code that the model names."""
+    functions = {(function.domain, function.name) for function in model.functions}
+    for part in _messages(model):
+        if isinstance(part, onnx.TensorProto) and (part.data_location or part.external_data):
+            raise FedvisError(
+                "The model keeps its weights in another file, which fedvis does not follow.\n"
+                "Export it as one file; in PyTorch, with external_data=False."
+            )
+        if isinstance(part, onnx.NodeProto) and part.domain not in _DOMAINS:
+            if (part.domain, part.op_type) in functions and not part.domain.startswith("com.microsoft"):
+                continue
+            raise FedvisError(
+                f"The model uses the custom operator {part.domain}.{part.op_type}. "
+                "Export it with standard ONNX operators only."
+            )

@@ -1,0 +1,148 @@
+"""One graph, run with anyone's weights."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from math import prod
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx.helper import tensor_dtype_to_np_dtype
+from scipy.special import expit
+
+from fedvis.errors import FedvisError
+from fedvis.inference.graph import Graph
+from fedvis.inference.matching import places
+from fedvis.inference.session import Session
+from fedvis.progress import report
+
+_BATCH = 512
+
+
+class Model:
+    """An ONNX classifier. Weights are inputs of its session, so changing them costs next to nothing."""
+
+    def __init__(self, data: bytes) -> None:
+        self.graph = Graph(data)
+        self.session: Callable[[frozenset[str], tuple[str, ...]], Session] = lru_cache(8)(
+            lambda fed, outputs: Session(self.graph.rewired(fed, outputs))
+        )
+        slots = self.graph.weights.items()
+        self._shapes = {name: tuple(tensor.dims) for name, tensor in slots}
+        self._types = {name: tensor_dtype_to_np_dtype(tensor.data_type) for name, tensor in slots}
+
+    def using(self, weights: Mapping[str, NDArray] | None = None) -> "Network":
+        """The model with these weights, named as in the graph or listed as "0", "1"; else with its own."""
+        tensors = {name: np.asarray(tensor) for name, tensor in (weights or {}).items()}
+        feed = {
+            slot: np.asarray(tensors[name], self._types[slot], order="C").reshape(self._shapes[slot])
+            for name, slot in places(tensors, self._shapes).items()
+        }
+        return Network(self, feed)
+
+
+@lru_cache(16)
+def load_model(data: bytes) -> Model:
+    return Model(data)
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """A model with one party's weights. Any thread may call it."""
+
+    model: Model
+    feed: Mapping[str, NDArray]
+
+    def scores(self, rows: NDArray) -> NDArray[np.float32]:
+        """Probabilities as a run holds them: (rows,) with two classes, else (rows, classes)."""
+        return self._probabilities(self._run(rows, [self.model.graph.output])[0])
+
+    def matrices(self, example: NDArray) -> list[NDArray[np.float32]]:
+        """The weights (inputs, outputs) of the dense layers that lead to the scores, given any one row."""
+        graph = self.model.graph
+        named = tuple(layer.matrix for layer in graph.dense_layers if isinstance(layer.matrix, str))
+        sources = tuple(layer.source for layer in graph.dense_layers)
+        batch = np.repeat(_shaped(example[None], graph), graph.batch or 1, axis=0)
+        session = self.model.session(frozenset(self.feed), (*sources, *named, graph.output))
+        tensors = dict(zip(sources + named, session.run({graph.input: batch, **self.feed}), strict=False))
+        chain: list[NDArray[np.float32]] = []
+        for layer in reversed(graph.dense_layers):
+            matrix = tensors[layer.matrix] if isinstance(layer.matrix, str) else layer.matrix
+            matrix = np.atleast_2d(matrix if layer.outputs_first else matrix.T).T
+            flat = matrix.ndim == 2 and tensors[layer.source].size == len(batch) * len(matrix)
+            if not flat or (chain and matrix.shape[1] != len(chain[0])):
+                break
+            chain.insert(0, matrix.astype(np.float32))
+        if not chain:
+            raise FedvisError("The model does not end in dense layers, so there is no network to draw.")
+        return chain
+
+    def activations(self, rows: NDArray, layers: int) -> list[NDArray[np.float32]]:
+        """What enters each of the last `layers` dense layers, then the probabilities: all (rows, nodes)."""
+        graph = self.model.graph
+        *inner, last = self._run(
+            rows, [layer.source for layer in graph.dense_layers[-layers:]] + [graph.output]
+        )
+        scores = self._probabilities(last)
+        if scores.ndim == 1:
+            scores = np.column_stack([1 - scores, scores])
+        return [*(each.astype(np.float32, copy=False) for each in inner), scores]
+
+    def _run(self, rows: NDArray, outputs: Sequence[str]) -> list[NDArray]:
+        graph = self.model.graph
+        session = self.model.session(frozenset(self.feed), tuple(outputs))
+        step, batches = graph.batch or _BATCH, []
+        for start in range(0, len(rows), step):
+            if len(rows) > 16 * _BATCH:
+                report("Running the model", start, len(rows))
+            batch = _shaped(rows[start : start + step], graph)
+            count = len(batch)
+            if count < (graph.batch or 0):
+                batch = np.resize(batch, (step, *batch.shape[1:]))
+            given = session.run({graph.input: batch, **self.feed})
+            if any(each.size % len(batch) or (each.ndim > 1 and len(each) != len(batch)) for each in given):
+                raise FedvisError("The model does not give one row of scores for each instance.")
+            batches.append([each.reshape(len(batch), -1)[:count] for each in given])
+        if len(rows) > 16 * _BATCH:
+            report("Running the model", len(rows), len(rows))
+        return [np.concatenate(pieces) for pieces in zip(*batches, strict=True)]
+
+    def _probabilities(self, given: NDArray) -> NDArray[np.float32]:
+        given = given.astype(np.float32, copy=False)
+        with np.errstate(invalid="ignore"):
+            if self.model.graph.gives_logits:
+                if given.shape[1] <= 2:
+                    return expit(given[:, 0] if given.shape[1] == 1 else given[:, 1] - given[:, 0])
+                given = np.exp(given - given.max(axis=1, keepdims=True))
+            elif ((given < -1e-4) | (given > 1 + 1e-4)).any():
+                raise FedvisError(
+                    "The model's output is neither logits nor probabilities. Export it with either."
+                )
+            given = given.clip(0, 1)
+            if given.shape[1] > 1:
+                given /= given.sum(axis=1, keepdims=True)
+        return given if given.shape[1] > 2 else np.ascontiguousarray(given[:, -1])
+
+
+def _shaped(rows: NDArray, graph: Graph) -> NDArray:
+    """Rows in the graph's type and shape: flattened, with a channel axis, or with their colours first."""
+    wanted = graph.shape
+
+    def fits(shape: tuple[int, ...]) -> bool:
+        return len(shape) == len(wanted) and all(w in (None, s) for w, s in zip(wanted, shape, strict=True))
+
+    given = rows.shape[1:]
+    shapes: list[tuple] = [given, (1, *given), (*given, 1), (prod(given),)]
+    if len(given) == 1 and None not in wanted and prod(size or 0 for size in wanted) == given[0]:
+        shapes.append(wanted)
+    if shape := next(filter(fits, shapes), None):
+        rows = rows.reshape(len(rows), *shape)
+    elif len(given) == 3 and fits((given[2], *given[:2])):
+        rows = rows.transpose(0, 3, 1, 2)
+    elif wanted:
+        shown, had = (" × ".join(str(size or "any") for size in sizes) for sizes in (wanted, given))
+        raise FedvisError(
+            f"The model takes {shown} values an instance, but the instances have {had}.\n"
+            "Record the array that it takes as model_inputs=."
+        )
+    return np.ascontiguousarray(rows, graph.dtype)

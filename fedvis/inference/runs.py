@@ -1,0 +1,98 @@
+"""A run's model: its input rows, and each party's network, checked against the recorded scores."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.errors import FedvisError
+from fedvis.inference.model import Model, Network, load_model
+from fedvis.run import Run
+
+OWN_MODEL = "model.onnx"  # the weight that holds a whole ONNX file, for a party with a graph of its own
+NEEDS_MODEL = (
+    'This run holds no model. Record one with Recorder(..., model="model.onnx"), '
+    "and log each party's weights with log(..., weights=model.state_dict())."
+)
+
+_PROBES = 64
+_TOLERANCE = 0.02  # Scores may have been computed or stored in half precision.
+
+
+def model_of(run: Run) -> Model:
+    if run.model is None:
+        raise FedvisError(NEEDS_MODEL)
+    return load_model(run.model)
+
+
+def reads_text(run: Run) -> bool:
+    return run.encoding is not None and run.has_text
+
+
+def model_rows(run: Run, instances: NDArray[np.integer] | None = None) -> NDArray:
+    """What the model takes for these instances, or for all."""
+    chosen = np.arange(run.size) if instances is None else instances
+    if run.model_inputs is None and run.encoding is not None and run.text is not None:
+        return run.encoding([run.text[index] for index in chosen.tolist()])
+    for name in ("model_inputs", "features", "images"):
+        if (rows := getattr(run, name)) is not None:
+            return rows if instances is None else rows[instances]
+    raise FedvisError(
+        "This run does not hold what its model takes. "
+        "Record features=, images= or model_inputs=, or text= with its encoding=."
+    )
+
+
+def with_weights(run: Run, weights: Mapping[str, NDArray] | None) -> Network:
+    if weights and OWN_MODEL in weights:
+        return load_model(weights[OWN_MODEL].tobytes()).using()
+    return model_of(run).using(weights)
+
+
+def scores_of(run: Run, network: Network, rows: NDArray) -> NDArray[np.float32]:
+    """The network's scores, which must be for the run's classes."""
+    scores = network.scores(rows)
+    classes = 2 if scores.ndim == 1 else scores.shape[1]
+    if classes != len(run.classes):
+        raise FedvisError(
+            f"The model tells {classes} classes apart, but the run has {len(run.classes)}. "
+            "Record all of the model's classes with classes=."
+        )
+    return scores
+
+
+def party_network(run: Run, epoch: int, party: str) -> Network:
+    """The party's network, once it has reproduced a spread of the party's recorded scores.
+
+    A party without weights gets the graph's own, which then must pass the same check.
+    """
+    record = next((each for each in run.roster(epoch) if each.name == party), None)
+    if record is None:
+        raise FedvisError(f'Party "{party}" has no model at epoch {epoch}.')
+    no_weights = FedvisError(f'Epoch {epoch}, party "{party}" has no weights. Log them with weights=.')
+    network = with_weights(run, run.weights(epoch, party))
+    recorded = run.scores(epoch, party) if record.scored else np.empty(0)
+    known = np.flatnonzero(~np.isnan(recorded if recorded.ndim == 1 else recorded[:, 0]))
+    if not len(known):
+        if record.has_weights:
+            return network
+        raise no_weights
+    probes = known[np.linspace(0, len(known) - 1, min(_PROBES, len(known))).astype(int)]
+    gaps = _gaps(scores_of(run, network, model_rows(run, probes)), recorded[probes], record.hard)
+    if (gaps <= _TOLERANCE).all():
+        return network
+    if not record.has_weights:
+        raise no_weights
+    raise FedvisError(
+        f'The model does not give the recorded scores of epoch {epoch}, party "{party}": '
+        f"{(gaps > _TOLERANCE).sum()} of {len(probes)} checked differ, by up to {gaps.max():.2f}.\n"
+        "Check that the graph, its inputs and the weights are those that were scored, in eval mode."
+    )
+
+
+def _gaps(live: NDArray, recorded: NDArray, hard: bool) -> NDArray:
+    """How far each live score is from the record; for hard labels, from making that class the likeliest."""
+    if live.ndim == 1:
+        live, recorded = np.column_stack([1 - live, live]), np.column_stack([1 - recorded, recorded])
+    gaps = live.max(axis=1) - (live * recorded).sum(axis=1) if hard else np.abs(live - recorded).max(axis=1)
+    return np.nan_to_num(gaps, nan=1)
