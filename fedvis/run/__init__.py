@@ -1,0 +1,29 @@
+"""The data model, the file format and `Recorder`. docs/format.md is the normative page."""
+
+from fedvis.run.columns import Column
+from fedvis.run.compare import side_by_side
+from fedvis.run.computed import scored_by
+from fedvis.run.encoding import TextEncoding
+from fedvis.run.epochs import Party, Role
+from fedvis.run.reading import is_run_file, read_run
+from fedvis.run.recorder import Recorder
+from fedvis.run.saving import save_run
+from fedvis.run.scores import EpochScores
+from fedvis.run.snapshot import Run
+from fedvis.run.texts import Texts
+
+__all__ = [
+    "Column",
+    "EpochScores",
+    "Party",
+    "Recorder",
+    "Role",
+    "Run",
+    "TextEncoding",
+    "Texts",
+    "is_run_file",
+    "read_run",
+    "save_run",
+    "scored_by",
+    "side_by_side",
+]

@@ -1,0 +1,38 @@
+"""A value for each instance, to slice by."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    values: NDArray[Any]  # (instances,) numbers, or int32 codes into the categories with -1 for missing
+    categories: tuple[str, ...] | None = None
+
+    @classmethod
+    def categorical(cls, batches: Iterable[list[Hashable]]) -> "Column":
+        """Code values by their names, in sorted order. None, NaN and empty text are missing."""
+        seen: dict[Hashable, int] = defaultdict(count().__next__)
+        codes = [np.fromiter(map(seen.__getitem__, batch), np.int32, len(batch)) for batch in batches]
+        names = [name_of(value) for value in seen]
+        categories = tuple(sorted(set(names) - {""}))
+        rank = {name: code for code, name in enumerate(categories)}
+        recode = np.array([rank.get(name, -1) for name in names], np.int32)
+        return cls(recode[np.concatenate(codes)] if codes else recode, categories)
+
+
+def name_of(value: object) -> str:
+    """A value as text; empty where it is missing."""
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, float | np.floating):
+        return "" if np.isnan(value) else str(value).removesuffix(".0")
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):  # pandas, without importing it
+        return ""
+    return str(value).encode(errors="replace").decode()

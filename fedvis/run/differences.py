@@ -1,0 +1,77 @@
+"""Whether two evaluation sets are the same."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.run.columns import Column
+from fedvis.run.instances import Instances
+from fedvis.run.snapshot import Run
+from fedvis.run.texts import Texts
+
+
+def instances_of(run: Run, *, model: bool = True) -> Instances:
+    """All that a run holds apart from its epochs, in memory."""
+    return Instances(
+        labels=run.labels if run.size else None,
+        classes=run.classes,
+        text=run.text,
+        features=run.features,
+        feature_names=run.feature_names,
+        categories=run.categories,
+        images=run.images,
+        columns={name: run.column(name) for name in run.column_names} if model else {},
+        model=run.model if model else None,
+        model_inputs=run.model_inputs if model else None,
+        encoding=run.encoding if model else None,
+    )
+
+
+def first_difference(one: Instances, other: Instances) -> str | None:
+    """The first way in which the two differ, in words. What only one of them has is not compared."""
+    sizes = [0 if each.labels is None else len(each.labels) for each in (one, other)]
+    if sizes[0] != sizes[1]:
+        return f"one has {sizes[0]:,} instances and the other {sizes[1]:,}"
+    if one.classes and other.classes and not _same_classes(list(one.classes), list(other.classes)):
+        return f"the classes are {list(one.classes)[:12]} in one and {list(other.classes)[:12]} in the other"
+    pairs: dict[str, tuple[Any, Any]] = {
+        "labels": (one.labels, other.labels),
+        "texts": (one.text, other.text),
+        "features": (one.features, other.features),
+        "images": (one.images, other.images),
+        "model inputs": (one.model_inputs, other.model_inputs),
+    }
+    for name in one.columns.keys() & other.columns.keys():
+        pairs[f'values of the column "{name}"'] = (one.columns[name], other.columns[name])
+    for what, (first, second) in pairs.items():
+        if first is not None and second is not None and (at := _first_unequal(first, second)) is not None:
+            return f"the {what} differ, first at instance {at:,}"
+    return None
+
+
+def _same_classes(one: list[str], other: list[str]) -> bool:
+    unnamed = [str(index) for index in range(len(one))]
+    return len(one) == len(other) and (one == other or unnamed in (one, other))
+
+
+def _first_unequal(one: Any, other: Any) -> int | None:
+    if isinstance(one, Texts):
+        if np.array_equal(one.offsets, other.offsets) and np.array_equal(one.data, other.data):
+            return None
+        return next((i for i, (a, b) in enumerate(zip(one, other, strict=True)) if a != b), None)
+    if isinstance(one, Column):
+        one, other = _comparable(one, other)
+    if one.shape != other.shape:
+        return 0
+    if np.float32 in (one.dtype, other.dtype):
+        one, other = one.astype(np.float32, copy=False), other.astype(np.float32, copy=False)
+    unequal = (one != other) & ((one == one) | (other == other))
+    return int(np.unravel_index(unequal.argmax(), unequal.shape)[0]) if unequal.any() else None
+
+
+def _comparable(one: Column, other: Column) -> tuple[NDArray[Any], NDArray[Any]]:
+    if one.categories is None or other.categories is None:
+        return one.values, other.values
+    codes = {name: code for code, name in enumerate(one.categories)}
+    return one.values, np.array([*(codes.get(name, -2) for name in other.categories), -1])[other.values]

@@ -1,0 +1,115 @@
+"""Reading and writing bytes so that a reader holds nothing open and a writer loses nothing."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, BinaryIO, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.errors import FedvisError
+from fedvis.run.epochs import Moved
+
+
+class Signature(NamedTuple):
+    inode: int
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "Signature":
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file that is opened anew for each read. With a signature, it must not have changed."""
+
+    path: Path
+    label: str  # for messages: the path as the user gave it
+    signature: Signature | None = None
+
+    def unchanged(self) -> bool:
+        try:
+            return Signature.of(self.path.stat()) == self.signature
+        except OSError:
+            return False
+
+    @contextmanager
+    def opened(self) -> Iterator[BinaryIO]:
+        try:
+            with self.path.open("rb", buffering=0) as file:
+                try:
+                    yield file
+                finally:  # Whatever was read from a file that has changed is void, errors included.
+                    if self.signature and Signature.of(os.fstat(file.fileno())) != self.signature:
+                        raise Moved
+        except FileNotFoundError:
+            raise Moved from None
+        except OSError as error:
+            raise FedvisError(f"{self.label} cannot be read: {error.strerror or error}.") from error
+
+    def read_into(self, out: NDArray[Any], offset: int) -> None:
+        """Fill the C-contiguous `out` with the bytes from `offset` on."""
+        rest = memoryview(out.reshape(-1).view(np.uint8))  # type: ignore[arg-type]
+        with self.opened() as file:
+            file.seek(offset)
+            while rest and (count := file.readinto(rest)):  # type: ignore[attr-defined]
+                rest = rest[count:]
+            if rest or os.fstat(file.fileno()).st_size < offset + out.nbytes:
+                raise Moved
+
+
+def write_all(file: IO[bytes], data: Any) -> None:
+    """Write a C-contiguous buffer to an unbuffered file, which may take less than it is given."""
+    rest = memoryview(data)
+    rest = rest.cast("B") if rest.nbytes else memoryview(b"")
+    while rest:
+        rest = rest[file.write(rest) :]
+
+
+def publish(scratch: Path, path: Path) -> None:
+    """Put a written file in the place of `path`, so that after any crash one of the two is whole."""
+    with scratch.open("r+b") as file:
+        os.fsync(file.fileno())
+    for _ in range(200):  # Windows refuses for the moment that a viewer reads the old file.
+        with suppress(PermissionError):
+            scratch.replace(path)
+            break
+        time.sleep(0.05)
+    else:
+        scratch.replace(path)
+    sync_folder(path.parent)
+
+
+@contextmanager
+def scratch_in(folder: Path) -> Iterator[Path]:
+    """A path to write at, which is deleted unless it has been published."""
+    scratch = folder / "new.scratch"
+    try:
+        yield scratch
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def sync_folder(folder: Path) -> None:
+    with suppress(OSError):  # Not every system can sync a folder.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def writing(label: str, advice: str = "") -> Iterator[None]:
+    """Turn a failure of the disk into a message."""
+    try:
+        yield
+    except OSError as error:
+        message = f"{label} cannot be written: {error.strerror or error}.\n{advice}"
+        raise FedvisError(message.strip()) from error

@@ -1,0 +1,69 @@
+"""How text becomes the input of a model, as plain data that a run can store."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.errors import FedvisError
+from fedvis.run.texts import BATCH
+
+LONGEST = 4096
+
+
+@dataclass(frozen=True)
+class TextEncoding:
+    """One code for each character, cut or padded to a fixed length."""
+
+    alphabet: str
+    length: int
+    codes: tuple[int, ...] | None = None  # one for each character of the alphabet; 1, 2, ... by default
+    pad_side: Literal["left", "right"] = "left"
+    keep: Literal["start", "end"] = "end"  # of a text that is too long
+    unknown: int = 0
+    pad: int = 0
+    lowercase: bool = True
+    strip_suffix: bool = False  # drop the last dot and what follows it
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.alphabet, str) or not self.alphabet:
+            raise FedvisError("The alphabet of a text encoding must be a string of characters.")
+        codes = range(1, len(self.alphabet) + 1) if self.codes is None else self.codes
+        object.__setattr__(self, "codes", tuple(codes))
+        if len(codes) != len(self.alphabet):
+            raise FedvisError("A text encoding needs one code for each character of its alphabet.")
+        if not all(isinstance(code, int) and abs(code) < 2**31 for code in (*codes, self.unknown, self.pad)):
+            raise FedvisError("The codes of a text encoding must be whole numbers of 32 bits.")
+        if not isinstance(self.length, int) or not 1 <= self.length <= LONGEST:
+            raise FedvisError(f"The length of a text encoding must be from 1 to {LONGEST:,}.")
+        if self.pad_side not in ("left", "right") or self.keep not in ("start", "end"):
+            raise FedvisError('A text encoding pads on the "left" or "right" and keeps the "start" or "end".')
+
+    @classmethod
+    def of_table(cls, table: Mapping[str, int], length: int, **options: Any) -> "TextEncoding":
+        """The encoding for a table from character to code."""
+        return cls("".join(table), length, tuple(table.values()), **options)
+
+    def span(self, text: str) -> range:
+        """The positions in `text` of the characters that reach the model."""
+        stop = text.rfind(".") if self.strip_suffix and "." in text else len(text)
+        return range(stop)[: self.length] if self.keep == "start" else range(stop)[-self.length :]
+
+    def __call__(self, strings: Iterable[str]) -> NDArray[np.int64]:
+        """The codes of `strings`, with shape (strings, length)."""
+        points = [ord(character) for character in self.alphabet]
+        table = np.full(max(points) + 2, self.unknown, np.int64)
+        table[points] = self.codes
+        table[0] = self.pad
+        rows = map(self._row, strings)
+        batches = iter(lambda: list(islice(rows, BATCH)), [])
+        grid = np.concatenate([np.array(batch, f"U{self.length}") for batch in ([], *batches)])
+        return table.take(grid.view(np.uint32).reshape(-1, self.length), mode="clip")
+
+    def _row(self, text: str) -> str:
+        text = text.lower() if self.lowercase else text
+        span = self.span(text)
+        return text[span.start : span.stop].rjust(self.length if self.pad_side == "left" else 0, "\0")

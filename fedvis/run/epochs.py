@@ -1,0 +1,70 @@
+"""Who took part in an epoch, and the interface to wherever their arrays lie."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.errors import FedvisError
+
+
+class Role(StrEnum):
+    LOCAL = "local"
+    GLOBAL = "global"
+    STANDALONE = "standalone"
+
+
+_ROLES = {role.value: role for role in Role}
+
+
+def role_named(name: object, place: str) -> Role:
+    if role := _ROLES.get(str(name).strip().lower() or "local"):
+        return role
+    raise FedvisError(f'{place} has the role "{name}". A role is local, global or standalone.')
+
+
+@dataclass(frozen=True, slots=True)
+class Party:
+    """One model within one epoch."""
+
+    name: str
+    role: Role = Role.LOCAL
+    site: str | None = None  # whose data it trained on
+    parent: str | None = None  # the model of the epoch before that it started from
+    hard: bool = False  # it gave classes, not probabilities
+    scored: bool = False
+    has_weights: bool = False
+    examples: int | None = None
+    metrics: Mapping[str, float] = field(default_factory=dict, hash=False)
+
+
+class Moved(Exception):
+    """The bytes are no longer where a snapshot saw them."""
+
+
+class Epoch(ABC):
+    """One epoch as it is stored. Reading raises `Moved` once the storage has changed."""
+
+    names: Sequence[str]
+    main_global: str | None
+    revision: Hashable  # changes with the content
+    classes: int | None  # what its scores say of the number of classes
+
+    @abstractmethod
+    def parties(self) -> Sequence[Party]:
+        """The parties as they were logged: a site or a parent that was left to its default is None."""
+
+    @abstractmethod
+    def read_scores(self, names: Sequence[str], out: NDArray[np.float32]) -> None:
+        """Put the unchecked scores of the named parties into the rows of `out`."""
+
+    @abstractmethod
+    def weights_size(self, name: str) -> int:
+        """How many bytes the party's packed weights take."""
+
+    @abstractmethod
+    def read_weights(self, name: str, start: int, stop: int) -> NDArray[np.uint8]:
+        """A stretch of the party's packed weights."""

@@ -1,0 +1,33 @@
+"""How large a run may be. docs/limits.md states the same figures."""
+
+from fedvis.errors import FedvisError
+
+MOST = {
+    "instances": 100_000_000,
+    "classes": 10_000,
+    "epochs": 100_000,
+    "parties in one epoch": 10_000,
+    "parties over all epochs": 2_000_000,
+    "columns": 10_000,
+    "features": 1_000_000,
+    "bytes in one array": 32 << 30,
+}
+ALWAYS_BELIEVED = 128 << 20  # bytes that an array may unpack to, however small its file
+MOST_COMPRESSION = 250  # beyond those, as a multiple of the size of the file
+
+
+def check_limit(place: str, count: int, what: str) -> None:
+    """Refuse more of `what`, a key of `MOST`, than fedvis takes."""
+    if count > MOST[what]:
+        raise FedvisError(f"{place} has {count:,} {what}, and the limit is {MOST[what]:,}.")
+
+
+def check_unpacked(place: str, size: int, file_size: int) -> None:
+    """Refuse an array of `size` bytes that its file is far too small to hold."""
+    if size > max(ALWAYS_BELIEVED, MOST_COMPRESSION * file_size):
+        raise FedvisError(
+            f"{place} declares {size:,} bytes, too many for a file of {file_size:,} bytes.\n"
+            f"An array may unpack to {MOST_COMPRESSION} times its file. "
+            "If the data is real, store it with less compression."
+        )
+    check_limit(place, size, "bytes in one array")

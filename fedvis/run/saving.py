@@ -1,0 +1,145 @@
+"""Making one finished file: from any run, or from a run file and its parts."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from secrets import token_hex
+from typing import IO
+
+import h5py
+import numpy as np
+
+from fedvis.errors import FedvisError
+from fedvis.files import replacing
+from fedvis.progress import steps
+from fedvis.run.creating import editing, mark, put_json
+from fedvis.run.differences import instances_of
+from fedvis.run.disk import Source, publish, scratch_in, write_all, writing
+from fedvis.run.epochs import Epoch
+from fedvis.run.hdf5 import opened
+from fedvis.run.parts import Contents, LoggedEpoch, Parts
+from fedvis.run.reading import class_names
+from fedvis.run.scores import score_shape
+from fedvis.run.snapshot import Run
+from fedvis.run.stored_epochs import StoredEpoch, epoch_groups, lay_out
+
+BLOCK = 8 << 20  # bytes that are copied before the parts give back their room
+
+
+@dataclass(frozen=True)
+class _Gap:
+    """Room in a file that was laid out, for one party's scores or weights."""
+
+    epoch: int
+    party: str
+    weights: bool
+    offset: int
+
+
+def _gaps(number: int, epoch: StoredEpoch) -> Iterator[_Gap]:
+    for position, name in enumerate(epoch.names):
+        if epoch.scores and epoch.scores.offset is not None:
+            yield _Gap(number, name, False, epoch.scores.offset_of(position))
+        if epoch.weights and epoch.weights_size(name):
+            yield _Gap(number, name, True, epoch.weights.offset_of(epoch.weight_offsets[position]))
+
+
+def _find_gaps(source: Source, size: int, numbers: Mapping[int, object]) -> list[_Gap]:
+    with opened(source) as root:
+        parent = root.group("epochs")
+        groups = {number: parent and parent.group(str(number)) for number in numbers}
+        return [gap for n, group in groups.items() if group for gap in _gaps(n, StoredEpoch(group, size))]
+
+
+def _fill(file: IO[bytes], gap: _Gap, epoch: Epoch, shape: tuple[int, ...]) -> None:
+    file.seek(gap.offset)
+    if gap.weights:
+        size = epoch.weights_size(gap.party)
+        for start in range(0, size, BLOCK):
+            write_all(file, epoch.read_weights(gap.party, start, min(start + BLOCK, size)))
+    else:
+        scores = np.empty((1, *shape), np.float32)
+        epoch.read_scores([gap.party], scores)
+        write_all(file, scores)
+
+
+def save_run(run: Run, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    """Copy any run, finished or not, into one finished file. Its scores are checked on the way."""
+    label, target = os.fspath(path), Path(path)
+    if target.exists() and not overwrite:
+        raise FedvisError(f"{label} exists already. Choose another name, or pass --force to replace it.")
+    shape = score_shape(run.size, len(run.classes))
+    with writing(label), replacing(target) as scratch:
+        with editing(scratch, "w") as hdf5:
+            mark(hdf5, token_hex(8), finished=True)
+            instances_of(run).write(hdf5)
+            put_json(hdf5, "notes", dict(run.notes))
+            for number in run.epochs:
+                group = hdf5.create_group(f"epochs/{number}")
+                parties = run._read(number, lambda epoch: epoch.parties())
+                lay_out(group, parties, run._epoch(number), shape, token_hex(8))
+        gaps = _find_gaps(Source(scratch, label), run.size, run._epochs)
+        with scratch.open("r+b", buffering=0) as file:
+            for gap in steps(gaps, "Saving the run"):
+                if gap.weights:
+                    run._read(gap.epoch, partial(_fill, file, gap, shape=shape))
+                else:
+                    scored = run._member(gap.epoch, gap.party).scored
+                    file.seek(gap.offset)
+                    write_all(
+                        file, run.scores(gap.epoch, gap.party) if scored else np.full(shape, np.nan, "f4")
+                    )
+            os.fsync(file.fileno())
+
+
+def merge(contents: Contents) -> None:
+    """Make a run file and its parts one finished file, going on with a merge that was cut short.
+
+    The finished file is laid out whole beside the parts, with gaps that take no disk. They are filled from
+    the end of the data file, which is cut back as they are. So each array is in one of the two at every
+    moment, and HDF5's own structures are never written in a file that anyone depends on.
+    """
+    parts, size = contents.parts, len(contents.file.labels)
+    assert parts
+    shape = score_shape(size, len(class_names(contents)))
+    logged = {n: epoch for n, epoch in contents.epochs.items() if isinstance(epoch, LoggedEpoch)}
+    if not parts.merged.path.exists():
+        _lay_out_merged(contents, parts, logged, shape)
+
+    def end_in_data(gap: _Gap) -> int:
+        entry = logged[gap.epoch].entries[gap.party]
+        piece = entry.weights if gap.weights else entry.scores and entry.scores[-1]
+        return piece.stop if piece else 0
+
+    with parts.merged.path.open("r+b", buffering=0) as file, parts.data.path.open("r+b", buffering=0) as data:
+        kept = data.seek(0, 2)
+        gaps = [gap for gap in _find_gaps(parts.merged, size, logged) if end_in_data(gap) <= kept]
+        for gap in steps(sorted(gaps, key=end_in_data, reverse=True), "Closing the run"):
+            end = end_in_data(gap)
+            if kept - end >= min(BLOCK, contents.data_size // 64 + 1):
+                os.fsync(file.fileno())
+                kept = data.truncate(end)
+            _fill(file, gap, logged[gap.epoch], shape)
+    publish(parts.merged.path, contents.file.source.path)
+
+
+def _lay_out_merged(
+    contents: Contents, parts: Parts, logged: Mapping[int, LoggedEpoch], shape: tuple[int, ...]
+) -> None:
+    source = contents.file.source
+    with opened(source) as root:
+        old_groups = epoch_groups(root)
+    with scratch_in(parts.folder) as scratch:
+        shutil.copy(source.path, scratch)
+        with editing(scratch, "r+") as hdf5:
+            mark(hdf5, contents.file.identity, finished=True)
+            put_json(hdf5, "notes", contents.notes)
+            groups: h5py.Group = hdf5.require_group("epochs")
+            for number, epoch in logged.items():
+                if number in old_groups:
+                    del groups[old_groups[number]]
+                lay_out(groups.create_group(str(number)), epoch.parties(), epoch, shape, str(epoch.revision))
+        publish(scratch, parts.merged.path)

@@ -1,0 +1,57 @@
+"""Probabilities in the one form that the rest of fedvis sees."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.errors import FedvisError
+
+ONE = np.float32(1).view(np.uint32)
+BELOW_HALF = np.nextafter(np.float32(0.5), np.float32(0))
+ROUNDING = 1e-6  # how far a sum of float32 probabilities may stray outside 0 to 1
+
+
+@dataclass(frozen=True, eq=False)
+class EpochScores:
+    parties: tuple[str, ...]  # those that were scored
+    values: NDArray[np.float32]  # C-contiguous; (parties, instances) with two classes, else (.., classes)
+    complete: bool  # no NaN
+
+
+def score_shape(instances: int, classes: int) -> tuple[int, ...]:
+    """The shape of one party's scores."""
+    return (instances,) if classes == 2 else (instances, classes)
+
+
+def narrow(values: NDArray[Any], out: NDArray[np.float32]) -> None:
+    """Round `values` into `out`, keeping each on its own side of one half."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        out[...] = values
+    if values.itemsize > 4 and (halves := out == 0.5).any():
+        out[halves & (values < 0.5)] = BELOW_HALF
+
+
+def plainly_valid(scores: NDArray[np.float32]) -> bool:
+    """Whether all lie in 0 to 1. As integers, negative floats and NaN are above 1.0, so one pass tells."""
+    return bool(scores.view(np.uint32).max(initial=0) <= ONE)
+
+
+def settle(scores: NDArray[np.float32], place: str) -> bool:
+    """Check one party's scores, tidy them in place, and say whether every instance has one."""
+    if plainly_valid(scores):
+        return True
+    with np.errstate(invalid="ignore"):
+        outside = (scores < -ROUNDING) | (scores > 1 + ROUNDING)
+        if outside.any():
+            at = np.unravel_index(outside.argmax(), scores.shape)
+            raise FedvisError(
+                f"{place} has the score {scores[at]:.7g} at instance {at[0]:,}, outside 0 to 1.\n"
+                "Scores are probabilities. If these are logits, record them as logits=."
+            )
+        np.abs(scores.clip(0, 1, out=scores), out=scores)
+    missing = np.isnan(scores)
+    if scores.ndim == 2:
+        scores[missing.any(axis=1)] = np.nan
+    return not missing.any()

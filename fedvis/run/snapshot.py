@@ -1,0 +1,227 @@
+"""`Run`: a federated training as it stood at one moment."""
+
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from threading import Lock
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.errors import FedvisError
+from fedvis.progress import steps
+from fedvis.run.columns import Column
+from fedvis.run.encoding import TextEncoding
+from fedvis.run.epochs import Epoch, Party, Role
+from fedvis.run.limits import check_limit
+from fedvis.run.scores import EpochScores, plainly_valid, score_shape, settle
+from fedvis.run.tensors import Weights
+from fedvis.run.texts import Texts
+
+T = TypeVar("T")
+
+
+class Shelf:
+    """The large things of a run, each read once and then shared by all of its snapshots."""
+
+    def __init__(self, loaders: Mapping[str, Callable[[], Any]]) -> None:
+        self.loaders = loaders
+        self._locks = {key: Lock() for key in loaders}
+        self._loaded: dict[str, Any] = {}
+
+    def get(self, key: str) -> Any:
+        if key not in self._locks:
+            return None
+        with self._locks[key]:
+            if key not in self._loaded:
+                self._loaded[key] = self.loaders[key]()
+            return self._loaded[key]
+
+
+class Run(ABC):
+    """An immutable snapshot, safe to share between threads. Arrays are read when they are asked for."""
+
+    path: Path
+    name: str
+    finished: bool
+    labels: NDArray[np.int16]  # (instances,), -1 where the truth is unknown
+    classes: list[str]
+    feature_names: list[str]
+    categories: Mapping[str, tuple[str, ...]]  # for each categorical feature, what its codes stand for
+    column_names: list[str]
+    encoding: TextEncoding | None
+    notes: Mapping[str, Any]
+
+    def __init__(self, label: str, epochs: Mapping[int, Epoch], shelf: Shelf) -> None:
+        self._label, self._epochs, self._shelf = label, epochs, shelf
+        self._rosters: dict[int, dict[str, Party]] = {}
+        self._latest = {name: number for number, epoch in epochs.items() for name in epoch.names}
+        self.epochs = list(epochs)
+        self.parties = list(self._latest)
+
+    @abstractmethod
+    def refreshed(self) -> "Run":
+        """The run as it is on disk now; this very snapshot if nothing has changed."""
+
+    @abstractmethod
+    def stamp(self, epoch: int) -> Hashable:
+        """A key for caches: equal across snapshots for as long as the epoch's content is unchanged."""
+
+    def _read(self, epoch: int, action: Callable[[Epoch], T]) -> T:
+        return action(self._epoch(epoch))
+
+    def __repr__(self) -> str:
+        counts = f"{self.size:,} instances, {len(self.epochs):,} epochs, {len(self.parties):,} parties"
+        return f"<Run {self.name}: {counts}{'' if self.finished else ', unfinished'}>"
+
+    @property
+    def size(self) -> int:
+        return len(self.labels)
+
+    @property
+    def binary(self) -> bool:
+        return len(self.classes) == 2
+
+    def roster(self, epoch: int) -> tuple[Party, ...]:
+        """Everyone who was logged in the epoch, scored or not."""
+        return tuple(self._roster(epoch).values())
+
+    def party(self, name: str) -> Party:
+        """The latest record of a party."""
+        if name not in self._latest:
+            raise FedvisError(f'{self._label} has no party "{name}". It has {_some(self.parties)}.')
+        return self._roster(self._latest[name])[name]
+
+    def main_global(self, epoch: int) -> str | None:
+        return self._epoch(epoch).main_global
+
+    def epoch_scores(self, epoch: int) -> EpochScores:
+        """The scores of all parties that have some, read anew on each call."""
+        return self._scores(epoch, tuple(party.name for party in self.roster(epoch) if party.scored))
+
+    def scores(self, epoch: int, party: str) -> NDArray[np.float32]:
+        """One party's scores: (instances,) with two classes, else (instances, classes)."""
+        if not self._member(epoch, party).scored:
+            raise FedvisError(f"{self._place(epoch, party)} has no scores.")
+        return self._scores(epoch, (party,)).values[0]
+
+    def weights(self, epoch: int, party: str) -> Mapping[str, NDArray[Any]] | None:
+        """A party's weights in logged order, or None where the epoch has none for it."""
+        if not ((member := self._roster(epoch).get(party)) and member.has_weights):
+            return None
+
+        def read(start: int, stop: int) -> NDArray[np.uint8]:
+            return self._read(epoch, lambda stored: stored.read_weights(party, start, stop))
+
+        return Weights(read, self._epoch(epoch).weights_size(party), self._place(epoch, party))
+
+    @property
+    def has_text(self) -> bool:
+        return "text" in self._shelf.loaders
+
+    @property
+    def has_features(self) -> bool:
+        return "features" in self._shelf.loaders
+
+    @property
+    def has_images(self) -> bool:
+        return "images" in self._shelf.loaders
+
+    @property
+    def has_model(self) -> bool:
+        return "model" in self._shelf.loaders
+
+    @property
+    def text(self) -> Texts | None:
+        return self._shelf.get("text")
+
+    @property
+    def features(self) -> NDArray[np.floating] | None:
+        return self._shelf.get("features")
+
+    @property
+    def images(self) -> NDArray[Any] | None:
+        return self._shelf.get("images")
+
+    @property
+    def model(self) -> bytes | None:
+        return self._shelf.get("model")
+
+    @property
+    def model_inputs(self) -> NDArray[Any] | None:
+        return self._shelf.get("model_inputs")
+
+    def column(self, name: str) -> Column:
+        if name not in self.column_names:
+            raise FedvisError(f'{self._label} has no column "{name}". It has {_some(self.column_names)}.')
+        return self._shelf.get(f"column {name}")
+
+    def check(self) -> None:
+        """Read everything once, and raise `FedvisError` at the first thing that is wrong."""
+        for load in self._shelf.loaders.values():
+            load()
+        for epoch in steps(self.epochs, "Checking epochs"):
+            self.epoch_scores(epoch)
+            for party in self.roster(epoch):
+                for _ in (self.weights(epoch, party.name) or {}).values():
+                    pass
+
+    def _epoch(self, epoch: int) -> Epoch:
+        if epoch not in self._epochs:
+            raise FedvisError(f"{self._label} has no epoch {epoch}. It has {_some(self.epochs)}.")
+        return self._epochs[epoch]
+
+    def _place(self, epoch: int, party: str) -> str:
+        return f'{self._label}: epoch {epoch}, party "{party}"'
+
+    def _member(self, epoch: int, party: str) -> Party:
+        roster = self._roster(epoch)
+        if party not in roster:
+            raise FedvisError(
+                f'{self._label}: epoch {epoch} has no party "{party}". It has {_some(list(roster))}.'
+            )
+        return roster[party]
+
+    def _roster(self, epoch: int) -> dict[str, Party]:
+        if epoch not in self._rosters:
+            known = set(self._epoch(epoch).names)
+            position = bisect_left(self.epochs, epoch)
+            before = self._epochs[self.epochs[position - 1]] if position else None
+            resolve = partial(
+                _with_defaults, before and before.main_global, set(before.names if before else ())
+            )
+            logged = self._read(epoch, lambda stored: stored.parties())
+            self._rosters[epoch] = {party.name: resolve(party) for party in logged if party.name in known}
+        return self._rosters[epoch]
+
+    def _scores(self, epoch: int, parties: tuple[str, ...]) -> EpochScores:
+        shape = (len(parties), *score_shape(self.size, len(self.classes)))
+        check_limit(
+            f"{self._label}: epoch {epoch}", 4 * int(np.prod(shape, dtype=float)), "bytes in one array"
+        )
+        try:
+            values = np.empty(shape, np.float32)
+            if parties:
+                self._read(epoch, lambda stored: stored.read_scores(parties, values))
+        except MemoryError:
+            raise FedvisError(f"{self._label}: the scores of epoch {epoch} do not fit into memory.") from None
+        if plainly_valid(values):
+            return EpochScores(parties, values, complete=True)
+        complete = [settle(row, self._place(epoch, name)) for name, row in zip(parties, values, strict=True)]
+        return EpochScores(parties, values, all(complete))
+
+
+def _with_defaults(main_global: str | None, before: set[str], party: Party) -> Party:
+    site = party.site or (party.name if party.role is Role.LOCAL else None)
+    itself = party.name if party.name in before else None
+    parent = party.parent or (itself if party.role is Role.STANDALONE else main_global)
+    rest = party.hard, party.scored, party.has_weights, party.examples, party.metrics
+    return Party(party.name, party.role, site, parent, *rest)
+
+
+def _some(items: Sequence[object]) -> str:
+    shown = items if len(items) <= 8 else [*items[:5], "...", items[-1]]
+    return ", ".join(map(str, shown)) or "none"

@@ -1,0 +1,64 @@
+"""Starting to record: on a new run, or on one that is there."""
+
+import shutil
+from pathlib import Path
+from secrets import token_hex
+
+from fedvis.errors import FedvisError
+from fedvis.run.creating import editing, mark
+from fedvis.run.differences import first_difference, instances_of
+from fedvis.run.disk import publish, scratch_in
+from fedvis.run.instances import Instances
+from fedvis.run.journal import Claim, Journal
+from fedvis.run.parts import Parts
+from fedvis.run.reading import read_contents
+from fedvis.run.saving import merge
+from fedvis.run.snapshot import Run
+
+
+def begin(path: Path, label: str, claim: Claim, instances: Instances) -> Journal:
+    with scratch_in(claim.folder) as scratch:
+        with editing(scratch, "w") as file:
+            edition = mark(file, token_hex(8), finished=False)
+            instances.write(file)
+        return _publish(scratch, path, Parts(path, edition, label), claim)
+
+
+def go_on(path: Path, label: str, claim: Claim) -> Journal:
+    contents = read_contents(path, label)
+    if contents.parts and not contents.parts.merged.path.exists():
+        claim.clear(keep=contents.file.edition)
+        return Journal(contents.parts, contents.index_size, contents.data_size)
+    if contents.parts:
+        merge(contents)
+    claim.clear()
+    with scratch_in(claim.folder) as scratch:
+        shutil.copy(path, scratch)
+        with editing(scratch, "r+") as file:
+            edition = mark(file, contents.file.identity, finished=False)
+        return _publish(scratch, path, Parts(path, edition, label), claim)
+
+
+def _publish(scratch: Path, path: Path, parts: Parts, claim: Claim) -> Journal:
+    journal = Journal(parts)  # The parts exist before the file that names them.
+    publish(scratch, path)
+    claim.clear(keep=parts.index.path.stem)
+    return journal
+
+
+def check_resumable(run: Run, given: Instances, label: str) -> None:
+    """Refuse to go on with other instances. What is not given again stays as it is."""
+    kept = instances_of(run)
+    difference = first_difference(kept, given)
+    for name in ("text", "features", "images", "model", "model_inputs", "encoding"):
+        if getattr(given, name) is not None and getattr(kept, name) is None:
+            difference = difference or f"the run was started without {name}="
+    if strangers := given.columns.keys() - kept.columns.keys():
+        difference = difference or f'the run has no column "{min(strangers)}"'
+    if given.encoding and given.encoding != kept.encoding:
+        difference = difference or "the text encodings differ"
+    if difference:
+        raise FedvisError(
+            f"{label} cannot be resumed, because its instances are not the ones given: {difference}.\n"
+            "Pass the same instances in the same order, or record to a new file."
+        )

@@ -1,0 +1,76 @@
+"""A model's weights as one stretch of bytes, in the safetensors layout."""
+
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.errors import FedvisError
+
+DTYPES = {"BOOL": np.dtype(bool), "C64": np.dtype("<c8")} | {
+    f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}")
+    for kind, sizes in (("f", (2, 4, 8)), ("i", (1, 2, 4, 8)), ("u", (1, 2, 4, 8)))
+    for size in sizes
+}
+_CODES = {dtype: code for code, dtype in DTYPES.items()}
+LONGEST_HEADER = 64 << 20
+
+
+def pack(tensors: Mapping[str, NDArray[Any]], place: str) -> list[NDArray[np.uint8]]:
+    """The buffers that hold `tensors` when written one after another."""
+    header, buffers, end = {}, [], 0
+    for name, tensor in tensors.items():
+        dtype = tensor.dtype.newbyteorder("<")
+        if dtype not in _CODES:
+            raise FedvisError(f'{place}: the weight "{name}" is not an array of numbers ({tensor.dtype}).')
+        buffers.append(np.ascontiguousarray(tensor, dtype).reshape(-1).view(np.uint8))
+        start, end = end, end + tensor.nbytes
+        header[name] = {"dtype": _CODES[dtype], "shape": tensor.shape, "data_offsets": (start, end)}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    return [np.frombuffer(len(text).to_bytes(8, "little") + text, np.uint8), *buffers]
+
+
+class _Slot(NamedTuple):
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    start: int
+    stop: int
+
+
+class Weights(Mapping[str, NDArray[Any]]):
+    """Packed weights in logged order. Each tensor is read when it is asked for."""
+
+    def __init__(self, read: Callable[[int, int], NDArray[np.uint8]], size: int, place: str) -> None:
+        self._read = read
+        body = 8 + int.from_bytes(read(0, min(8, size)).tobytes(), "little")
+        header = read(8, body).tobytes() if body <= min(size, LONGEST_HEADER) else b""
+        try:
+            self._slots = {name: _slot(entry, body, size) for name, entry in json.loads(header).items()}
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+            raise FedvisError(f"{place}: the table of its weights is damaged.") from error
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        slot = self._slots[name]
+        return self._read(slot.start, slot.stop).view(slot.dtype).reshape(slot.shape)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._slots
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._slots)
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+
+def _slot(entry: Mapping[str, Any], body: int, size: int) -> _Slot:
+    dtype, shape = DTYPES[entry["dtype"]], tuple(entry["shape"])
+    start, stop = entry["data_offsets"]
+    if len(shape) > 32 or not all(type(n) is int and 0 <= n <= size for n in (*shape, start, stop)):
+        raise ValueError("not a size")
+    if body + stop > size or stop - start != math.prod(shape) * dtype.itemsize:
+        raise ValueError("the sizes disagree")
+    return _Slot(dtype, shape, body + start, body + stop)
