@@ -11,129 +11,51 @@ from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
 from fedvis.run.columns import name_of
-from fedvis.run.given import Classes, as_array, as_numbers, one_axis
+from fedvis.run.epochs import Role, role_named
+from fedvis.run.given import as_array, as_numbers
 from fedvis.run.limits import check_limit
-from fedvis.run.scores import narrow, plainly_valid, score_shape, settle
+from fedvis.run.scoring import Scored
 from fedvis.run.tensors import pack
 
 
 @dataclass(frozen=True)
-class Scored:
-    values: NDArray[np.float32]
-    rows: NDArray[np.int64] | None
-    classes: int
+class Answer:
+    place: str  # for messages
+    party: str
+    record: Mapping[str, Any]  # its line in the index, but for where the arrays lie
+    scored: Scored | None
+    weights: list[NDArray[np.uint8]]
 
 
-@dataclass
-class Scoring:
-    """What the scores of a run must look like. Without names, the first scores settle the classes."""
-
-    size: int
-    spelling: Classes
-    fewest_classes: int
-    classes: int | None
-
-    def read(self, place: str, scores: Any, logits: Any, predictions: Any, rows: Any) -> Scored | None:
-        given = sum(value is not None for value in (scores, logits, predictions))
-        if given > 1 or (rows is not None and not given):
-            raise FedvisError(f"{place}: pass exactly one of scores=, logits= and predictions=.")
-        if not given:
-            return None
-        if not self.size:
-            raise FedvisError(
-                f"{place} has scores, but the run has no instances.\nPass labels= to the Recorder."
-            )
-        positions = None if rows is None else self._rows(rows, f"{place}: rows=")
-        if predictions is not None:
-            values = self._one_hot(predictions, positions, place)
-        else:
-            values = as_numbers(logits if scores is None else scores, place)
-            values = self._shaped(values, positions, place)
-            values = _probabilities(values) if scores is None else values
-        classes = values.shape[1] if values.ndim == 2 else 2
-        return Scored(_checked(values, place), positions, classes)
-
-    def _rows(self, rows: Any, place: str) -> NDArray[np.int64]:
-        array = one_axis(
-            as_numbers(np.arange(self.size)[rows] if isinstance(rows, slice) else rows, place), place
-        )
-        if array.dtype == bool and len(array) == self.size:
-            return np.flatnonzero(array)
-        if array.size and (array.dtype.kind not in "iu" or array.min() < 0 or array.max() >= self.size):
-            raise FedvisError(
-                f"{place} must be positions from 0 to {self.size - 1:,}, or a mask of all instances."
-            )
-        ordered = np.sort(array)
-        if (twice := ordered[1:][ordered[1:] == ordered[:-1]]).size:
-            raise FedvisError(f"{place} names the instance {twice[0]:,} more than once.")
-        return np.ascontiguousarray(array, np.int64)
-
-    def _check_count(self, count: int, rows: NDArray[np.int64] | None, place: str) -> None:
-        if rows is not None and count != len(rows):
-            raise FedvisError(f"{place} has {count:,} scores, but rows= names {len(rows):,} instances.")
-        if rows is None and count != self.size:
-            raise FedvisError(
-                f"{place} has {count:,} scores, but the run has {self.size:,} instances.\n"
-                "If it scored only some of them, pass their positions as rows=."
-            )
-
-    def _shaped(self, values: NDArray[Any], rows: NDArray[np.int64] | None, place: str) -> NDArray[Any]:
-        expected = self.size if rows is None else len(rows)
-        if values.ndim not in (1, 2) or (len(values) != expected and values.shape[1:] == (expected,)):
-            raise FedvisError(
-                f"{place} has scores of shape {values.shape}, not ({expected},) or ({expected}, classes)."
-            )
-        self._check_count(len(values), rows, place)
-        values = values[:, 0] if values.shape[1:] == (1,) else values
-        classes = values.shape[1] if values.ndim == 2 else 2
-        check_limit(place, classes, "classes")
-        if classes != (self.classes or classes) or classes < self.fewest_classes:
-            raise FedvisError(
-                f"{place} has scores of shape {values.shape}, which is for {classes} classes, "
-                f"but the run has {self.classes or self.fewest_classes}.\n"
-                "Give one column for each class, or pass hard labels as predictions=."
-            )
-        return values
-
-    def _one_hot(self, predictions: Any, rows: NDArray[np.int64] | None, place: str) -> NDArray[np.float32]:
-        indices = self.spelling.indices(predictions, f"{place}: predictions=")
-        self._check_count(len(indices), rows, place)
-        needed = int(indices.max(initial=0)) + 1
-        classes = self.classes or max(self.fewest_classes, needed)
-        if needed > classes:
-            raise FedvisError(
-                f"{place} predicts the class {needed - 1}, but the run has {classes} classes.\n"
-                "Name all of them with classes= when you make the Recorder."
-            )
-        if classes == 2:
-            values = indices.astype(np.float32)
-        else:
-            values = np.zeros(score_shape(len(indices), classes), np.float32)
-            values[np.arange(len(indices)), indices] = 1
-        values[indices < 0] = np.nan
-        return values
-
-
-def _probabilities(logits: NDArray[Any]) -> NDArray[np.floating]:
-    """The sigmoid of one logit, or the softmax of one for each class."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        if logits.shape[1:] in ((), (2,)):
-            margin = logits.astype(float) if logits.ndim == 1 else logits[:, 1].astype(float) - logits[:, 0]
-            scores = 1 / (1 + np.exp(-margin))
-            scores[(scores == 0.5) & (margin < 0)] = np.nextafter(0.5, 0)
-            return scores
-        logits = np.minimum(logits.astype(np.result_type(logits, np.float32)), np.finfo(np.float32).max)
-        powers = np.exp(logits - logits.max(axis=1, keepdims=True))
-        return powers / powers.sum(axis=1, keepdims=True)
-
-
-def _checked(values: NDArray[Any], place: str) -> NDArray[np.float32]:
-    """Scores as they are stored. The caller's array is never changed, and copied only if need be."""
-    if not (values.dtype == np.float32 and values.flags.c_contiguous and plainly_valid(values)):
-        given, values = values, np.empty(values.shape, np.float32)
-        narrow(given, values)
-        settle(values, place)
-    return np.ascontiguousarray(values[:, 1]) if values.shape[1:] == (2,) else values
+def as_answer(
+    place: str,
+    party: Any,
+    scored: Scored | None,
+    hard: bool = False,
+    weights: Any = None,
+    *,
+    role: Any = None,
+    site: Any = None,
+    parent: Any = None,
+    examples: Any = None,
+    metrics: Any = None,
+) -> Answer:
+    """What is left to its default is left out of the record, so that it undoes no earlier call."""
+    names = {"party": name_of(party), "site": name_of(site), "parent": name_of(parent)}
+    if not names["party"] or any("\0" in name for name in names.values()):
+        raise FedvisError(f"{place}: a party needs a name, and a name cannot hold a NUL character.")
+    record: dict[str, Any] = {key: name for key, name in names.items() if name}
+    if (role := role_named(role or "", place)) is not Role.LOCAL:
+        record["role"] = role
+    if scored:
+        record |= {"hard": bool(hard), "classes": scored.classes}
+    if examples is not None:
+        record["examples"] = whole_number(examples, f"{place}: examples=", 0)
+    if metrics is not None:
+        record["metrics"] = logged_metrics(metrics, place)
+    return Answer(
+        place, names["party"], record, scored, [] if weights is None else packed_weights(weights, place)
+    )
 
 
 def packed_weights(weights: Any, place: str) -> list[NDArray[np.uint8]]:
@@ -149,8 +71,9 @@ def packed_weights(weights: Any, place: str) -> list[NDArray[np.uint8]]:
 
 def whole_number(value: Any, place: str, lowest: int) -> int:
     try:
+        value = value.item() if hasattr(value, "item") else value
         number = operator.index(int(value) if isinstance(value, float) and value.is_integer() else value)
-    except TypeError:
+    except (TypeError, ValueError, RuntimeError):
         raise FedvisError(f"{place} must be a whole number, not {value!r}.") from None
     if not lowest <= number < 10**18:
         raise FedvisError(f"{place} is {number}, which is out of range.")
@@ -169,6 +92,6 @@ def logged_metrics(metrics: Any, place: str) -> dict[str, float]:
                 raise FedvisError(f'{place}: the metric "{name}" must be one number, not {value.size:,}.')
             value = value.item()
         if not math.isnan(value):
-            numbers[name_of(name)] = float(value)
+            numbers[name_of(name).replace("\0", "")] = float(value)
     check_limit(f"{place}: metrics=", len(numbers), "columns")
     return numbers

@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,7 +31,7 @@ def side_by_side(runs: Sequence[Run]) -> Run:
                     f"{other._label} and {run._label} are over different instances: {difference}.\n"
                     "Only runs that were scored on the same instances, in the same order, can be compared."
                 )
-    return _Compared(dict(zip(_names([run.path for run in runs], runs), runs, strict=True)))
+    return _Compared(dict(zip(_names(runs), runs, strict=True)))
 
 
 def _model(run: Run, epoch: int) -> str | None:
@@ -40,10 +39,10 @@ def _model(run: Run, epoch: int) -> str | None:
     return run.parties[0] if len(run.parties) == 1 and run._epoch(epoch).names else run.main_global(epoch)
 
 
-def _names(paths: Sequence[Path], runs: Sequence[Run]) -> list[str]:
+def _names(runs: Sequence[Run]) -> list[str]:
     """The names of the runs, with as many of their folders as tell them apart."""
     for depth in range(4):
-        names = ["/".join([*p.parts[-1 - depth : -1], run.name]) for p, run in zip(paths, runs, strict=True)]
+        names = ["/".join([*run.path.parts[-1 - depth : -1], run.name]) for run in runs]
         if len(set(names)) == len(names):
             return names
     return [f"{run.name} ({position})" for position, run in enumerate(runs, 1)]
@@ -91,7 +90,7 @@ class _Compared(Run):
         first = backwards[-1]
         described = owners.get("features", first)
         self.path, self.labels = first.path, first.labels
-        self.classes = next((run.classes for run in runs.values() if instances_named(run)), first.classes)
+        self.classes = next((run.classes for run in runs.values() if run.named), first.classes)
         self.finished = all(run.finished for run in backwards)
         self.feature_names, self.categories = described.feature_names, described.categories
         self.column_names = list({name: None for run in runs.values() for name in run.column_names})
@@ -104,7 +103,3 @@ class _Compared(Run):
 
     def stamp(self, epoch: int) -> Hashable:
         return self._epoch(epoch).revision
-
-
-def instances_named(run: Run) -> bool:
-    return run.classes != [str(index) for index in range(len(run.classes))]

@@ -23,6 +23,7 @@ class _ComputedEpoch(Epoch):
     def __init__(self, number: int, run: Run, scorer: Scorer) -> None:
         self._number, self._run, self._scorer = number, run, scorer
         self.names, self.main_global = run._epoch(number).names, run.main_global(number)
+        self.classes = len(run.classes)
 
     def parties(self) -> list[Party]:
         return [replace(p, scored=p.scored or p.has_weights) for p in self._run.roster(self._number)]

@@ -86,16 +86,6 @@ def publish(scratch: Path, path: Path) -> None:
     sync_folder(path.parent)
 
 
-@contextmanager
-def scratch_in(folder: Path) -> Iterator[Path]:
-    """A path to write at, which is deleted unless it has been published."""
-    scratch = folder / "new.scratch"
-    try:
-        yield scratch
-    finally:
-        scratch.unlink(missing_ok=True)
-
-
 def sync_folder(folder: Path) -> None:
     with suppress(OSError):  # Not every system can sync a folder.
         descriptor = os.open(folder, os.O_RDONLY)

@@ -56,7 +56,7 @@ class TextEncoding:
         """The codes of `strings`, with shape (strings, length)."""
         points = [ord(character) for character in self.alphabet]
         table = np.full(max(points) + 2, self.unknown, np.int64)
-        table[points] = self.codes
+        table[points] = self.codes or ()
         table[0] = self.pad
         rows = map(self._row, strings)
         batches = iter(lambda: list(islice(rows, BATCH)), [])

@@ -205,7 +205,7 @@ def as_instances(
 ) -> Instances:
     """Check the other arguments of `Recorder`, given by name, against each other."""
     readers = {"text": as_text, "images": as_images, "model": as_model, "model_inputs": as_numbers}
-    fields = {
+    fields: dict[str, Any] = {
         key: read(given[key], f"{label}: {key}=") for key, read in readers.items() if given[key] is not None
     }
     if given["features"] is not None:
@@ -241,4 +241,6 @@ def as_instances(
                 f"{label}: {what} has {count:,} rows, but the run has {len(labels):,} instances."
             )
         check_limit(f"{label}: {what}", getattr(rows[what], "nbytes", 0), "bytes in one array")
-    return Instances(labels, classes.names, columns=columns, **fields)
+    return Instances(
+        labels if labels is not None and len(labels) else None, classes.names, columns=columns, **fields
+    )

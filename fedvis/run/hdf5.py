@@ -90,9 +90,11 @@ class Group(Node):
 
     def group(self, name: str | bytes) -> "Group | None":
         found = self._member(name)
-        if found and not isinstance(found.id, h5g.GroupID):
+        if not found:
+            return None
+        if not isinstance(found.id, h5g.GroupID):
             raise FedvisError(f"{found.place} must be a group.")
-        return found and Group(found.id, found.name, self.source, self.file_size)
+        return Group(found.id, found.name, self.source, self.file_size)
 
     def array(self, name: str | bytes, kind: str, *dimensions: int) -> "Array | None":
         """The named dataset, which must hold `kind` (a key of `KINDS`) in one of these numbers of axes."""

@@ -1,104 +1,62 @@
-"""The writing side of a run's parts."""
+"""Appending to the parts of a run."""
 
 import json
 import os
-import shutil
-import sys
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
-from weakref import WeakValueDictionary
+from collections.abc import Iterable, Mapping, Sequence
+from typing import IO, Any
 
 from numpy.typing import NDArray
 
-from fedvis.errors import FedvisError
-from fedvis.run.disk import sync_folder, write_all
-from fedvis.run.parts import Parts, parts_folder
-
-_claims: "WeakValueDictionary[Path, Claim]" = WeakValueDictionary()
-
-
-class Claim:
-    """The sole right to write a run. The system takes it back when the process ends, however it ends.
-
-    Within one process the newest claim wins, so that a notebook cell that failed can be run again.
-    """
-
-    def __init__(self, path: Path, label: str) -> None:
-        self.folder = parts_folder(path)
-        if older := _claims.get(path):
-            older.release()
-        self.folder.mkdir(exist_ok=True)
-        self._file = (self.folder / "lock").open("a+b")
-        try:
-            _lock(self._file.fileno())
-        except (BlockingIOError, PermissionError):
-            self._file.close()
-            raise FedvisError(
-                f"{label} is being recorded by another process.\n"
-                "A run has one recorder: log from one process, or give each its own file."
-            ) from None
-        except OSError:
-            pass  # Some network file systems have no locks.
-        _claims[path] = self
-
-    @property
-    def held(self) -> bool:
-        return not self._file.closed
-
-    def release(self) -> None:
-        self._file.close()
-
-    def clear(self, keep: str | None = None) -> None:
-        """Delete the parts of every edition but one."""
-        for path in self.folder.iterdir():
-            if path.suffix in (".index", ".data", ".merged", ".scratch") and path.stem != keep:
-                with suppress(OSError):  # On Windows a viewer may be reading it.
-                    path.unlink()
-
-    def leave(self) -> None:
-        """Give up the claim, and remove the folder if it holds nothing else."""
-        self.release()
-        if [path.name for path in self.folder.iterdir()] == ["lock"]:
-            shutil.rmtree(self.folder, ignore_errors=True)
-
-
-if sys.platform == "win32":
-    import msvcrt
-
-    def _lock(descriptor: int) -> None:
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-else:
-    import fcntl
-
-    def _lock(descriptor: int) -> None:
-        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)  # Unlike flock, forked workers do not keep it.
+from fedvis.run.answers import Answer
+from fedvis.run.disk import write_all
+from fedvis.run.parts import Contents, Piece
 
 
 class Journal:
-    """Appends calls to the parts. The sizes say how much of each file holds finished calls."""
+    """Appends calls to the parts of `contents`, first dropping what a crash left of an unfinished call."""
 
-    def __init__(self, parts: Parts, index_size: int = 0, data_size: int = 0) -> None:
-        self.parts, self.data_size = parts, data_size
-        for path, size in ((parts.index.path, index_size), (parts.data.path, data_size)):
-            with path.open("ab") as file:
-                file.truncate(size)
-        sync_folder(parts.folder)
+    def __init__(self, contents: Contents) -> None:
+        assert contents.parts
+        self.parts, self._data_size = contents.parts, contents.data_size
+        os.truncate(self.parts.index.path, contents.index_size)
+        os.truncate(self.parts.data.path, contents.data_size)
 
-    def append(self, call: Mapping[str, Any], arrays: Iterable[NDArray[Any]] = ()) -> None:
-        """Write the arrays and then the line that makes them count. After a failure, neither does."""
-        line = json.dumps(call, separators=(",", ":")).encode() + b"\n"
+    def log(self, epoch: int, answers: Sequence[Answer]) -> list[Piece | None]:
+        """Write the arrays and then the line that makes them count. Gives where each answer's scores lie."""
+        arrays: list[NDArray[Any]] = []
+        end = self._data_size
+
+        def placed(buffers: Sequence[NDArray[Any]], rows: int | None = None) -> Piece:
+            nonlocal end
+            arrays.extend(buffers)
+            start, end = end, end + sum(buffer.nbytes for buffer in buffers)
+            return Piece(start, end, rows)
+
+        records = [dict(answer.record) for answer in answers]
+        for answer, record in zip(answers, records, strict=True):
+            if (scored := answer.scored) and scored.rows is not None:
+                record["scores"] = placed([scored.rows, scored.values], len(scored.rows))
+            elif scored:
+                record["scores"] = placed([scored.values])
+            if answer.weights:
+                record["weights"] = placed(answer.weights)
         with self.parts.data.path.open("r+b", buffering=0) as data:
-            data.seek(self.data_size)
+            data.seek(self._data_size)
             _append(data, arrays)
-            self.data_size = data.tell()
+        self._data_size = end
+        self._commit({"epoch": epoch, "parties": records})
+        return [record.get("scores") for record in records]
+
+    def note(self, notes: Mapping[str, Any]) -> None:
+        self._commit({"notes": notes})
+
+    def _commit(self, call: Mapping[str, Any]) -> None:
         with self.parts.index.path.open("r+b", buffering=0) as index:
             index.seek(0, 2)
-            _append(index, [line])
+            _append(index, [json.dumps(call, separators=(",", ":")).encode() + b"\n"])
 
 
-def _append(file: Any, buffers: Iterable[Any]) -> None:
+def _append(file: IO[bytes], buffers: Iterable[Any]) -> None:
     start = file.tell()
     try:
         for buffer in buffers:

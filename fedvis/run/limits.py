@@ -12,7 +12,7 @@ MOST = {
     "features": 1_000_000,
     "bytes in one array": 32 << 30,
 }
-ALWAYS_BELIEVED = 128 << 20  # bytes that an array may unpack to, however small its file
+ALWAYS_BELIEVED = 64 << 20  # bytes that an array may unpack to, however small its file
 MOST_COMPRESSION = 250  # beyond those, as a multiple of the size of the file
 
 

@@ -170,7 +170,10 @@ class LoggedEpoch(Epoch):
 
 def _piece(numbers: Sequence[int]) -> Piece:
     piece = Piece(*numbers)
-    if not all(type(n) is int and n >= 0 for n in numbers) or piece.start > piece.stop:
+    if (
+        not all(type(n) is int and 0 <= n < 2**62 for n in (*piece[:2], piece.rows or 0))
+        or piece.start > piece.stop
+    ):
         raise ValueError("not a stretch of bytes")
     return piece
 
@@ -214,18 +217,10 @@ class Contents:
             raise FedvisError(
                 f"{self.file.source.label}: its index {self.parts.index.path} is damaged."
             ) from error
-        with self.parts.data.opened() as data:
-            if data.seek(0, 2) < contents.data_size:
-                with self.parts.merged.opened() as merged:  # Only a merge may take bytes from the data file.
-                    if any(piece > merged.seek(0, 2) for piece in contents._weight_sizes()):
-                        raise Moved
+        with self.parts.data.opened() as data:  # Only a merge may take bytes from the data file.
+            if data.seek(0, 2) < contents.data_size and not self.parts.merged.path.exists():
+                raise Moved
         return contents if lines else self
-
-    def _weight_sizes(self) -> list[int]:
-        logged = [epoch for epoch in self.epochs.values() if isinstance(epoch, LoggedEpoch)]
-        return [
-            epoch.weights_size(name) for epoch in logged for name, e in epoch.entries.items() if e.weights
-        ]
 
     def _with(self, lines: list[bytes]) -> "Contents":
         assert self.parts

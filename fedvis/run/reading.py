@@ -12,6 +12,7 @@ from fedvis.errors import FedvisError
 from fedvis.run.disk import Signature, Source
 from fedvis.run.epochs import Epoch, Moved
 from fedvis.run.hdf5 import opened
+from fedvis.run.limits import check_unpacked
 from fedvis.run.parts import Contents, parts_folder
 from fedvis.run.snapshot import Run, Shelf
 from fedvis.run.stored import RunFile
@@ -136,6 +137,11 @@ class StoredRun(Run):
 
     def stamp(self, epoch: int) -> Hashable:
         return self._trail.key, epoch, self._epoch(epoch).revision or self._contents.file.identity
+
+    def _check_size(self, place: str, size: int) -> None:
+        signature = self._contents.file.source.signature
+        assert signature
+        check_unpacked(place, size, signature.size + self._contents.data_size)
 
     def _read(self, epoch: int, action: Callable[[Epoch], T]) -> T:
         self._epoch(epoch)

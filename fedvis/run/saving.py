@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,14 +13,14 @@ import h5py
 import numpy as np
 
 from fedvis.errors import FedvisError
-from fedvis.files import replacing
 from fedvis.progress import steps
+from fedvis.run.claim import Claim
 from fedvis.run.creating import editing, mark, put_json
 from fedvis.run.differences import instances_of
-from fedvis.run.disk import Source, publish, scratch_in, write_all, writing
+from fedvis.run.disk import Source, publish, write_all, writing
 from fedvis.run.epochs import Epoch
 from fedvis.run.hdf5 import opened
-from fedvis.run.parts import Contents, LoggedEpoch, Parts
+from fedvis.run.parts import Contents, LoggedEpoch
 from fedvis.run.reading import class_names
 from fedvis.run.scores import score_shape
 from fedvis.run.snapshot import Run
@@ -47,7 +47,7 @@ def _gaps(number: int, epoch: StoredEpoch) -> Iterator[_Gap]:
             yield _Gap(number, name, True, epoch.weights.offset_of(epoch.weight_offsets[position]))
 
 
-def _find_gaps(source: Source, size: int, numbers: Mapping[int, object]) -> list[_Gap]:
+def _find_gaps(source: Source, size: int, numbers: Iterable[int]) -> list[_Gap]:
     with opened(source) as root:
         parent = root.group("epochs")
         groups = {number: parent and parent.group(str(number)) for number in numbers}
@@ -68,34 +68,42 @@ def _fill(file: IO[bytes], gap: _Gap, epoch: Epoch, shape: tuple[int, ...]) -> N
 
 def save_run(run: Run, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
     """Copy any run, finished or not, into one finished file. Its scores are checked on the way."""
-    label, target = os.fspath(path), Path(path)
+    label, target = os.fspath(path), Path(path).resolve()
     if target.exists() and not overwrite:
         raise FedvisError(f"{label} exists already. Choose another name, or pass --force to replace it.")
+    with writing(label):
+        claim = Claim(target, label)
+        try:
+            if not target.exists():
+                claim.set_aside()
+            with claim.scratch() as scratch:
+                _copy(run, Source(scratch, label))
+                publish(scratch, target)
+            claim.clear()
+        finally:
+            claim.leave()
+
+
+def _copy(run: Run, target: Source) -> None:
     shape = score_shape(run.size, len(run.classes))
-    with writing(label), replacing(target) as scratch:
-        with editing(scratch, "w") as hdf5:
-            mark(hdf5, token_hex(8), finished=True)
-            instances_of(run).write(hdf5)
-            put_json(hdf5, "notes", dict(run.notes))
-            for number in run.epochs:
-                group = hdf5.create_group(f"epochs/{number}")
-                parties = run._read(number, lambda epoch: epoch.parties())
-                lay_out(group, parties, run._epoch(number), shape, token_hex(8))
-        gaps = _find_gaps(Source(scratch, label), run.size, run._epochs)
-        with scratch.open("r+b", buffering=0) as file:
-            for gap in steps(gaps, "Saving the run"):
-                if gap.weights:
-                    run._read(gap.epoch, partial(_fill, file, gap, shape=shape))
-                else:
-                    scored = run._member(gap.epoch, gap.party).scored
-                    file.seek(gap.offset)
-                    write_all(
-                        file, run.scores(gap.epoch, gap.party) if scored else np.full(shape, np.nan, "f4")
-                    )
-            os.fsync(file.fileno())
+    with editing(target.path, "w") as hdf5:
+        mark(hdf5, token_hex(8), finished=True)
+        instances_of(run).write(hdf5)
+        put_json(hdf5, "notes", dict(run.notes))
+        for number in run.epochs:
+            group = hdf5.create_group(f"epochs/{number}")
+            lay_out(group, run._read(number, lambda epoch: epoch.parties()), run._epoch(number), shape, "1")
+    with target.path.open("r+b", buffering=0) as file:
+        for gap in steps(_find_gaps(target, run.size, run.epochs), "Saving the run"):
+            if gap.weights:
+                run._read(gap.epoch, partial(_fill, file, gap, shape=shape))
+            else:
+                scored = run._member(gap.epoch, gap.party).scored
+                file.seek(gap.offset)
+                write_all(file, run.scores(gap.epoch, gap.party) if scored else np.full(shape, np.nan, "f4"))
 
 
-def merge(contents: Contents) -> None:
+def merge(contents: Contents, claim: Claim) -> None:
     """Make a run file and its parts one finished file, going on with a merge that was cut short.
 
     The finished file is laid out whole beside the parts, with gaps that take no disk. They are filled from
@@ -107,7 +115,9 @@ def merge(contents: Contents) -> None:
     shape = score_shape(size, len(class_names(contents)))
     logged = {n: epoch for n, epoch in contents.epochs.items() if isinstance(epoch, LoggedEpoch)}
     if not parts.merged.path.exists():
-        _lay_out_merged(contents, parts, logged, shape)
+        with claim.scratch() as scratch:
+            _lay_out_merged(contents, scratch, logged, shape)
+            publish(scratch, parts.merged.path)
 
     def end_in_data(gap: _Gap) -> int:
         entry = logged[gap.epoch].entries[gap.party]
@@ -127,19 +137,17 @@ def merge(contents: Contents) -> None:
 
 
 def _lay_out_merged(
-    contents: Contents, parts: Parts, logged: Mapping[int, LoggedEpoch], shape: tuple[int, ...]
+    contents: Contents, scratch: Path, logged: Mapping[int, LoggedEpoch], shape: tuple[int, ...]
 ) -> None:
     source = contents.file.source
     with opened(source) as root:
         old_groups = epoch_groups(root)
-    with scratch_in(parts.folder) as scratch:
-        shutil.copy(source.path, scratch)
-        with editing(scratch, "r+") as hdf5:
-            mark(hdf5, contents.file.identity, finished=True)
-            put_json(hdf5, "notes", contents.notes)
-            groups: h5py.Group = hdf5.require_group("epochs")
-            for number, epoch in logged.items():
-                if number in old_groups:
-                    del groups[old_groups[number]]
-                lay_out(groups.create_group(str(number)), epoch.parties(), epoch, shape, str(epoch.revision))
-        publish(scratch, parts.merged.path)
+    shutil.copy(source.path, scratch)
+    with editing(scratch, "r+") as hdf5:
+        mark(hdf5, contents.file.identity, finished=True)
+        put_json(hdf5, "notes", contents.notes)
+        groups: h5py.Group = hdf5.require_group("epochs")
+        for number, epoch in logged.items():
+            if number in old_groups:
+                del groups[old_groups[number]]
+            lay_out(groups.create_group(str(number)), epoch.parties(), epoch, shape, str(epoch.revision))

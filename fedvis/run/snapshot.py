@@ -1,5 +1,6 @@
 """`Run`: a federated training as it stood at one moment."""
 
+import math
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -73,6 +74,9 @@ class Run(ABC):
     def _read(self, epoch: int, action: Callable[[Epoch], T]) -> T:
         return action(self._epoch(epoch))
 
+    def _check_size(self, place: str, size: int) -> None:
+        check_limit(place, size, "bytes in one array")
+
     def __repr__(self) -> str:
         counts = f"{self.size:,} instances, {len(self.epochs):,} epochs, {len(self.parties):,} parties"
         return f"<Run {self.name}: {counts}{'' if self.finished else ', unfinished'}>"
@@ -84,6 +88,11 @@ class Run(ABC):
     @property
     def binary(self) -> bool:
         return len(self.classes) == 2
+
+    @property
+    def named(self) -> bool:
+        """Whether the classes have names, other than their indices."""
+        return self.classes != [str(index) for index in range(len(self.classes))]
 
     def roster(self, epoch: int) -> tuple[Party, ...]:
         """Everyone who was logged in the epoch, scored or not."""
@@ -191,7 +200,7 @@ class Run(ABC):
             position = bisect_left(self.epochs, epoch)
             before = self._epochs[self.epochs[position - 1]] if position else None
             resolve = partial(
-                _with_defaults, before and before.main_global, set(before.names if before else ())
+                _with_defaults, before.main_global if before else None, set(before.names if before else ())
             )
             logged = self._read(epoch, lambda stored: stored.parties())
             self._rosters[epoch] = {party.name: resolve(party) for party in logged if party.name in known}
@@ -199,9 +208,7 @@ class Run(ABC):
 
     def _scores(self, epoch: int, parties: tuple[str, ...]) -> EpochScores:
         shape = (len(parties), *score_shape(self.size, len(self.classes)))
-        check_limit(
-            f"{self._label}: epoch {epoch}", 4 * int(np.prod(shape, dtype=float)), "bytes in one array"
-        )
+        self._check_size(f"{self._label}: epoch {epoch}", 4 * math.prod(shape))
         try:
             values = np.empty(shape, np.float32)
             if parties:

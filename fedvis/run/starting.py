@@ -5,45 +5,50 @@ from pathlib import Path
 from secrets import token_hex
 
 from fedvis.errors import FedvisError
+from fedvis.run.claim import Claim
 from fedvis.run.creating import editing, mark
 from fedvis.run.differences import first_difference, instances_of
-from fedvis.run.disk import publish, scratch_in
+from fedvis.run.disk import publish, sync_folder
 from fedvis.run.instances import Instances
-from fedvis.run.journal import Claim, Journal
-from fedvis.run.parts import Parts
+from fedvis.run.parts import Contents, Parts
 from fedvis.run.reading import read_contents
 from fedvis.run.saving import merge
 from fedvis.run.snapshot import Run
 
 
-def begin(path: Path, label: str, claim: Claim, instances: Instances) -> Journal:
-    with scratch_in(claim.folder) as scratch:
+def begin(claim: Claim, instances: Instances) -> Contents:
+    if not claim.path.exists():
+        claim.set_aside()
+    with claim.scratch() as scratch:
         with editing(scratch, "w") as file:
             edition = mark(file, token_hex(8), finished=False)
             instances.write(file)
-        return _publish(scratch, path, Parts(path, edition, label), claim)
+        return _publish(scratch, edition, claim)
 
 
-def go_on(path: Path, label: str, claim: Claim) -> Journal:
-    contents = read_contents(path, label)
+def go_on(claim: Claim) -> Contents:
+    contents = read_contents(claim.path, claim.label)
     if contents.parts and not contents.parts.merged.path.exists():
         claim.clear(keep=contents.file.edition)
-        return Journal(contents.parts, contents.index_size, contents.data_size)
+        return contents
     if contents.parts:
-        merge(contents)
+        merge(contents, claim)
     claim.clear()
-    with scratch_in(claim.folder) as scratch:
-        shutil.copy(path, scratch)
+    with claim.scratch() as scratch:
+        shutil.copy(claim.path, scratch)
         with editing(scratch, "r+") as file:
             edition = mark(file, contents.file.identity, finished=False)
-        return _publish(scratch, path, Parts(path, edition, label), claim)
+        return _publish(scratch, edition, claim)
 
 
-def _publish(scratch: Path, path: Path, parts: Parts, claim: Claim) -> Journal:
-    journal = Journal(parts)  # The parts exist before the file that names them.
-    publish(scratch, path)
-    claim.clear(keep=parts.index.path.stem)
-    return journal
+def _publish(scratch: Path, edition: str, claim: Claim) -> Contents:
+    parts = Parts(claim.path, edition, claim.label)
+    parts.index.path.touch()  # The parts exist before the file that names them.
+    parts.data.path.touch()
+    sync_folder(parts.folder)
+    publish(scratch, claim.path)
+    claim.clear(keep=edition)
+    return read_contents(claim.path, claim.label)
 
 
 def check_resumable(run: Run, given: Instances, label: str) -> None:

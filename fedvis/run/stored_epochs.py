@@ -64,7 +64,7 @@ class StoredEpoch(Epoch):
         self._examples = _each(group, "examples", "whole numbers", count, -1)
         self.scores = _scores(group, count, size)
         self._scored = _each(group, "scored", "whole numbers", count, True) if self.scores else [0] * count
-        self.classes = self.scores and max(2, math.prod(self.scores.shape[2:]))
+        self.classes = max(2, math.prod(self.scores.shape[2:])) if self.scores else None
         self.weights, self.weight_offsets = _weights(group, count)
         self._metric_names, self._metrics = _metrics(group, count)
 

@@ -1,0 +1,195 @@
+"""What is recorded of a round, whichever of Flower's two APIs it comes through."""
+
+import logging
+import random
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.errors import FedvisError
+from fedvis.flower.names import GLOBAL, Names, identifies, own_name
+from fedvis.run import Recorder, Run, read_run
+
+Arrays = dict[str, NDArray[Any]] | list[NDArray[Any]]
+Model = Callable[[], Arrays]  # decodes a fresh copy of the weights
+NODES = "flower nodes"  # the note that maps node ids to party names
+
+if TYPE_CHECKING:
+    Wrapped = Any  # The base of an API's hooks: `record` puts the user's strategy in its place.
+else:
+    Wrapped = object
+
+logger = logging.getLogger("fedvis.flower")
+
+
+@dataclass(frozen=True)
+class Reply:
+    node: str
+    model: Model | None = None
+    examples: int | None = None
+    reported: Mapping[str, Any] = field(default_factory=dict)  # metrics, and perhaps a name
+    size: int = 0  # bytes of weights
+
+
+class Rounds:
+    """Only a fault in scoring the starting model is raised. Later ones are logged, and training goes on."""
+
+    def __init__(
+        self, recorder: Recorder, predict: Callable[[Any], Any] | None, names: Mapping[int | str, str]
+    ) -> None:
+        run = read_run(recorder.path)
+        if predict and not run.size:
+            raise FedvisError(
+                f"{recorder.path} has no instances for predict to score. Give the Recorder labels=."
+            )
+        self._recorder, self._classes = recorder, run.classes
+        self._predict = predict or (_onnx_scorer(run) if run.has_model and run.size else None)
+        self._names = Names({str(node): name for node, name in names.items()}, run.notes.get(NODES, {}))
+        self._shift = 0  # from Flower's round to the epoch
+        self._round: int | None = None  # the last whose global model is recorded
+        self._global: Model | None = None
+        self._sent: Mapping[str, int] = {}
+        self._trained: Mapping[str, str] = {}
+        self.registered: Mapping[str, str] = {}  # names that the SuperLink knows, by node
+
+    def start(self, server_round: int, model: Model) -> None:
+        """The global model goes out. Where a training begins, it is recorded as the round before."""
+        self._global = model
+        if self._round is not None and server_round > self._round:
+            return
+        run = read_run(self._recorder.path)
+        self._round = server_round - 1
+        earlier = [epoch for epoch in run.epochs if run.main_global(epoch) == GLOBAL]
+        if earlier:  # Flower counts from 1 again, which must not replace the epochs that are there.
+            goes_on = _same(run.weights(earlier[-1], GLOBAL), _decoded(model))
+            self._shift = earlier[-1] - self._round + (not goes_on)
+            if goes_on:
+                return
+        weights = _decoded(model)
+        scores = self._scores(model) if weights else None
+        self._recorder.log(self._round + self._shift, GLOBAL, role="global", weights=weights, scores=scores)
+
+    def sent(self, sizes: Mapping[str, int]) -> None:
+        """These nodes were asked to train, and sent so many bytes of weights."""
+        self._sent = sizes
+
+    def replied(self, server_round: int, replies: Sequence[Reply], failed: Sequence[str]) -> None:
+        """Record the replies. Whoever was asked and gave none has failed, be it by an error or by silence."""
+        answers = {reply.node: reply for reply in replies}
+        nodes = [*answers, *(self._sent or failed)]
+        offered = {
+            n: own_name(answers[n].reported if n in answers else {}) or self.registered.get(n) for n in nodes
+        }
+        known = dict(self._names.known)
+        names = self._names.for_round(offered, set(answers))
+        self._trained = {node: names[node] for node in answers}
+        if known != self._names.known or server_round == 1:
+            with _survived("the names of the nodes"):
+                self._recorder.note(NODES, self._names.known)
+        for node in sorted(names, key=lambda node: (len(names[node]), names[node])):
+            reply = answers.get(node)
+            metrics: dict[str, float] = {"failed": reply is None}
+            if node in self._sent:
+                metrics["bytes_down"] = self._sent[node]
+            if reply:
+                metrics |= {"bytes_up": reply.size, **self._numbers(reply.reported)}
+            reply = reply or Reply(node)
+            self._log(server_round, names[node], reply.model, examples=reply.examples, metrics=metrics)
+        self._sent = {}
+
+    def aggregated(self, server_round: int, model: Model | None, metrics: Mapping[str, Any] | None) -> None:
+        """Record the new global model. Without one Flower goes on with the old, so that is recorded."""
+        self._global, self._round = model or self._global, server_round
+        numbers = self._numbers(metrics or {}) | ({} if model else {"failed": 1})
+        self._log(server_round, GLOBAL, self._global, role="global", metrics=numbers)
+
+    def evaluated(self, server_round: int, node: str, metrics: Mapping[str, Any]) -> None:
+        """A node has tried the new global model on its own data."""
+        if node in self._trained:
+            self._log(server_round, self._trained[node], None, metrics=self._numbers(metrics, "evaluate/"))
+
+    def judged(self, server_round: int, metrics: Mapping[str, Any] | None, prefix: str) -> None:
+        """Metrics of the global model."""
+        if numbers := self._numbers(metrics or {}, prefix):
+            self._log(server_round, GLOBAL, None, role="global", metrics=numbers)
+
+    def _log(self, server_round: int, party: str, model: Model | None, **fields: Any) -> None:
+        epoch = server_round + self._shift
+        if model and (weights := _decoded(model)):
+            fields["weights"] = weights
+            with _survived(f'the scores of epoch {epoch}, party "{party}"'):
+                self._recorder.log(epoch, party, scores=self._scores(model), **fields)
+                return
+        with _survived(f'epoch {epoch}, party "{party}"'):
+            self._recorder.log(epoch, party, **fields)
+
+    def _scores(self, model: Model) -> Any:
+        if not self._predict:
+            return None
+        with _randomness_kept():
+            return self._predict(model())
+
+    def _numbers(self, values: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
+        """The numbers among what was reported. A list gives one metric for each item."""
+        numbers = {}
+        for key, value in values.items():
+            if isinstance(value, list):
+                by_class = key == "class_count" and len(value) == len(self._classes)
+                suffixes = self._classes if by_class else range(min(len(value), 1000))
+                numbers |= {f"{key}/{suffix}": item for suffix, item in zip(suffixes, value, strict=False)}
+            elif not identifies(key):
+                numbers[key] = value
+        for key in ("train_loss", "train-loss"):
+            if key in numbers:
+                numbers.setdefault("loss", numbers[key])
+        return {prefix + key: float(value) for key, value in numbers.items() if isinstance(value, Real)}
+
+
+@contextmanager
+def _survived(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # One node's odd reply or a full disk must not end the federation.
+        logger.warning("fedvis could not record %s: %s: %s", what, type(error).__name__, error)
+
+
+def _decoded(model: Model) -> Arrays | None:
+    with _survived("weights that are not numpy arrays"):
+        return model() or None
+    return None
+
+
+def _named(weights: Arrays) -> dict[str, NDArray[Any]]:
+    return weights if isinstance(weights, dict) else {str(i): array for i, array in enumerate(weights)}
+
+
+def _same(stored: Mapping[str, NDArray[Any]] | None, weights: Arrays | None) -> bool:
+    if not stored or not weights or list(stored) != list(named := _named(weights)):
+        return False
+    return all(np.array_equal(stored[name], array, equal_nan=True) for name, array in named.items())
+
+
+def _onnx_scorer(run: Run) -> Callable[[Arrays], Any]:
+    from fedvis.inference.runs import model_rows, with_weights  # ONNX Runtime, only where it is needed
+
+    rows = model_rows(run)
+    return lambda weights: with_weights(run, _named(weights)).scores(rows)
+
+
+@contextmanager
+def _randomness_kept() -> Iterator[None]:
+    """Flower samples nodes and draws noise from the global generators, and making a network draws from them."""
+    python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
+    torch = sys.modules.get("torch")
+    try:
+        with torch.random.fork_rng(devices=[]) if torch else nullcontext():
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)  # noqa: NPY002

@@ -1,0 +1,78 @@
+"""What a recorder has been given so far, so that nothing is replaced by mistake and no limit is passed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.errors import FedvisError
+from fedvis.run.answers import Answer
+from fedvis.run.epochs import Epoch, Role
+from fedvis.run.limits import check_limit
+from fedvis.run.parts import Parts, Piece, read_rows
+
+KEPT = "They are kept. Give each epoch its own number and each party its own name."
+
+
+@dataclass(slots=True)
+class _Given:
+    role: Role = Role.LOCAL
+    scores: list[Piece] = field(default_factory=list)
+    weights: bool = False
+
+
+class Tally:
+    """The parties of `earlier` epochs count towards the limits, but their arrays may be replaced."""
+
+    def __init__(self, label: str, size: int, parts: Parts, earlier: Mapping[int, Epoch]) -> None:
+        self._label, self._size, self._parts = label, size, parts
+        self._given = {number: {name: _Given() for name in epoch.names} for number, epoch in earlier.items()}
+        self._count = sum(map(len, self._given.values()))
+        self._covered: dict[tuple[int, str], NDArray[np.bool_]] = {}  # rows with scores, in one epoch only
+
+    def check(self, epoch: int, answers: Sequence[Answer]) -> None:
+        given = self._given.get(epoch, {})
+        newcomers = sum(answer.party not in given for answer in answers)
+        check_limit(f"{self._label}: epoch {epoch}", len(given) + newcomers, "parties in one epoch")
+        check_limit(self._label, self._count + newcomers, "parties over all epochs")
+        check_limit(self._label, len(self._given) + (not given), "epochs")
+        if len({answer.party for answer in answers}) < len(answers):
+            raise FedvisError(f"{self._label}: epoch {epoch} names a party more than once.")
+        for answer in answers:
+            if earlier := given.get(answer.party):
+                self._check_addition(epoch, earlier, answer)
+            if answer.scored:
+                row = 4 * self._size * (1 if answer.scored.classes == 2 else answer.scored.classes)
+                check_limit(
+                    f"{self._label}: epoch {epoch}", row * (len(given) + newcomers), "bytes in one array"
+                )
+
+    def add(self, epoch: int, answer: Answer, scores: Piece | None) -> None:
+        """Take note of an answer that is on disk, with its scores at `scores`."""
+        parties = self._given.setdefault(epoch, {})
+        self._count += answer.party not in parties
+        given = parties.setdefault(answer.party, _Given())
+        given.role = answer.record.get("role", given.role)
+        given.weights |= bool(answer.weights)
+        if answer.scored and scores:
+            given.scores.append(scores)
+            if (covered := self._covered.get((epoch, answer.party))) is not None:
+                covered[answer.scored.rows] = True
+
+    def _check_addition(self, epoch: int, earlier: _Given, answer: Answer) -> None:
+        if earlier.role is not Role.LOCAL and answer.record.get("role", earlier.role) is not earlier.role:
+            raise FedvisError(f"{answer.place} was logged as {earlier.role} already.")
+        if earlier.weights and answer.weights:
+            raise FedvisError(f"{answer.place} has weights already.\n{KEPT}")
+        if not (earlier.scores and answer.scored):
+            return
+        if answer.scored.rows is None or earlier.scores[0].rows is None:
+            raise FedvisError(f"{answer.place} has scores already.\n{KEPT}")
+        if (key := (epoch, answer.party)) not in self._covered:
+            self._covered = {other: mask for other, mask in self._covered.items() if other[0] == epoch}
+            self._covered[key] = np.zeros(self._size, bool)
+            for piece in earlier.scores:
+                self._covered[key][read_rows(self._parts, piece)] = True
+        if self._covered[key][answer.scored.rows].any():
+            raise FedvisError(f"{answer.place} has scores for some of these rows already.\n{KEPT}")
