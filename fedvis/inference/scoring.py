@@ -1,0 +1,62 @@
+"""Scores for parties that were recorded with weights only. ONNX Runtime loads when the first is needed."""
+
+from collections.abc import Hashable
+from threading import Lock
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.errors import FedvisError
+from fedvis.run import Run, scored_by
+
+_KEPT_BYTES = 256 << 20
+
+
+def with_scores(run: Run) -> Run:
+    """`run`, in which the model scores each party that has weights and no scores. Its file is not changed.
+
+    A model that contradicts the scores that the run does hold is not trusted with the others.
+    """
+    if not (run.has_model and run.size):
+        return run
+    weighted = [(epoch, party) for epoch in run.epochs for party in run.roster(epoch) if party.has_weights]
+    witnesses = [(epoch, party.name) for epoch, party in weighted if party.scored]
+    if len(witnesses) < len(weighted) and witnesses and not _reproduces(run, *witnesses[-1]):
+        return run
+    return scored_by(run, _Scorer()) if len(witnesses) < len(weighted) or not run.finished else run
+
+
+def _reproduces(run: Run, epoch: int, party: str) -> bool:
+    from fedvis.inference.runs import party_network
+
+    try:
+        party_network(run, epoch, party)
+    except FedvisError:  # The views that use the model show the reason.
+        return False
+    return True
+
+
+class _Scorer:
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self._rows: NDArray | None = None
+        self._kept: dict[tuple[Hashable, str], NDArray[np.float32]] = {}
+
+    def __call__(self, run: Run, epoch: int, party: str) -> NDArray[np.float32]:
+        from fedvis.inference.runs import model_rows, scores_of, with_weights
+
+        key = run.stamp(epoch), party
+        with self._lock:
+            if (scores := self._kept.pop(key, None)) is None:
+                if self._rows is None:
+                    self._rows = model_rows(run)
+                try:
+                    scores = scores_of(run, with_weights(run, run.weights(epoch, party)), self._rows)
+                except FedvisError as error:
+                    raise FedvisError(
+                        f'{run.name}: epoch {epoch}, party "{party}" cannot be scored. {error}'
+                    ) from error
+            while self._kept and len(self._kept) * scores.nbytes > _KEPT_BYTES:
+                del self._kept[next(iter(self._kept))]
+            self._kept[key] = scores
+            return scores
