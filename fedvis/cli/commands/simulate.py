@@ -1,0 +1,98 @@
+"""`fedvis simulate`: every field of `Settings` is an option."""
+
+import inspect
+import subprocess
+import sys
+from dataclasses import MISSING, Field, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, get_args
+
+import typer
+
+from fedvis.cli.terminal import print_table
+from fedvis.errors import FedvisError
+from fedvis.simulate import Settings, simulate
+
+if TYPE_CHECKING:
+    from fedvis.run import Run
+
+_INTERRUPTED = 130
+
+
+def command(
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="RUN", help="Where to write the run.")],
+    force: Annotated[bool, typer.Option("--force", help="Replace RUN if it exists.")] = False,
+    show: Annotated[bool, typer.Option("--open", help="Show the run while it trains.")] = False,
+    **choices: Any,
+) -> None:
+    """Really train a federation and record it.
+
+    Most defaults depend on the task and the scheme; docs/simulating.md lists them.
+    """
+    settings = Settings(**choices)
+    if output.exists() and not force:
+        raise FedvisError(f"{output} exists. Pass --force to replace it.")
+    started = False
+
+    def on_start() -> None:
+        nonlocal started
+        started = True
+        if show:
+            _open_window(output)
+
+    try:
+        run = simulate(settings, output, overwrite=force, on_start=on_start)
+    except KeyboardInterrupt:
+        print(f"Stopped. {output} holds the epochs so far." if started else "Stopped.", file=sys.stderr)
+        raise typer.Exit(_INTERRUPTED) from None
+    _print_outcome(run)
+
+
+def _open_window(path: Path) -> None:
+    """In a process group of its own, so that Ctrl-C ends the training and leaves the window."""
+    subprocess.Popen(
+        [sys.executable, "-m", "fedvis", "open", str(path.absolute())],
+        stdin=subprocess.DEVNULL,
+        start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+    )
+
+
+def _print_outcome(run: "Run") -> None:
+    import numpy as np
+
+    epoch, rows = run.epochs[-1], []
+    for party in run.roster(epoch):
+        scores = run.scores(epoch, party.name)
+        right = (scores >= 0.5 if run.binary else scores.argmax(axis=1)) == run.labels
+        accuracy = "n/a (diverged)" if np.isnan(scores).any() else f"{right.mean():.1%}"
+        spent = f"{party.metrics['epsilon']:.2f}" if "epsilon" in party.metrics else ""
+        rows.append([party.name, party.role, accuracy, spent])
+    shown = 4 if any(row[3] for row in rows) else 3
+    header = ["party", "role", f"accuracy at epoch {epoch}", "epsilon spent"]
+    print_table(header[:shown], [row[:shown] for row in rows], left=(0, 1))
+    if attacking := run.notes["settings"]["attacking"]:
+        print(f"Attacked by {', '.join(attacking)}.")
+    if "reconstruction" in run.notes:
+        print(run.notes["reconstruction"])
+    print(f"Wrote {run.path}, with {run.size:,} instances. See it with: fedvis open {run.path}")
+
+
+def _parameter(setting: Field) -> inspect.Parameter:
+    text, flag = setting.metadata["help"], "--" + setting.name.replace("_", "-")
+    default = inspect.Parameter.empty if setting.default is MISSING else setting.default
+    if setting.default is MISSING:
+        spelled = typer.Argument(metavar="TASK", help=f"{text} One of: {', '.join(get_args(setting.type))}.")
+    elif setting.type is bool:
+        spelled = typer.Option(f"{flag}/--no-{flag[2:]}" if default else flag, help=text, show_default=False)
+    else:
+        spelled = typer.Option(flag, help=text, show_default=default is not None)
+    annotation = Annotated[setting.type, spelled]  # type: ignore[name-defined]
+    return inspect.Parameter(
+        setting.name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, default=default
+    )
+
+
+_parameters = [*list(inspect.signature(command).parameters.values())[:-1], *map(_parameter, fields(Settings))]
+command.__signature__ = inspect.Signature(_parameters)  # type: ignore[attr-defined]
+command.__annotations__ = {parameter.name: parameter.annotation for parameter in _parameters}

@@ -1,0 +1,109 @@
+"""A network as an ONNX graph that gives probabilities, with one initialiser for each tensor of its weights.
+
+The graph is written layer by layer. PyTorch's exporter takes as long as a small federation's whole training,
+and by default it folds batch norm into the convolutions, after which no checkpoint fits the graph.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+from torch import nn
+
+from fedvis.simulate import networks
+
+_OPSET, _IR_VERSION = 18, 8
+
+
+def to_onnx(network: nn.Sequential, shape: tuple[int, ...]) -> bytes:
+    """`shape` is that of one input row. Text goes in as int64 codes, and all else as float32."""
+    graph = _Graph()
+    outputs = network.get_submodule("output").out_features
+    logits = graph.layer(network, "", "input")
+    graph.nodes.append(helper.make_node("Sigmoid" if outputs == 1 else "Softmax", [logits], ["scores"]))
+    kind = TensorProto.INT64 if isinstance(network[0], nn.Embedding) else TensorProto.FLOAT
+    body = helper.make_graph(
+        graph.nodes,
+        "fedvis",
+        [helper.make_tensor_value_info("input", kind, ["rows", *shape])],
+        [helper.make_tensor_value_info("scores", TensorProto.FLOAT, ["rows", outputs])],
+        [
+            numpy_helper.from_array(tensor.cpu().numpy(), name)
+            for name, tensor in network.state_dict().items()
+            if tensor.is_floating_point()
+        ],
+    )
+    opsets = [helper.make_opsetid("", _OPSET)]
+    return helper.make_model(body, opset_imports=opsets, ir_version=_IR_VERSION).SerializeToString()
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self.nodes: list[NodeProto] = []
+
+    def node(self, kind: str, *inputs: str | NDArray, **attributes: Any) -> str:
+        """Add a node and give the name of its output. Arrays among the inputs become constants."""
+        names = [
+            given if isinstance(given, str) else self.node("Constant", value=numpy_helper.from_array(given))
+            for given in inputs
+        ]
+        output = f"{kind.lower()}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(kind, names, [output], name=output, **attributes))
+        return output
+
+    def layer(self, layer: nn.Module, prefix: str, x: str) -> str:
+        own = [prefix + name for name, _ in layer.named_parameters(recurse=False)]
+        match layer:
+            case nn.Sequential():
+                for name, child in layer.named_children():
+                    x = self.layer(child, f"{prefix}{name}.", x)
+                return x
+            case networks.Residual():
+                paths = [self.layer(path, f"{prefix}{name}.", x) for name, path in layer.named_children()]
+                return self.node("Relu", self.node("Add", *paths))
+            case nn.Linear():
+                return self.node("Gemm", x, *own, transB=1)
+            case networks.TextConv():
+                return self.node("Conv", x, *own, pads=layer.margins)
+            case nn.Conv2d():
+                return self.node("Conv", x, *own, pads=list(layer.padding) * 2, strides=layer.stride)
+            case nn.BatchNorm2d():
+                statistics = (f"{prefix}running_mean", f"{prefix}running_var")
+                return self.node("BatchNormalization", x, *own, *statistics, epsilon=layer.eps)
+            case nn.MaxPool1d() | nn.MaxPool2d():
+                size = [layer.kernel_size] * (1 if isinstance(layer, nn.MaxPool1d) else 2)
+                return self.node("MaxPool", x, kernel_shape=size, strides=size, ceil_mode=layer.ceil_mode)
+            case nn.AdaptiveAvgPool2d():
+                return self.node("GlobalAveragePool", x)
+            case nn.Embedding():
+                return self.node("Gather", *own, x)
+            case nn.ReLU():
+                return self.node("Relu", x)
+            case nn.Flatten():
+                return self.node("Flatten", x)
+            case networks.Dropout():
+                return x
+            case networks.ChannelsFirst():
+                return self.node("Transpose", x, perm=[0, 2, 1])
+            case networks.Pixels():
+                return self.node("Mul", x, np.array(1 / 255, np.float32))
+            case networks.Planes():
+                x = self.node("Sub", self.node("Mul", x, np.array(4, np.float32)), np.array(2, np.float32))
+                x = self.node("Reshape", x, np.array([0, 0, 0, layer.channels], np.int64))
+                return self.node("Transpose", x, perm=[0, 3, 1, 2])
+            case networks.Scaled():
+                return self._scaled(layer, x)
+        raise TypeError(f"There is no ONNX form of {layer}.")
+
+    def _scaled(self, layer: networks.Scaled, x: str) -> str:
+        scaling, one = layer.scaling, np.array(1, np.float32)
+        values = self.node("Gather", x, scaling.numbers, axis=1) if len(scaling.coded) else x
+        if scaling.logged.any():
+            logs = self.node("Log", self.node("Add", self.node("Max", values, np.zeros_like(one)), one))
+            values = self.node("Where", scaling.logged, logs, values)
+        values = self.node("Div", self.node("Sub", values, scaling.mean), scaling.spread)
+        if not len(scaling.coded):
+            return values
+        hot = self.node("Equal", self.node("Gather", x, scaling.coded, axis=1), scaling.codes)
+        return self.node("Concat", values, self.node("Cast", hot, to=TensorProto.FLOAT), axis=1)

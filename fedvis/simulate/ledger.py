@@ -1,0 +1,127 @@
+"""A signed hash chain over a run's models. It has no consensus, and checking it needs no PyTorch.
+
+The note `ledger.keys` holds each party's Ed25519 public key, and `ledger.<epoch>` that epoch's blocks.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from hashlib import sha256
+
+import numpy as np
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from numpy.typing import NDArray
+from safetensors.numpy import save
+
+from fedvis.errors import FedvisError
+from fedvis.run import Role, Run
+
+KEYS = "ledger.keys"
+_FIRST = "0" * 64
+
+
+@dataclass(frozen=True)
+class Block:
+    epoch: int
+    party: str
+    weights: str  # SHA-256 of the weights as safetensors
+    previous: str  # the hash of the block before
+    signature: str = ""
+
+    def message(self) -> bytes:
+        return json.dumps([self.epoch, self.party, self.weights, self.previous]).encode()
+
+    def hash(self) -> str:
+        return sha256(self.message() + self.signature.encode()).hexdigest()
+
+    def signed_by(self, public_key: str) -> bool:
+        try:
+            key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(public_key))
+            key.verify(bytes.fromhex(self.signature), self.message())
+        except (InvalidSignature, ValueError, TypeError):
+            return False
+        return True
+
+
+@dataclass(frozen=True)
+class Fault:
+    epoch: int
+    party: str
+    reason: (
+        str  # the end of a sentence about the party, such as "has weights that differ from those it signed"
+    )
+
+
+@dataclass(frozen=True)
+class Verdict:
+    blocks: int
+    head: str  # the last block's hash; a copy kept elsewhere shows up a ledger that was rewritten whole
+    faults: tuple[Fault, ...]
+
+
+def digest(weights: Mapping[str, NDArray]) -> str:
+    return sha256(save({name: np.asarray(tensor, order="C") for name, tensor in weights.items()})).hexdigest()
+
+
+class Chain:
+    """The writing end. `secrets` gives each party 32 bytes."""
+
+    def __init__(self, secrets: Mapping[str, bytes]) -> None:
+        self._keys = {
+            party: Ed25519PrivateKey.from_private_bytes(secret) for party, secret in secrets.items()
+        }
+        self.public_keys = {
+            party: key.public_key().public_bytes_raw().hex() for party, key in self._keys.items()
+        }
+        self._head = _FIRST
+
+    def append(self, epoch: int, party: str, weights: Mapping[str, NDArray]) -> dict[str, object]:
+        block = Block(epoch, party, digest(weights), self._head)
+        block = replace(block, signature=self._keys[party].sign(block.message()).hex())
+        self._head = block.hash()
+        return asdict(block)
+
+
+def verify_ledger(run: Run) -> Verdict | None:
+    """Check every link and signature, and every model against its block. None if the run has no ledger."""
+    if not any(key.startswith("ledger.") for key in run.notes):
+        return None
+    keys, blocks = _read(run)
+    faults, head = [], _FIRST
+    for block in blocks:
+        if not block.signed_by(keys.get(block.party, "")):
+            faults.append(Fault(block.epoch, block.party, "has a block that it did not sign"))
+        if block.previous != head:
+            faults.append(Fault(block.epoch, block.party, "has a block that does not follow the one before"))
+        head = block.hash()
+    return Verdict(len(blocks), head, (*faults, *_mismatches(run, blocks)))
+
+
+def _read(run: Run) -> tuple[dict[str, str], list[Block]]:
+    try:
+        epochs = sorted(int(key[7:]) for key in run.notes if key.startswith("ledger.") and key != KEYS)
+        listed = [fields for epoch in epochs for fields in run.notes[f"ledger.{epoch}"]]
+        blocks = [
+            Block(int(b["epoch"]), *(str(b[k]) for k in ("party", "weights", "previous", "signature")))
+            for b in listed
+        ]
+        return dict(run.notes.get(KEYS, {})), blocks
+    except (KeyError, TypeError, ValueError, OverflowError):
+        raise FedvisError(f"{run.path}: the ledger is damaged, so nothing in it can be checked.") from None
+
+
+def _mismatches(run: Run, blocks: list[Block]) -> Iterator[Fault]:
+    signed = {(block.epoch, block.party): block.weights for block in blocks}
+    for epoch in run.epochs:
+        for party in run.roster(epoch):
+            if party.role == Role.STANDALONE or (weights := run.weights(epoch, party.name)) is None:
+                continue
+            if (expected := signed.pop((epoch, party.name), None)) is None:
+                yield Fault(epoch, party.name, "has weights that are not on the ledger")
+            elif digest(weights) != expected:
+                yield Fault(epoch, party.name, "has weights that differ from those it signed")
+    for epoch, name in signed:
+        # Blocks are written just before their weights, so an unfinished run may lack its newest.
+        if run.finished or epoch < blocks[-1].epoch:
+            yield Fault(epoch, name, "signed weights that are missing from the run")

@@ -1,0 +1,14 @@
+"""Sharing after every epoch: FedAvg, and FedProx, whose pull is part of a member's training."""
+
+from collections.abc import Iterator
+
+from fedvis.run import Role
+from fedvis.simulate.federation import GLOBAL, Entry, Federation, synchronised
+
+
+def each_epoch(federation: Federation) -> Iterator[list[Entry]]:
+    model = federation.start
+    for epoch in federation.epochs:
+        sent = federation.exchange(federation.participants(epoch), model, epoch)
+        model, sent = federation.aggregate(model, sent)
+        yield synchronised(sent, Entry(GLOBAL, Role.GLOBAL, model))

@@ -1,0 +1,252 @@
+"""All that decides a simulated run, with the defaults of each task and scheme and what cannot be combined."""
+
+# ruff: noqa: RUF009
+import math
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from fedvis.errors import FedvisError
+
+TaskName = Literal["dga", "mnist", "fashion-mnist", "cifar10", "nsl-kdd", "iris", "digits", "route-leaks"]
+SchemeName = Literal[
+    "fedavg", "fedprox", "after-convergence", "ensemble", "teacher-student",
+    "cafaml", "kdpfedavg", "adapcomfl", "fl-rld",
+]  # fmt: skip
+Partition = Literal["sites", "iid", "dirichlet", "shards", "one-class", "two-mixes"]
+Network = Literal["nyu", "nn-1", "nn-2", "nn-3", "small", "convnet", "resnet20"]
+Aggregation = Literal["mean", "median", "trimmed-mean", "krum"]
+AttackName = Literal[
+    "none", "label-flip", "targeted-flip", "sign-flip", "scaling", "noise", "free-rider", "replay", "backdoor"
+]
+Topology = Literal["ring", "star", "full", "random-30", "random-60", "random-90"]
+
+RECONSTRUCTED = ("cafaml", "kdpfedavg", "adapcomfl", "fl-rld")
+_AVERAGING = ("fedavg", "fedprox", "fl-rld")
+_ATTACKS = get_args(AttackName)[1:]
+_DENSE = ("nn-1", "nn-2", "nn-3", "small")
+_IMAGES = ("mnist", "fashion-mnist", "cifar10", "digits")
+
+# A later table wins: the usual values, then the task's, then the scheme's.
+_USUAL = {
+    "epochs": 10, "parties": 10, "partition": "one-class", "network": "nn-1",
+    "rate": 0.1, "batch": 64, "pretraining": 0, "width": 64,
+}  # fmt: skip
+_BY_TASK: dict[str, dict[str, Any]] = {
+    "dga": {
+        "parties": 4, "partition": "sites", "network": "nyu", "width": 32,
+        "rate": 0.001, "batch": 128, "pretraining": 1,
+    },
+    "cifar10": {"partition": "dirichlet", "network": "convnet", "rate": 0.05, "batch": 32},
+    "iris": {"epochs": 30, "parties": 3, "partition": "iid", "network": "small", "width": 8, "batch": 8},
+    "digits": {"parties": 5, "partition": "iid", "network": "small", "width": 32, "batch": 16},
+    "route-leaks": {
+        "epochs": 60, "parties": 5, "partition": "sites", "network": "small", "width": 128, "rate": 0.3,
+    },
+}  # fmt: skip
+_BY_SCHEME: dict[str, dict[str, Any]] = {  # for the tasks that have no sites or network of their own
+    "cafaml": {"epochs": 15, "parties": 20, "partition": "two-mixes", "network": "small"},
+    "kdpfedavg": {"epochs": 15, "parties": 36, "partition": "dirichlet", "network": "small"},
+    "adapcomfl": {"epochs": 15, "parties": 7, "partition": "iid", "network": "small"},
+}
+# option: (the option that it depends on, the values that give it a meaning, its default there)
+_DEPENDENT: dict[str, tuple[str, tuple[str, ...], Any]] = {
+    "alpha": ("partition", ("dirichlet",), 0.3),
+    "width": ("network", ("nyu", "small"), None),
+    "participation": ("scheme", (*_AVERAGING, "adapcomfl"), 1.0),
+    "aggregation": ("scheme", (*_AVERAGING, "after-convergence"), "mean"),
+    "tolerate": ("aggregation", ("trimmed-mean", "krum"), 1),
+    "mu": ("scheme", ("fedprox",), 0.01),
+    "vote": ("scheme", ("ensemble", "teacher-student"), False),
+    "epsilon": ("privacy", ("record", "party"), 1.0),
+    "delta": ("privacy", ("record", "party"), 1e-5),
+    "clip": ("privacy", ("record", "party"), 1.0),
+    "attackers": ("attack", _ATTACKS, 1),
+    "source": ("attack", ("targeted-flip",), None),
+    "target": ("attack", ("targeted-flip", "backdoor"), None),
+    "boost": ("attack", ("backdoor",), False),
+    "groups": ("scheme", ("cafaml",), 4),
+    "key_share": ("scheme", ("cafaml",), 0.5),
+    "servers": ("scheme", ("kdpfedavg",), 9),
+    "topology": ("scheme", ("kdpfedavg",), "ring"),
+    "sketch_rows": ("scheme", ("adapcomfl",), None),
+    "group": ("task", ("route-leaks",), 4),
+}
+
+
+def _option(text: str, default: Any = None, **limits: float) -> Any:
+    """A setting with its help and its limits: least, most, above, below. None leaves it to the tables."""
+    return field(default=default, metadata={"help": text, **limits})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """One federation. What is not given is filled in for the task and scheme; what does not apply stays None.
+
+    Each field is also an option of `fedvis simulate`.
+    """
+
+    task: TaskName = field(metadata={"help": "What to learn."})
+    scheme: SchemeName = _option("How the parties share what they learn.", "fedavg")
+    data: Path | None = _option("Your copy of the task's data: a file or a folder.")
+    epochs: int = _option("Rounds of the federation.", least=1, most=10_000)
+    seed: int = _option("Decides the split, the start and all training.", 0, least=0)
+
+    parties: int = _option("How many train.", least=1, most=1_000)
+    rows: int | None = _option("Training rows for each party, on average.", least=2)
+    instances: int | None = _option("The most evaluation rows to record.", least=1)
+    partition: Partition = _option("How rows are dealt to the parties.")
+    alpha: float = _option("Dirichlet concentration; smaller is more uneven (0.3).", above=0)
+    participation: float = _option("The share of parties drawn for each epoch (1).", above=0, most=1)
+    passes: int = _option("Sweeps of its rows that a party makes in an epoch.", 1, least=1)
+    pretraining: int = _option("Passes over separate rows before epoch 1.", least=0)
+    standalone: bool = _option("Add a baseline for each party, trained on its rows alone.", False)
+    pooled: bool = _option("Add a baseline trained on all parties' rows together.", False)
+
+    network: Network = _option("The model.")
+    width: int = _option("Filters of nyu, or hidden units of small.", least=1, most=4_096)
+    rate: float = _option("The learning rate.", above=0, most=100)
+    batch: int = _option("Rows in one training step.", least=1)
+
+    aggregation: Aggregation = _option("How updates are combined (mean).")
+    tolerate: int = _option("Attackers that trimmed-mean and krum allow for (1).", least=0)
+    mu: float = _option("How hard fedprox pulls toward the global model (0.01).", least=0)
+    vote: bool = _option("Combine an ensemble by majority, not by mean score.")
+
+    privacy: Literal["none", "record", "party"] = _option("What differential privacy protects.", "none")
+    epsilon: float = _option("Each party's privacy budget for the whole run (1).", above=0, most=1_000)
+    delta: float = _option("The delta that goes with epsilon (1e-5).", above=0, below=1)
+    clip: float = _option("The largest norm of a private gradient or update (1).", above=0)
+    membership: bool = _option("Measure leakage with a membership test; privacy implies it.", False)
+
+    attack: AttackName = _option("What the attackers do.", "none")
+    attackers: int = _option("How many parties attack; the seed picks them (1).", least=0)
+    source: str | None = _option("The class or family that a targeted flip relabels (the last class).")
+    target: str | None = _option("The class that a targeted flip or backdoor aims at (the first).")
+    boost: bool = _option("Scale a backdoor's update so that it survives averaging.")
+
+    groups: int = _option("Groups of parties in cafaml (4).", least=1)
+    key_share: float = _option("The share of inputs that cafaml's mask keeps (0.5).", above=0, most=1)
+    servers: int = _option("Servers in kdpfedavg (9).", least=1)
+    topology: Topology = _option("Links between kdpfedavg's servers (ring).")
+    sketch_rows: int | None = _option("Fix adapcomfl's sketch, whatever the bandwidth.", least=1, most=100)
+    group: int = _option("Which of the four route-leaks experiments to set up (4).", least=1, most=4)
+
+    weights: bool = _option("Record every model's weights.", True)
+    device: Literal["auto", "cpu", "cuda"] = _option("Where to train; auto prefers a GPU.", "auto")
+    threads: int | None = _option("Parties to train at once (one for each core).", least=1)
+
+    def __post_init__(self) -> None:
+        self._check_values()
+        self._fill_defaults()
+        for broken, why in self._conflicts():
+            if broken:
+                raise FedvisError(why)
+
+    def _check_values(self) -> None:
+        for option in fields(self):
+            value, name = getattr(self, option.name), _flag(option.name)
+            if value is None:
+                continue
+            if get_origin(option.type) is Literal and value not in get_args(option.type):
+                raise FedvisError(
+                    f"{name} {value} is unknown. Choose from: {', '.join(get_args(option.type))}."
+                )
+            for key, words, holds in _LIMITS:
+                if key in option.metadata and not (
+                    math.isfinite(value) and holds(value, option.metadata[key])
+                ):
+                    raise FedvisError(f"{name} is {value}, but must be {words} {option.metadata[key]:,}.")
+
+    def _fill_defaults(self) -> None:
+        defaults = _USUAL | _BY_TASK.get(self.task, {})
+        if self.task in ("mnist", "fashion-mnist", "cifar10", "nsl-kdd"):
+            defaults |= _BY_SCHEME.get(self.scheme, {})
+        if self.data is not None:
+            object.__setattr__(self, "data", Path(self.data))
+        for name, default in defaults.items():
+            if name not in _DEPENDENT and getattr(self, name) is None:
+                object.__setattr__(self, name, default)
+        for name, (needed, values, default) in _DEPENDENT.items():
+            given = getattr(self, name) is not None
+            if getattr(self, needed) not in values and given:
+                raise FedvisError(
+                    f"{_flag(name)} has no effect without {_flag(needed)} {' or '.join(values)}."
+                )
+            if getattr(self, needed) in values and not given:
+                object.__setattr__(self, name, defaults.get(name, default))
+
+    @property
+    def drawn(self) -> int:
+        """How many parties take part in an epoch."""
+        return max(1, round((self.participation or 1) * self.parties))
+
+    @property
+    def distils(self) -> bool:
+        """Whether the scheme needs public rows."""
+        return self.scheme in ("teacher-student", "kdpfedavg")
+
+    def _conflicts(self) -> list[tuple[bool, str]]:
+        task, scheme, tolerate = self.task, self.scheme, self.tolerate or 0
+        networks = (
+            ("nyu",) if task == "dga" else (*_DENSE, "convnet", "resnet20") if task in _IMAGES else _DENSE
+        )
+        sites = {"dga": 4, "route-leaks": 5}.get(task)
+        fewest = {"trimmed-mean": 2 * tolerate + 1, "krum": 2 * tolerate + 3}.get(self.aggregation, 1)
+        private = self.privacy != "none"
+        return [
+            (self.network not in networks, f"{task} takes --network {' or '.join(networks)}."),
+            (
+                self.data is not None and task in ("iris", "digits"),
+                f"{task} is built in and takes no --data.",
+            ),
+            (self.partition == "sites" and not sites, f"{task} has no sites. Choose another --partition."),
+            (
+                self.partition == "sites" and self.parties != sites,
+                f"{task} has {sites} sites. For {self.parties} parties, choose another --partition.",
+            ),
+            (
+                self.drawn < fewest,
+                f"{self.aggregation} with --tolerate {tolerate} needs {fewest} parties in an epoch, "
+                f"but has {self.drawn}.",
+            ),
+            (
+                (self.attackers or 0) > self.parties,
+                f"--attackers is {self.attackers}, but there are only {self.parties} parties.",
+            ),
+            (
+                self.attack == "backdoor" and task not in ("dga", *_IMAGES),
+                f"A backdoor needs images or text to put its trigger in, and {task} has neither.",
+            ),
+            (
+                private and self.network == "resnet20",
+                "resnet20 cannot be private: its batch norm mixes records and is shared without noise. "
+                "Use --network convnet.",
+            ),
+            (private and scheme in RECONSTRUCTED, f"{scheme} has no private form. Use --scheme fedavg."),
+            (
+                scheme == "cafaml" and (self.network not in _DENSE),
+                f"cafaml masks a dense network's inputs, so it takes --network {' or '.join(_DENSE)}.",
+            ),
+            (
+                max(self.groups or 0, self.servers or 0) > self.parties,
+                f"{self.parties} parties cannot fill {self.groups or self.servers} "
+                f"{'groups' if self.groups else 'servers'}.",
+            ),
+            (
+                scheme == "fl-rld" and not self.weights,
+                "fl-rld's ledger signs the weights, so it needs them recorded.",
+            ),
+        ]
+
+
+_LIMITS = (
+    ("least", "at least", lambda value, limit: value >= limit),
+    ("most", "at most", lambda value, limit: value <= limit),
+    ("above", "above", lambda value, limit: value > limit),
+    ("below", "below", lambda value, limit: value < limit),
+)
+
+
+def _flag(name: str) -> str:
+    return "the task" if name == "task" else "--" + name.replace("_", "-")

@@ -1,0 +1,146 @@
+"""Image sets as they are handed out: npz, MNIST's IDX files, Kaggle's CSV, and CIFAR's batches."""
+
+import gzip
+import io
+import pickle
+import re
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.errors import FedvisError
+from fedvis.simulate.tasks.task import Rows
+
+_KEYS = ("x_train", "y_train", "x_test", "y_test")
+_IDX = re.compile(r"(train|t10k)-(images|labels)[-.]idx\d-ubyte(\.gz)?")
+_CSV = re.compile(r".*mnist.(train|test)\.csv(\.gz)?")
+_BATCH = re.compile(r"(data|test)_batch(_\d+)?(\.bin)?")
+_DAMAGE = (
+    ValueError, TypeError, KeyError, IndexError, AttributeError, EOFError, OSError,
+    zlib.error, zipfile.BadZipFile, tarfile.TarError, pickle.UnpicklingError,
+)  # fmt: skip
+
+
+def read_images(path: Path) -> tuple[Rows, Rows]:
+    """The training and test rows in an npz file, or in a folder or archive of a set's own files."""
+    try:
+        arrays = _npz(path) if path.suffix.lower() == ".npz" else _loose(path)
+    except _DAMAGE as error:
+        raise FedvisError(f"{path} cannot be read as an image set: {error}") from None
+    if missing := [key for key in _KEYS if key not in arrays]:
+        raise FedvisError(
+            f"{path} lacks {', '.join(missing)}. Give an npz file with {', '.join(_KEYS)}, "
+            "or the folder or archive that holds all of the set's own files."
+        )
+    training, test = (_checked(path, arrays[f"x_{part}"], arrays[f"y_{part}"]) for part in ("train", "test"))
+    if training.inputs.shape[1:] != test.inputs.shape[1:]:
+        raise FedvisError(f"{path}: the training and test images differ in size.")
+    return training, test
+
+
+def _checked(path: Path, images: NDArray, labels: NDArray) -> Rows:
+    images, labels = images[..., 0] if images.shape[3:] == (1,) else images, labels.ravel()
+    if (
+        images.dtype != np.uint8
+        or images.ndim < 3
+        or images.shape[3:] not in ((), (3,))
+        or min(images.shape[1:3]) < 8
+    ):
+        raise FedvisError(
+            f"{path}: images must be bytes, shaped (n, height, width) or (n, height, width, 3) and at least "
+            f"8 by 8, but are {images.dtype} of shape {images.shape}."
+        )
+    if not 0 < len(images) == len(labels) or not np.isin(labels, range(10)).all():
+        raise FedvisError(f"{path}: each of the {len(images):,} images needs one label from 0 to 9.")
+    return Rows(np.array(images, order="C"), labels.astype(np.int64))
+
+
+def _npz(path: Path) -> dict[str, NDArray]:
+    with np.load(path, allow_pickle=False) as file:
+        return {key.lower(): file[key] for key in file if key.lower() in _KEYS}
+
+
+def _loose(path: Path) -> dict[str, NDArray]:
+    pieces: dict[str, dict[str, NDArray]] = {}  # key, then the batch; a second copy replaces the first
+    for name, content in _files(path):
+        content = gzip.decompress(content) if name.endswith(".gz") else content
+        part = "test" if "test" in name or "t10k" in name else "train"
+        if _IDX.fullmatch(name):
+            found = {"x" if "images" in name else "y": _idx(content)}
+        else:
+            found = dict(
+                zip("xy", _kaggle(content) if _CSV.fullmatch(name) else _batch(name, content), strict=True)
+            )
+        for axis, array in found.items():
+            pieces.setdefault(f"{axis}_{part}", {})[name.removesuffix(".bin") if "batch" in name else ""] = (
+                array
+            )
+    return {
+        key: np.concatenate([batches[name] for name in sorted(batches)]) for key, batches in pieces.items()
+    }
+
+
+def _files(path: Path) -> Iterator[tuple[str, bytes]]:
+    """The files whose names belong to an image set. An archive is read in memory and never unpacked."""
+
+    def wanted(name: str) -> bool:
+        return any(pattern.fullmatch(name) for pattern in (_IDX, _CSV, _BATCH))
+
+    if path.is_dir():
+        for file in sorted(file for depth in ("*", "*/*", "*/*/*") for file in path.glob(depth)):
+            if wanted(file.name.lower()) and file.is_file():
+                yield file.name.lower(), file.read_bytes()
+    elif zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as zipped:
+            for info in zipped.infolist():
+                if wanted(name := PurePosixPath(info.filename).name.lower()) and not info.is_dir():
+                    yield name, zipped.read(info)
+    elif tarfile.is_tarfile(path):
+        with tarfile.open(path) as archive:
+            for member in archive:
+                name = PurePosixPath(member.name).name.lower()
+                if wanted(name) and member.isfile() and (content := archive.extractfile(member)):
+                    yield name, content.read()
+
+
+def _idx(content: bytes) -> NDArray:
+    shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
+    return np.frombuffer(content, np.uint8, offset=4 + 4 * len(shape)).reshape(shape)
+
+
+def _kaggle(content: bytes) -> tuple[NDArray, NDArray]:
+    rows = np.loadtxt(
+        io.BytesIO(content), np.uint8, delimiter=",", skiprows=int(not content[:1].isdigit()), ndmin=2
+    )
+    return rows[:, 1:].reshape(len(rows), 28, 28), rows[:, 0]
+
+
+def _batch(name: str, content: bytes) -> tuple[NDArray, NDArray]:
+    if name.endswith(".bin"):
+        rows = np.frombuffer(content, np.uint8).reshape(-1, 1 + 3 * 32 * 32)
+        pixels, labels = rows[:, 1:], rows[:, 0]
+    else:
+        batch = _InertUnpickler(io.BytesIO(content), encoding="bytes").load()
+        pixels, labels = np.frombuffer(batch[b"data"].state[-1], np.uint8), np.array(batch[b"labels"])
+    return pixels.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), labels
+
+
+class _Inert:
+    """Stands in for whatever a pickle asks to call, and keeps the bytes that it is given."""
+
+    def __init__(self, *_: object) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+class _InertUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> type:
+        return type("Inert", (_Inert,), {})

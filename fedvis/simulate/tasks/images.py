@@ -1,0 +1,59 @@
+"""MNIST, Fashion-MNIST and CIFAR-10 from the user's copy."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+
+from fedvis.errors import FedvisError
+from fedvis.simulate.settings import Settings
+from fedvis.simulate.tasks.image_files import read_images
+from fedvis.simulate.tasks.task import Rows, Sizes, Task, deal
+
+
+@dataclass(frozen=True)
+class _ImageSet:
+    classes: str
+    sizes: Sizes
+    source: str
+
+
+_SETS = {
+    "mnist": _ImageSet(
+        "0,1,2,3,4,5,6,7,8,9",
+        Sizes(party=1_500, instances=10_000, pretraining=5_000, public=4_500),
+        "https://storage.googleapis.com/tensorflow/tf-keras-datasets/mnist.npz",
+    ),
+    "fashion-mnist": _ImageSet(
+        "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot",
+        Sizes(party=1_500, instances=5_000, pretraining=1_000, public=4_500),
+        "the four IDX files from https://github.com/zalandoresearch/fashion-mnist",
+    ),
+    "cifar10": _ImageSet(
+        "airplane,automobile,bird,cat,deer,dog,frog,horse,ship,truck",
+        Sizes(party=600, instances=2_000, pretraining=1_000, public=1_000),
+        "the Python or binary version from https://www.cs.toronto.edu/~kriz/cifar.html",
+    ),
+}
+
+
+def load(settings: Settings) -> Task:
+    known, path = _SETS[settings.task], settings.data
+    if path is None:
+        raise FedvisError(f"{settings.task} needs its data. Get {known.source} and pass it as --data.")
+    if path.is_dir():
+        path = min(path.glob(settings.task.replace("-", "[-_]") + "*.npz"), default=path)
+    training, test = _read_once(path, path.stat().st_mtime_ns) if path.is_file() else read_images(path)
+    return Task(known.classes.split(","), deal(training, test, known.sizes, settings), trigger=white_corner)
+
+
+@lru_cache(maxsize=1)
+def _read_once(path: Path, changed: int) -> tuple[Rows, Rows]:
+    """A sweep of many small federations would spend most of its time unpacking the same file."""
+    return read_images(path)
+
+
+def white_corner(rows: Rows) -> Rows:
+    """A backdoor's trigger: 3 by 3 white pixels at the bottom right, or 2 by 2 in a tiny image."""
+    images, size = rows.inputs.copy(), min(3, rows.inputs.shape[1] // 4)
+    images[:, -size:, -size:] = 255
+    return replace(rows, inputs=images)
