@@ -36,7 +36,7 @@ def record(
     if isinstance(strategy, hooks):
         raise FedvisError("This strategy is being recorded already.")
 
-    # A subclass that shares the strategy's state, so that its own `start`, type and attributes all still work.
+    # A subclass that shares the strategy's state, so that its own `start`, type and attributes still work.
     rounds = Rounds(recorder, predict, names or {})
     recorded: Any = object.__new__(
         type(type(strategy).__name__, (hooks, type(strategy)), {"_fedvis": rounds})

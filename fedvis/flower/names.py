@@ -24,6 +24,11 @@ def identifies(key: str) -> bool:
     return key.lower().replace("_", "-") in (*NAME_KEYS, *NUMBER_KEYS)
 
 
+def in_order(name: str) -> tuple[str, int, str]:
+    """A key that sorts node-2 before node-10."""
+    return name.rstrip("0123456789"), len(name), name
+
+
 class Names:
     """A node keeps the name under which it first trained. `known` maps node ids to names."""
 
@@ -35,7 +40,7 @@ class Names:
         """A different name for each node of a round, given the names that they offer."""
         taken = {GLOBAL}
         nodes = sorted(
-            offered, key=lambda node: (node not in trained, node not in self._settled, len(node), node)
+            offered, key=lambda node: (node not in trained, node not in self._settled, in_order(node))
         )
         ever = {*self.known.values(), *offered.values()}
         numbered = (name for number in count(1) if (name := f"node-{number}") not in ever)

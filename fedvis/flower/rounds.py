@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
-from fedvis.flower.names import GLOBAL, Names, identifies, own_name
+from fedvis.flower.names import GLOBAL, Names, identifies, in_order, own_name
 from fedvis.run import Recorder, Run, read_run
 
 Arrays = dict[str, NDArray[Any]] | list[NDArray[Any]]
@@ -92,7 +92,7 @@ class Rounds:
         if known != self._names.known or server_round == 1:
             with _survived("the names of the nodes"):
                 self._recorder.note(NODES, self._names.known)
-        for node in sorted(names, key=lambda node: (len(names[node]), names[node])):
+        for node in sorted(names, key=lambda node: in_order(names[node])):
             reply = answers.get(node)
             metrics: dict[str, float] = {"failed": reply is None}
             if node in self._sent:
@@ -106,7 +106,8 @@ class Rounds:
     def aggregated(self, server_round: int, model: Model | None, metrics: Mapping[str, Any] | None) -> None:
         """Record the new global model. Without one Flower goes on with the old, so that is recorded."""
         self._global, self._round = model or self._global, server_round
-        numbers = self._numbers(metrics or {}) | ({} if model else {"failed": 1})
+        averages = {key: value for key, value in (metrics or {}).items() if not key.startswith("class_count")}
+        numbers = self._numbers(averages) | ({} if model else {"failed": 1})
         self._log(server_round, GLOBAL, self._global, role="global", metrics=numbers)
 
     def evaluated(self, server_round: int, node: str, metrics: Mapping[str, Any]) -> None:
@@ -184,7 +185,7 @@ def _onnx_scorer(run: Run) -> Callable[[Arrays], Any]:
 
 @contextmanager
 def _randomness_kept() -> Iterator[None]:
-    """Flower samples nodes and draws noise from the global generators, and making a network draws from them."""
+    """Flower samples nodes and draws noise from the global generators. So does making a network."""
     python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
     torch = sys.modules.get("torch")
     try:

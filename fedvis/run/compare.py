@@ -17,11 +17,6 @@ def side_by_side(runs: Sequence[Run]) -> Run:
     """A run whose parties are the main global models of `runs`, each named after its file."""
     if not runs:
         raise FedvisError("Name at least one run to compare.")
-    for run in runs:
-        if run.finished and not any(_model(run, epoch) for epoch in run.epochs):
-            raise FedvisError(
-                f'{run._label} has no global model to compare.\nLog the aggregate with role="global".'
-            )
     for position, run in enumerate(runs):
         for other in runs[:position]:
             if difference := first_difference(
@@ -31,6 +26,11 @@ def side_by_side(runs: Sequence[Run]) -> Run:
                     f"{other._label} and {run._label} are over different instances: {difference}.\n"
                     "Only runs that were scored on the same instances, in the same order, can be compared."
                 )
+    for run in runs:
+        if run.finished and not any(_model(run, epoch) for epoch in run.epochs):
+            raise FedvisError(
+                f'{run._label} has no global model to compare.\nLog the aggregate with role="global".'
+            )
     return _Compared(dict(zip(_names(runs), runs, strict=True)))
 
 

@@ -13,7 +13,7 @@ from fedvis.run.columns import Column, name_of
 from fedvis.run.encoding import TextEncoding
 from fedvis.run.instances import Instances
 from fedvis.run.limits import check_limit
-from fedvis.run.stored import class_indices, distinct_classes
+from fedvis.run.stored import check_codes, class_indices, distinct_classes
 from fedvis.run.texts import Texts
 
 
@@ -32,6 +32,8 @@ def as_array(value: Any, place: str) -> NDArray[Any]:
         return np.fromiter(value, object, len(value))
     try:
         array = np.asarray(value)
+        if array.dtype.kind in "SU" and isinstance(value, list | tuple):
+            return np.array(value, object)  # numpy has made text of the numbers among it.
     except (ValueError, TypeError, RuntimeError) as error:
         raise FedvisError(f"{place} is not one array: {error}") from error
     return array.astype(np.float32) if array.dtype.type.__module__ == "ml_dtypes" else array
@@ -119,7 +121,7 @@ def as_labels(labels: Any, classes: Any, label: str) -> tuple[NDArray[np.int16] 
         return None, spelling
     check_limit(place, len(array), "instances")
     indices = spelling.indices(array, place)
-    if classes is None and indices.min(initial=0) == -1 and indices.max() == 1 and indices.all():
+    if classes is None and (array == -1).any() and indices.max() == 1 and indices.all():
         raise FedvisError(
             f"{place} holds only -1 and 1, and -1 could mean the negative class or an unknown one.\n"
             'Pass classes=[-1, 1] for the first, or two names such as classes=["no", "yes"] for the second.'
@@ -212,6 +214,7 @@ def as_instances(
         fields["features"], fields["feature_names"], fields["categories"] = as_features(
             given["features"], given["feature_names"], given["categories"] or {}, f"{label}: features="
         )
+        check_codes(fields["features"], fields["feature_names"], fields["categories"], label)
     table = {} if given["columns"] is None else _named(given["columns"], f"{label}: columns=")
     check_limit(label, len(table), "columns")
     columns = {

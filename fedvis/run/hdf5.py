@@ -24,7 +24,8 @@ from fedvis.run.texts import BATCH
 
 KINDS = {"numbers": "fiub", "whole numbers": "iub", "text": "S", "names": "Siu", "values": "Sfiub"}
 MOST_SOFT_LINKS = 8
-_DAMAGE = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError, IndexError)
+CHUNK_COST = 2048  # bytes that HDF5 keeps for each chunk of a read, stored or not
+_DAMAGE = (OSError, KeyError, RuntimeError, ValueError, TypeError, ArithmeticError, IndexError)
 
 
 @contextmanager
@@ -33,7 +34,7 @@ def opened(source: Source) -> Iterator["Group"]:
     with source.opened() as file:
         try:
             with h5py.File(file, "r") as hdf5:
-                yield Group(h5g.open(hdf5.id, b"/"), "", source, file.seek(0, 2))
+                yield Group(h5g.open(hdf5.id, b"/"), "", Visit(source, file.seek(0, 2)))
         except FedvisError:
             raise
         except MemoryError as error:
@@ -50,12 +51,28 @@ def _diagnosis(error: str) -> str:
     return f"is damaged. HDF5 says: {error}"
 
 
+@dataclass
+class Visit:
+    """One opening of a file. What is unpacked during it counts together, so many arrays are no way round."""
+
+    source: Source
+    file_size: int
+    spent: int = 0
+
+    def spend(self, place: str, size: int) -> None:
+        self.spent += size
+        check_unpacked(place, self.spent, self.file_size)
+
+
 @dataclass(frozen=True)
 class Node:
     id: Any
     name: str  # the path within the file; empty for the root
-    source: Source
-    file_size: int
+    visit: Visit
+
+    @property
+    def source(self) -> Source:
+        return self.visit.source
 
     @property
     def place(self) -> str:
@@ -68,7 +85,7 @@ class Node:
         attribute = h5a.open(self.id, name.encode())
         if attribute.shape is None or _kind(attribute.dtype) not in KINDS["values"]:
             raise FedvisError(f'{self.place}: the attribute "{name}" holds neither text nor numbers.')
-        check_unpacked(self.place, math.prod(attribute.shape) * attribute.dtype.itemsize, self.file_size)
+        self.visit.spend(self.place, math.prod(attribute.shape) * attribute.dtype.itemsize)
         values = np.zeros(attribute.shape, attribute.dtype)
         attribute.read(values)
         return [name_of(value) for value in values.reshape(-1).tolist()]
@@ -94,7 +111,7 @@ class Group(Node):
             return None
         if not isinstance(found.id, h5g.GroupID):
             raise FedvisError(f"{found.place} must be a group.")
-        return Group(found.id, found.name, self.source, self.file_size)
+        return Group(found.id, found.name, self.visit)
 
     def array(self, name: str | bytes, kind: str, *dimensions: int) -> "Array | None":
         """The named dataset, which must hold `kind` (a key of `KINDS`) in one of these numbers of axes."""
@@ -103,7 +120,7 @@ class Group(Node):
             return None
         if not isinstance(found.id, h5d.DatasetID):
             raise FedvisError(f"{found.place} must be a dataset.")
-        array = Array(found.id, found.name, self.source, self.file_size)
+        array = Array(found.id, found.name, self.visit)
         array.check(kind, dimensions)
         return array
 
@@ -124,7 +141,7 @@ class Group(Node):
             return None
         path = f"{self.name}/{name_of(name)}"
         found = _follow(self.id, name, f"{self.source.label}: {path}")
-        return Node(found, path, self.source, self.file_size)
+        return Node(found, path, self.visit)
 
 
 def _follow(group: Any, name: bytes, place: str) -> Any:
@@ -183,12 +200,17 @@ class Array(Node):
         if _kind(self.dtype) not in KINDS[kind] and 0 not in self.shape:
             held = "text" if self.is_text else self.dtype
             raise FedvisError(f"{self.place} holds {held}, but it must hold {kind}.")
-        chunk = creation.get_chunk() if layout == h5d.CHUNKED else ()
-        cells = max(math.prod(n or 1 for n in self.shape), math.prod(chunk))
-        check_unpacked(self.place, cells * self.dtype.itemsize, self.file_size)
+        shape, itemsize = [n or 1 for n in self.shape], self.dtype.itemsize
+        size = math.prod(shape) * itemsize
+        if layout == h5d.CHUNKED:
+            chunk = creation.get_chunk()
+            chunks = math.prod(-(-whole // part) for whole, part in zip(shape, chunk, strict=True))
+            size = max(size, math.prod(chunk) * itemsize, chunks * CHUNK_COST)
+        check_unpacked(self.place, size, self.visit.file_size)
 
     def read(self) -> NDArray[Any]:
         values = np.zeros(self.shape, self.dtype)
+        self.visit.spend(self.place, values.nbytes)
         if values.size:
             self.id.read(h5s.ALL, h5s.ALL, values)
         return values
@@ -209,7 +231,7 @@ class Array(Node):
             and self.id.get_storage_size() == math.prod(self.shape) * self.dtype.itemsize
         )
         offset = self.id.get_offset() if plain else None
-        if offset is not None and offset + self.id.get_storage_size() > self.file_size:
+        if offset is not None and offset + self.id.get_storage_size() > self.visit.file_size:
             raise FedvisError(f"{self.place} is cut off: it reaches beyond the end of the file.")
         return Lazy(self.source, self.name, self.shape, self.dtype, offset)
 
@@ -218,7 +240,7 @@ class Array(Node):
 def reopened(source: Source, name: str) -> Iterator[Array]:
     """An array that was checked when the file was first read. The signature vouches that it is the same."""
     with opened(source) as root:
-        yield Array(h5o.open(root.id, name.encode()), name, source, root.file_size)
+        yield Array(h5o.open(root.id, name.encode()), name, root.visit)
 
 
 @dataclass(frozen=True)

@@ -110,14 +110,22 @@ class _Trail:
 
 
 def _continues(old: Contents, new: Contents) -> bool:
-    """Whether `new` is a later state of the same run: from its recorder, or with epochs added in place."""
+    """Whether `new` is a later state of the same run: from its recorder, or with epochs added by h5py."""
     was, now = old.file, new.file
     assert was.source.signature and now.source.signature
-    same_instances = np.array_equal(was.labels, now.labels) and was.loaders.keys() == now.loaders.keys()
-    kept = all(n in new.epochs and set(e.names) <= set(new.epochs[n].names) for n, e in old.epochs.items())
-    recorded = was.identity == now.identity and was.edition != now.edition
-    grown = was.source.signature.inode == now.source.signature.inode and len(new.epochs) > len(old.epochs)
-    return same_instances and kept and (recorded or grown)
+    if now.edition:
+        later = was.identity == now.identity and was.edition != now.edition
+    else:
+        later = was.source.signature.inode == now.source.signature.inode and len(new.epochs) > len(old.epochs)
+    kept = all(
+        (after := new.epochs.get(number))
+        and set(epoch.names) <= set(after.names)
+        and epoch.classes in (None, after.classes)
+        for number, epoch in old.epochs.items()
+    )
+    return (
+        later and kept and np.array_equal(was.labels, now.labels) and was.loaders.keys() == now.loaders.keys()
+    )
 
 
 class StoredRun(Run):

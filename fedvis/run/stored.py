@@ -1,6 +1,6 @@
 """One run file, read and checked as far as that is quick."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sized
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from fedvis.run.creating import FORMAT
 from fedvis.run.disk import Source
 from fedvis.run.encoding import TextEncoding
 from fedvis.run.hdf5 import Array, Group, Lazy, opened, reopened
-from fedvis.run.limits import check_limit, check_unpacked
+from fedvis.run.limits import check_limit
 from fedvis.run.stored_epochs import read_epochs
 from fedvis.run.texts import Texts
 
@@ -83,12 +83,7 @@ class RunFile:
 
     def _read_features(self, array: Lazy) -> NDArray[np.floating]:
         features = array.read().astype(np.result_type(array.dtype, np.float32), copy=False)
-        for name, categories in self.categories.items():
-            codes = features[:, self.feature_names.index(name)]
-            if ((codes < 0) | (codes >= len(categories)) | (codes > np.floor(codes))).any():
-                raise FedvisError(
-                    f'{self.source.label}: the feature "{name}" has codes beyond its categories.'
-                )
+        check_codes(features, self.feature_names, self.categories, self.source.label)
         return features
 
     def _find_images(self, instances: Group) -> None:
@@ -176,6 +171,15 @@ def class_indices(values: NDArray[Any], place: str) -> NDArray[np.int16]:
     return values.astype(np.int16)
 
 
+def check_codes(
+    features: NDArray[Any], names: list[str], categories: Mapping[str, Sized], label: str
+) -> None:
+    for name, known in categories.items():
+        codes = features[:, names.index(name)]
+        if ((codes < 0) | (codes >= len(known)) | (codes > np.floor(codes))).any():
+            raise FedvisError(f'{label}: the feature "{name}" has codes beyond its categories.')
+
+
 def _classes(root: Group) -> list[str] | None:
     array = root.array("classes", "names", 1)
     if not array:
@@ -192,11 +196,9 @@ def distinct_classes(names: list[str], place: str) -> list[str]:
 
 def _read_text(source: Source, name: str) -> Texts:
     def batches(array: Array) -> Iterator[Texts]:
-        size = 0
         for batch in array.batches():
             texts = Texts.of_padded(batch) if batch.dtype.kind == "S" else Texts.of_bytes(batch.tolist())
-            size += len(texts.data)
-            check_unpacked(array.place, size, array.file_size)
+            array.visit.spend(array.place, len(texts.data))
             yield texts
 
     with reopened(source, name) as array:

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+
+from fedvis.errors import FedvisError
+from fedvis.run import Recorder, Role, read_run, save_run, scored_by, side_by_side
+
+
+def federation(path, epochs=(1, 2), score=0.25, role="global", **instances):
+    path.parent.mkdir(exist_ok=True)
+    with Recorder(path, **{"labels": [0, 1], "text": ["a", "b"]} | instances) as recorder:
+        for epoch in epochs:
+            recorder.log(epoch, "north", scores=[1, 1])
+            recorder.log(epoch, "all", role=role, scores=[score, epoch / 8], weights=[np.array(score)])
+    return read_run(path)
+
+
+def test_the_global_models_become_parties(tmp_path):
+    fedavg = federation(tmp_path / "fedavg.h5")
+    fedprox = federation(
+        tmp_path / "fedprox.h5", (2, 3), 0.75, classes=["no", "yes"], columns={"age": [3, 4]}
+    )
+    compared = side_by_side([fedavg, fedprox])
+    save_run(compared, tmp_path / "both.h5")
+    for run in (compared, read_run(tmp_path / "both.h5")):
+        assert (run.epochs, run.parties, run.classes) == ([1, 2, 3], ["fedavg", "fedprox"], ["no", "yes"])
+        assert run.epoch_scores(2).values.tolist() == [[0.25, 0.25], [0.75, 0.25]]
+        assert run.epoch_scores(3).parties == ("fedprox",)
+        assert (run.party("fedavg").role, run.party("fedavg").parent) == (Role.GLOBAL, "fedavg")
+        assert run.weights(2, "fedprox")["0"] == 0.75
+        assert (list(run.text), run.column("age").values.tolist()) == (["a", "b"], [3, 4])
+
+
+def test_files_of_one_name_are_told_apart(tmp_path):
+    first, second = (federation(tmp_path / folder / "run.h5") for folder in ("iid", "skewed"))
+    assert side_by_side([first, second]).parties == ["iid/run", "skewed/run"]
+    assert side_by_side([first, first]).parties == ["run (1)", "run (2)"]
+
+
+def test_a_comparison_follows_its_runs(tmp_path):
+    compared = side_by_side([federation(tmp_path / "a.h5"), federation(tmp_path / "b.h5")])
+    assert compared.refreshed() is compared
+    federation(tmp_path / "b.h5", [3], resume=True)
+    later = compared.refreshed()
+    assert (later.epochs, later.stamp(2)) == ([1, 2, 3], compared.stamp(2))
+
+
+@pytest.mark.parametrize(
+    ("other", "reason"),
+    [
+        ({"labels": [1, 1]}, "the labels differ, first at instance 0"),
+        ({"text": ["a", "c"]}, "the texts differ, first at instance 1"),
+        ({"labels": [0, 1, 1], "text": None, "epochs": ()}, "one has 2 instances and the other 3"),
+        ({"role": "local"}, "has no global model"),
+    ],
+)
+def test_runs_that_cannot_be_compared_are_refused_with_the_reason(tmp_path, other, reason):
+    with pytest.raises(FedvisError, match=reason):
+        side_by_side([federation(tmp_path / "a.h5"), federation(tmp_path / "b.h5", **other)])
+
+
+def test_missing_scores_can_be_computed_from_the_weights(path):
+    with Recorder(path, labels=[0, 1]) as recorder:
+        recorder.log(1, "given", scores=[1, 1], weights=[np.zeros(2)])
+        recorder.log(1, "failed")
+        run = scored_by(read_run(path), lambda run, epoch, party: run.weights(epoch, party)["0"])
+        recorder.log(1, "computed", weights=[np.array([0.25, 0.5])])
+    scores = run.refreshed().epoch_scores(1)
+    assert (scores.parties, scores.values.tolist()) == (("given", "computed"), [[1, 1], [0.25, 0.5]])
