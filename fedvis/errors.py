@@ -8,6 +8,10 @@ class FedvisError(ValueError):
     """
 
 
+class Lacking(FedvisError):
+    """The run is sound, but lacks what a question needs. The message says what to record; no panel has failed."""
+
+
 def missing_extra(extra: str, need: str) -> FedvisError:
     """The error for `need`, a job that takes packages of an optional extra."""
     return FedvisError(

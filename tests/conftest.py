@@ -5,6 +5,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from fedvis.cli.main import main
+from fedvis.run import read_run
+from fedvis.sample import sample_path
 
 settings.register_profile(
     "quick", derandomize=True, max_examples=40, deadline=None, suppress_health_check=list(HealthCheck)
@@ -40,3 +42,17 @@ def command(capsys):
         return Outcome(stop.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def sample():
+    return read_run(sample_path())
+
+
+@pytest.fixture(scope="session")
+def driver():
+    """One real window for all tests; each begins with `driver.open(run)`."""
+    from tests.driving import driven_window
+
+    with driven_window() as driver:
+        yield driver

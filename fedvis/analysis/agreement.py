@@ -1,0 +1,62 @@
+"""How many instances each pair of parties treats alike."""
+
+from typing import Any
+
+import numpy as np
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from fedvis.analysis.compiled import kernel
+from fedvis.analysis.outcomes import Bits
+from fedvis.analysis.threads import chunks
+
+_WORDS = 1 << 11  # 16 KB a party: one party's words stay in the first cache while the others pass
+
+
+@intrinsic
+def _ones(_context: Any, word: Any) -> Any:
+    return word(word), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])
+
+
+@kernel
+def _intersections(first: Bits, second: Bits, start: int, stop: int, mirrored: bool) -> NDArray[np.int64]:
+    counts = np.zeros((len(first), len(second)), np.int64)
+    for row in range(len(first)):
+        a = first[row, start:stop]
+        for column in range(row if mirrored else 0, len(second)):
+            b = second[column, start:stop]
+            total = np.uint64(0)
+            for word in range(len(a)):
+                total += _ones(a[word] & b[word])
+            counts[row, column] = total
+            if mirrored:
+                counts[column, row] = total
+    return counts
+
+
+def intersections(first: Bits, second: Bits) -> NDArray[np.int64]:
+    """The size of every `first[i] & second[j]`."""
+    words = (
+        _WORDS if len(first) > 12 else _WORDS * 16
+    )  # with few parties, a task would cost more than it does
+    parts = chunks(lambda a, b: _intersections(first, second, a, b, first is second), first.shape[1], words)
+    return np.sum(parts, axis=0)
+
+
+@kernel
+def _equal(classes: NDArray[np.int16], start: int, stop: int) -> NDArray[np.int64]:
+    counts = np.zeros((len(classes), len(classes)), np.int64)
+    for row in range(len(classes)):
+        a = classes[row, start:stop]
+        for column in range(row, len(classes)):
+            b = classes[column, start:stop]
+            total = np.int16(0)
+            for i in range(len(a)):
+                total = np.int16(total + ((a[i] == b[i]) & (a[i] >= 0)))
+            counts[row, column] = counts[column, row] = total
+    return counts
+
+
+def same_class(classes: NDArray[np.int16]) -> NDArray[np.int64]:
+    """For (parties, instances) classes, how often each pair names the same one. -1 matches nothing."""
+    return np.sum(chunks(lambda a, b: _equal(classes, a, b), classes.shape[1], 1 << 14), axis=0)

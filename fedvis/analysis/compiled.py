@@ -1,0 +1,15 @@
+"""How kernels are compiled. numba keeps them beside the source, or in the user's cache if that is read-only."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from numba import njit
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Sums may be reordered, so that they vectorise. NaN keeps its meaning: it marks a missing value.
+_MATH = {"reassoc", "contract", "nsz", "arcp"}
+
+
+def kernel(function: F) -> F:
+    return njit(nogil=True, cache=True, fastmath=_MATH, error_model="numpy")(function)

@@ -1,0 +1,41 @@
+"""The one thread pool that hot passes run on. They release the GIL, so threads are enough."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+CHUNK = 1 << 17  # Fixed, so that sums come out the same on any number of cores.
+_WORKERS = min(os.cpu_count() or 1, 16)
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process: a forked child inherits a pool without its threads."""
+    return ThreadPoolExecutor(_WORKERS, thread_name_prefix="fedvis-kernel")
+
+
+def each(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """`work` on every item, in parallel. The caller takes items too, so calls may nest or overlap."""
+    results: dict[int, R] = {}
+    waiting = iter(range(len(items)))
+
+    def drain() -> None:
+        for index in waiting:
+            results[index] = work(items[index])
+
+    others = [_pool(os.getpid()).submit(drain) for _ in range(min(_WORKERS, len(items)) - 1)]
+    drain()
+    for other in others:
+        if not other.cancel():
+            other.result()
+    return [results[index] for index in range(len(items))]
+
+
+def chunks(work: Callable[[int, int], R], size: int, chunk: int = CHUNK) -> list[R]:
+    """`work(start, stop)` over `range(size)`, in parallel. It is called at least once."""
+    return each(lambda start: work(start, min(start + chunk, size)), range(0, max(size, 1), chunk))

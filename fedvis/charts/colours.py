@@ -1,0 +1,126 @@
+"""Themes, and the colours of parties, clusters and magnitudes."""
+
+import colorsys
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.charts.scene import Colour
+from fedvis.queries.cache import remembered
+from fedvis.run import Role, Run
+
+
+def _colours(codes: str) -> tuple[Colour, ...]:
+    return tuple((*bytes.fromhex(code), 255) for code in codes.split())  # type: ignore[misc]
+
+
+def faded(colour: Colour, opacity: float) -> Colour:
+    return colour[0], colour[1], colour[2], int(colour[3] * opacity)
+
+
+def ink_on(colour: Colour) -> Colour:
+    """Black or white, whichever reads better."""
+    light = 0.3 * colour[0] + 0.59 * colour[1] + 0.11 * colour[2] > 135
+    return (12, 14, 20, 255) if light else (245, 247, 250, 255)
+
+
+@dataclass(frozen=True)
+class Theme:
+    name: str
+    background: Colour
+    card: Colour
+    raised: Colour  # controls, and the empty cells of a chart
+    border: Colour
+    text: Colour
+    muted: Colour
+    accent: Colour
+    warning: Colour
+    parties: tuple[Colour, ...]
+    clusters: tuple[Colour, ...]  # Okabe and Ito's, then Paul Tol's: both hold up under colour blindness
+
+    def cluster(self, number: int) -> Colour:
+        return self.muted if number < 0 else self.clusters[number % len(self.clusters)]
+
+    def series(self, index: int) -> Colour:
+        """The parties' family. Past the chosen ones, hues step by the golden angle."""
+        if index < len(self.parties):
+            return self.parties[index]
+        red, green, blue = colorsys.hls_to_rgb(
+            index * 0.381966 % 1, 0.68 if self.name == "dark" else 0.45, 0.5
+        )
+        return int(255 * red), int(255 * green), int(255 * blue), 255
+
+
+DARK = Theme(
+    "dark",
+    *_colours("0e1117 171b24 232936 2b313f e6e9ef 939cb0 7aa2ff ffb454"),  # type: ignore[arg-type]
+    parties=_colours("b69cff ff8c9c a8d95f 4fd6c8 d9b88f 7f9cf5 f29bef 9fb8a8"),
+    clusters=_colours("56b4e9 e69f00 1fbf8f dd84b6 f0e442 ee6a1f 5b7bff 99ddcc bbcc33 ffaabb b05bc4 eedd88"),
+)
+LIGHT = Theme(
+    "light",
+    *_colours("eef0f4 ffffff e9ecf2 d5d9e2 1a1f2b 5d667a 2f62e0 b45309"),  # type: ignore[arg-type]
+    parties=_colours("7c4dde dc3f5e 5c9410 0c968c a0713a 3f5bd0 bf3fbb 56766a"),
+    clusters=_colours("0072b2 e69f00 009e73 cc79a7 9a9100 d55e00 332288 56b4e9 117733 882255 aa4499 44aa99"),
+)
+THEMES = {theme.name: theme for theme in (DARK, LIGHT)}
+
+
+@dataclass(frozen=True)
+class PartyStyle:
+    colour: Colour
+    role: Role
+
+
+@remembered
+def party_styles(run: Run, theme: Theme) -> dict[str, PartyStyle]:
+    """A site has one hue, which its standalone model shares. A single global model has the colour of text."""
+    parties = [run.party(name) for name in run.parties]
+    globals_ = [party.name for party in parties if party.role is Role.GLOBAL]
+    main = run.main_global(run.epochs[-1]) if run.epochs and len(globals_) < len(parties) else None
+    sites = {p.site: p.name for p in parties if p.role is Role.LOCAL}
+    hues: dict[str, int] = {}
+    styles = {}
+    for party in parties:
+        owner = sites.get(party.site, party.name) if party.role is Role.STANDALONE else party.name
+        stands_out = party.name == main or globals_ == [party.name]
+        colour = theme.text if stands_out else theme.series(hues.setdefault(owner, len(hues)))
+        styles[party.name] = PartyStyle(colour, party.role)
+    return styles
+
+
+def _ramp(codes: str) -> NDArray[np.float32]:
+    stops = np.array(_colours(codes)) / 255
+    places = np.linspace(0, 1, len(stops))
+    return np.stack([np.interp(np.linspace(0, 1, 256), places, part) for part in stops.T], axis=1).astype(
+        "f4"
+    )
+
+
+# (256, 4) ramps. Viridis is by Nathaniel Smith, Stéfan van der Walt and Eric Firing (CC0).
+VIRIDIS = _ramp(
+    "440154 48186a 472d7b 424086 3b528b 33638d 2c728e 26828e 21918c 1fa088 28ae80 3fbc73 5ec962 84d44b addc30 "
+    "d8e219 fde725"
+)
+_DIVERGING = {
+    "dark": _ramp("7cc4ff 2f6fb5 262b36 b8532f ffab70"),
+    "light": _ramp("1c5aa6 86b4de f3f3f3 eea07c b0321c"),
+}
+
+
+def diverging(theme: Theme) -> NDArray[np.float32]:
+    """Blue below zero and red above, through a middle that melts into the card."""
+    return _DIVERGING[theme.name]
+
+
+def shaded(shares: NDArray, ramp: NDArray[np.float32] = VIRIDIS) -> NDArray[np.float32]:
+    """Values from 0 to 1 as RGBA; NaN is transparent."""
+    pixels = ramp[(np.clip(np.nan_to_num(shares), 0, 1) * 255).round().astype(np.uint8)]
+    pixels[np.isnan(shares), 3] = 0
+    return pixels
+
+
+def shade(share: float, ramp: NDArray[np.float32] = VIRIDIS) -> Colour:
+    red, green, blue, _ = (ramp[round(min(max(share, 0), 1) * 255)] * 255).tolist()
+    return round(red), round(green), round(blue), 255

@@ -1,0 +1,72 @@
+"""The lists of parties and of a column's values."""
+
+from functools import partial
+
+from fedvis.charts.canvas import SMALL, Canvas
+from fedvis.charts.colours import faded
+from fedvis.charts.guides import widest
+from fedvis.charts.scene import Rect
+from fedvis.queries.chips import ValueCounts
+from fedvis.view.selection import AnyOf, Selection
+from fedvis.view.state import ViewState, focus_on, toggled
+
+_ROW = 20
+
+
+def matching(parties: tuple[str, ...], search: str) -> list[str]:
+    return [name for name in parties if search.casefold() in name.casefold()]
+
+
+def party_list(canvas: Canvas, parties: tuple[str, ...], *, search: str, hidden: tuple[str, ...]) -> None:
+    found = matching(parties, search)
+    if not found:
+        canvas.message("No party matches.")
+    canvas.extend(_ROW * len(found))
+    for index, name in enumerate(found):
+        row, off = Rect(0, _ROW * index, canvas.rect.right, _ROW * (index + 1)), name in hidden
+        if not off:
+            canvas.party_dot(8, row.middle[1], name, 4)
+        role = canvas.note(
+            row.right - 3, row.middle[1], "hidden" if off else canvas.parties[name].role, at="right middle"
+        )
+        canvas.text(
+            20, row.middle[1], name, canvas.theme.muted if off else None, size=SMALL, room=role.left - 26
+        )
+        canvas.target(
+            row, click=partial(_toggle, name), tip=f"{name}\nClick to {'show' if off else 'hide'} it."
+        )
+
+
+def _toggle(party: str, state: ViewState) -> ViewState:
+    return state.with_parties(toggled(state.lineup.hidden, party))
+
+
+def value_list(canvas: Canvas, counts: ValueCounts, *, source: str, clause: Selection | None) -> None:
+    theme, chosen = canvas.theme, _alternatives(clause)
+    numbers = [f"{count:,}" for count in counts.selected.tolist()]
+    canvas.extend(_ROW * len(numbers))
+    for index, (label, selection) in enumerate(zip(counts.bins.labels, counts.bins.selections, strict=True)):
+        row = Rect(0, _ROW * index, canvas.rect.right, _ROW * (index + 1) - 2)
+        for count, colour in (
+            (counts.whole[index], theme.raised),
+            (counts.selected[index], faded(theme.accent, 0.3)),
+        ):
+            if count:
+                canvas.box(row.inset(right=row.width * (1 - count / counts.whole.max())), colour, rounding=3)
+        if selection in chosen:
+            canvas.box(row, edge=theme.text, rounding=3)
+        canvas.text(5, row.middle[1], label, size=SMALL, room=row.width - widest(numbers, 90) - 16)
+        canvas.note(row.right - 4, row.middle[1], numbers[index], at="right middle")
+        tip = f"{label}\n{numbers[index]} selected, of {counts.whole[index]:,}\nShift-click to add it to others."
+        canvas.target(
+            row, tip=tip, click=focus_on(source, selection), shift_click=partial(_also, source, selection)
+        )
+
+
+def _alternatives(clause: Selection | None) -> tuple[Selection, ...]:
+    return clause.parts if isinstance(clause, AnyOf) else (clause,) if clause else ()
+
+
+def _also(source: str, selection: Selection, state: ViewState) -> ViewState:
+    parts = toggled(_alternatives(state.clause(source)), selection)
+    return state.with_clause(source, AnyOf(parts) if parts else None)

@@ -1,0 +1,252 @@
+"""Axes, labels, legends and colour bars that never overlap, whatever the room."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fedvis.charts import lettering
+from fedvis.charts.canvas import SMALL, Canvas
+from fedvis.charts.colours import VIRIDIS, faded
+from fedvis.charts.scene import Colour, Rect, Step
+from fedvis.run import Role
+
+_ROW = 17  # of a legend
+
+
+@dataclass(frozen=True)
+class Span:
+    """The values along one axis."""
+
+    name: str
+    low: float
+    high: float
+    percent: bool = False
+    whole: bool = False  # ticks at whole numbers only
+    log: bool = False
+
+    @classmethod
+    def around(
+        cls, name: str, values: ArrayLike, least: float = -np.inf, most: float = np.inf, **options: bool
+    ) -> "Span":
+        """The finite values with a little air, kept from `least` to `most`."""
+        numbers = np.asarray(values, float)
+        numbers = numbers[np.isfinite(numbers) & ((numbers > 0) | (not options.get("log")))]
+        if options.get("log"):
+            low, high = (numbers.min() / 1.3, numbers.max() * 1.3) if len(numbers) else (0.1, 1)
+        else:
+            low, high = (numbers.min(), numbers.max()) if len(numbers) else (0, 1)
+            air = 0.06 * (high - low) or 0.02 * abs(high) or 0.01
+            low, high = low - air, high + air
+        return cls(name, float(max(low, least)), float(min(high, most)), **options)
+
+    def share(self, values: Any) -> Any:
+        """0 at `low` and 1 at `high`."""
+        if self.log:
+            return np.log(np.maximum(values, self.low) / self.low) / math.log(self.high / self.low)
+        return (np.asarray(values, float) - self.low) / (self.high - self.low)
+
+    def value(self, share: float) -> float:
+        share = min(max(share, 0), 1)
+        return (
+            self.low * (self.high / self.low) ** share
+            if self.log
+            else self.low + share * (self.high - self.low)
+        )
+
+    def ticks(self, most: float) -> list[tuple[float, str]]:
+        """Round values with their labels, about `most` at most."""
+        most, scale, sign = max(most, 2), 100 if self.percent else 1, "%" if self.percent else ""
+        if self.log and self.high / self.low > 20:
+            powers = range(
+                math.ceil(math.log10(self.low) - 1e-9), math.floor(math.log10(self.high) + 1e-9) + 1
+            )
+            return [
+                (10.0**p, f"{scale * 10.0**p:,.6g}{sign}") for p in powers[:: math.ceil(len(powers) / most)]
+            ]
+        rough = max((self.high - self.low) / most, 1 if self.whole else 1e-300)
+        unit = 10 ** math.floor(math.log10(rough))
+        step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough * 0.999)
+        digits = max(-math.floor(math.log10(step * scale) + 1e-9), 0)
+        form = ".3g" if digits > 6 or step > 1e12 else f",.{digits}f"
+        values = [
+            n * step
+            for n in range(math.ceil(self.low / step - 1e-9), math.floor(self.high / step + 1e-9) + 1)
+        ]
+        return [(value, f"{scale * value:{form}}{sign}") for value in values]
+
+
+@dataclass(frozen=True)
+class Plot:
+    """Maps values to pixels and back."""
+
+    rect: Rect
+    across: Span
+    up: Span
+
+    def x(self, values: Any) -> Any:
+        return self.rect.left + self.across.share(values) * self.rect.width
+
+    def y(self, values: Any) -> Any:
+        return self.rect.bottom - self.up.share(values) * self.rect.height
+
+    def values(self, x: float, y: float) -> tuple[float, float]:
+        rect = self.rect
+        return self.across.value((x - rect.left) / rect.width), self.up.value((rect.bottom - y) / rect.height)
+
+
+def axes(canvas: Canvas, rect: Rect, across: Span, up: Span) -> Plot:
+    """Draw named axes and a quiet grid inside `rect`."""
+    rows = up.ticks((rect.height - 40) / 34)
+    margin = 24 + max((lettering.width(label, SMALL) for _, label in rows), default=0)
+    plot = Plot(rect.inset(margin, 8, 10, 34), across, up)
+    inner = plot.rect
+    for value, label in rows:
+        y = round(float(plot.y(value)))
+        canvas.rule((inner.left, y), (inner.right, y), faded(canvas.theme.border, 0.7))
+        canvas.note(inner.left - 6, y, label, at="right middle")
+    widest = max((lettering.width(label, SMALL) for _, label in across.ticks(5)), default=0)
+    for value, label in across.ticks(inner.width / (widest + 22)):
+        x, half = float(plot.x(value)), lettering.width(label, SMALL) / 2
+        canvas.rule((round(x), inner.bottom), (round(x), inner.bottom + 3))
+        canvas.note(min(x, rect.right - half - 1), inner.bottom + 5, label, at="centre top")
+    canvas.rule((inner.left, inner.bottom), (inner.right, inner.bottom))
+    canvas.note(inner.middle[0], rect.bottom - 1, across.name, at="centre bottom", room=inner.width)
+    canvas.note(rect.left, inner.middle[1], up.name, upright=True, room=inner.height)
+    return plot
+
+
+def widest(labels: Sequence[str], most: float, size: float = SMALL) -> float:
+    return min(max((lettering.width(lettering.showable(label), size) for label in labels), default=0), most)
+
+
+def row_labels(
+    canvas: Canvas,
+    x: float,
+    ys: Sequence[float],
+    labels: Sequence[str],
+    room: float,
+    colours: Sequence[Colour] = (),
+) -> None:
+    """Labels that end at `x`. Where rows are too close, only every few are named."""
+    every = math.ceil(12 / abs(ys[1] - ys[0])) if len(ys) > 1 else 1
+    for index in range(0, len(labels), every):
+        colour = colours[index] if colours else canvas.theme.muted
+        canvas.text(x, ys[index], labels[index], colour, size=SMALL, at="right middle", room=room)
+
+
+def column_room(labels: Sequence[str], pitch: float, most: float) -> float:
+    """The height that `column_labels` needs."""
+    longest = widest(labels, np.inf)
+    if longest <= pitch - 5:
+        return 14
+    return (
+        27
+        if widest([word for label in labels for word in _halves(label)], np.inf) <= pitch - 3
+        else min(longest, most)
+    )
+
+
+def _halves(label: str) -> list[str]:
+    return label.rsplit(" ", 1)
+
+
+def column_labels(
+    canvas: Canvas,
+    xs: Sequence[float],
+    y: float,
+    labels: Sequence[str],
+    pitch: float,
+    most: float,
+    colours: Sequence[Colour] = (),
+    above: bool = False,
+) -> list[Rect]:
+    """Labels that hang from `y`, or stand on it: level, on two lines, or upright and thinned. Gives their room."""
+    room = column_room(labels, pitch, most)
+    top, upright = y - room if above else y, room not in (14, 27)
+    for index in range(0, len(labels), math.ceil(12 / pitch) if upright else 1):
+        colour, x = colours[index] if colours else canvas.theme.muted, xs[index]
+        if upright:
+            at = "centre bottom" if above else "centre top"
+            canvas.text(x, y, labels[index], colour, size=SMALL, at=at, room=room, upright=True)
+            continue
+        lines = _halves(labels[index]) if room == 27 else [labels[index]]
+        for line, words in enumerate(lines):
+            half = lettering.width(words, SMALL) / 2
+            middle = min(max(x, half + 1), canvas.rect.right - half - 1)
+            start = top + room - 13 * len(lines) - 1 if above else top
+            canvas.text(middle, start + 13 * line, words, colour, size=SMALL, at="centre top")
+    return [Rect(x - pitch / 2, top, x + pitch / 2, top + room) for x in xs]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One item of a legend. `party` draws that party's own mark."""
+
+    label: str
+    colour: Colour | None = None
+    party: str | None = None
+    off: bool = False
+    click: Step | None = None
+    tip: str | None = None
+
+
+def legend(canvas: Canvas, rect: Rect, entries: Sequence[Entry], most_rows: int = 2) -> Rect:
+    """Draw entries along the top of `rect`, as many as fit, and give the room that is left."""
+    x, row = rect.left, 0
+    for index, entry in enumerate(entries):
+        width = 15 + widest([entry.label], min(150, rect.width - 16))
+        if x > rect.left and x + width > rect.right and row < most_rows - 1:
+            x, row = rect.left, row + 1
+        y = rect.top + _ROW * row + 7
+        if row == most_rows - 1 and x + width + (66 if index < len(entries) - 1 else 0) > rect.right:
+            canvas.note(x, y, f"+{len(entries) - index:,} more", room=rect.right - x)
+            break
+        if entry.party is not None:
+            canvas.party_dot(x + 5, y, entry.party, 4)
+        elif entry.colour:
+            canvas.box(Rect(x, y - 5, x + 10, y + 5), None if entry.off else entry.colour, entry.colour, 2)
+        colour = faded(canvas.theme.muted, 0.6) if entry.off else canvas.theme.text
+        canvas.text(x + 15, y, entry.label, colour, size=SMALL, room=width - 15)
+        canvas.target(
+            Rect(x - 3, y - 8, x + width + 3, y + 8),
+            click=entry.click,
+            tip=entry.tip,
+            outlined=bool(entry.click),
+        )
+        x += width + 12
+    return rect.inset(top=_ROW * (row + 1) + 2) if entries else rect
+
+
+def party_legend(
+    canvas: Canvas, rect: Rect, parties: Sequence[str], click: Callable[[str], Step] | None = None
+) -> Rect:
+    """Global models come first, so that they are named however many parties there are."""
+    ordered = sorted(parties, key=lambda name: canvas.parties[name].role is not Role.GLOBAL)
+    tips = [
+        f"{name}\n{canvas.parties[name].role} model" + ("\nClick to hide it." if click else "")
+        for name in ordered
+    ]
+    entries = [
+        Entry(n, party=n, click=click(n) if click else None, tip=tip)
+        for n, tip in zip(ordered, tips, strict=True)
+    ]
+    return legend(canvas, rect, entries)
+
+
+def colour_bar(canvas: Canvas, rect: Rect, span: Span, ramp: NDArray[np.float32] = VIRIDIS) -> Rect:
+    """Draw a named bar along the right of `rect`, and give the room that is left."""
+    bar = Rect(0, rect.top + 7, 0, min(rect.bottom - 7, rect.top + 260)).inset()
+    ticks = span.ticks(bar.height / 36)
+    labels = widest([label for _, label in ticks], 70)
+    bar = bar._replace(left=rect.right - labels - 28, right=rect.right - labels - 20)
+    canvas.raster(bar, np.repeat(ramp[::-4, None], 2, axis=1))
+    for value, label in ticks:
+        canvas.note(bar.right + 4, bar.bottom - float(span.share(value)) * bar.height, label)
+    canvas.note(
+        rect.right - 1, bar.middle[1], span.name, at="right middle", upright=True, room=bar.height + 10
+    )
+    return rect.inset(right=labels + 38)

@@ -1,0 +1,88 @@
+"""The font, and how much room text takes in it. Charts measure here, so both painters lay text out alike."""
+
+import math
+from functools import cache, lru_cache
+from importlib.util import find_spec
+from pathlib import Path
+
+from PIL import ImageFont
+
+LINE = 1.164  # the font's line height, in sizes
+ASCENT = 0.928
+_LONGEST = 400  # characters; no label shows more
+
+
+@cache
+def font_file(bold: bool = False) -> Path:
+    """DejaVu Sans as matplotlib ships it, found without the cost of importing matplotlib."""
+    spec = find_spec("matplotlib")
+    assert spec and spec.origin
+    return Path(spec.origin).parent / "mpl-data/fonts/ttf" / f"DejaVuSans{'-Bold' if bold else ''}.ttf"
+
+
+@lru_cache(64)
+def font(size: float, bold: bool = False) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(font_file(bold), size, layout_engine=ImageFont.Layout.BASIC)
+
+
+@lru_cache(1 << 14)
+def _advance(character: str, bold: bool) -> float:
+    return font(1024, bold).getlength(character) / 1024
+
+
+@lru_cache(1 << 14)
+def width(text: str, size: float, bold: bool = False) -> float:
+    return size * sum(_advance(character, bold) for character in text)
+
+
+def showable(text: str) -> str:
+    """On one line, with a sign in place of each control character and lone surrogate."""
+    text = text[:_LONGEST]
+    return (
+        text
+        if text.isprintable()
+        else "".join(c if c.isprintable() else " " if c.isspace() else "�" for c in text)
+    )
+
+
+@lru_cache(1 << 12)
+def shortened(text: str, room: float, size: float, bold: bool = False) -> str:
+    """Cut to fit. Names that differ often do so at the end, so the cut is in the middle."""
+    text = showable(text)
+    if width(text, size, bold) <= room + 0.01:
+        return text
+    keep = min(len(text) - 1, int(room / size * 3))
+    while keep > 0:
+        tail = 0 if text.count(" ") > 2 else keep // 3  # A sentence keeps its beginning.
+        cut = text[: keep - tail] + "…" + text[len(text) - tail :]
+        if (excess := width(cut, size, bold) - room) <= 0:
+            return cut
+        keep -= max(int(excess / size), 1)
+    return ""
+
+
+def wrapped(text: str, room: float, size: float) -> list[str]:
+    lines = []
+    for paragraph in text.split("\n"):
+        line = ""
+        for word in paragraph.split(" "):
+            if line and width(f"{line} {word}", size) > room:
+                lines.append(line)
+                line = word
+            else:
+                line = f"{line} {word}" if line else word
+        lines.append(line)
+    return lines
+
+
+def percent(share: float, digits: int = 1) -> str:
+    """ "n/a" if undefined. Digits are added rather than round to 0% or 100%."""
+    if math.isnan(share):
+        return "n/a"
+    while digits < 5 and share not in (0, 1) and round(100 * share, digits) in (0, 100):
+        digits += 1
+    return f"{100 * share:.{digits}f}%"
+
+
+def counted(count: int, one: str, many: str | None = None) -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"

@@ -1,0 +1,222 @@
+"""Parallel coordinates, with brushes on their axes."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fedvis.analysis import shading
+from fedvis.charts.canvas import Canvas
+from fedvis.charts.colours import VIRIDIS, faded
+from fedvis.charts.guides import (
+    Entry,
+    Span,
+    colour_bar,
+    column_labels,
+    column_room,
+    legend,
+    row_labels,
+    widest,
+)
+from fedvis.charts.scene import Colour, Point, Rect
+from fedvis.queries.lines import Density, Lines, Scale, Trace
+from fedvis.view.selection import InCluster, Selection, all_of, parts_of
+from fedvis.view.state import Action, Axis, Setting, ViewState, toggled
+
+FITTED = Setting("lines.fitted", False)
+_DARKEST = 24  # viridis starts here for lines: its very first colours vanish on a dark card
+
+
+@dataclass(frozen=True)
+class _Frame:
+    rect: Rect
+    scales: tuple[Scale, ...]
+
+    @property
+    def xs(self) -> list[float]:
+        if len(self.scales) == 1:
+            return [self.rect.middle[0]]
+        return np.linspace(self.rect.left, self.rect.right, len(self.scales)).tolist()
+
+    @property
+    def pitch(self) -> float:
+        return self.rect.width / max(len(self.scales) - 1, 1)
+
+    def y(self, scale: Scale, value: float) -> float:
+        return (
+            self.rect.bottom
+            - float(np.clip((value - scale.low) / (scale.high - scale.low), 0, 1)) * self.rect.height
+        )
+
+    def value(self, scale: Scale, y: float) -> float:
+        share = min(max((self.rect.bottom - y) / self.rect.height, 0), 1)
+        digits = 3 - int(np.floor(np.log10(scale.high - scale.low)))
+        return round(scale.low + share * (scale.high - scale.low), digits)
+
+    def trace(self, canvas: Canvas, trace: Trace, colour: Colour, width: float) -> None:
+        ys = [self.y(scale, trace.values.get(scale.axis, np.nan)) for scale in self.scales]
+        canvas.line(self.xs, ys, colour, width)
+
+
+def cluster_lines(canvas: Canvas, lines: Lines, *, clause: Selection | None, hidden: tuple[int, ...]) -> None:
+    """All clusters in one plot, each in its colour."""
+    k, theme = len(lines.whole.sizes), canvas.theme
+    if not k:
+        canvas.message("The scope has no scored instance.")
+        return
+    entries = [
+        Entry(
+            f"cluster {c}" if k < 6 else str(c),
+            theme.cluster(c),
+            off=c in hidden,
+            click=partial(_hide_cluster, c),
+            tip="Click to hide or show it.",
+        )
+        for c in range(k)
+    ]
+    frame = _frame(canvas, legend(canvas, canvas.rect, entries), lines)
+    colours = np.array([faded(theme.cluster(c), c not in hidden) for c in range(k)], np.float32) / 255
+    canvas.raster(frame.rect, shading.by_group(lines.whole.counts, colours), 0.2 if lines.focus else 1)
+    if lines.focus and not lines.traces:
+        canvas.raster(frame.rect, shading.by_group(lines.focus.counts, colours))
+    for trace in lines.traces:
+        if trace.cluster not in hidden:
+            frame.trace(canvas, trace, theme.cluster(trace.cluster), 1.4)
+    canvas.target(
+        frame.rect.grown(8),
+        double_click=lambda state: FITTED.put(state, not FITTED.of(state)),
+        outlined=False,
+    )
+    _axes(canvas, frame, lines, "lines", clause, None)
+
+
+def distance_lines(
+    canvas: Canvas, rect: Rect, lines: Lines, cluster: int | None, source: str, clause: Selection | None
+) -> None:
+    """One cluster, or all if None, coloured by the distance to the own centre."""
+    ramp = VIRIDIS[np.linspace(_DARKEST, 255, 256).astype(int)]
+    rect = colour_bar(canvas, rect, Span("distance to own centre", 0, lines.furthest), ramp)
+    frame, group = _frame(canvas, rect, lines), cluster or 0
+
+    def image(density: Density) -> Any:
+        assert density.tints is not None
+        return shading.by_tint(density.counts[group], density.tints[group], ramp)
+
+    canvas.raster(frame.rect, image(lines.whole), 0.18 if lines.focus else 1)
+    if lines.focus:
+        canvas.raster(frame.rect, image(lines.focus))
+    within = None if cluster is None else InCluster(lines.layout.grouping, cluster)
+    _axes(canvas, frame, lines, source, clause if within in (None, *parts_of(clause)) else None, within)
+
+
+def seed_lines(canvas: Canvas, lines: Lines, *, clause: Selection | None) -> None:
+    if len(lines.whole.sizes):
+        distance_lines(canvas, canvas.rect, lines, None, "seeds", clause)
+    else:
+        canvas.message("The scope has no scored instance.")
+
+
+def _hide_cluster(cluster: int, state: ViewState) -> ViewState:
+    return replace(state, hidden_clusters=toggled(state.hidden_clusters, cluster))
+
+
+def _name(lines: Lines, axis: Axis) -> str:
+    if axis.kind == "distance":
+        return f"{lines.layout.distances} {axis.name}"
+    return axis.name if axis.kind == "party" else "truth"
+
+
+def _ticks(scale: Scale, height: float) -> list[tuple[float, str]]:
+    return list(enumerate(scale.classes)) or Span("", scale.low, scale.high).ticks(min(height / 36, 5))
+
+
+def _frame(canvas: Canvas, rect: Rect, lines: Lines) -> _Frame:
+    """Draw the ticks of the outer axes, and leave room for the names."""
+    first, last = lines.scales[0], lines.scales[-1]
+    left, right = (_ticks(scale, rect.height - 40) for scale in (first, last))
+    margins = [widest([label for _, label in ticks], rect.width * 0.16) for ticks in (left, right)]
+    inner = rect.inset(margins[0] + 26, 9, max(margins[1] + 10, 20))
+    names = [_name(lines, scale.axis) for scale in lines.scales]
+    below = column_room(names, _Frame(inner, lines.scales).pitch, rect.height * 0.27) + 10
+    frame = _Frame(inner.inset(bottom=below), lines.scales)
+    row_labels(canvas, inner.left - 8, [frame.y(first, v) for v, _ in left], [t for _, t in left], margins[0])
+    for value, label in right[:: int(np.ceil(13 * (len(right) - 1) / frame.rect.height)) or 1]:
+        canvas.note(inner.right + 8, frame.y(last, value), label, room=margins[1])
+    name = {"party": lines.score, "truth": "truth", "distance": "distance"}[first.axis.kind]
+    canvas.note(rect.left, frame.rect.middle[1], name, upright=True, room=frame.rect.height)
+    return frame
+
+
+def _axes(
+    canvas: Canvas,
+    frame: _Frame,
+    lines: Lines,
+    source: str,
+    clause: Selection | None,
+    within: InCluster | None,
+) -> None:
+    theme, rect, order = canvas.theme, frame.rect, tuple(scale.axis for scale in frame.scales)
+    names = [_name(lines, axis) for axis in order]
+    colours = [
+        canvas.parties[axis.name].colour if axis.kind == "party" else theme.cluster(int(axis.name or -1))
+        for axis in order
+    ]
+    labels = column_labels(
+        canvas, frame.xs, rect.bottom + 9, names, frame.pitch, (rect.height + 19) / 0.73 * 0.27, colours
+    )
+    reach = min(frame.pitch / 2, 12)
+    for x, scale, name, label in zip(frame.xs, frame.scales, names, labels, strict=True):
+        canvas.rule(
+            (round(x), rect.top), (round(x), rect.bottom), faded(theme.muted, min(frame.pitch / 60, 0.55))
+        )
+        if extent := next(filter(None, (lines.extent(scale, part) for part in parts_of(clause))), None):
+            brush = Rect(x, frame.y(scale, extent[1]), x, frame.y(scale, extent[0])).inset(-6, -3, -6, -3)
+            canvas.box(brush, faded(theme.accent, 0.3), theme.text, 3)
+
+        def brush_to(start: Point, now: Point, scale: Scale = scale) -> Action:
+            low, high = sorted(frame.value(scale, y) for _, y in (start, now))
+            return partial(_brush, lines, scale, source, within, lines.brushed(scale, low, high))
+
+        def move_to(start: Point, now: Point, axis: Axis = scale.axis) -> Action:
+            others = [each for each in order if each != axis]
+            others.insert(int(np.abs(np.array(frame.xs) - now[0]).argmin()), axis)
+            return lambda state: replace(state, axis_order=tuple(others))
+
+        clear = partial(_brush, lines, scale, source, within, None) if extent else None
+        tip = f"{name}\nDrag along the axis to brush" + (", click to clear." if extent else ".")
+        canvas.target(
+            Rect(x - reach, rect.top - 8, x + reach, rect.bottom + 8),
+            tip=tip,
+            drag=brush_to,
+            click=clear,
+            outlined=False,
+        )
+        tip = f"{name}\nDrag to move the axis, right-click to hide it."
+        canvas.target(label, tip=tip, drag=move_to, right_click=partial(_hide_axis, scale.axis))
+
+    def light(overlay: Canvas, lit: Any) -> None:
+        if isinstance(lit, Trace) and (within is None or within.cluster == lit.cluster):
+            frame.trace(overlay, lit, theme.card, 5)
+            frame.trace(overlay, lit, theme.text, 2)
+
+    canvas.light(light)
+
+
+def _hide_axis(axis: Axis, state: ViewState) -> ViewState:
+    return replace(state, hidden_axes=toggled(state.hidden_axes, axis))
+
+
+def _brush(
+    lines: Lines,
+    scale: Scale,
+    source: str,
+    within: InCluster | None,
+    brushed: Selection | None,
+    state: ViewState,
+) -> ViewState:
+    """Replace one axis's part of the plot's clause. Brushing another cluster's plot starts afresh."""
+    parts = parts_of(state.clause(source))
+    kept = [part for part in parts if part != within and lines.axis_of(part) != scale.axis]
+    clause = all_of(*(kept if within in (None, *parts) else ()), brushed)
+    return state.with_clause(source, clause and all_of(within, clause))

@@ -1,0 +1,52 @@
+"""Small boxes of text that float above everything: a tooltip and a notice."""
+
+from fedvis.charts import lettering
+from fedvis.charts.canvas import SMALL, Canvas
+from fedvis.charts.colours import faded
+from fedvis.charts.scene import Colour, Point, Rect
+
+_LINE = 16
+_PAD = 9
+
+
+def _measured(text: str, room: float) -> tuple[list[str], float, float]:
+    lines = [lettering.showable(line) for line in lettering.wrapped(text, room, SMALL)[:40]]
+    width = min(max(lettering.width(line, SMALL) for line in lines), room)
+    return lines, width + 2 * _PAD, _LINE * len(lines) + 12
+
+
+def _box(canvas: Canvas, rect: Rect, lines: list[str], edge: Colour, headed: bool) -> None:
+    canvas.box(rect.grown(3), faded((0, 0, 0, 255), 0.16), rounding=9)
+    canvas.box(rect, canvas.theme.raised, edge, rounding=6)
+    for index, line in enumerate(lines):
+        colour = canvas.theme.muted if index and headed else canvas.theme.text
+        canvas.text(
+            rect.left + _PAD,
+            rect.top + 14 + _LINE * index,
+            line,
+            colour,
+            size=SMALL,
+            room=rect.width - 2 * _PAD,
+        )
+
+
+def tooltip(canvas: Canvas, text: str, pointer: Point) -> None:
+    """Beside the pointer, on whichever side has room."""
+    lines, width, height = _measured(text, 440)
+    x, y = pointer[0] + 16, pointer[1] + 18
+    x = x if x + width < canvas.rect.right else max(x - width - 28, 0)
+    y = y if y + height < canvas.rect.bottom else max(y - height - 28, 0)
+    _box(canvas, Rect(x, y, x + width, y + height), lines, faded(canvas.theme.muted, 0.5), "\n" in text)
+
+
+def notice(canvas: Canvas, text: str, trouble: bool) -> None:
+    """At the foot of the window."""
+    lines, width, height = _measured(text, 760)
+    x, y = canvas.rect.middle[0] - width / 2, canvas.rect.bottom - 28 - height
+    _box(
+        canvas,
+        Rect(x, y, x + width, y + height),
+        lines,
+        canvas.theme.warning if trouble else canvas.theme.accent,
+        False,
+    )

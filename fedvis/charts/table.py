@@ -1,0 +1,192 @@
+"""The instance table, with a small plot of the scores in each row."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from fedvis.charts.canvas import SMALL, Canvas
+from fedvis.charts.colours import faded
+from fedvis.charts.guides import widest
+from fedvis.charts.scene import Rect
+from fedvis.queries.table import Order, Page, Row
+from fedvis.view.selection import Instances, Selection
+from fedvis.view.state import Axis, Setting, ViewState, change, choose_instance, toggled
+
+SOURCE = "table"
+SORT = Setting("table.sort", Order().by)
+DESCENDING = Setting("table.descending", Order().descending)
+
+_HEADER, _ROW, _FOOTER = 20, 29, 24
+_MOST_DOTS = 24
+
+
+def rows_that_fit(height: float) -> int:
+    return max(int((height - _HEADER - _FOOTER) // _ROW), 1)
+
+
+def sorted_by(by: str, state: ViewState) -> ViewState:
+    """Sort by a key, or turn the order round if that is the key already."""
+    descending = not DESCENDING.of(state) if by == SORT.of(state) else by in ("disagreement", "distance")
+    return replace(DESCENDING.put(SORT.put(state, by), descending), first_row=0)
+
+
+def instance_table(
+    canvas: Canvas, page: Page, *, clause: Selection | None, picks_seeds: bool = False
+) -> None:
+    if not page.total:
+        canvas.message("No instance is selected.")
+        return
+    chosen = clause.rows if isinstance(clause, Instances) else ()
+    for rect, row in zip(_rows(canvas, page, 62 * picks_seeds, sortable=True), page.rows, strict=True):
+        number = row.trace.row
+        if number in chosen:
+            canvas.box(rect, faded(canvas.theme.accent, 0.18), rounding=4)
+        click, also = choose_instance(SOURCE, number), partial(_also, number)
+        canvas.target(rect, tip=_tip(page, row), click=click, shift_click=also, lights=row.trace)
+        if picks_seeds:
+            add = None if number in page.seeds else partial(_reseed, (*page.seeds, number))
+            canvas.button(
+                rect.right,
+                rect.middle[1],
+                "+ seed",
+                add,
+                "Start one more cluster from this instance.",
+                "right",
+            )
+    y, last = canvas.rect.bottom - 11, (page.total - 1) // page.length * page.length
+    canvas.note(
+        0,
+        y,
+        f"{page.first + 1:,}–{page.first + len(page.rows):,} of {page.total:,}",
+        room=canvas.rect.width - 108,
+    )
+    moves = {
+        "«": 0,
+        "‹": max(page.first - page.length, 0),
+        "›": min(page.first + page.length, last),
+        "»": last,
+    }
+    for place, (label, first) in enumerate(moves.items()):
+        canvas.button(
+            canvas.rect.right - 100 + 26 * place,
+            y,
+            label,
+            None if first == page.first else change(first_row=first),
+        )
+
+
+def seed_table(canvas: Canvas, page: Page) -> None:
+    if not page.total:
+        canvas.message("The scope has no scored instance.")
+        return
+    canvas.extend(_HEADER + _ROW * page.total)
+    for rect, row in zip(_rows(canvas, page, 62, sortable=False), page.rows, strict=True):
+        canvas.target(rect, tip=_tip(page, row), lights=row.trace)
+        remove = partial(_reseed, toggled(page.seeds, row.trace.row)) if page.total > 1 else None
+        canvas.button(rect.right, rect.middle[1], "remove", remove, "Cluster from the other seeds.", "right")
+
+
+def _reseed(seeds: tuple[int, ...], state: ViewState) -> ViewState:
+    return state.with_seeds(seeds)
+
+
+def _also(row: int, state: ViewState) -> ViewState:
+    clause = state.clause(SOURCE)
+    rows = toggled(clause.rows if isinstance(clause, Instances) else (), row)
+    return replace(state.with_clause(SOURCE, Instances(rows) if rows else None), instance=row)
+
+
+def _scores(page: Page, row: Row) -> list[float]:
+    return [row.trace.values[Axis("party", name)] for name in page.parties]
+
+
+def _tip(page: Page, row: Row) -> str:
+    scores = [
+        f"{name}: {'n/a' if np.isnan(s) else f'{s:.3f}'}"
+        for name, s in zip(page.parties, _scores(page, row), strict=True)
+    ]
+    more = [f"and {len(scores) - 12:,} more"] if len(scores) > 12 else []
+    return "\n".join([row.name, f"instance {row.trace.row:,}, truth {row.truth}", *scores[:12], *more])
+
+
+def _rows(canvas: Canvas, page: Page, spare: float, sortable: bool) -> list[Rect]:
+    """Draw the header and the cells, keep `spare` pixels free on the right, and give each row's rectangle."""
+    theme, width, by = canvas.theme, canvas.rect.width - spare, page.order.by
+    plot = min(max(14 * len(page.parties), 70), width * 0.28)
+    valued = any(row.value for row in page.rows)
+    value = widest([row.value for row in page.rows], width * 0.18) + 14 if valued else 0
+    truth = widest(["truth ▼", *(row.truth for row in page.rows)], width * 0.17) + 8
+    named = "text" if page.has_text else "instance"
+    sizes = {named: width - plot - value - truth - 52, "truth": truth, "cluster": 52}
+    sizes |= {by if valued else "": value, "scores": plot}
+    lefts = dict(zip(sizes, np.cumsum([0, *sizes.values()]).tolist(), strict=False))
+    for key, size in sizes.items():
+        arrow = (" ▼" if page.order.descending else " ▲") if key == by and sortable else ""
+        label = (
+            key.rpartition(": ")[2]
+            if key.startswith(("score:", "column", "feature"))
+            else key.replace(":", "")
+        )
+        label = "spread" if key == "disagreement" else label
+        canvas.text(
+            lefts[key] + 2, 8, label + arrow, theme.text if arrow else theme.muted, size=10, room=size - 3
+        )
+        if sortable and key:
+            sort = partial(sorted_by, "disagreement" if key == "scores" else key)
+            canvas.target(
+                Rect(lefts[key], 0, lefts[key] + size, _HEADER - 2), click=sort, tip=_HEADER_TIPS.get(key)
+            )
+    rects = [
+        Rect(0, top, canvas.rect.right, top + _ROW)
+        for top in range(_HEADER, _HEADER + _ROW * len(page.rows), _ROW)
+    ]
+    for index, (rect, row) in enumerate(zip(rects, page.rows, strict=True)):
+        y, x, cluster = rect.middle[1], 2, row.trace.cluster if sortable else index
+        canvas.rule((0, rect.top), (rect.right, rect.top), faded(theme.border, 0.7))
+        if row.picture is not None:
+            canvas.picture(Rect(2, rect.top + 2, _ROW - 1, rect.bottom - 1), row.picture)
+            x += _ROW + 2
+        canvas.text(
+            x, y, row.name if page.has_text else f"{row.trace.row:,}", size=SMALL, room=sizes[named] - x - 6
+        )
+        canvas.note(lefts["truth"] + 2, y, row.truth, room=truth - 4)
+        canvas.dot(lefts["cluster"] + 7, y, 4, theme.cluster(cluster))
+        canvas.text(lefts["cluster"] + 16, y, str(cluster) if cluster >= 0 else "rest", size=SMALL)
+        if valued:
+            canvas.note(lefts[by] + 2, y, row.value, room=value - 6)
+        _small_plot(canvas, Rect(lefts["scores"] + 4, rect.top + 5, width - 5, rect.bottom - 4), page, row)
+    return rects
+
+
+_HEADER_TIPS = {
+    "disagreement": "Disagreement\nThe highest score less the lowest.",
+    "scores": "Scores, from 0 up to 1\nDots: the parties.\nGrey line: the truth.\nColoured line and band: the cluster's\nmean and standard deviation.",
+}
+
+
+def _small_plot(canvas: Canvas, rect: Rect, page: Page, row: Row) -> None:
+    count, cluster = len(page.parties), row.trace.cluster
+    xs = np.linspace(rect.left, rect.right, count) if count > 1 else np.array([rect.middle[0]])
+
+    def y(scores: np.ndarray | list[float] | float) -> np.ndarray:
+        return rect.bottom - np.clip(scores, 0, 1) * rect.height
+
+    if cluster >= 0:
+        columns, across = [page.profile.parties.index(name) for name in page.parties], xs
+        if count == 1:
+            columns, across = columns * 2, np.array([rect.left, rect.right])
+        mean, deviation = page.profile.means[cluster, columns], page.profile.deviations[cluster, columns]
+        colour, every = canvas.theme.cluster(cluster), max(count // _MOST_DOTS, 1)
+        canvas.band(
+            across[::every], y(mean - deviation)[::every], y(mean + deviation)[::every], faded(colour, 0.22)
+        )
+        canvas.line(across, y(mean), faded(colour, 0.8), 1)
+    canvas.line([rect.left - 3, rect.right + 3], y([row.aim] * 2), canvas.theme.muted, 1)
+    ys = y(_scores(page, row))
+    if count > _MOST_DOTS:
+        canvas.line(xs, ys, canvas.theme.text, 1)
+        return
+    for name, x, height in zip(page.parties, xs.tolist(), ys.tolist(), strict=True):
+        if not np.isnan(height):
+            canvas.party_dot(x, height, name, 2.6 if count <= 12 else 2)

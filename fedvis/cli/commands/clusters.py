@@ -1,0 +1,51 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fedvis.cli.sources import takes_run
+from fedvis.cli.terminal import AsJson, Epoch, print_json, print_table
+from fedvis.cli.views import K, Positive, Threshold, View, chosen_view
+
+if TYPE_CHECKING:
+    from fedvis.run import Run
+
+
+@takes_run
+def command(
+    run: Run,
+    epoch: Epoch = None,
+    k: K = None,
+    threshold: Threshold = None,
+    positive: Positive = None,
+    view: View = None,
+    as_json: AsJson = False,
+) -> None:
+    """Group the instances that the parties score alike."""
+    from fedvis.charts.lettering import counted, percent
+    from fedvis.queries.clusters import clustering
+    from fedvis.queries.descriptions import descriptions
+
+    state = chosen_view(run, view, epoch, k, threshold, positive)
+    found, said = clustering(run, state.grouping), descriptions(run, state.grouping, state.threshold)
+    if as_json:
+        columns = zip(found.sizes, found.centres, found.seeds, said.words, strict=True)
+        clusters = [
+            {"size": size, "centre": centre, "seed": seed, "words": words}
+            for size, centre, seed, words in columns
+        ]
+        print_json({"epoch": found.epoch, "parties": found.parties, "clusters": clusters, "rest": found.rest})
+        return
+    fewer = f", as there are only {counted(found.k, 'distinct point')}" if found.k < state.k else ""
+    print(f"Epoch {found.epoch}: {counted(found.k, 'cluster')}{fewer}")
+    rows = [
+        [str(number), f"{size:,}", percent(size / run.size), said.words[number], said.seeds[number]]
+        for number, size in enumerate(found.sizes.tolist())
+    ]
+    rest = [
+        ["rest", f"{found.rest:,}", percent(found.rest / run.size), "outside the scope, or not scored", ""]
+    ]
+    print_table(
+        ["cluster", "instances", "share", "what it is", "seed"],
+        rows + rest * bool(found.rest),
+        left=(0, 3, 4),
+    )

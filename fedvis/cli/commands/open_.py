@@ -1,0 +1,92 @@
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from fedvis.cli.sources import print_mapping, takes_source
+from fedvis.cli.terminal import Epoch
+from fedvis.cli.views import K, Positive, Threshold, View, chosen_view
+from fedvis.errors import FedvisError
+from fedvis.importers.sources import Source
+
+if TYPE_CHECKING:
+    from fedvis.run import Run
+
+_SMALL = 1 << 26  # bytes of scores
+
+
+@takes_source
+def command(
+    source: Source | None,
+    epoch: Epoch = None,
+    k: K = None,
+    threshold: Threshold = None,
+    positive: Positive = None,
+    tab: Annotated[str | None, typer.Option(help="The tab to start on.")] = None,
+    view: View = None,
+    theme: Annotated[Literal["dark", "light"] | None, typer.Option(help="Dark by default.")] = None,
+    sample: Annotated[bool, typer.Option("--sample", help="Open the sample run.")] = False,
+    size: Annotated[str | None, typer.Option(help="The window in pixels, such as 1920x1080.")] = None,
+    scale: Annotated[
+        float | None, typer.Option(min=0.5, max=4, help="Zoom; the desktop's by default.")
+    ] = None,
+    screenshot: Annotated[
+        Path | None, typer.Option(help="Save the window as PNG once drawn, and exit.")
+    ] = None,
+) -> None:
+    """Open the window. With no RUN, it offers a file picker and the sample."""
+    from fedvis.sample import sample_path
+    from fedvis.ui.display import find_screen
+
+    pixels = _pixels(size) if size else None
+    if screenshot and screenshot.suffix.lower() != ".png":
+        raise FedvisError(f"{screenshot}: a screenshot is a PNG, so its name must end in .png.")
+    source = source or (Source((sample_path(),)) if sample else None)
+    if run := source and _opened(source):
+        state = chosen_view(run, view, epoch, k, threshold, positive)
+        if tab:
+            from fedvis.panels.tabs import tab_named
+
+            state = replace(state, tab=tab_named(tab).name)
+    screen = find_screen()
+
+    from fedvis.ui.window import Window
+
+    with Window(replace(screen, scale=scale or screen.scale), pixels, source) as window:
+        if run:
+            window.show(run, replace(state, theme=theme or state.theme))
+        if not screenshot:
+            window.run()
+            return
+        window.screenshot(screenshot)
+        if failures := window.failures():
+            raise FedvisError("\n".join(failures))
+
+
+def _opened(source: Source) -> Run:
+    """A small run's scores are read at once, so that a fault in them is an error here and not in a panel."""
+    from fedvis.queries.performance import confusions
+    from fedvis.queries.scores import epoch_bytes
+
+    run = source.open()
+    if run.path not in source.paths:
+        print_mapping(run.notes.get("mapping", []))
+    if run.epochs and epoch_bytes(run, run.epochs[-1]) * len(run.epochs) < _SMALL:
+        confusions(run, 0.5, None, None)
+    return run
+
+
+def _pixels(size: str) -> tuple[int, int]:
+    if (
+        not (match := re.fullmatch(r"(\d{3,4})[xX](\d{3,4})", size))
+        or int(match[1]) < 640
+        or int(match[2]) < 480
+    ):
+        raise FedvisError(
+            f'--size is "{size}", but must be a width and a height from 640x480 up, such as 1920x1080.'
+        )
+    return int(match[1]), int(match[2])

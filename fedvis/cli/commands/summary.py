@@ -1,0 +1,121 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fedvis.cli.sources import takes_run
+from fedvis.cli.terminal import AsJson, Epoch, print_json, print_table, printable
+from fedvis.cli.views import Positive, Threshold, chosen_view
+
+if TYPE_CHECKING:
+    from fedvis.queries.performance import Performance
+    from fedvis.run import Run
+
+
+@takes_run
+def command(
+    run: Run,
+    epoch: Epoch = None,
+    threshold: Threshold = None,
+    positive: Positive = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say what a run holds, and how each party does."""
+    from fedvis.queries.performance import performance
+    from fedvis.queries.scores import two_sided
+
+    state = chosen_view(run, epoch=epoch, threshold=threshold, positive=positive)
+    names = ("accuracy", "fpr", "fnr") if two_sided(run, state.positive) else ("accuracy",)
+    results = [performance(run, name, threshold=state.threshold, positive=state.positive) for name in names]
+    if as_json:
+        _print_json(run, results)
+    else:
+        _print_contents(run)
+        if run.epochs:
+            _print_parties(run, state.epoch, results)
+
+
+def _print_json(run: Run, results: list[Performance]) -> None:
+    def by_epoch(result: Performance) -> dict[int, dict[str, float]]:
+        rows = zip(run.epochs, result.values.tolist(), strict=True)
+        return {epoch: dict(zip(run.parties, row, strict=True)) for epoch, row in rows}
+
+    rosters = {epoch: run.roster(epoch) for epoch in run.epochs}
+    print_json(
+        {
+            "instances": run.size,
+            "classes": run.classes,
+            "epochs": run.epochs,
+            "parties": run.parties,
+            "roles": {name: run.party(name).role for name in run.parties},
+            "finished": run.finished,
+            "threshold": results[0].threshold,
+            "metrics": {result.metric: by_epoch(result) for result in results},
+            "logged": {
+                epoch: logged
+                for epoch, roster in rosters.items()
+                if (logged := {p.name: p.metrics for p in roster if p.metrics})
+            },
+        }
+    )
+
+
+def _print_contents(run: Run) -> None:
+    import numpy as np
+
+    from fedvis.charts.lettering import counted
+
+    sizes = (
+        counted(run.size, "instance"),
+        counted(len(run.parties), "party", "parties"),
+        counted(len(run.epochs), "epoch"),
+    )
+    span = f" ({run.epochs[0]} to {run.epochs[-1]})" if len(run.epochs) > 1 else ""
+    lines = [f"{run.name}: {', '.join(sizes)}{span}"]
+    if not run.finished:
+        lines.append("Unfinished: it is still being recorded, or its training was stopped.")
+    if run.size:
+        unknown, *counts = np.bincount(run.labels + 1, minlength=len(run.classes) + 1).tolist()
+        classes = [f"{name} {count:,}" for name, count in zip(run.classes, counts, strict=True)]
+        classes[12:] = [f"and {len(classes) - 12:,} more"] if len(classes) > 12 else []
+        lines.append("Classes: " + ", ".join(classes) + (f"; unknown {unknown:,}" if unknown else ""))
+    holds = {
+        "text": run.has_text,
+        counted(len(run.feature_names), "feature"): run.has_features,
+        "images": run.has_images,
+        f"columns ({', '.join(run.column_names)})": run.column_names,
+        "weights": any(run.party(name).has_weights for name in run.parties),
+        "an ONNX model": run.has_model,
+    }
+    if any(holds.values()):
+        lines.append("Holds: " + ", ".join(name for name, held in holds.items() if held))
+    print(printable("\n".join(lines)))
+
+
+def _print_parties(run: Run, epoch: int, results: list[Performance]) -> None:
+    import numpy as np
+
+    from fedvis.charts.lettering import percent
+
+    row, rows, roster = run.epochs.index(epoch), [], {party.name: party for party in run.roster(epoch)}
+    logged = (
+        []
+        if run.size
+        else list(dict.fromkeys(name for party in roster.values() for name in party.metrics))[:8]
+    )
+    for column, name in enumerate(run.parties):
+        history, best = results[0].values[:, column], "n/a"
+        if not np.isnan(history).all():
+            best = f"{percent(np.nanmax(history), 2)} at {run.epochs[np.nanargmax(history)]}"
+        cells = [*(percent(result.values[row, column], 2) for result in results), best] if run.size else []
+        known = roster[name].metrics if name in roster else {}
+        rows.append(
+            [
+                name,
+                run.party(name).role,
+                *cells,
+                *(f"{known[m]:,.4g}" if m in known else "n/a" for m in logged),
+            ]
+        )
+    print(f"\nEpoch {epoch}")
+    names = [result.metric.replace("fpr", "FPR").replace("fnr", "FNR") for result in results]
+    print_table(["party", "role", *([*names, "best accuracy"] if run.size else logged)], rows, left=(0, 1))

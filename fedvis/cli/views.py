@@ -1,0 +1,50 @@
+"""The options that choose a view of a run, shared by the commands that take one."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from fedvis.run import Run
+    from fedvis.view.state import ViewState
+
+K = Annotated[
+    int | None, typer.Option("-k", min=1, help="The number of clusters; 3 by default.", show_default=False)
+]
+Threshold = Annotated[float | None, typer.Option(help="A score at or above it is positive; 0.5 by default.")]
+Positive = Annotated[
+    str | None, typer.Option("--class", help="With many classes, set this one against the rest.")
+]
+View = Annotated[Path | None, typer.Option(help="A view that was saved from the window.")]
+
+
+def chosen_view(
+    run: Run,
+    view: Path | None = None,
+    epoch: int | None = None,
+    k: int | None = None,
+    threshold: float | None = None,
+    positive: str | None = None,
+) -> ViewState:
+    """The saved view, or else the first one, with each option that was given laid over it."""
+    from fedvis.queries.scores import chosen_class, chosen_epoch, chosen_k, chosen_threshold
+    from fedvis.view.state import first_state
+
+    state = first_state(run)
+    if view:
+        import fedvis.panels.tabs
+        from fedvis.view.saved import load_view
+
+        fedvis.panels.tabs.tabs()  # Their modules define the kinds of selection.
+        state = load_view(view, run)
+    if epoch is not None:
+        state = replace(state, epoch=chosen_epoch(run, epoch))
+    if k is not None:
+        state = state.with_k(chosen_k(run, k))
+    if threshold is not None:
+        state = replace(state, threshold=chosen_threshold(threshold))
+    return state if positive is None else replace(state, positive=chosen_class(run, positive))

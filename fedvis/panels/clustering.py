@@ -1,0 +1,195 @@
+"""The panels that show one epoch's instances: overlap, clusters, parallel coordinates, details and the table."""
+
+from dataclasses import replace
+from functools import partial
+
+from fedvis.charts import clusters, details, portraits, table
+from fedvis.charts.lines import FITTED, cluster_lines, seed_lines
+from fedvis.charts.overlap import overlap_matrix
+from fedvis.panels.controls import Button, Choice, Control, Number, chosen
+from fedvis.panels.panel import Context, Drawing, Panel, show
+from fedvis.queries.cache import ask
+from fedvis.queries.clusters import any_k, focused_sizes, suggested_k
+from fedvis.queries.descriptions import descriptions
+from fedvis.queries.lines import Layout, lines
+from fedvis.queries.lineup import shown_parties
+from fedvis.queries.overlap import overlap
+from fedvis.queries.portraits import portrait
+from fedvis.queries.scores import two_sided
+from fedvis.queries.table import Order, page, seed_page, sort_keys
+from fedvis.run import Run
+from fedvis.view.selection import Grouping, Vector
+from fedvis.view.state import MOST_CLUSTERS, Action, ViewState, change
+
+
+def _overlap(view: Context) -> Drawing:
+    state, focused = view.state, view.state.selected() if view.state.focus else None
+    whole, part = (
+        ask(overlap, state.epoch, threshold=state.threshold, positive=state.positive, selection=selection)
+        for selection in (None, focused)
+    )
+    parties = ask(shown_parties, state.epoch, state.lineup)
+    return show(overlap_matrix, whole, part if focused else None, parties, scope=state.scope)
+
+
+OVERLAP = Panel(
+    "overlap",
+    "Overlap",
+    "Of the row party's instances, the share that the column party treats alike. Click to cluster them.",
+    _overlap,
+    lambda run, state: [Button("Reset scope", state.scope and (lambda state: state.with_scope(None)))],
+)
+
+
+def _clusters(view: Context) -> Drawing:
+    state, focus = view.state, view.state.focused(but=clusters.SOURCE)
+    found = ask(descriptions, state.grouping, state.threshold)
+    focused = focus and ask(focused_sizes, state.grouping, focus)
+    return show(clusters.cluster_histogram, found, focused, clause=state.clause(clusters.SOURCE))
+
+
+def _suggestion(run: Run, grouping: Grouping) -> Action:
+    return partial(ViewState.with_k, k=suggested_k(run, grouping))
+
+
+def _cluster_controls(run: Run, state: ViewState) -> list[Control]:
+    tip = "Take the first k at which one more cluster explains under 1% more of the variance."
+    controls: list[Control] = [
+        Number("k", state.k, 1, MOST_CLUSTERS, ViewState.with_k, "The number of clusters"),
+        Button("Suggest", ask(_suggestion, any_k(state.grouping)), tip),
+    ]
+    if not two_sided(run, state.positive):
+        tip = "What is clustered for each party"
+        controls.append(
+            Choice("vector", state.vector, tuple(Vector), lambda s, new: replace(s, vector=new), tip=tip)
+        )
+    return controls
+
+
+CLUSTERS = Panel(
+    "clusters",
+    "Clusters",
+    "Instances that are scored alike. Click one to focus.",
+    _clusters,
+    _cluster_controls,
+)
+
+
+def _layout(state: ViewState, distances: str = "") -> Layout:
+    fitted = state.hidden_clusters if FITTED.of(state) and not distances else None
+    return Layout(state.grouping, state.lineup, state.hidden_axes, state.axis_order, distances, fitted)
+
+
+def _axis_controls(run: Run, state: ViewState) -> list[Control]:
+    changed = state.hidden_axes or state.axis_order or FITTED.of(state)
+    return (
+        [Button("Reset axes", lambda s: FITTED.put(replace(s, hidden_axes=(), axis_order=()), False))]
+        if changed
+        else []
+    )
+
+
+def _lines(view: Context) -> Drawing:
+    state = view.state
+    counted = ask(lines, _layout(state), state.focused())
+    return show(cluster_lines, counted, clause=state.clause("lines"), hidden=state.hidden_clusters)
+
+
+LINES = Panel(
+    "lines",
+    "Parallel coordinates",
+    "A line for each instance. Drag along an axis to brush; double-click to fit.",
+    _lines,
+    _axis_controls,
+)
+
+
+def _portrait(view: Context) -> Drawing:
+    state, source = view.state, portraits.SOURCE
+    counted = ask(portrait, state.grouping, state.focused(but=source))
+    return show(
+        portraits.focus_portrait, counted, instances=state.selected(but=source), clause=state.clause(source)
+    )
+
+
+PORTRAIT = Panel("portrait", "In common", "What the selected instances look like.", _portrait)
+
+
+def _details(view: Context) -> Drawing:
+    state, portrayed = view.state, view.state.focused(but=portraits.SOURCE)
+    return show(
+        details.cluster_details,
+        ask(descriptions, state.grouping, state.threshold),
+        ask(portrait, state.grouping, portrayed),
+        ask(lines, _layout(state, "centre"), state.focused()),
+        portrayed=portrayed,
+        cell=state.clause(portraits.SOURCE),
+        brush=state.clause(details.SOURCE),
+        hidden=state.hidden_clusters,
+    )
+
+
+def _details_controls(run: Run, state: ViewState) -> list[Control]:
+    unhide = [Button("Show hidden clusters", change(hidden_clusters=()))] if state.hidden_clusters else []
+    return [*unhide, *_axis_controls(run, state)]
+
+
+DETAILS = Panel(
+    "details",
+    "Cluster details",
+    "Left: what its instances look like. Right: their scores, and their distance to every centre. Drag along an axis to brush.",
+    _details,
+    _details_controls,
+)
+
+
+def _sort_keys(run: Run, state: ViewState, seeds: bool) -> list[str]:
+    return sort_keys(run, state.k if seeds else 0)
+
+
+def _table(view: Context, seeds: bool) -> Drawing:
+    state, source = view.state, table.SOURCE
+    order = Order(chosen(table.SORT, state, _sort_keys(view.run, state, seeds)), table.DESCENDING.of(state))
+    selection, length = state.selected(but=source), table.rows_that_fit(view.height)
+    rows = ask(page, state.grouping, state.lineup, selection, order, state.first_row, length, seeds)
+    return show(table.instance_table, rows, clause=state.clause(source), picks_seeds=seeds)
+
+
+def _table_controls(run: Run, state: ViewState, seeds: bool) -> list[Control]:
+    keys = _sort_keys(run, state, seeds)
+    by = chosen(table.SORT, state, keys)
+    return [Choice("sort", by, tuple(keys), lambda state, new: table.sorted_by(new, state), tip="Sort by")]
+
+
+TABLE = Panel(
+    "table",
+    "Instances",
+    "Hover to light a line, click to select, click a heading to sort.",
+    partial(_table, seeds=False),
+    partial(_table_controls, seeds=False),
+)
+SEED_CANDIDATES = Panel(
+    "candidates",
+    "Instances",
+    "The brushed instances. Add one as a seed to start a cluster from it.",
+    partial(_table, seeds=True),
+    partial(_table_controls, seeds=True),
+)
+SEEDS = Panel(
+    "seeds",
+    "Seeds",
+    "The instance that each cluster started from.",
+    lambda view: show(table.seed_table, ask(seed_page, view.state.grouping, view.state.lineup)),
+    lambda run, state: [Button("Let k-means++ choose", change(seeds=()) if state.seeds else None)],
+)
+SEED_LINES = Panel(
+    "seed-distances",
+    "Distances to the seeds",
+    "Brush high on every seed's axis to find instances that no cluster stands for.",
+    lambda view: show(
+        seed_lines,
+        ask(lines, _layout(view.state, "seed"), view.state.focused()),
+        clause=view.state.clause("seeds"),
+    ),
+    _axis_controls,
+)

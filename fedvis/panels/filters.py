@@ -1,0 +1,77 @@
+"""The panels that every tab shares: the chips, and the sidebar of parties and columns."""
+
+from dataclasses import replace
+
+from fedvis.charts.chips import selection_chips
+from fedvis.charts.filters import matching, party_list, value_list
+from fedvis.panels.controls import Button, Choice, Control, TextBox, choice, chosen
+from fedvis.panels.panel import Context, Drawing, Panel, down, say, show
+from fedvis.queries.cache import ask
+from fedvis.queries.chips import chips, value_counts
+from fedvis.queries.lineup import ordered_parties
+from fedvis.run import Run
+from fedvis.view.state import PartyOrder, Setting, ViewState
+
+SIDEBAR_OPEN = Setting("sidebar", False)
+_SEARCH = Setting("parties.search", "")
+_COLUMN = Setting("values.column", "")
+
+CHIPS = Panel(
+    "chips",
+    "",
+    "",
+    lambda view: show(selection_chips, ask(chips, view.state.scope, view.state.focus, view.state.pins)),
+)
+
+
+def _parties(view: Context) -> Drawing:
+    state = view.state
+    if not view.run.epochs:
+        return say("No party has logged anything yet.")
+    parties = ask(ordered_parties, state.epoch, state.lineup.order)
+    return show(party_list, parties, search=_SEARCH.of(state), hidden=state.lineup.hidden)
+
+
+def _party_controls(run: Run, state: ViewState) -> list[Control]:
+    others = tuple(set(run.parties) - set(matching(tuple(run.parties), _SEARCH.of(state))))
+    return [
+        Choice(
+            "order",
+            state.lineup.order,
+            tuple(PartyOrder),
+            lambda s, new: replace(s, lineup=replace(s.lineup, order=new)),
+        ),
+        TextBox("Find", _SEARCH.of(state), _SEARCH.put, 84),
+        Button(
+            "Only these",
+            (lambda s: s.with_parties(others)) if others else None,
+            "Hide every party that does not match.",
+        ),
+        Button("All", (lambda s: s.with_parties(())) if state.lineup.hidden else None, "Show every party."),
+    ]
+
+
+def _columns(run: Run) -> dict[str, tuple[str, bool]]:
+    features = {f"feature: {name}": (name, True) for name in run.feature_names}
+    return {name: (name, False) for name in run.column_names} | features
+
+
+def _values(view: Context) -> Drawing:
+    if not (columns := _columns(view.run)):
+        return say("To select by site or any other value, give the Recorder columns=.")
+    name, feature = columns[key := chosen(_COLUMN, view.state, list(columns))]
+    source = f"value of {key}"
+    counts = ask(value_counts, name, feature, view.state.selected(but=source))
+    return show(value_list, counts, source=source, clause=view.state.clause(source))
+
+
+PARTIES = Panel("parties", "Parties", "Click one to hide or show it everywhere.", _parties, _party_controls)
+VALUES = Panel(
+    "values",
+    "Values",
+    "Click one to focus on its instances.",
+    _values,
+    lambda run, state: [choice(_COLUMN, state, list(_columns(run)))] if _columns(run) else [],
+)
+STRIPS = [(22, CHIPS)]  # above every tab, with their heights
+SIDEBAR = down((1, PARTIES), (1, VALUES))

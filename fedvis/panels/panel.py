@@ -1,0 +1,109 @@
+"""A panel is wiring: from the view state it names its queries and its chart, as one frozen value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from fedvis.charts.canvas import Canvas
+from fedvis.charts.colours import THEMES, party_styles
+from fedvis.charts.scene import Rect, Scene
+from fedvis.panels.controls import Control
+from fedvis.queries.cache import Query, remembered
+from fedvis.run import Run
+from fedvis.view.state import ViewState
+
+
+@dataclass(frozen=True)
+class Context:
+    run: Run
+    state: ViewState
+    width: int
+    height: int
+
+
+@dataclass(frozen=True)
+class Drawing:
+    chart: Callable[..., None]
+    queries: tuple[Query | None, ...]
+    options: tuple[tuple[str, Any], ...]
+
+
+def show(chart: Callable[..., None], *queries: Query | None, **options: Any) -> Drawing:
+    """Stands for `chart(canvas, *results, **options)`. Options must be hashable; a query of None gives None."""
+    return Drawing(chart, queries, tuple(options.items()))
+
+
+def say(text: str) -> Drawing:
+    return show(Canvas.message, text=text)
+
+
+@remembered
+def render(run: Run, drawing: Drawing, width: int, height: int, theme: str) -> Scene:
+    results = [query and query(run) for query in drawing.queries]
+    canvas = Canvas(width, height, THEMES[theme], party_styles(run, THEMES[theme]))
+    drawing.chart(canvas, *results, **dict(drawing.options))
+    return canvas.scene()
+
+
+class Lane(Enum):
+    """Each has its own thread, so that quick work never queues behind slow work."""
+
+    QUICK = auto()  # one epoch's counts
+    WIDE = auto()  # a pass over all epochs
+    SLOW = auto()  # seconds or more; it is not computed ahead, and the user can cancel it
+
+
+@dataclass(frozen=True)
+class Panel:
+    """`draw` and `controls` run on the frame thread: they read the run's metadata, and compute nothing."""
+
+    name: str
+    title: str
+    hint: str  # one line on how to read it
+    draw: Callable[[Context], Drawing]
+    controls: Callable[[Run, ViewState], Sequence[Control]] = lambda run, state: ()
+    lane: Lane = Lane.QUICK
+
+    def scene(self, run: Run, state: ViewState, width: int = 720, height: int = 420) -> Scene:
+        return render(run, self.draw(Context(run, state, width, height)), width, height, state.theme)
+
+
+@dataclass(frozen=True)
+class Split:
+    """Parts side by side or stacked. A weight above 20 is a size in pixels; the others share what is left."""
+
+    parts: tuple[tuple[float, Panel | Split], ...]
+    stacked: bool
+
+
+def across(*parts: tuple[float, Panel | Split]) -> Split:
+    return Split(parts, stacked=False)
+
+
+def down(*parts: tuple[float, Panel | Split]) -> Split:
+    return Split(parts, stacked=True)
+
+
+def placed(layout: Panel | Split, rect: Rect, gap: float = 8) -> Iterator[tuple[Panel, Rect]]:
+    if isinstance(layout, Panel):
+        yield layout, Rect(*map(round, rect))
+        return
+    weights = [weight for weight, _ in layout.parts]
+    start, length = (rect.top, rect.height) if layout.stacked else (rect.left, rect.width)
+    free = length - gap * (len(weights) - 1) - sum(weight for weight in weights if weight > 20)
+    for weight, part in layout.parts:
+        end = start + (weight if weight > 20 else free * weight / sum(w for w in weights if w <= 20))
+        edges = {"top": start, "bottom": end} if layout.stacked else {"left": start, "right": end}
+        yield from placed(part, rect._replace(**edges), gap)
+        start = end + gap
+
+
+@dataclass(frozen=True)
+class Tab:
+    name: str  # as `--tab` takes it
+    title: str
+    place: int  # among the tabs, from the left
+    layout: Callable[[Run, ViewState], Panel | Split]

@@ -1,0 +1,18 @@
+"""The first screen."""
+
+from fedvis.panels.clustering import CLUSTERS, LINES, OVERLAP, PORTRAIT, TABLE
+from fedvis.panels.panel import Split, Tab, across, down
+from fedvis.panels.performance import PERFORMANCE
+from fedvis.run import Run
+from fedvis.view.state import ViewState
+
+
+def _layout(run: Run, state: ViewState) -> Split:
+    portrait = [(2.9, PORTRAIT)] if run.has_text or run.has_features or run.has_images else []
+    return down(
+        (1.04, across((3.9, PERFORMANCE), (5.2, OVERLAP), (3.5, CLUSTERS))),
+        (1, across((5.6, LINES), *portrait, (4.1, TABLE))),
+    )
+
+
+TAB = Tab("overview", "Overview", 0, _layout)

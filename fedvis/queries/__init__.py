@@ -1,0 +1,1 @@
+"""A run and a question in, a frozen result out."""

@@ -1,0 +1,59 @@
+"""What is selected, in words and counts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.analysis.groups import histograms
+from fedvis.queries import selecting
+from fedvis.queries.values import Binned, binned, values
+from fedvis.run import Run
+from fedvis.view.selection import Selection, all_of
+from fedvis.view.state import Clause
+
+
+@dataclass(frozen=True)
+class Chip:
+    source: str
+    selection: Selection
+    words: str
+    count: int  # of this selection alone
+
+
+@dataclass(frozen=True)
+class Chips:
+    instances: int
+    selected: int
+    scope: Chip | None
+    focus: tuple[Chip, ...]
+    pins: tuple[Chip, ...]
+
+
+def chips(run: Run, scope: Selection | None, focus: tuple[Clause, ...], pins: tuple[Selection, ...]) -> Chips:
+    def chip(source: str, selection: Selection) -> Chip:
+        return Chip(source, selection, selection.words(run), selecting.count(run, selection))
+
+    return Chips(
+        run.size,
+        selecting.count(run, all_of(scope, *(clause.selection for clause in focus))),
+        scope and chip("scope", scope),
+        tuple(chip(clause.source, clause.selection) for clause in focus),
+        tuple(chip("pin", pin) for pin in pins),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class ValueCounts:
+    bins: Binned
+    whole: NDArray[np.int64]
+    selected: NDArray[np.int64]
+
+
+def value_counts(run: Run, name: str, feature: bool, selection: Selection | None) -> ValueCounts:
+    """How the instances, and those selected, spread over the values of a column."""
+    bins = binned(run, name, feature, 12 if values(run, name, feature).categories is None else 200)
+    counts = histograms([bins.codes], selecting.mask(run, selection).astype(np.int16), 2)[
+        0, :2, : len(bins.labels)
+    ]
+    return ValueCounts(bins, counts.sum(axis=0), counts[1])

@@ -1,0 +1,127 @@
+"""Each cluster in numbers and in a line of words."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.analysis import groups
+from fedvis.analysis.characters import ALPHABET
+from fedvis.queries.cache import remembered
+from fedvis.queries.clusters import clustering
+from fedvis.queries.portraits import Characters, Features, portrait, seed_names
+from fedvis.queries.scores import party_scores, sides, two_sided
+from fedvis.run import Run
+from fedvis.view.selection import Grouping
+
+_DIGITS = [ALPHABET.index(digit) for digit in "0123456789"]
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """The exact mean and standard deviation of each party's scores in each cluster."""
+
+    parties: tuple[str, ...]
+    means: NDArray[np.float64]  # (clusters, parties)
+    deviations: NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False)
+class Descriptions:
+    grouping: Grouping
+    sizes: NDArray[np.int64]
+    rest: int
+    words: tuple[str, ...]
+    seeds: tuple[str, ...]
+
+
+@remembered
+def profile(run: Run, grouping: Grouping) -> Profile:
+    found, scores = clustering(run, grouping), party_scores(run, grouping.epoch, grouping.positive)
+    return Profile(scores.parties, *groups.mean_and_deviation(scores.values, found.members, found.k))
+
+
+@remembered
+def descriptions(run: Run, grouping: Grouping, threshold: float) -> Descriptions:
+    """A party "flags" a cluster if its mean score there reaches the threshold."""
+    found, scores, look = clustering(run, grouping), profile(run, grouping), portrait(run, grouping, None)
+    sided, classes, words = two_sided(run, grouping.positive), _class_counts(run, grouping), []
+    names = sides(run, grouping.positive) if sided else tuple(run.classes)
+    for cluster in range(found.k):
+        means = dict(zip(scores.parties, scores.means[cluster].tolist(), strict=True))
+        says = {p: means[p] >= (threshold if sided else 0.5) for p in found.parties if not np.isnan(means[p])}
+        parts = [
+            _truth(classes[cluster], names),
+            _who(says, *(("flags", "flag") if sided else ("knows", "know"))),
+        ]
+        if isinstance(look, Characters):
+            parts.append(_spelling(look, cluster))
+        elif isinstance(look, Features):
+            parts.append(_trait(look, cluster))
+        words.append("; ".join(filter(None, parts)))
+    return Descriptions(grouping, found.sizes, found.rest, tuple(words), seed_names(run, grouping))
+
+
+def _class_counts(run: Run, grouping: Grouping) -> NDArray[np.int64]:
+    """(clusters, classes or sides)"""
+    found = clustering(run, grouping)
+    if not two_sided(run, grouping.positive):
+        width = len(run.classes) + 1
+        cells = (found.members.astype(np.int64) + 1) * width + run.labels + 1
+        return np.bincount(cells, minlength=(found.k + 1) * width).reshape(-1, width)[1:, 1:]
+    wanted = run.labels == (1 if grouping.positive is None else grouping.positive)
+    known, positive = (
+        groups.sizes(groups.within(found.members, m), found.k) for m in (run.labels >= 0, wanted)
+    )
+    return np.stack([known - positive, positive], axis=1)
+
+
+def _truth(counts: NDArray[np.int64], names: tuple[str, ...]) -> str:
+    if not counts.any():
+        return "unlabelled"
+    first, second = np.argsort(-counts, kind="stable")[:2]
+    if counts[first] >= 0.7 * counts.sum():
+        return ("" if counts[first] == counts.sum() else "mostly ") + names[first]
+    if counts[first] + counts[second] >= 0.5 * counts.sum():
+        return ("" if len(names) == 2 else "often ") + f"{names[first]} and {names[second]}"
+    return "many classes"
+
+
+def _who(says: dict[str, bool], does: str, do: str) -> str:
+    yes, no = ([party for party, said in says.items() if said == side] for side in (True, False))
+    if not yes:
+        return f"nobody {does} it"
+    if not no:
+        return f"all {do} it"
+    if len(yes) <= min(len(no), 2):
+        return f"only {' and '.join(yes)} {does if len(yes) == 1 else do} it"
+    return f"all but {' and '.join(no)} {do} it" if len(no) <= 2 else f"{len(yes)} of {len(says)} {do} it"
+
+
+def _spelling(look: Characters, cluster: int) -> str:
+    """What sets the cluster's texts apart from the whole run's, if anything."""
+    own, whole = look.counts[cluster].sum(axis=0), look.overall.sum(axis=0)
+    if not own.any():
+        return ""
+    ratio = own.sum() / look.sizes[cluster] / (whole.sum() / look.overall[0].sum())
+    length = "long " if ratio > 1.15 else "short " if ratio < 0.85 else ""
+    kinds = {"digits": _DIGITS, "hyphens": [ALPHABET.index("-")], "other characters": [len(ALPHABET)]}
+    marked = [
+        kind
+        for kind, symbols in kinds.items()
+        if own[symbols].sum() / own.sum() > 1.5 * whole[symbols].sum() / whole.sum()
+        and own[symbols].sum() >= 0.5 * look.sizes[cluster]
+    ]
+    return f"{length}names" + (f" with {' and '.join(marked)}" if marked else "") if length or marked else ""
+
+
+def _trait(look: Features, cluster: int) -> str:
+    """The feature that differs most from the whole run, if it moves a fifth of the cluster."""
+    feature = look.most_different(look.counts[cluster])[0]
+    excess = look.differences(look.counts[cluster])[feature]
+    if np.abs(excess).sum() / 2 < 0.2:
+        return ""
+    name, label = look.names[feature], look.labels[feature][int(excess.argmax())]
+    if not look.ordered[feature] or len(look.labels[feature]) <= 2 or label == "missing":
+        return f"{name} often {label}"
+    return f"{'high' if excess @ np.arange(len(excess)) > 0 else 'low'} {name}"

@@ -1,0 +1,137 @@
+"""Which instances a selection holds.
+
+A module that adds a kind of selection registers it with `evaluate`. Nothing here loads the compiler until a
+selection needs it.
+"""
+
+from functools import reduce, singledispatch
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.analysis.outcomes import Bits, pack
+from fedvis.errors import FedvisError
+from fedvis.queries.cache import remembered
+from fedvis.queries.scores import party_row, party_scores, predictions, truth, two_sided
+from fedvis.queries.values import values
+from fedvis.run import Run
+from fedvis.view import selection as kinds
+from fedvis.view.selection import Outcome, PairOutcome, Selection
+
+Mask = NDArray[np.bool_]
+
+
+@singledispatch
+def evaluate(selection: Selection, run: Run) -> Mask:
+    raise NotImplementedError(type(selection))
+
+
+@remembered
+def mask(run: Run, selection: Selection | None) -> Mask:
+    """(instances,). None selects all."""
+    return np.ones(run.size, bool) if selection is None else evaluate(selection, run)
+
+
+@remembered
+def bits(run: Run, selection: Selection | None) -> Bits:
+    return pack(mask(run, selection))
+
+
+@remembered
+def count(run: Run, selection: Selection | None) -> int:
+    return run.size if selection is None else int(np.count_nonzero(mask(run, selection)))
+
+
+@evaluate.register
+def _all(selection: kinds.AllOf, run: Run) -> Mask:
+    return reduce(np.logical_and, (mask(run, part) for part in selection.parts or (None,)))
+
+
+@evaluate.register
+def _any(selection: kinds.AnyOf, run: Run) -> Mask:
+    return reduce(np.logical_or, (mask(run, part) for part in selection.parts), np.zeros(run.size, bool))
+
+
+@evaluate.register
+def _not(selection: kinds.Not, run: Run) -> Mask:
+    return ~mask(run, selection.part)
+
+
+def _scores(run: Run, epoch: int, party: str, positive: int | None) -> NDArray[np.float32]:
+    return party_scores(run, epoch, positive).values[party_row(run, epoch, party)]
+
+
+def _classes(run: Run, epoch: int, *parties: str) -> list[NDArray[np.int16]]:
+    return [predictions(run, epoch)[party_row(run, epoch, party)] for party in parties]
+
+
+@evaluate.register
+def _outcome(selection: kinds.HasOutcome, run: Run) -> Mask:
+    scores = _scores(run, selection.epoch, selection.party, selection.positive)
+    says = np.greater_equal if selection.outcome in (Outcome.TP, Outcome.FP) else np.less
+    is_positive = selection.outcome in (Outcome.TP, Outcome.FN)
+    return says(scores, np.float32(selection.threshold)) & (truth(run, selection.positive)[0] == is_positive)
+
+
+@evaluate.register
+def _pair_outcome(selection: kinds.HasPairOutcome, run: Run) -> Mask:
+    first, second = _classes(run, selection.epoch, selection.first, selection.second)
+    right = selection.outcome in (PairOutcome.BOTH_RIGHT, PairOutcome.ONLY_FIRST)
+    alike = selection.outcome in (PairOutcome.BOTH_RIGHT, PairOutcome.WRONG_ALIKE)
+    counted = (first >= 0) & (second >= 0) & (run.labels >= 0)
+    return counted & ((first == run.labels) == right) & ((first == second) == alike)
+
+
+@evaluate.register
+def _disagree(selection: kinds.Disagree, run: Run) -> Mask:
+    pair, bound = (selection.first, selection.second), np.float32(selection.threshold)
+    if two_sided(run, selection.positive):
+        a, b = (_scores(run, selection.epoch, party, selection.positive) for party in pair)
+        return ((a >= bound) & (b < bound) | (a < bound) & (b >= bound)) & (run.labels >= 0)
+    first, second = _classes(run, selection.epoch, *pair)
+    return (first != second) & (first >= 0) & (second >= 0) & (run.labels >= 0)
+
+
+@evaluate.register
+def _score_range(selection: kinds.ScoreRange, run: Run) -> Mask:
+    scores = _scores(run, selection.epoch, selection.party, selection.positive)
+    return (scores >= np.float32(selection.low)) & (scores <= np.float32(selection.high))
+
+
+@evaluate.register
+def _truth(selection: kinds.TruthIs, run: Run) -> Mask:
+    return np.isin(run.labels, selection.classes, kind="sort" if len(selection.classes) < 20 else "table")
+
+
+@evaluate.register
+def _text(selection: kinds.TextContains | kinds.CharacterAt, run: Run) -> Mask:
+    from fedvis.analysis import characters
+
+    if (text := run.text) is None:
+        raise FedvisError(f"{run.name} has no text to search.")
+    if isinstance(selection, kinds.TextContains):
+        return characters.contains(text.data, text.offsets, selection.needle)
+    return characters.has_symbol(text.data, text.offsets, selection.position, selection.symbol)
+
+
+@evaluate.register
+def _value_in(selection: kinds.ValueIn, run: Run) -> Mask:
+    column = values(run, selection.name, selection.feature)
+    if column.categories is None:
+        return np.isnan(column.values) & (None in selection.values)
+    wanted = set(selection.values)
+    return np.array([name in wanted for name in (*column.categories, None)])[column.values]
+
+
+@evaluate.register
+def _value_range(selection: kinds.ValueRange, run: Run) -> Mask:
+    numbers = values(run, selection.name, selection.feature).values
+    inside = numbers >= np.float64(-np.inf if selection.low is None else selection.low)
+    return inside if selection.high is None else inside & (numbers < np.float64(selection.high))
+
+
+@evaluate.register
+def _instances(selection: kinds.Instances, run: Run) -> Mask:
+    chosen = np.zeros(run.size, bool)
+    chosen[[row for row in selection.rows if 0 <= row < run.size]] = True
+    return chosen

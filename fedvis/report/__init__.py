@@ -1,0 +1,1 @@
+"""What leaves fedvis as a file: figures, exports and the report."""

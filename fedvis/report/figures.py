@@ -1,0 +1,133 @@
+"""Draws scenes with matplotlib, as PNG, SVG or PDF."""
+
+import io
+import warnings
+from pathlib import Path
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.lines import Line2D
+from matplotlib.patches import BoxStyle, Circle, FancyBboxPatch, Polygon
+
+from fedvis.charts import lettering
+from fedvis.charts.colours import THEMES
+from fedvis.charts.scene import Box, Colour, Dot, Label, Line, Mark, Raster, Scene, Shape
+from fedvis.errors import FedvisError
+from fedvis.files import replacing
+from fedvis.panels.panel import Panel
+from fedvis.run import Run
+from fedvis.view.state import ViewState
+
+FORMATS = ("png", "svg", "pdf")
+_MARGIN = 12
+_HEADING = 26
+
+
+def save_panel(
+    panel: Panel, run: Run, state: ViewState, path: Path, width: int = 720, height: int = 420
+) -> None:
+    """Write a panel's chart under its title, in the format that the file's name ends in."""
+    if (form := path.suffix[1:].lower()) not in FORMATS:
+        raise FedvisError(f"{path}: a chart is saved as .png, .svg or .pdf.")
+    picture = figure(
+        panel.scene(run, state, width, height), state.theme, form, f"{panel.title}, epoch {state.epoch}"
+    )
+    with replacing(path) as scratch:
+        scratch.write_bytes(picture)
+
+
+def figure(scene: Scene, theme: str, form: str, title: str = "") -> bytes:
+    """A unit of the scene is a point on paper, and two pixels in a PNG."""
+    top, colours = _MARGIN + (_HEADING if title else 0), THEMES[theme]
+    width, height = scene.width + 2 * _MARGIN, scene.height + top + _MARGIN
+    drawing = Figure((width / 72, height / 72), dpi=144, facecolor=_rgba(colours.card))
+    axes = drawing.add_axes((0, 0, 1, 1))
+    axes.set_axis_off()
+    if title:
+        _write(
+            axes,
+            0,
+            -_HEADING + 10,
+            lettering.shortened(title, scene.width, 12, True),
+            12,
+            colours.text,
+            True,
+            0,
+        )
+    for order, mark in enumerate(scene.marks):
+        _draw(axes, mark, order)
+    axes.set(xlim=(-_MARGIN, width - _MARGIN), ylim=(height - top, -top))
+    out = io.BytesIO()
+    with warnings.catch_warnings(), matplotlib.rc_context({"svg.hashsalt": "fedvis", "text.usetex": False}):
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        drawing.savefig(out, format=form)
+    return out.getvalue()
+
+
+def _rgba(colour: Colour | None) -> tuple[float, float, float, float]:
+    red, green, blue, alpha = colour or (0, 0, 0, 0)
+    return red / 255, green / 255, blue / 255, alpha / 255
+
+
+def _write(
+    axes: Axes,
+    x: float,
+    y: float,
+    text: str,
+    size: float,
+    colour: Colour,
+    bold: bool,
+    angle: int,
+    order: int = 0,
+) -> None:
+    font = FontProperties(fname=lettering.font_file(bold), size=size)
+    axes.text(
+        x,
+        y,
+        text,
+        fontproperties=font,
+        color=_rgba(colour),
+        rotation=angle,
+        rotation_mode="anchor",
+        parse_math=False,
+        zorder=order,
+    )
+
+
+def _draw(axes: Axes, mark: Mark, order: int) -> None:
+    match mark:
+        case Box(rect, fill, edge, rounding, width):
+            style = BoxStyle("round", pad=0, rounding_size=rounding)
+            axes.add_artist(
+                FancyBboxPatch(
+                    rect[:2],
+                    rect.width,
+                    rect.height,
+                    style,
+                    fc=_rgba(fill),
+                    ec=_rgba(edge),
+                    lw=width,
+                    zorder=order,
+                )
+            )
+        case Line(points, colour, width):
+            axes.add_artist(Line2D(*zip(*points, strict=True), color=_rgba(colour), lw=width, zorder=order))
+        case Shape(points, colour):
+            axes.add_artist(Polygon(points, fc=_rgba(colour), lw=0, zorder=order))
+        case Dot(centre, radius, fill, edge):
+            axes.add_artist(Circle(centre, radius, fc=_rgba(fill), ec=_rgba(edge), lw=1, zorder=order))
+        case Label(rect, text, size, colour, bold, upright):
+            ascent = size * lettering.ASCENT
+            x, y = (rect.left + ascent, rect.bottom) if upright else (rect.left, rect.top + ascent)
+            _write(axes, x, y, text, size, colour, bold, 90 if upright else 0, order)
+        case Raster():
+            extent = mark.rect.left, mark.rect.right, mark.rect.bottom, mark.rect.top
+            axes.imshow(
+                mark.image.clip(0, 1) * (1, 1, 1, mark.opacity),
+                extent=extent,
+                aspect="auto",
+                interpolation="bilinear",
+                zorder=order,
+            )

@@ -1,0 +1,205 @@
+"""Keeps each visible panel's scene in step with the view state, without ever making the frame wait."""
+
+import threading
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from fedvis.charts.canvas import Canvas
+from fedvis.charts.colours import THEMES
+from fedvis.charts.scene import Scene, Step
+from fedvis.errors import FedvisError, Lacking
+from fedvis.panels.panel import Context, Drawing, Lane, Panel, render, say
+from fedvis.panels.toolbar import stepped
+from fedvis.queries.cache import CACHE, Query
+from fedvis.queries.scores import epoch_bytes
+from fedvis.run import Run
+from fedvis.session.history import History
+from fedvis.session.workers import Job, Mailbox, Worker, in_words
+from fedvis.view.state import ViewState
+
+_POLL = 0.25  # seconds between looks at the file
+
+Request = tuple[Run, Drawing, int, int, str]  # the arguments of `render`
+
+
+@dataclass(eq=False)
+class Slot:
+    """A visible panel. Its last good scene stays until the next is ready."""
+
+    panel: Panel
+    width: int
+    height: int
+    wanted: Request | None = None
+    job: Job | None = None  # while the scene is not the wanted one
+    scene: Scene | None = None
+    failure: Exception | None = None
+    stopped: bool = False  # by the user
+
+
+class Session:
+    """Use it from one thread, and call `update` after every change and every delivery of the mailbox."""
+
+    def __init__(self, run: Run, state: ViewState, mailbox: Mailbox) -> None:
+        self.run = run
+        self.history = History(state)
+        self.slots: dict[str, Slot] = {}
+        self.notice = ""  # about the whole run, such as that its file has gone
+        self._mailbox = mailbox
+        self._workers = {lane: Worker(lane.name.lower(), mailbox) for lane in Lane}
+        self._steps: list[Job] = []
+        self._planned: tuple | None = None
+        self._read_ahead = False
+        self._closed = threading.Event()
+        threading.Thread(target=self._follow, args=(run,), name="fedvis-follow", daemon=True).start()
+
+    @property
+    def state(self) -> ViewState:
+        return self.history.state
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._steps) or any(slot.job for slot in self.slots.values())
+
+    @property
+    def resting(self) -> bool:
+        """Nothing is wanted, and nothing is being read ahead."""
+        return not self.busy and self._read_ahead and all(worker.idle for worker in self._workers.values())
+
+    def close(self) -> None:
+        self._closed.set()
+        for worker in self._workers.values():
+            worker.close()
+        for worker in self._workers.values():
+            worker.join(0.2)
+
+    def apply(self, step: Step, gesture: Hashable = None) -> None:
+        if not isinstance(step, Query):
+            self.history.advance(step(self.state), gesture)
+            return
+
+        def done(action: Any) -> None:
+            self._steps.remove(job)
+            if isinstance(action, Exception):
+                self.notice = in_words(action)
+            else:
+                self.apply(action)
+
+        self._steps.append(job := Job(partial(step, self.run), done))
+        self._workers[Lane.WIDE].submit({job: job})
+
+    def look_up(self, query: Query, done: Any) -> None:
+        """Answer a small question, such as a tooltip's. Only the newest is kept waiting."""
+        self._workers[Lane.QUICK].submit({"look-up": Job(partial(query, self.run), done)})
+
+    def arrange(self, panels: Iterable[tuple[Panel, int, int]]) -> None:
+        """Say which panels are visible, and how large their charts are."""
+        before, self.slots = self.slots, {}
+        for panel, width, height in panels:
+            slot = self.slots[panel.name] = before.pop(panel.name, None) or Slot(panel, width, height)
+            slot.panel, slot.width, slot.height = panel, width, height
+        for slot in before.values():
+            if slot.job:
+                slot.job.cancelled = True
+
+    def stop(self, slot: Slot) -> None:
+        """Cancel a panel's work, or start it again if it was cancelled."""
+        if slot.job:
+            slot.job.cancelled = True
+            slot.job, slot.scene, slot.stopped = None, self._sentence(slot, "Cancelled."), True
+        else:
+            slot.wanted = self._planned = None
+
+    def update(self) -> None:
+        plan = self.run, self.state, [(slot, slot.width, slot.height) for slot in self.slots.values()]
+        if plan != self._planned:
+            self._planned, self._read_ahead = plan, False
+            jobs = {slot: job for slot in self.slots.values() if (job := self._want(slot))}
+            for lane, worker in self._workers.items():
+                worker.submit({slot.panel.name: job for slot, job in jobs.items() if slot.panel.lane is lane})
+        if not self._read_ahead and not self.busy:
+            self._read_ahead = True
+            self._workers[Lane.QUICK].when_idle(self._neighbours())
+
+    def _request(self, slot: Slot, state: ViewState) -> Request:
+        try:
+            drawing = slot.panel.draw(Context(self.run, state, slot.width, slot.height))
+        except Lacking as error:
+            drawing = say(str(error))
+        except Exception as error:
+            drawing = Drawing(_fail, (), (("error", error),))
+        return self.run, drawing, slot.width, slot.height, state.theme
+
+    def _want(self, slot: Slot) -> Job | None:
+        request = self._request(slot, self.state)
+        if request == slot.wanted:
+            return None
+        before, slot.wanted, slot.stopped = slot.wanted, request, False
+        if (
+            slot.job
+            and before
+            and before[1].queries == request[1].queries
+            and slot.panel.lane is not Lane.QUICK
+        ):
+            slot.wanted = before  # Only the look has changed: let the work finish, and then draw again.
+            return None
+        if slot.job and slot.panel.lane is not Lane.QUICK:  # Quick work runs on, so that a long drag shows.
+            slot.job.cancelled = True
+        if scene := render.peek(*request):
+            slot.job, slot.scene, slot.failure = None, scene, None
+            return None
+        job = Job(partial(render, *request), lambda result: self._arrive(slot, job, result))
+        job.asked = slot.job.asked if slot.job else job.asked
+        slot.job = job
+        return job
+
+    def _arrive(self, slot: Slot, job: Job, result: Scene | Exception) -> None:
+        """An outdated scene is still newer than the one that shows, so it stands in while the next is made."""
+        if slot.job is job:
+            slot.job = self._planned = None
+        elif slot.job is None or isinstance(result, Exception):
+            return
+        slot.failure = result if isinstance(result, Exception) and not isinstance(result, Lacking) else None
+        slot.scene = self._sentence(slot, in_words(result)) if isinstance(result, Exception) else result
+
+    def _sentence(self, slot: Slot, text: str) -> Scene:
+        canvas = Canvas(slot.width, slot.height, THEMES[self.state.theme], {})
+        canvas.message(text, colour=canvas.theme.warning if slot.failure else None)
+        return canvas.scene()
+
+    def _neighbours(self) -> list[Job]:
+        """The scenes of the next and the previous epoch, if they leave room in the cache for this one's."""
+        if (
+            self.state.epoch not in self.run.epochs
+            or epoch_bytes(self.run, self.state.epoch) > CACHE.limit / 5
+        ):
+            return []
+        states = [state for by in (1, -1) if (state := stepped(self.run, by)(self.state)) != self.state]
+        slots = [
+            slot for slot in self.slots.values() if slot.panel.lane is not Lane.SLOW and not slot.failure
+        ]
+        return [Job(partial(self._ahead, slot, state), lambda _: None) for state in states for slot in slots]
+
+    def _ahead(self, slot: Slot, state: ViewState) -> None:
+        render(*self._request(slot, state))
+
+    def _follow(self, run: Run) -> None:
+        said = ""
+        while not self._closed.wait(_POLL):
+            try:
+                newer, trouble = run.refreshed(), ""
+            except (FedvisError, OSError) as error:
+                newer, trouble = run, str(error)
+            if newer is not run or trouble != said:
+                run, said = newer, trouble
+                self._mailbox.post(partial(self._adopt, run, trouble))
+
+    def _adopt(self, run: Run, trouble: str) -> None:
+        self.run, self.notice = run, trouble
+        if run.epochs and self.state.epoch not in run.epochs:
+            self.history.state = replace(self.state, epoch=run.epochs[-1])
+
+
+def _fail(canvas: Canvas, error: Exception) -> None:
+    raise error

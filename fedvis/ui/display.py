@@ -1,0 +1,57 @@
+"""What the desktop offers, asked before the toolkit is: it aborts the process if there is no display."""
+
+import ctypes
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fedvis.errors import FedvisError
+
+_WAYS_OUT = (
+    "Over SSH, connect with ssh -X. For a picture of the window: xvfb-run fedvis open RUN --screenshot out.png\n"
+    "These need no display: fedvis summary RUN, and fedvis report RUN -o report.html"
+)
+
+
+@dataclass(frozen=True)
+class Screen:
+    width: int = 1280  # in pixels
+    height: int = 800
+    scale: float = 1  # pixels to a unit of layout
+
+
+def find_screen() -> Screen:
+    if sys.platform == "win32":
+        ctypes.windll.user32.SetProcessDPIAware()
+        size, dpi = map(ctypes.windll.user32.GetSystemMetrics, (0, 1)), ctypes.windll.user32.GetDpiForSystem()
+        return Screen(*size, scale=dpi / 96)
+    return Screen() if sys.platform == "darwin" else _x11_screen()
+
+
+def _x11_screen() -> Screen:
+    if not os.environ.get("DISPLAY"):
+        raise FedvisError(f"There is no display to open the window on: DISPLAY is not set.\n{_WAYS_OUT}")
+    try:
+        x11, _ = ctypes.CDLL("libX11.so.6"), ctypes.CDLL("libGL.so.1")
+    except OSError as error:
+        raise FedvisError(
+            f"The window needs X11 and OpenGL (on Debian: apt install libgl1): {error}.\n{_WAYS_OUT}"
+        ) from None
+    x11.XOpenDisplay.restype, x11.XGetDefault.restype = ctypes.c_void_p, ctypes.c_char_p
+    if not (display := ctypes.c_void_p(x11.XOpenDisplay(None))):
+        raise FedvisError(f"The display {os.environ['DISPLAY']} cannot be opened.\n{_WAYS_OUT}")
+    try:
+        if not x11.XQueryExtension(display, b"GLX", *(ctypes.byref(ctypes.c_int()) for _ in range(3))):
+            raise FedvisError(f"The display {os.environ['DISPLAY']} has no OpenGL (GLX).\n{_WAYS_OUT}")
+        dpi = float(x11.XGetDefault(display, b"Xft", b"dpi") or 96)
+        return Screen(x11.XDisplayWidth(display, 0), x11.XDisplayHeight(display, 0), max(dpi / 96, 1))
+    finally:
+        x11.XCloseDisplay(display)
+
+
+def find_waker() -> Callable[[], None] | None:
+    """A call with which any thread ends the toolkit's wait for input. Its Linux build exports GLFW's."""
+    from dearpygui import _dearpygui
+
+    return getattr(ctypes.CDLL(_dearpygui.__file__), "glfwPostEmptyEvent", None)

@@ -1,0 +1,166 @@
+"""Draws scenes with Dear PyGui. Every array and string reaches the toolkit through here, in a form it survives."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import dearpygui.dearpygui as dpg
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw
+
+from fedvis.charts import lettering
+from fedvis.charts.scene import Box, Colour, Dot, Label, Line, Mark, Point, Raster, Rect, Scene, Shape
+from fedvis.ui.theme import Look
+
+_NONE = (0, 0, 0, 0)
+_LARGEST_TEXTURE = 8_192
+
+
+class Layer:
+    """A list of marks on screen, with the textures that it needs."""
+
+    def __init__(self, look: Look, parent: int) -> None:
+        self._look = look
+        self._item = dpg.add_draw_layer(parent=parent)
+        self._marks: Sequence[Mark] = ()
+        self._textures: list[tuple[NDArray, int]] = []
+        self._spare: list[tuple[NDArray, int]] = []
+
+    def paint(self, marks: Sequence[Mark]) -> None:
+        if marks == self._marks:
+            return
+        self._marks, self._spare, self._textures = marks, self._textures, []
+        dpg.delete_item(self._item, children_only=True)
+        for mark in marks:
+            self._draw(mark)
+        for _, texture in self._spare:
+            dpg.delete_item(texture)
+        self._spare = []
+
+    def _draw(self, mark: Mark) -> None:
+        scale, parent = self._look.scale, self._item
+        match mark:
+            case Box(rect, fill, edge, rounding, width):
+                low, high = self._scaled((rect[:2], rect[2:]))
+                dpg.draw_rectangle(
+                    low,
+                    high,
+                    color=edge or _NONE,
+                    fill=fill or _NONE,
+                    rounding=rounding * scale,
+                    thickness=width * scale,
+                    parent=parent,
+                )
+            case Line(points, colour, width):
+                dpg.draw_polyline(self._scaled(points), color=colour, thickness=width * scale, parent=parent)
+            case Shape(points, colour):
+                first, *others = self._scaled(points)
+                for start in range(0, len(others) - 1, 2):
+                    second, third, fourth = (*others[start : start + 3], others[-1])[:3]
+                    dpg.draw_quad(first, second, third, fourth, color=_NONE, fill=colour, parent=parent)
+            case Dot((x, y), radius, fill, edge):
+                dpg.draw_circle(
+                    (x * scale, y * scale),
+                    radius * scale,
+                    color=edge or _NONE,
+                    fill=fill or _NONE,
+                    thickness=scale,
+                    parent=parent,
+                )
+            case Label(rect, text, size, colour, bold, upright=False):
+                corner = self._look.px(rect.left, rect.top)
+                item = dpg.draw_text(
+                    corner, text, color=colour, size=size * lettering.LINE * scale, parent=parent
+                )
+                if bold:
+                    dpg.bind_item_font(item, self._look.bold)
+            case Label(rect, text, size, colour, bold):
+                image = _upright(text, size * scale, bold)
+                left, top = rect.left, round(rect.bottom) - len(image) / scale
+                self._image(
+                    Rect(left, top, left + image.shape[1] / scale, round(rect.bottom)), image, colour, 0
+                )
+            case Raster():
+                self._image(mark.rect, mark.image, (255, 255, 255, round(255 * mark.opacity)), 0.5)
+
+    def _scaled(self, points: Sequence[Point]) -> list[list[float]]:
+        return [[x * self._look.scale, y * self._look.scale] for x, y in points]
+
+    def _image(self, rect: Rect, image: NDArray[np.float32], tint: Colour, inset: float) -> None:
+        """Textures wrap at the edge, so a stretched one is read from `inset` pixels inside."""
+        rows, columns, channels = image.shape
+        if channels != 4 or not 0 < min(rows, columns) <= max(rows, columns) <= _LARGEST_TEXTURE:
+            return
+        u, v = inset / columns, inset / rows
+        low, high = self._scaled((rect[:2], rect[2:]))
+        dpg.draw_image(
+            self._texture(image),
+            low,
+            high,
+            uv_min=(u, v),
+            uv_max=(1 - u, 1 - v),
+            color=tint,
+            parent=self._item,
+        )
+
+    def _texture(self, image: NDArray[np.float32]) -> int:
+        """Static textures are the only kind that does not leak when deleted. An unchanged one is kept."""
+        for index, (known, _) in enumerate(self._spare):
+            if known is image or (
+                known.shape == image.shape
+                and np.array_equal(known[::16], image[::16])
+                and np.array_equal(known, image)
+            ):
+                self._textures.append(self._spare.pop(index))
+                return self._textures[-1][1]
+        pixels = np.ascontiguousarray(image, np.float32).reshape(-1)
+        texture = dpg.add_static_texture(image.shape[1], image.shape[0], pixels, parent=self._look.textures)
+        self._textures.append((image, texture))
+        return texture
+
+
+@lru_cache(512)
+def _upright(text: str, size: float, bold: bool) -> NDArray[np.float32]:
+    """White text that reads upwards: the toolkit cannot turn its own."""
+    font = lettering.font(size, bold)
+    mask = Image.new("L", (int(font.getlength(text)) + 1, int(size * lettering.LINE) + 1))
+    ImageDraw.Draw(mask).text((0, 0), text, 255, font)
+    image = np.ones((mask.width, mask.height, 4), np.float32)
+    image[..., 3] = np.rot90(np.asarray(mask)) / 255
+    return image
+
+
+class Surface:
+    """A place that shows one scene, and scrolls if the scene is taller."""
+
+    def __init__(self, look: Look, parent: int) -> None:
+        self.scene: Scene | None = None
+        self._look = look
+        self._window = dpg.add_child_window(border=False, parent=parent)
+        self._drawing = dpg.add_drawlist(1, 1, parent=self._window)
+        self._layer, self.overlay = Layer(look, self._drawing), Layer(look, self._drawing)
+
+    def place(self, rect: Rect) -> None:
+        left, top, width, height = self._look.px(rect.left, rect.top, rect.width, rect.height)
+        dpg.configure_item(self._window, pos=(left, top), width=max(width, 1), height=max(height, 1))
+
+    def show(self, scene: Scene | None) -> None:
+        if scene is not self.scene:
+            self.scene = scene
+            width, height = self._look.px(scene.width, scene.height) if scene else (1, 1)
+            dpg.configure_item(self._drawing, width=max(width, 1), height=max(height, 1))
+            self._layer.paint(scene.marks if scene else ())
+
+    @property
+    def hovered(self) -> bool:
+        return bool(dpg.is_item_hovered(self._drawing))
+
+    @property
+    def origin(self) -> Point:
+        x, y = dpg.get_item_rect_min(self._drawing)
+        return x / self._look.scale, y / self._look.scale
+
+    def clear(self) -> None:
+        """Give the textures back. Call it before the parent is deleted."""
+        self.show(None)
+        self.overlay.paint(())

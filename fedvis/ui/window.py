@@ -1,0 +1,251 @@
+"""The viewport and its frame loop, which sleeps when nothing happens."""
+
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import dearpygui.dearpygui as dpg
+
+from fedvis.charts import popups
+from fedvis.charts.canvas import Canvas
+from fedvis.charts.colours import THEMES
+from fedvis.charts.scene import Rect
+from fedvis.errors import FedvisError
+from fedvis.files import replacing
+from fedvis.importers.sources import Source
+from fedvis.run import Run
+from fedvis.session.session import Session
+from fedvis.session.workers import Mailbox, in_words
+from fedvis.ui import keys
+from fedvis.ui.dialogs import Dialogs
+from fedvis.ui.display import Screen, find_waker
+from fedvis.ui.errands import Errands
+from fedvis.ui.painter import Layer
+from fedvis.ui.theme import Look
+from fedvis.ui.widgets import Command, Row, Widget, row_width
+from fedvis.ui.workbench import Workbench
+from fedvis.view.state import ViewState, first_state
+
+_FRAME = 1 / 60
+_AFTERGLOW = (
+    0.3  # seconds of frames after the last input: the toolkit hands out queued input one frame at a time
+)
+_DOZE = 0.1  # seconds between frames while something is awaited
+
+
+class Window:
+    """Use it as a context manager, on the main thread."""
+
+    def __init__(
+        self, screen: Screen, size: tuple[int, int] | None = None, source: Source | None = None
+    ) -> None:
+        dpg.create_context()
+        dpg.configure_app(manual_callback_management=True)
+        width, height = size or (
+            min(round(1600 * screen.scale), screen.width),
+            min(round(960 * screen.scale), screen.height),
+        )
+        corner = {
+            "x_pos": max((screen.width - width) // 2, 0),
+            "y_pos": max((screen.height - height) // 2, 0),
+        }
+        dpg.create_viewport(
+            title="fedvis", width=width, height=height, min_width=640, min_height=480, **corner
+        )
+        self.look = Look(screen.scale)
+        self.look.wear(THEMES["dark"])
+        self.bench: Workbench | None = None
+        self.dialogs = Dialogs(self.look)
+        self._waker, self._waking = find_waker(), threading.Lock()
+        self._mailbox = Mailbox(self._wake)
+        self.errands = Errands(self.dialogs, self._mailbox, self.show, source)
+        self._root = dpg.add_window(no_scrollbar=True, no_scroll_with_mouse=True)
+        self.welcome = Row(self.look, self._root, lambda step, gesture: None)
+        self._floating = Layer(self.look, dpg.add_viewport_drawlist(front=True))
+        self._typing = False
+        dpg.add_key_press_handler(callback=lambda _, key: self._press(key), parent=dpg.add_handler_registry())
+        dpg.setup_dearpygui()
+        dpg.show_viewport()
+        dpg.set_primary_window(self._root, True)
+
+    def __enter__(self) -> "Window":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._waking:
+            self._waker = None
+        self.errands.close()
+        if self.bench:
+            self.bench.close()
+        dpg.destroy_context()
+
+    def _wake(self) -> None:
+        with self._waking:
+            if self._waker:
+                self._waker()
+
+    @property
+    def size(self) -> Rect:
+        return Rect(
+            0,
+            0,
+            dpg.get_viewport_client_width() / self.look.scale,
+            dpg.get_viewport_client_height() / self.look.scale,
+        )
+
+    def show(self, run: Run, state: ViewState | None = None) -> None:
+        if self.bench:
+            self.bench.close()
+        session = Session(run, state or replace(first_state(run), theme=self.look.theme.name), self._mailbox)
+        commands: list[Widget] = [
+            Command("File", lambda: self.dialogs.menu(self.errands.menu(session), self.size.right - 10, 36)),
+            Command("?", self.dialogs.keys, "Keys and mouse (F1)"),
+        ]
+        self.welcome.show([], 0, 0)
+        self.bench = Workbench(
+            self.look, self._root, session, commands, partial(self.errands.save_chart, session)
+        )
+
+    def frame(self, wait: bool = False) -> bool:
+        """Take in what has happened, and draw. With `wait`, sleep until something does. Says whether it did."""
+        calls = dpg.get_callback_queue() or ()
+        dpg.run_callbacks(calls)
+        self._mailbox.deliver()
+        stirred = bool(calls) or dpg.is_mouse_button_down(dpg.mvMouseButton_Left)
+        if bench := self.bench:
+            stirred |= bench.read_pointer()
+            if (theme := THEMES.get(bench.session.state.theme, self.look.theme)) is not self.look.theme:
+                self.look.wear(theme)
+            bench.update(self.size)
+            self._typing = any(row.typing for row in bench.rows)
+        self._float()
+        dpg.configure_app(wait_for_input=wait and not stirred and not self._awaiting)
+        dpg.render_dearpygui_frame()
+        return stirred
+
+    @property
+    def _awaiting(self) -> bool:
+        """Something will change with time alone."""
+        bench = self.bench
+        return any(self.errands.notice) or bool(bench and (bench.session.busy or bench.playing))
+
+    def run(self) -> None:
+        """Until the user closes the window."""
+        stirred, rested = time.monotonic(), 0
+        with _signals_calling(self._wake):
+            while dpg.is_dearpygui_running():
+                began = time.monotonic()
+                calm = began - stirred > _AFTERGLOW and rested > 3
+                sleeping = calm and self._waker is not None and not self._awaiting
+                if self.frame(wait=sleeping) or sleeping:
+                    stirred, rested = time.monotonic(), 0
+                rested += 1
+                if not sleeping:
+                    self._mailbox.wait(_DOZE if calm else began + _FRAME - time.monotonic())
+
+    def settle(self) -> None:
+        """Draw until every visible panel is up to date."""
+        calm = 0
+        while calm < 3:
+            self.frame()
+            calm = 0 if self.errands.job or (self.bench and self.bench.session.busy) else calm + 1
+            self._mailbox.wait(0 if calm else _DOZE)
+
+    def failures(self) -> list[str]:
+        slots = self.bench.session.slots.values() if self.bench else ()
+        return list(dict.fromkeys(in_words(slot.failure) for slot in slots if slot.failure))
+
+    def screenshot(self, path: Path) -> None:
+        self.settle()
+        with replacing(path) as scratch:
+            scratch.touch()
+            dpg.output_frame_buffer(str(scratch))
+            self.frame()
+            self.frame()
+            if not scratch.stat().st_size:
+                raise FedvisError(
+                    f"{path}: the toolkit cannot take a screenshot here. Save a chart with its ↓ button."
+                )
+
+    def _press(self, key: int) -> None:
+        control = dpg.is_key_down(dpg.mvKey_ModCtrl) or dpg.is_key_down(dpg.mvKey_ModSuper)
+        if self.dialogs.showing:
+            if key == dpg.mvKey_Escape:
+                self.dialogs.close()
+        elif self._typing:
+            return
+        elif key in (dpg.mvKey_F1, dpg.mvKey_Slash):
+            self.dialogs.keys()
+        elif control and key == dpg.mvKey_O:
+            self.errands.browse()
+        elif self.bench and control and key in (dpg.mvKey_S, dpg.mvKey_E):
+            (self.errands.save_view if key == dpg.mvKey_S else self.errands.export)(self.bench.session)
+        elif self.bench:
+            keys.press(self.bench, key, control, dpg.is_key_down(dpg.mvKey_ModShift))
+
+    def _float(self) -> None:
+        """The tooltip and the notice; or, with no run, the welcome."""
+        canvas, (text, trouble) = Canvas(*self.size[2:], self.look.theme, {}), self.errands.notice
+        if bench := self.bench:
+            text, trouble = (text, trouble) if text else (bench.session.notice, True)
+            tip = bench.pointer.tip or next(filter(None, (row.tip for row in bench.rows)), "")
+            if tip and not self.dialogs.showing and not dpg.is_mouse_button_down(dpg.mvMouseButton_Left):
+                x, y = dpg.get_mouse_pos(local=False)
+                popups.tooltip(canvas, tip, (x / self.look.scale, y / self.look.scale))
+        elif not self.dialogs.showing:
+            self._greet(canvas)
+        if text:
+            popups.notice(canvas, text, trouble)
+        self._floating.paint(tuple(canvas.marks))
+
+    def _greet(self, canvas: Canvas) -> None:
+        x, y = canvas.rect.middle
+        canvas.text(x, y - 90, "fedvis", size=34, bold=True, at="centre middle")
+        canvas.text(
+            x,
+            y - 48,
+            "See inside federated learning: instance, party and epoch together.",
+            size=14,
+            at="centre middle",
+        )
+        canvas.note(
+            x,
+            y + 44,
+            "It opens its own runs, and results as you have them: HDF5, npz, CSV, Parquet or a folder.",
+            at="centre middle",
+        )
+        buttons = [
+            Command("Open a run…", self.errands.browse, lit=True),
+            Command("Open the sample", self.errands.open_sample),
+        ]
+        self.welcome.show(buttons, x - row_width(buttons) / 2, y - 8)
+
+
+@contextmanager
+def _signals_calling(wake: Callable[[], None]) -> Iterator[None]:
+    """Python handles Ctrl-C only between frames, so a signal must end the toolkit's wait for input."""
+    heard, told = socket.socketpair()
+    told.setblocking(False)
+
+    def listen() -> None:
+        with heard:
+            while heard.recv(1):
+                wake()
+
+    threading.Thread(target=listen, name="fedvis-signals", daemon=True).start()
+    before = signal.set_wakeup_fd(told.fileno())
+    terminate = signal.signal(
+        signal.SIGTERM, signal.default_int_handler
+    )  # so that temporary runs are removed
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, terminate)
+        signal.set_wakeup_fd(before)
+        told.close()

@@ -1,0 +1,177 @@
+"""An open run on screen: the bars along the top, and the cards of the chosen tab."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+import dearpygui.dearpygui as dpg
+
+from fedvis.charts import lettering
+from fedvis.charts.canvas import Canvas
+from fedvis.charts.colours import faded
+from fedvis.charts.scene import Mark, Rect, Scene
+from fedvis.panels.controls import Button
+from fedvis.panels.filters import SIDEBAR, SIDEBAR_OPEN, STRIPS
+from fedvis.panels.panel import across, down, placed
+from fedvis.panels.tabs import tabs
+from fedvis.panels.toolbar import filter_controls, shared_controls, stepped
+from fedvis.session.pointer import Pointer, Reading
+from fedvis.session.session import Session, Slot
+from fedvis.ui.card import Card
+from fedvis.ui.painter import Surface
+from fedvis.ui.theme import Look
+from fedvis.ui.widgets import Command, Row, Widget, row_width
+from fedvis.view.state import change
+
+_MARGIN = 10
+_BEAT = 0.6  # seconds an epoch when playing
+
+
+class Workbench:
+    def __init__(
+        self, look: Look, parent: int, session: Session, commands: list[Widget], save: Callable[[Slot], None]
+    ) -> None:
+        self.session, self.pointer = session, Pointer(session)
+        self.cards: dict[str, Card] = {}
+        self.playing: object | None = None  # the gesture that all of its steps share
+        self._look, self._commands, self._save = look, commands, save
+        self._root = dpg.add_child_window(
+            border=False, no_scrollbar=True, no_scroll_with_mouse=True, parent=parent
+        )
+        self._bars = {
+            name: Row(look, self._root, session.apply) for name in ("tabs", "window", "shared", "filter")
+        }
+        self._name = Surface(look, self._root)
+        self._arranged: tuple = ()
+        self._overlaid: tuple = ()
+        self._beat = 0.0
+
+    @property
+    def rows(self) -> list[Row]:
+        return [*self._bars.values(), *(row for card in self.cards.values() for row in card.rows)]
+
+    @property
+    def _surfaces(self) -> list[Surface]:
+        return [self._name, *(surface for card in self.cards.values() for surface in (card.chart, card.hint))]
+
+    def close(self) -> None:
+        self.session.close()
+        for surface in self._surfaces:
+            surface.clear()
+        dpg.delete_item(self._root)
+
+    def play(self) -> None:
+        """Start, from the beginning if at the end; or stop."""
+        self.playing, self._beat = None if self.playing else object(), time.monotonic()
+        if self.playing and (epochs := self.session.run.epochs) and self.session.state.epoch == epochs[-1]:
+            self.session.apply(change(epoch=epochs[0]), self.playing)
+
+    def read_pointer(self) -> bool:
+        x, y = (value / self._look.scale for value in dpg.get_mouse_pos(local=False))
+        under = next((surface for surface in self._surfaces if surface.hovered), None)
+        buttons = (
+            dpg.is_mouse_button_down(button) for button in (dpg.mvMouseButton_Left, dpg.mvMouseButton_Right)
+        )
+        where = (under.scene, under.origin) if under else (None, (0.0, 0.0))
+        return self.pointer.follow(Reading((x, y), *where, *buttons, dpg.is_key_down(dpg.mvKey_ModShift)))
+
+    def update(self, size: Rect) -> None:
+        session = self.session
+        if self.playing and not session.busy and time.monotonic() - self._beat > _BEAT:
+            before, self._beat = session.state, time.monotonic()
+            session.apply(stepped(session.run, 1), self.playing)
+            self.playing = self.playing if session.state != before else None
+        history = session.history
+        arrangement = session.run, session.state, size, self.playing, bool(history.past), bool(history.future)
+        if arrangement != self._arranged:
+            self._arranged = arrangement
+            self._place_bars(size)
+            self._place_cards(size.inset(_MARGIN, 72, _MARGIN, _MARGIN))
+        session.update()
+        for name, card in self.cards.items():
+            card.show(session.slots[name])
+        for row in self.rows:
+            row.rest()
+        self._overlay()
+
+    def _place_bars(self, size: Rect) -> None:
+        run, state, history = self.session.run, self.session.state, self.session.history
+        other = "light" if state.theme == "dark" else "dark"
+        window: list[Widget] = [
+            Command("↶", history.undo if history.past else None, "Undo (Ctrl+Z)"),
+            Command("↷", history.redo if history.future else None, "Redo (Ctrl+Y)"),
+            Button("◐", change(theme=other), f"The {other} theme (T)"),
+            *self._commands,
+        ]
+        names = [
+            Command(tab.title, lambda name=tab.name: self.go_to(name), lit=tab.name == state.tab, quiet=True)  # type: ignore[misc]
+            for tab in tabs().values()
+        ]
+        right = size.right - _MARGIN
+        self._bars["window"].show(window, right - row_width(window), 8)
+        self._bars["tabs"].show(names, _MARGIN, 8)
+        play = Command(
+            "Pause" if self.playing else "Play",
+            self.play if len(run.epochs) > 1 else None,
+            "Go through the epochs (Space)",
+        )
+        shared, filters = [play, *shared_controls(run, state)], filter_controls(run, state)
+        self._bars["shared"].show(shared, _MARGIN, 42)
+        self._bars["filter"].show(filters, right - row_width(filters), 42)
+        room = Rect(_MARGIN + row_width(names), 8, right - row_width(window), 32).inset(12, 0, 12, 0)
+        self._name.place(room)
+        self._name.show(self._run_name(room))
+
+    def go_to(self, tab: str) -> None:
+        self.session.apply(lambda state: replace(state, tab=tab))
+
+    def _run_name(self, room: Rect) -> Scene:
+        run, canvas = self.session.run, Canvas(int(room.width), room.height, self._look.theme, {})
+        counts = (
+            (run.size, "instance", None),
+            (len(run.parties), "party", "parties"),
+            (len(run.epochs), "epoch", None),
+        )
+        about = ", ".join(lettering.counted(*count) for count in counts)
+        right = canvas.rect.right
+        if not run.finished:
+            right = (
+                canvas.text(right, 12, "unfinished", canvas.theme.warning, size=11, at="right middle").left
+                - 10
+            )
+        if lettering.width(f"{about} {lettering.showable(run.name)}", 12) < right:
+            right = canvas.note(right, 12, about, at="right middle").left - 10
+        canvas.text(right, 12, run.name, bold=True, at="right middle", room=right)
+        canvas.target(
+            canvas.rect, tip="\n".join([run.name, about, *run.notes.get("mapping", ())]), outlined=False
+        )
+        return canvas.scene()
+
+    def _place_cards(self, room: Rect) -> None:
+        run, state = self.session.run, self.session.state
+        layout = tabs().get(state.tab, tabs()["overview"]).layout(run, state)
+        if SIDEBAR_OPEN.of(state):
+            layout = across((1, layout), (250, SIDEBAR))
+        places = list(placed(down(*STRIPS, (1, layout)), room, gap=7))
+        for name in self.cards.keys() - {panel.name for panel, _ in places}:
+            self.cards.pop(name).delete()
+        for panel, _ in places:
+            if panel.name not in self.cards:
+                self.cards[panel.name] = Card(self._look, self._root, self.session, self._save)
+        self.session.arrange([(panel, *self.cards[panel.name].place(panel, rect)) for panel, rect in places])
+
+    def _overlay(self) -> None:
+        """Outline what the pointer is on, and light it wherever else it shows."""
+        hovered, lit, surfaces = self.pointer.hovered, self.pointer.lit, self._surfaces
+        if (now := (hovered, lit, [surface.scene for surface in surfaces])) == self._overlaid:
+            return
+        self._overlaid = now
+        for surface in surfaces:
+            marks: list[Mark] = []
+            if surface.scene and lit is not None:
+                marks += [mark for light in surface.scene.lights for mark in light(lit)]
+            if hovered and hovered.outlined and surface.hovered:
+                canvas = Canvas(1, 1, self._look.theme, {})
+                canvas.box(hovered.rect, faded(canvas.theme.text, 0.07), faded(canvas.theme.text, 0.55), 3)
+                marks += canvas.marks
+            surface.overlay.paint(tuple(marks))

@@ -1,0 +1,250 @@
+"""Selections: predicates over instances that can be combined, hashed, saved and put into words.
+
+One that depends on scores carries its own epoch, so that its instances can be followed through other epochs.
+`fedvis.queries.selecting` evaluates them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import reduce
+
+from fedvis.run import Run
+
+
+class Outcome(StrEnum):
+    TP = "TP"
+    FP = "FP"
+    TN = "TN"
+    FN = "FN"
+
+
+class PairOutcome(StrEnum):
+    """With many classes: how a second party fares beside a first."""
+
+    BOTH_RIGHT = "both right"
+    ONLY_FIRST = "only it right"
+    WRONG_ALIKE = "wrong alike"
+    WRONG_OTHERWISE = "wrong otherwise"
+
+
+@dataclass(frozen=True)
+class Selection:
+    def words(self, run: Run) -> str:
+        raise NotImplementedError
+
+    def __and__(self, other: Selection) -> Selection:
+        return AllOf((*parts_of(self), *parts_of(other)))
+
+    def __or__(self, other: Selection) -> Selection:
+        return AnyOf((self, other))
+
+    def __invert__(self) -> Selection:
+        return Not(self)
+
+
+def parts_of(selection: Selection | None) -> tuple[Selection, ...]:
+    """The conditions that `selection` joins with "and"."""
+    if selection is None:
+        return ()
+    return selection.parts if isinstance(selection, AllOf) else (selection,)
+
+
+def all_of(*selections: Selection | None) -> Selection | None:
+    """Joined with "and". None stands for every instance."""
+    given = [selection for selection in selections if selection is not None]
+    return reduce(Selection.__and__, given) if given else None
+
+
+@dataclass(frozen=True)
+class AllOf(Selection):
+    parts: tuple[Selection, ...]
+
+    def words(self, run: Run) -> str:
+        said = [f"({part.words(run)})" if isinstance(part, AnyOf) else part.words(run) for part in self.parts]
+        epochs = {getattr(part, "epoch", None) for part in self.parts}
+        if len(epochs) == 1 and None not in epochs:
+            said[:-1] = [words.removesuffix(f" at epoch {min(epochs)}") for words in said[:-1]]  # type: ignore[type-var]
+        return " and ".join(said)
+
+
+@dataclass(frozen=True)
+class AnyOf(Selection):
+    parts: tuple[Selection, ...]
+
+    def words(self, run: Run) -> str:
+        return " or ".join(part.words(run) for part in self.parts)
+
+
+@dataclass(frozen=True)
+class Not(Selection):
+    part: Selection
+
+    def words(self, run: Run) -> str:
+        return f"not ({self.part.words(run)})"
+
+
+@dataclass(frozen=True)
+class HasOutcome(Selection):
+    party: str
+    outcome: Outcome
+    epoch: int
+    threshold: float = 0.5
+    positive: int | None = None  # with many classes, the one set against the rest
+
+    def words(self, run: Run) -> str:
+        of = "" if self.positive is None else f" for {run.classes[self.positive]}"
+        over = "" if self.threshold == 0.5 else f" (threshold {self.threshold:.4g})"
+        return f"{self.party} {self.outcome}{of}{over} at epoch {self.epoch}"
+
+
+@dataclass(frozen=True)
+class HasPairOutcome(Selection):
+    first: str
+    second: str
+    outcome: PairOutcome
+    epoch: int
+
+    def words(self, run: Run) -> str:
+        said = {
+            PairOutcome.BOTH_RIGHT: "{} and {} right",
+            PairOutcome.ONLY_FIRST: "{} right, {} wrong",
+            PairOutcome.WRONG_ALIKE: "{} and {} wrong alike",
+            PairOutcome.WRONG_OTHERWISE: "{} wrong, {} says otherwise",
+        }
+        return f"{said[self.outcome].format(self.first, self.second)} at epoch {self.epoch}"
+
+
+@dataclass(frozen=True)
+class Disagree(Selection):
+    """Labelled instances that both parties scored and decide differently."""
+
+    first: str
+    second: str
+    epoch: int
+    threshold: float = 0.5
+    positive: int | None = None
+
+    def words(self, run: Run) -> str:
+        return f"{self.first} and {self.second} disagree at epoch {self.epoch}"
+
+
+@dataclass(frozen=True)
+class ScoreRange(Selection):
+    """Both ends count. With many classes and none positive, the score is that of the true class."""
+
+    party: str
+    low: float
+    high: float
+    epoch: int
+    positive: int | None = None
+
+    def words(self, run: Run) -> str:
+        return f"{self.party} {self.low:.3g} to {self.high:.3g} at epoch {self.epoch}"
+
+
+@dataclass(frozen=True)
+class TruthIs(Selection):
+    classes: tuple[int, ...]
+
+    def words(self, run: Run) -> str:
+        if not 0 < len(self.classes) <= 3:
+            return f"truth among {len(self.classes)} classes"
+        return "truth " + " or ".join(run.classes[c] if c >= 0 else "unknown" for c in self.classes)
+
+
+class Vector(StrEnum):
+    """What is clustered when there are many classes and none is set against the rest."""
+
+    TRUE_CLASS = "true class"
+    ALL_OUTPUTS = "all outputs"
+    PREDICTED = "predicted class"
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Everything that decides a clustering."""
+
+    epoch: int
+    k: int = 3
+    scope: Selection | None = None
+    positive: int | None = None
+    hidden: tuple[str, ...] = ()  # parties left out
+    vector: Vector = Vector.TRUE_CLASS
+    seeds: tuple[int, ...] = ()  # instances to start from, in place of k-means++'s choice
+
+
+@dataclass(frozen=True)
+class InCluster(Selection):
+    grouping: Grouping
+    cluster: int  # -1 is the rest
+
+    def words(self, run: Run) -> str:
+        name = "the rest" if self.cluster < 0 else f"cluster {self.cluster} of {self.grouping.k}"
+        return f"{name} at epoch {self.grouping.epoch}"
+
+
+@dataclass(frozen=True)
+class DistanceRange(Selection):
+    grouping: Grouping
+    cluster: int
+    low: float
+    high: float
+    to_seed: bool = False
+
+    def words(self, run: Run) -> str:
+        return f"{self.low:.2f} to {self.high:.2f} from {'seed' if self.to_seed else 'centre'} {self.cluster}"
+
+
+@dataclass(frozen=True)
+class TextContains(Selection):
+    needle: str
+
+    def words(self, run: Run) -> str:
+        return f'text has "{self.needle}"'
+
+
+@dataclass(frozen=True)
+class CharacterAt(Selection):
+    position: int  # from 0
+    symbol: str
+
+    def words(self, run: Run) -> str:
+        return f'character {self.position + 1} is "{self.symbol}"'
+
+
+@dataclass(frozen=True)
+class ValueIn(Selection):
+    """A column or a categorical feature has one of these values. None is a missing value."""
+
+    name: str
+    values: tuple[str | None, ...]
+    feature: bool = False
+
+    def words(self, run: Run) -> str:
+        if len(self.values) > 3:
+            return f"{self.name} among {len(self.values):,} values"
+        return f"{self.name} is " + " or ".join("missing" if v is None else v for v in self.values)
+
+
+@dataclass(frozen=True)
+class ValueRange(Selection):
+    """A numeric column or feature is at least `low` and below `high`. None is no bound."""
+
+    name: str
+    low: float | None
+    high: float | None
+    feature: bool = False
+
+    def words(self, run: Run) -> str:
+        low = "" if self.low is None else f"{self.low:,.6g} ≤ "
+        return f"{low}{self.name}" + ("" if self.high is None else f" < {self.high:,.6g}")
+
+
+@dataclass(frozen=True)
+class Instances(Selection):
+    rows: tuple[int, ...]
+
+    def words(self, run: Run) -> str:
+        return f"instance {self.rows[0]:,}" if len(self.rows) == 1 else "chosen instances"

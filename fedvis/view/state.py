@@ -1,0 +1,153 @@
+"""The one value that says what the window shows. Panels read it and propose the next."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Any, Generic, TypeVar
+
+from fedvis.run import Run
+from fedvis.view.selection import Grouping, Instances, Selection, Vector, all_of
+
+T = TypeVar("T")
+Scalar = bool | int | float | str | None
+
+MOST_CLUSTERS = 100
+
+
+class PartyOrder(StrEnum):
+    RECORDED = "as recorded"
+    NAME = "by name"
+    ACCURACY = "by accuracy"
+    SIMILARITY = "by similarity"
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """Which parties show, and in which order."""
+
+    hidden: tuple[str, ...] = ()
+    order: PartyOrder = PartyOrder.RECORDED
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One axis of a parallel-coordinates plot."""
+
+    kind: str  # "party", "truth" or "distance"
+    name: str = ""  # the party, or the cluster's number
+
+
+@dataclass(frozen=True)
+class Clause:
+    source: str  # the panel that owns it
+    selection: Selection
+
+
+@dataclass(frozen=True)
+class ViewState:
+    epoch: int
+    tab: str = "overview"
+    theme: str = "dark"
+    metric: str = "accuracy"
+    threshold: float = 0.5
+    positive: int | None = None  # with many classes, the one set against the rest
+    lineup: Lineup = Lineup()
+    k: int = 3
+    seeds: tuple[int, ...] = ()
+    vector: Vector = Vector.TRUE_CLASS
+    scope: Selection | None = None  # what is clustered
+    focus: tuple[Clause, ...] = ()  # what stands out within the scope
+    pins: tuple[Selection, ...] = ()
+    instance: int | None = None  # the one that is followed and explained
+    hidden_clusters: tuple[int, ...] = ()
+    hidden_axes: tuple[Axis, ...] = ()
+    axis_order: tuple[Axis, ...] = ()
+    first_row: int = 0
+    settings: tuple[tuple[str, Scalar], ...] = ()  # what only one panel cares about; see `Setting`
+
+    @property
+    def grouping(self) -> Grouping:
+        hidden = self.lineup.hidden
+        return Grouping(self.epoch, self.k, self.scope, self.positive, hidden, self.vector, self.seeds)
+
+    def clause(self, source: str) -> Selection | None:
+        return next((clause.selection for clause in self.focus if clause.source == source), None)
+
+    def focused(self, but: str | None = None) -> Selection | None:
+        """All clauses of the focus. A panel passes its own name, as it is not filtered by its own clause."""
+        return all_of(*(clause.selection for clause in self.focus if clause.source != but))
+
+    def selected(self, but: str | None = None) -> Selection | None:
+        """The focus within the scope."""
+        return all_of(self.scope, self.focused(but))
+
+    def with_clause(self, source: str, selection: Selection | None) -> ViewState:
+        clauses = {clause.source: clause.selection for clause in self.focus} | {source: selection}
+        focus = tuple(Clause(name, each) for name, each in clauses.items() if each is not None)
+        return replace(self, focus=focus, first_row=self.first_row if source == "table" else 0)
+
+    def with_scope(self, scope: Selection | None) -> ViewState:
+        """The clusters start afresh, and the focus with them."""
+        return replace(self, scope=scope, focus=(), seeds=(), hidden_clusters=(), first_row=0)
+
+    def with_k(self, k: int) -> ViewState:
+        return replace(self, k=min(max(k, 1), MOST_CLUSTERS), seeds=(), hidden_clusters=())
+
+    def with_seeds(self, seeds: tuple[int, ...]) -> ViewState:
+        seeds = tuple(dict.fromkeys(seeds))[:MOST_CLUSTERS]
+        return replace(self, k=len(seeds) or self.k, seeds=seeds, hidden_clusters=())
+
+    def with_parties(self, hidden: tuple[str, ...]) -> ViewState:
+        return replace(self, lineup=replace(self.lineup, hidden=tuple(sorted(hidden))))
+
+
+def first_state(run: Run) -> ViewState:
+    return ViewState(epoch=run.epochs[-1] if run.epochs else 0)
+
+
+Action = Callable[[ViewState], ViewState]
+
+
+def change(**fields: Any) -> Action:
+    return lambda state: replace(state, **fields)
+
+
+def focus_on(source: str, selection: Selection) -> Action:
+    """Make `selection` the clause of `source`, or drop it if it already is."""
+    return lambda state: state.with_clause(source, None if state.clause(source) == selection else selection)
+
+
+def choose_instance(source: str, row: int) -> Action:
+    """Follow one instance and focus on it. A second time, it leaves the focus."""
+    return lambda state: replace(focus_on(source, Instances((row,)))(state), instance=row)
+
+
+def reveal(selection: Selection, **fields: Any) -> Action:
+    """Go to the overview with `selection` as the scope: the way from a number to the instances behind it."""
+    return lambda state: replace(state.with_scope(selection), **{"tab": "overview", **fields})
+
+
+def toggled(items: tuple[T, ...], item: T) -> tuple[T, ...]:
+    return tuple(each for each in items if each != item) if item in items else (*items, item)
+
+
+@dataclass(frozen=True)
+class Setting(Generic[T]):
+    """A named scalar in the view state, declared beside the panel that uses it."""
+
+    name: str
+    default: T
+
+    def of(self, state: ViewState) -> T:
+        return dict(state.settings).get(self.name, self.default)  # type: ignore[return-value]
+
+    def put(self, state: ViewState, value: T) -> ViewState:
+        settings: dict[str, Any] = {**dict(state.settings), self.name: value}
+        if value == self.default:
+            del settings[self.name]
+        return replace(state, settings=tuple(sorted(settings.items())))
+
+    def to(self, value: T) -> Action:
+        return lambda state: self.put(state, value)
