@@ -9,7 +9,7 @@ class FedvisError(ValueError):
 
 
 class Lacking(FedvisError):
-    """The run is sound, but lacks what a question needs. The message says what to record; no panel has failed."""
+    """The run is sound, but lacks what a question needs. The message says what to record."""
 
 
 def missing_extra(extra: str, need: str) -> FedvisError:

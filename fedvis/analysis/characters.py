@@ -109,7 +109,7 @@ def _keys(data: Bytes, offsets: Rows, rows: Rows, ties: Rows, depth: int, width:
 
 
 def alphabetical_ranks(data: Bytes, offsets: Rows) -> NDArray[np.int32]:
-    """For each text, how many come before it by code point. Texts that still tie are sorted a few bytes on."""
+    """For each text, how many come before it by code point. Ties are sorted again a few bytes on."""
     ranks = np.zeros(len(offsets) - 1, np.int32)
     rows = places = np.arange(len(ranks))
     ties, depth = np.zeros(len(ranks), np.int64), 0

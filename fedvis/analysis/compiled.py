@@ -1,4 +1,4 @@
-"""How kernels are compiled. numba keeps them beside the source, or in the user's cache if that is read-only."""
+"""How kernels are compiled. numba keeps them beside the source or, failing that, in the user's cache."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar

@@ -69,7 +69,7 @@ def assign(
     scores: Floats,
     truth: Floats,
     centres: Floats,
-    start: int,
+    start: int | np.int64,
     stop: int,
     members: NDArray[np.int16],
     nearest: Floats,

@@ -12,7 +12,10 @@ _LAST = np.iinfo(np.int32).max
 
 
 def page(keys: NDArray, chosen: Mask | None, start: int, stop: int, descending: bool) -> NDArray[np.int64]:
-    """The `chosen` rows at places `start` to `stop` by float32 or int32 `keys`. Ties keep order; NaN is last."""
+    """The `chosen` rows at places `start` to `stop` by float32 or int32 `keys`.
+
+    Ties keep their order, and NaN is last.
+    """
 
     def leaders(first: int, last: int) -> NDArray[np.int64]:
         mask = np.ones(last - first, bool) if chosen is None else chosen[first:last]
@@ -37,7 +40,7 @@ def _packed(
             key = -magnitude if key < 0 else magnitude
         key = -key if descending else key
         if floats and magnitude > 0x7F800000:
-            key = _LAST
+            key = np.int64(_LAST)
         packed[np.uint64(size)] = (key << 32) | (first + i)
         size += chosen[i]
     return packed[:size]

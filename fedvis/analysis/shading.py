@@ -1,4 +1,4 @@
-"""Line counts to pixels. Opacity follows the logarithm of the count, above a floor that keeps one line visible."""
+"""Line counts to pixels. Opacity follows the log of the count, above a floor that keeps one line visible."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,24 +7,28 @@ from fedvis.analysis.compiled import kernel
 from fedvis.analysis.threads import chunks
 
 Floats = NDArray[np.float32]
-_FLOOR = 0.16
+_FLOOR = 0.14
+_GAIN = 1.3  # The peak is where all lines meet at one point; full opacity comes well before it.
 
 
 @kernel
-def _opacity(counts: NDArray[np.int32], peak: int, out: Floats) -> None:
+def _opacity(counts: NDArray[np.int32], peak: np.int64, out: Floats) -> None:
     """A float's bits, read as an integer, are its logarithm to within 0.09 bits."""
     for i in range(len(counts)):
         out[i] = counts[i]
     bits, one = out.view(np.int32), np.float32(1).view(np.int32)
     span = np.float32(max(np.float32(peak).view(np.int32) - one, 1))
-    floor = np.float32(max(_FLOOR, 0.9 / np.sqrt(max(peak, 1))))  # Few lines: each is nearly solid.
+    floor = np.float32(max(_FLOOR, 0.9 / float(max(peak, 1)) ** 0.5))  # Few lines: each is nearly solid.
     for i in range(len(counts)):
-        level = np.float32(bits[i] - one) / span
+        level = min(np.float32(bits[i] - one) / span * np.float32(_GAIN), np.float32(1))
+        level *= np.sqrt(max(level, np.float32(0)))
         out[i] = floor + (np.float32(1) - floor) * level if counts[i] else np.float32(0)
 
 
 @kernel
-def _blend(counts: NDArray[np.int32], peak: int, colours: Floats, start: int, stop: int, out: Floats) -> None:
+def _blend(
+    counts: NDArray[np.int32], peak: np.int64, colours: Floats, start: int, stop: int, out: Floats
+) -> None:
     levels = counts.shape[2]
     opacity, sums = np.empty(levels, np.float32), np.empty((5, levels), np.float32)
     for x in range(start, stop):
@@ -57,7 +61,7 @@ def _blend(counts: NDArray[np.int32], peak: int, colours: Floats, start: int, st
 def by_group(counts: NDArray[np.int32], colours: Floats) -> Floats:
     """(groups, columns, levels) counts in (groups, 4) colours, as an RGBA image with its top row first."""
     out = np.empty((counts.shape[2], counts.shape[1], 4), np.float32)
-    peak = int(
+    peak = np.int64(
         max((layer.max() for layer, colour in zip(counts, colours, strict=True) if colour[3]), default=1)
     )
     chunks(lambda a, b: _blend(counts, peak, colours, a, b, out), counts.shape[1], 192)

@@ -82,7 +82,7 @@ class Canvas:
                     pen.line(flat, colour)
                 elif flat:
                     pen.circle(flat, 2, colour)
-        image = np.asarray(picture.reduce(2), np.float32) / 255
+        image = np.asarray(picture.reduce(2), np.float32) / np.float32(255)
         image[..., 3] = np.minimum(image[..., 3] * 1.6, 1)
         self.raster(rect, image)
 
@@ -125,7 +125,7 @@ class Canvas:
         bold: bool = False,
         upright: bool = False,
     ) -> Rect:
-        """One line, cut to `room`. `at` says which point of it is (x, y), as "left|centre|right top|middle|bottom"."""
+        """One line, cut to `room`. (x, y) is its "left|centre|right top|middle|bottom", as `at` says."""
         text = lettering.shortened(text, room, size, bold)
         length, depth = lettering.width(text, size, bold), size * lettering.LINE
         width, height = (depth, length) if upright else (length, depth)

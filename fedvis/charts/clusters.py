@@ -57,7 +57,8 @@ def cluster_histogram(
         canvas.text(bar.right + 7, bar.middle[1], count, size=SMALL)
         if pitch >= 32:
             canvas.note(room.left, bar.bottom + 2, said, at="left top", room=canvas.rect.right - room.left)
-        tip = f"{f'Cluster {index}' if index < k else 'The rest'}: {counted(size, 'instance')}, {percent(size / sum(sizes))}\n{said}"
+        name = f"Cluster {index}" if index < k else "The rest"
+        tip = f"{name}: {counted(size, 'instance')}, {percent(size / sum(sizes))}\n{said}"
         canvas.target(row, tip=tip, click=focus_on(SOURCE, selection) if index < k else None)
     if foot:
         reason = (

@@ -52,15 +52,20 @@ class Theme:
         return int(255 * red), int(255 * green), int(255 * blue), 255
 
 
-DARK = Theme(
+def _theme(name: str, codes: str, parties: tuple[Colour, ...], clusters: tuple[Colour, ...]) -> Theme:
+    background, card, raised, border, text, muted, accent, warning = _colours(codes)
+    return Theme(name, background, card, raised, border, text, muted, accent, warning, parties, clusters)
+
+
+DARK = _theme(
     "dark",
-    *_colours("0e1117 171b24 232936 2b313f e6e9ef 939cb0 7aa2ff ffb454"),  # type: ignore[arg-type]
+    "0e1117 171b24 232936 2b313f e6e9ef 939cb0 7aa2ff ffb454",
     parties=_colours("b69cff ff8c9c a8d95f 4fd6c8 d9b88f 7f9cf5 f29bef 9fb8a8"),
     clusters=_colours("56b4e9 e69f00 1fbf8f dd84b6 f0e442 ee6a1f 5b7bff 99ddcc bbcc33 ffaabb b05bc4 eedd88"),
 )
-LIGHT = Theme(
+LIGHT = _theme(
     "light",
-    *_colours("eef0f4 ffffff e9ecf2 d5d9e2 1a1f2b 5d667a 2f62e0 b45309"),  # type: ignore[arg-type]
+    "eef0f4 ffffff e9ecf2 d5d9e2 1a1f2b 5d667a 2f62e0 b45309",
     parties=_colours("7c4dde dc3f5e 5c9410 0c968c a0713a 3f5bd0 bf3fbb 56766a"),
     clusters=_colours("0072b2 e69f00 009e73 cc79a7 9a9100 d55e00 332288 56b4e9 117733 882255 aa4499 44aa99"),
 )
@@ -75,7 +80,7 @@ class PartyStyle:
 
 @remembered
 def party_styles(run: Run, theme: Theme) -> dict[str, PartyStyle]:
-    """A site has one hue, which its standalone model shares. A single global model has the colour of text."""
+    """A site has one hue, which its standalone model shares. The main global model has that of text."""
     parties = [run.party(name) for name in run.parties]
     globals_ = [party.name for party in parties if party.role is Role.GLOBAL]
     main = run.main_global(run.epochs[-1]) if run.epochs and len(globals_) < len(parties) else None

@@ -25,7 +25,7 @@ def cluster_details(
     brush: Selection | None,
     hidden: tuple[int, ...],
 ) -> None:
-    """`portrayed` is the focus that the portraits count; `cell` and `brush` are the two charts' own clauses."""
+    """The portraits count the focus `portrayed`. `cell` and `brush` are the two charts' own clauses."""
     shown = [cluster for cluster in range(len(found.sizes)) if cluster not in hidden]
     if not shown:
         canvas.message(

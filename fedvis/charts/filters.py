@@ -57,7 +57,7 @@ def value_list(canvas: Canvas, counts: ValueCounts, *, source: str, clause: Sele
             canvas.box(row, edge=theme.text, rounding=3)
         canvas.text(5, row.middle[1], label, size=SMALL, room=row.width - widest(numbers, 90) - 16)
         canvas.note(row.right - 4, row.middle[1], numbers[index], at="right middle")
-        tip = f"{label}\n{numbers[index]} selected, of {counts.whole[index]:,}\nShift-click to add it to others."
+        tip = f"{label}\n{numbers[index]} selected, of {counts.whole[index]:,}\nShift-click adds it."
         canvas.target(
             row, tip=tip, click=focus_on(source, selection), shift_click=partial(_also, source, selection)
         )

@@ -164,7 +164,7 @@ def column_labels(
     colours: Sequence[Colour] = (),
     above: bool = False,
 ) -> list[Rect]:
-    """Labels that hang from `y`, or stand on it: level, on two lines, or upright and thinned. Gives their room."""
+    """Labels below or above `y`: level, on two lines, or upright and thinned. Gives the room of each."""
     room = column_room(labels, pitch, most)
     top, upright = y - room if above else y, room not in (14, 27)
     for index in range(0, len(labels), math.ceil(12 / pitch) if upright else 1):

@@ -76,7 +76,9 @@ def cluster_lines(canvas: Canvas, lines: Lines, *, clause: Selection | None, hid
         for c in range(k)
     ]
     frame = _frame(canvas, legend(canvas, canvas.rect, entries), lines)
-    colours = np.array([faded(theme.cluster(c), c not in hidden) for c in range(k)], np.float32) / 255
+    colours = np.array([faded(theme.cluster(c), c not in hidden) for c in range(k)], np.float32) / np.float32(
+        255
+    )
     canvas.raster(frame.rect, shading.by_group(lines.whole.counts, colours), 0.2 if lines.focus else 1)
     if lines.focus and not lines.traces:
         canvas.raster(frame.rect, shading.by_group(lines.focus.counts, colours))

@@ -39,9 +39,7 @@ def overlap_matrix(
     agreement = whole.agreement
     low = np.floor(np.fmin.reduce(agreement, axis=None, initial=0.95) * 20) / 20
     span = (
-        Span("share of the row's", 0, 1, percent=True)
-        if detailed
-        else Span("decided alike", low, 1, percent=True)
+        Span("treated alike", 0, 1, percent=True) if detailed else Span("decided alike", low, 1, percent=True)
     )
     colour_bar(canvas, canvas.rect.inset(top=top - 7), span)
     grid = canvas.rect.inset(left + 7, top, 67)

@@ -113,12 +113,12 @@ def _tip(page: Page, row: Row) -> str:
 def _rows(canvas: Canvas, page: Page, spare: float, sortable: bool) -> list[Rect]:
     """Draw the header and the cells, keep `spare` pixels free on the right, and give each row's rectangle."""
     theme, width, by = canvas.theme, canvas.rect.width - spare, page.order.by
-    plot = min(max(14 * len(page.parties), 70), width * 0.28)
+    plot = min(max(14 * len(page.parties), width * 0.2), width * 0.27)
     valued = any(row.value for row in page.rows)
-    value = widest([row.value for row in page.rows], width * 0.18) + 14 if valued else 0
+    value = widest(["spread ▼", *(row.value for row in page.rows)], width * 0.18) + 4 if valued else 0
     truth = widest(["truth ▼", *(row.truth for row in page.rows)], width * 0.17) + 8
     named = "text" if page.has_text else "instance"
-    sizes = {named: width - plot - value - truth - 52, "truth": truth, "cluster": 52}
+    sizes = {named: width - plot - value - truth - 46, "truth": truth, "cluster": 46}
     sizes |= {by if valued else "": value, "scores": plot}
     lefts = dict(zip(sizes, np.cumsum([0, *sizes.values()]).tolist(), strict=False))
     for key, size in sizes.items():
@@ -161,7 +161,8 @@ def _rows(canvas: Canvas, page: Page, spare: float, sortable: bool) -> list[Rect
 
 _HEADER_TIPS = {
     "disagreement": "Disagreement\nThe highest score less the lowest.",
-    "scores": "Scores, from 0 up to 1\nDots: the parties.\nGrey line: the truth.\nColoured line and band: the cluster's\nmean and standard deviation.",
+    "scores": "Scores, from 0 up to 1\nDots: the parties.\nGrey line: the truth.\n"
+    "Coloured line and band: the cluster's\nmean and standard deviation.",
 }
 
 

@@ -1,4 +1,4 @@
-"""The panels that show one epoch's instances: overlap, clusters, parallel coordinates, details and the table."""
+"""The panels of one epoch's instances: overlap, clusters, parallel coordinates, details and the table."""
 
 from dataclasses import replace
 from functools import partial
@@ -35,16 +35,16 @@ def _overlap(view: Context) -> Drawing:
 OVERLAP = Panel(
     "overlap",
     "Overlap",
-    "Of the row party's instances, the share that the column party treats alike. Click to cluster them.",
+    "The share of a row's instances that the column treats alike. Click to cluster them.",
     _overlap,
-    lambda run, state: [Button("Reset scope", state.scope and (lambda state: state.with_scope(None)))],
+    lambda run, state: [Button("Reset scope", (lambda s: s.with_scope(None)) if state.scope else None)],
 )
 
 
 def _clusters(view: Context) -> Drawing:
     state, focus = view.state, view.state.focused(but=clusters.SOURCE)
     found = ask(descriptions, state.grouping, state.threshold)
-    focused = focus and ask(focused_sizes, state.grouping, focus)
+    focused = ask(focused_sizes, state.grouping, focus) if focus else None
     return show(clusters.cluster_histogram, found, focused, clause=state.clause(clusters.SOURCE))
 
 
@@ -137,7 +137,7 @@ def _details_controls(run: Run, state: ViewState) -> list[Control]:
 DETAILS = Panel(
     "details",
     "Cluster details",
-    "Left: what its instances look like. Right: their scores, and their distance to every centre. Drag along an axis to brush.",
+    "What each cluster looks like, its scores, and its distance to every centre. Drag along an axis to brush.",
     _details,
     _details_controls,
 )

@@ -1,4 +1,4 @@
-"""The controls that a panel can ask for. Each holds its value, and `put` makes the state that has a new one."""
+"""The controls that a panel can ask for. Each holds its value; `put` makes the state with a new one."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

@@ -32,7 +32,7 @@ class Drawing:
 
 
 def show(chart: Callable[..., None], *queries: Query | None, **options: Any) -> Drawing:
-    """Stands for `chart(canvas, *results, **options)`. Options must be hashable; a query of None gives None."""
+    """Stands for `chart(canvas, *results, **options)`. Options are hashable; a query of None gives None."""
     return Drawing(chart, queries, tuple(options.items()))
 
 

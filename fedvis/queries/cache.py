@@ -57,7 +57,7 @@ class Cache:
                 self.used -= self._entries.popitem(last=False)[1][1]
 
     def forget(self, owner: Hashable = None) -> None:
-        """Drop one run's results, or all. The collector may call this inside the lock, so it does not wait."""
+        """Drop one run's results, or all. The collector may call this inside the lock: it cannot wait."""
         if self._lock.acquire(blocking=owner is None):
             for key in [key for key in self._entries if owner is None or key[0] is owner]:
                 self.used -= self._entries.pop(key)[1]

@@ -37,7 +37,7 @@ def chips(run: Run, scope: Selection | None, focus: tuple[Clause, ...], pins: tu
     return Chips(
         run.size,
         selecting.count(run, all_of(scope, *(clause.selection for clause in focus))),
-        scope and chip("scope", scope),
+        chip("scope", scope) if scope else None,
         tuple(chip(clause.source, clause.selection) for clause in focus),
         tuple(chip("pin", pin) for pin in pins),
     )

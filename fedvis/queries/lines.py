@@ -101,7 +101,8 @@ class Lines:
 
 def lines(run: Run, layout: Layout, focus: Selection | None) -> Lines:
     """A group for each cluster; but one for all of them when the distances are to the seeds."""
-    grouping, few = layout.grouping, ()
+    grouping = layout.grouping
+    few: tuple[Trace, ...] = ()
     if focus is not None and focused_sizes(run, grouping, focus).sum() <= _FEW:
         rows = np.flatnonzero(focused_members(run, grouping, focus) >= 0)
         few = traces(run, grouping, tuple(rows.tolist()), layout.distances == "seed")
@@ -227,7 +228,7 @@ def own_distances(run: Run, grouping: Grouping) -> Floats:
 
 @remembered
 def _tints(run: Run, grouping: Grouping) -> tuple[Bins, float]:
-    """Each instance's distance to its own centre, on one scale for all clusters, and the top of that scale."""
+    """Each instance's distance to its own centre, on one scale for all clusters, and that scale's top."""
     apart = own_distances(run, grouping)
     furthest = max(float(np.fmax.reduce(apart, initial=0)), 1e-3)
     return density.quantised(apart[None], 0, furthest)[0], furthest

@@ -1,9 +1,8 @@
 """An epoch's scores and decisions, in the forms that every other query starts from.
 
-`positive` is the class set against the rest in a run of many classes, and None otherwise. A run of two classes,
-or with a positive class, is *two-sided*: it has outcomes and obeys the threshold.
+`positive` is the class set against the rest in a run of many classes, and None otherwise. A run of two
+classes, or with a positive class, is *two-sided*: it has outcomes and obeys the threshold.
 """
-
 
 import numpy as np
 from numpy.typing import NDArray
@@ -116,7 +115,7 @@ def truth(run: Run, positive: int | None) -> NDArray[np.float32]:
 
 @remembered
 def truth_bits(run: Run, positive: int | None) -> tuple[Bits, Bits]:
-    """Positives and negatives. With many classes, "yes" means right, so every labelled instance is positive."""
+    """Positives and negatives. With many classes "yes" means right, so all with a label are positive."""
     known = run.labels >= 0
     wanted = run.labels == (1 if positive is None else positive) if two_sided(run, positive) else known
     return outcomes.pack(wanted), outcomes.pack(known & ~wanted)
@@ -156,5 +155,5 @@ def require_scores(run: Run, epoch: int) -> None:
         raise Lacking("This run has no instances. Give the Recorder labels=, and log scores= for each party.")
     if not scored_parties(run, epoch):
         raise Lacking(
-            f"No party has scores in epoch {epoch}. Log scores=, or give the Recorder an ONNX model= with weights."
+            f"No party has scores in epoch {epoch}. Log scores=, or weights= with the Recorder's model=."
         )

@@ -97,7 +97,7 @@ class Session:
         """Say which panels are visible, and how large their charts are."""
         before, self.slots = self.slots, {}
         for panel, width, height in panels:
-            slot = self.slots[panel.name] = before.pop(panel.name, None) or Slot(panel, width, height)
+            slot = self.slots[panel.name] = before.pop(panel.name, Slot(panel, width, height))
             slot.panel, slot.width, slot.height = panel, width, height
         for slot in before.values():
             if slot.job:
@@ -155,7 +155,7 @@ class Session:
         return job
 
     def _arrive(self, slot: Slot, job: Job, result: Scene | Exception) -> None:
-        """An outdated scene is still newer than the one that shows, so it stands in while the next is made."""
+        """An outdated scene is still newer than the one that shows, so it stands in until the next."""
         if slot.job is job:
             slot.job = self._planned = None
         elif slot.job is None or isinstance(result, Exception):

@@ -43,7 +43,7 @@ class Card:
         if panel.title:
             dpg.bind_item_theme(self._window, look.card)
             dpg.set_value(self._title, label(panel.title))
-            dpg.configure_item(self._title, pos=look.px(_PAD, 12))
+            dpg.configure_item(self._title, pos=look.px(_PAD, 7))
             bottom = self._place_controls(panel, rect.width)
             self.hint.place(Rect(_PAD, bottom + 2, rect.width - _PAD, bottom + 20))
             body = body.inset(_PAD, bottom + 23, _PAD, 9)

@@ -130,11 +130,13 @@ class Dialogs:
             return Path(dpg.get_value(box)).expanduser()
 
         def accept() -> None:
-            if saving and (path := typed()).exists() and path not in confirmed:
+            path = typed()
+            if saving and path.exists() and path not in confirmed:
                 confirmed.append(path)
                 dpg.set_value(warning, "That file exists. Save again to replace it.")
             else:
-                self._closing(lambda path=typed(): chosen(path))()  # type: ignore[misc]
+                self.close()
+                chosen(path)
 
         def go(path: Path) -> None:
             folder = path if path.is_dir() else path.parent

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fedvis.errors import FedvisError
 
 _WAYS_OUT = (
-    "Over SSH, connect with ssh -X. For a picture of the window: xvfb-run fedvis open RUN --screenshot out.png\n"
+    "Over SSH, connect with ssh -X. For a picture: xvfb-run fedvis open RUN --screenshot out.png\n"
     "These need no display: fedvis summary RUN, and fedvis report RUN -o report.html"
 )
 

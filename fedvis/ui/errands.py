@@ -15,6 +15,7 @@ from fedvis.sample import sample_path
 from fedvis.session.session import Session, Slot
 from fedvis.session.workers import Job, Mailbox, Worker, in_words
 from fedvis.ui.dialogs import Dialogs
+from fedvis.view.state import ViewState
 
 _LINGER = 5  # seconds that a result stays on screen
 
@@ -116,17 +117,17 @@ class Errands:
     def _open_view(self, session: Session) -> None:
         from fedvis.view.saved import load_view
 
+        def adopt(view: ViewState) -> str:
+            session.apply(lambda _: view)
+            return ""
+
         def chosen(path: Path) -> None:
-            self._start(
-                "Opening the view",
-                partial(load_view, path, session.run),
-                lambda view: session.apply(lambda _: view) or "",
-            )  # type: ignore[func-returns-value]
+            self._start("Opening the view", partial(load_view, path, session.run), adopt)
 
         self._dialogs.pick("Open a saved view", Path.cwd(), chosen)
 
     def export(self, session: Session) -> None:
-        def write(path: Path, run: Run = session.run, state: Any = session.state) -> None:
+        def write(path: Path, run: Run = session.run, state: ViewState = session.state) -> None:
             from fedvis.report.export import export_instances
 
             export_instances(run, state, path)
@@ -134,7 +135,7 @@ class Errands:
         self._save("Export the selection, as .csv or .parquet", session, "-selection.csv", write)
 
     def save_chart(self, session: Session, slot: Slot) -> None:
-        def write(path: Path, run: Run = session.run, state: Any = session.state) -> None:
+        def write(path: Path, run: Run = session.run, state: ViewState = session.state) -> None:
             from fedvis.report.figures import save_panel
 
             save_panel(slot.panel, run, state, path, slot.width, slot.height)

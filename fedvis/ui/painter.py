@@ -1,4 +1,4 @@
-"""Draws scenes with Dear PyGui. Every array and string reaches the toolkit through here, in a form it survives."""
+"""Draws scenes with Dear PyGui. Arrays reach the toolkit only through here, in a form that it survives."""
 
 from collections.abc import Sequence
 from functools import lru_cache

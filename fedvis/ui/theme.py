@@ -61,7 +61,7 @@ class Look:
         self._fill(self.quiet, {_CLEAR: "Button", theme.muted: "Text"}, {})
         self._fill(self.dialog, {theme.card: "WindowBg"}, {"WindowPadding": (14, 12), "WindowRounding": (8,)})
 
-    def _fill(self, style: int, colours: dict[Colour, str], sizes: dict[str, tuple[float, ...]]) -> None:
+    def _fill(self, style: int, colours: dict[Colour, str], sizes: dict[str, tuple[int, ...]]) -> None:
         dpg.delete_item(style, children_only=True)
         with dpg.theme_component(dpg.mvAll, parent=style):
             for colour, names in colours.items():

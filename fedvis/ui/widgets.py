@@ -47,12 +47,17 @@ def _width(widget: Widget) -> float:
             longest = max(lettering.width(text, NORMAL) for text in _labels(widget)[:50])
             return min(longest + 18 + CONTROL_HEIGHT, _WIDEST_CHOICE)
         case Number():
-            return name + 2 * CONTROL_HEIGHT + 42 + 7 * len(str(widget.high))
+            return name + 2 * CONTROL_HEIGHT + 30 + 7 * len(str(widget.high))
         case Slider() | TextBox():
             return widget.width
         case Toggle():
             return name + CONTROL_HEIGHT + 8
     return max(name + 17, CONTROL_HEIGHT)
+
+
+def _caption(widget: Widget) -> float:
+    """The room that its name takes before it."""
+    return lettering.width(lettering.showable(widget.name), NORMAL) + 6 if isinstance(widget, Number) else 0
 
 
 def row_width(widgets: Sequence[Widget]) -> float:
@@ -64,6 +69,7 @@ class Row:
         self.items: dict[str, int] = {}
         self._look, self._parent, self._apply = look, parent, apply
         self._widgets: dict[str, Widget] = {}
+        self._captions: dict[str, int] = {}
         self._gesture = object()
 
     def show(self, widgets: Sequence[Widget], left: float, top: float, right: float = 1e9) -> float:
@@ -72,6 +78,8 @@ class Row:
         for name, old in before.items():
             if type(self._widgets.get(name)) is not type(old):
                 dpg.delete_item(self.items.pop(name))
+                if isinstance(old, Number):
+                    dpg.delete_item(self._captions.pop(name))
         x = left
         for widget in widgets:
             if x > left and x + _width(widget) > right:
@@ -79,7 +87,9 @@ class Row:
             if widget.name not in self.items:
                 self.items[widget.name] = self._create(widget)
             self._update(widget, self.items[widget.name])
-            dpg.configure_item(self.items[widget.name], pos=self._look.px(x, top))
+            if isinstance(widget, Number):
+                dpg.configure_item(self._captions[widget.name], pos=self._look.px(x, top))
+            dpg.configure_item(self.items[widget.name], pos=self._look.px(x + _caption(widget), top))
             x += _width(widget) + _GAP
         return top + CONTROL_HEIGHT
 
@@ -110,7 +120,8 @@ class Row:
             case Choice():
                 return dpg.add_combo(height_mode=dpg.mvComboHeight_Large, **common)
             case Number():
-                return dpg.add_input_int(label=label(name), **common)
+                self._captions[name] = dpg.add_text(label(name), parent=self._parent)
+                return dpg.add_input_int(**common)
             case Slider(value=int()):
                 return dpg.add_slider_int(no_input=True, **common)
             case Slider():
@@ -131,9 +142,7 @@ class Row:
                     item, labels[widget.options.index(widget.value)] if widget.value in widget.options else ""
                 )
             case Number():
-                dpg.configure_item(
-                    item, width=width - self._look.px(lettering.width(widget.name, NORMAL) + 6)[0]
-                )
+                dpg.configure_item(item, width=width - self._look.px(_caption(widget))[0])
                 dpg.set_value(item, int(widget.value))
             case Slider():
                 text = label(widget.text).replace("%", "%%") + (

@@ -69,6 +69,7 @@ class Window:
         self.welcome = Row(self.look, self._root, lambda step, gesture: None)
         self._floating = Layer(self.look, dpg.add_viewport_drawlist(front=True))
         self._typing = False
+        self._pointing = True
         dpg.add_key_press_handler(callback=lambda _, key: self._press(key), parent=dpg.add_handler_registry())
         dpg.setup_dearpygui()
         dpg.show_viewport()
@@ -113,13 +114,13 @@ class Window:
         )
 
     def frame(self, wait: bool = False) -> bool:
-        """Take in what has happened, and draw. With `wait`, sleep until something does. Says whether it did."""
+        """Take in the input and draw. Says whether there was any. With `wait`, sleep until there is."""
         calls = dpg.get_callback_queue() or ()
         dpg.run_callbacks(calls)
         self._mailbox.deliver()
         stirred = bool(calls) or dpg.is_mouse_button_down(dpg.mvMouseButton_Left)
         if bench := self.bench:
-            stirred |= bench.read_pointer()
+            stirred |= self._pointing and bench.read_pointer()
             if (theme := THEMES.get(bench.session.state.theme, self.look.theme)) is not self.look.theme:
                 self.look.wear(theme)
             bench.update(self.size)
@@ -162,12 +163,15 @@ class Window:
         return list(dict.fromkeys(in_words(slot.failure) for slot in slots if slot.failure))
 
     def screenshot(self, path: Path) -> None:
+        """The pointer is ignored, so that no tooltip gets into the picture by chance."""
+        self._pointing = False
         self.settle()
         with replacing(path) as scratch:
             scratch.touch()
             dpg.output_frame_buffer(str(scratch))
             self.frame()
             self.frame()
+            self._pointing = True
             if not scratch.stat().st_size:
                 raise FedvisError(
                     f"{path}: the toolkit cannot take a screenshot here. Save a chart with its ↓ button."
@@ -195,7 +199,12 @@ class Window:
         if bench := self.bench:
             text, trouble = (text, trouble) if text else (bench.session.notice, True)
             tip = bench.pointer.tip or next(filter(None, (row.tip for row in bench.rows)), "")
-            if tip and not self.dialogs.showing and not dpg.is_mouse_button_down(dpg.mvMouseButton_Left):
+            if (
+                tip
+                and self._pointing
+                and not self.dialogs.showing
+                and not dpg.is_mouse_button_down(dpg.mvMouseButton_Left)
+            ):
                 x, y = dpg.get_mouse_pos(local=False)
                 popups.tooltip(canvas, tip, (x / self.look.scale, y / self.look.scale))
         elif not self.dialogs.showing:

@@ -69,11 +69,13 @@ class Workbench:
     def read_pointer(self) -> bool:
         x, y = (value / self._look.scale for value in dpg.get_mouse_pos(local=False))
         under = next((surface for surface in self._surfaces if surface.hovered), None)
-        buttons = (
+        left, right = (
             dpg.is_mouse_button_down(button) for button in (dpg.mvMouseButton_Left, dpg.mvMouseButton_Right)
         )
-        where = (under.scene, under.origin) if under else (None, (0.0, 0.0))
-        return self.pointer.follow(Reading((x, y), *where, *buttons, dpg.is_key_down(dpg.mvKey_ModShift)))
+        scene, origin = (under.scene, under.origin) if under else (None, (0.0, 0.0))
+        return self.pointer.follow(
+            Reading((x, y), scene, origin, left, right, dpg.is_key_down(dpg.mvKey_ModShift))
+        )
 
     def update(self, size: Rect) -> None:
         session = self.session

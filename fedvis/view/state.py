@@ -60,6 +60,7 @@ class ViewState:
     scope: Selection | None = None  # what is clustered
     focus: tuple[Clause, ...] = ()  # what stands out within the scope
     pins: tuple[Selection, ...] = ()
+    dropped: tuple[str, ...] = ()  # parties whose absence from the average is shown as another party
     instance: int | None = None  # the one that is followed and explained
     hidden_clusters: tuple[int, ...] = ()
     hidden_axes: tuple[Axis, ...] = ()

@@ -1,4 +1,4 @@
-"""One module a tab, each with a `TAB`. They all load when the window opens, so they import slow libraries late."""
+"""One module a tab, each with a `TAB`. All load when the window opens, so they import slow libraries late."""
 
 import pkgutil
 from functools import cache
