@@ -5,6 +5,8 @@ from itertools import pairwise
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from fedvis.run import Recorder, read_run
+
 
 def random_weights(widths, seed=0):
     rng, weights = np.random.default_rng(seed), {}
@@ -43,3 +45,15 @@ def mlp(weights, batch=None, end=None):
     return helper.make_model(
         graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9
     ).SerializeToString()
+
+
+def record(path, widths, rows, epochs=2, parties=("north", "south", "federated"), **instances):
+    """A run of random networks on `rows`, with scores, weights and model. Gives it and the weights."""
+    members = [(epoch, party) for epoch in range(1, epochs + 1) for party in parties]
+    weights = {member: random_weights(widths, seed) for seed, member in enumerate(members)}
+    labels = np.arange(len(rows)) % widths[-1]
+    with Recorder(path, labels=labels, model=mlp(random_weights(widths, 99)), **instances) as recorder:
+        for (epoch, party), each in weights.items():
+            role = "global" if party == "federated" else "local"
+            recorder.log(epoch, party, role=role, logits=forward(each, rows)[-1], weights=each)
+    return read_run(path), weights

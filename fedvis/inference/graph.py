@@ -90,6 +90,11 @@ class Graph:
         used = (self.stored.get(name) for node in nodes for name in node.input)
         return {each.name: each for each in used if each is not None and each.data_type in _FLOATS}
 
+    @cached_property
+    def structure(self) -> bytes:
+        """Equal for graphs that differ in nothing but the values of their weights."""
+        return self.rewired(self.weights, [self.output]).graph.SerializeToString()
+
     def own_weights(self) -> dict[str, NDArray]:
         return {name: numpy_helper.to_array(tensor) for name, tensor in self.weights.items()}
 
@@ -117,6 +122,24 @@ class Graph:
                 break
             frontier = frontier.difference(node.output) | varying.intersection(node.input)
         return layers
+
+    def head(self, source: str, width: int) -> bytes:
+        """The ONNX file of all that follows the tensor `source`, of `width` values a row."""
+        needed, nodes = {self.output}, []
+        for node in reversed(self.proto.graph.node):
+            if source not in node.output and needed.intersection(node.output):
+                nodes.append(node)
+                needed.update(node.input)
+        kind = next((each.data_type for each in self.weights.values()), onnx.TensorProto.FLOAT)
+        graph = helper.make_graph(
+            nodes[::-1],
+            "head",
+            [helper.make_tensor_value_info(source, kind, [self.batch, width])],
+            [helper.make_tensor_value_info(self.output, kind, None)],
+            [tensor for name, tensor in self.stored.items() if name in needed],
+        )
+        kept = {"opset_imports": self.proto.opset_import, "functions": self.proto.functions}
+        return helper.make_model(graph, ir_version=self.proto.ir_version, **kept).SerializeToString()
 
     def rewired(self, fed: Collection[str], outputs: Sequence[str]) -> onnx.ModelProto:
         """A copy that takes the weights `fed` as inputs, and gives the tensors `outputs`."""

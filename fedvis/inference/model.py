@@ -53,6 +53,15 @@ class Network:
     model: Model
     feed: Mapping[str, NDArray]
 
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.feed.values())
+
+    def head(self, layers: int, width: int) -> "Network":
+        """The last `layers` dense layers alone, taking the `width` values that enter the first of them."""
+        model = load_model(self.model.graph.head(self.model.graph.dense_layers[-layers].source, width))
+        return Network(model, {name: each for name, each in self.feed.items() if name in model.graph.weights})
+
     def scores(self, rows: NDArray) -> NDArray[np.float32]:
         """Probabilities as a run holds them: (rows,) with two classes, else (rows, classes)."""
         return self._probabilities(self._run(rows, [self.model.graph.output])[0])

@@ -25,14 +25,10 @@ def model_of(run: Run) -> Model:
     return load_model(run.model)
 
 
-def reads_text(run: Run) -> bool:
-    return run.encoding is not None and run.has_text
-
-
 def model_rows(run: Run, instances: NDArray[np.integer] | None = None) -> NDArray:
     """What the model takes for these instances, or for all."""
     chosen = np.arange(run.size) if instances is None else instances
-    if run.model_inputs is None and run.encoding is not None and run.text is not None:
+    if run.encoding is not None and run.text is not None:
         return run.encoding([run.text[index] for index in chosen.tolist()])
     for name in ("model_inputs", "features", "images"):
         if (rows := getattr(run, name)) is not None:

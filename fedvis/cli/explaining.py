@@ -1,0 +1,118 @@
+"""What `fedvis explain` prints."""
+
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedvis.analysis.accountability import PAIRS
+from fedvis.analysis.attribution import Kind, Method
+from fedvis.cli.terminal import print_json, print_table, printable
+from fedvis.queries.accountability import Accounts
+from fedvis.queries.explanations import Explanation, strongest
+
+
+def print_explanation(found: Explanation, top: int, as_json: bool) -> None:
+    _say_left_out(found.left_out)
+    if as_json:
+        rows = zip(found.members, found.scores, found.base, found.fit, found.attributions, strict=True)
+        print_json(
+            {
+                "instances": found.instances,
+                "class": found.target,
+                **vars(found.explainer),
+                "kind": found.kind,
+                "parts": found.names,
+                "part_values": found.values,
+                "explanations": [
+                    {
+                        "epoch": epoch,
+                        "party": party,
+                        "score": score,
+                        "base": base,
+                        "fit": fit,
+                        "values": values,
+                    }
+                    for (epoch, party), score, base, fit, values in rows
+                ],
+                "left_out": found.left_out,
+            }
+        )
+        return
+    epochs, parties = (list(dict.fromkeys(each)) for each in zip(*found.members, strict=True))
+    if len(epochs) == 1:
+        columns, where = parties, f"at epoch {epochs[0]}"
+    elif len(parties) == 1:
+        columns, where = [f"epoch {epoch}" for epoch in epochs], f"under {parties[0]}"
+    else:
+        columns, where = [f"{party} {epoch}" for epoch, party in found.members], "by party and epoch"
+    print(printable(f"{found.heading} {where}: what each part adds to the score for {found.target}\n"))
+    whole = found.kind is Kind.TEXT and found.among is None
+    parts = range(len(found.names)) if whole else strongest(found, top)
+    labels = [f"{found.names[at]} ({found.values[at]})" if found.values else found.names[at] for at in parts]
+    lines = [
+        [label, *_figures(found.attributions[:, at], "+")] for label, at in zip(labels, parts, strict=True)
+    ]
+    if others := len(found.names) - len(parts):
+        rest = np.delete(found.attributions, parts, axis=1).sum(axis=1)
+        lines += [[f"{others:,} others", *_figures(rest, "+")]] * (found.kind is not Kind.TEXT)
+    lime = found.explainer.method == Method.LIME
+    lines += [["R²", *_figures(found.fit)] if lime else ["base", *_figures(found.base)]]
+    print_table([found.explainer.method, *columns], [*lines, ["score", *_figures(found.scores)]])
+
+
+def print_accounts(found: Accounts, as_json: bool) -> None:
+    _say_left_out(found.left_out)
+    if as_json:
+        rows = [
+            {
+                "epoch": row.epoch,
+                "party": row.party,
+                "lime_samples": row.lime_samples,
+                "currentness": row.measures.currentness,
+                "lime_score": row.measures.lime_score,
+                "consistency": {" and ".join(pair): row.measures.consistency[pair] for pair in PAIRS},
+                "mean_consistency": row.measures.mean_consistency,
+                "compacity": row.measures.compacity,
+            }
+            for row in found.rows
+        ]
+        print_json({"instances": found.instances, "samples": found.samples, "accountability": rows})
+        return
+    print(
+        f"{found.instances} instances. L is LIME; K is KernelSHAP and S SamplingSHAP,\n"
+        f"both at {found.samples:,} samples."
+    )
+    print(
+        "Currentness is seconds for 20 instances. Consistency is a distance from 0 to 2: lower is closer.\n"
+    )
+    header = [
+        "party",
+        "epoch",
+        "L samples",
+        "LIME score",
+        "currentness L K S",
+        "consistency L-K L-S K-S",
+        "compacity L K S",
+    ]
+    lines = []
+    for row in found.rows:
+        each = row.measures
+        groups = (
+            [each.lime_score],
+            each.currentness.values(),
+            each.consistency.values(),
+            each.compacity.values(),
+        )
+        figures = (" ".join(_figures(np.array(list(group)))) for group in groups)
+        lines.append([row.party, str(row.epoch), f"{row.lime_samples:,}", *figures])
+    print_table(header, lines)
+
+
+def _figures(values: np.ndarray, sign: str = "") -> list[str]:
+    return ["n/a" if np.isnan(value) else f"{value:{sign}z.3f}" for value in values]
+
+
+def _say_left_out(reasons: Sequence[str]) -> None:
+    for reason in reasons:
+        print(printable(f"Left out: {reason}"), file=sys.stderr)

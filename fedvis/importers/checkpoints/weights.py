@@ -1,0 +1,77 @@
+"""One checkpoint's tensors, from npz, safetensors or PyTorch. No file's code is ever run."""
+
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.errors import FedvisError, missing_extra
+from fedvis.importers.words import Kind, kind_of, words
+from fedvis.run.given import as_array
+
+_TORCH = (".pt", ".pth", ".ckpt")
+_WRAPPERS = ("state_dict", "model_state_dict", "model_state", "model", "net", "weights", "parameters")
+_NOT_WEIGHTS = (Kind.LABEL, Kind.SCORE, Kind.FEATURES, Kind.IMAGES, Kind.TEXT)
+
+
+def is_checkpoint(file: Path) -> bool:
+    """By its suffix; an npz also must not hold an array that is named as data, such as `y` or `preds`."""
+    suffix = file.suffix.lower()
+    if suffix != ".npz":
+        return suffix in (".safetensors", *_TORCH)
+    if not zipfile.is_zipfile(file):
+        return True  # Reading it says what is wrong.
+    with zipfile.ZipFile(file) as archive:
+        names = [name.removesuffix(".npy") for name in archive.namelist()]
+    plain = [name for name in names if not {"weight", "bias", "kernel"} & set(words(name))]
+    return not any(kind_of(name) in _NOT_WEIGHTS for name in plain)
+
+
+def read_weights(file: Path) -> dict[str, NDArray]:
+    """Tensors by name. Those of a list are called "0", "1" and so on."""
+    suffix = file.suffix.lower()
+    read = _torch if suffix in _TORCH else _npz if suffix == ".npz" else _safetensors
+    try:
+        tensors = read(file)
+    except (FedvisError, MemoryError):
+        raise
+    except Exception as error:  # Each library has its own errors for a damaged file.
+        raise FedvisError(f"{file} cannot be read as weights: {str(error)[:200]}") from error
+    return {name: as_array(tensor, f'{file}: "{name}"') for name, tensor in tensors.items()}
+
+
+def _npz(file: Path) -> dict[str, NDArray]:
+    with np.load(file, allow_pickle=False) as archive:
+        return {name.removeprefix("arr_"): archive[name] for name in archive}
+
+
+def _safetensors(file: Path) -> dict[str, NDArray]:
+    import onnx  # noqa: F401  It teaches numpy the type bfloat16.
+    from safetensors.numpy import load_file
+
+    return load_file(file)
+
+
+def _torch(file: Path) -> Mapping[str, Any]:
+    try:
+        import torch
+    except ImportError as error:
+        raise missing_extra("simulate", f"Reading the PyTorch file {file.name}") from error
+    refusal = FedvisError(
+        f"{file} holds more than tensors, or is damaged; fedvis never runs the code in a pickle.\n"
+        "Save the weights alone: torch.save(model.state_dict(), path)"
+    )
+    try:
+        saved = torch.load(file, map_location="cpu", weights_only=True)
+    except (UnpicklingError, RuntimeError) as error:
+        raise refusal from error
+    if isinstance(saved, Mapping):
+        saved = next((saved[key] for key in _WRAPPERS if isinstance(saved.get(key), Mapping | list)), saved)
+    named = dict(enumerate(saved)) if isinstance(saved, list | tuple) else saved
+    if not isinstance(named, Mapping) or not all(map(torch.is_tensor, named.values())):
+        raise refusal
+    return {str(name): tensor for name, tensor in named.items()}
