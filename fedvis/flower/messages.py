@@ -79,9 +79,8 @@ def _reply(message: Message, strategy: Any) -> Reply:
     while isinstance(getattr(strategy, "strategy", None), Strategy):  # a privacy wrapper around the real one
         strategy = strategy.strategy
     content = message.content
-    reported: dict[str, Any] = {}
-    for record in (*content.config_records.values(), *content.metric_records.values()):
-        reported.update(record)
+    about: list[Any] = [*content.config_records.values(), *content.metric_records.values()]
+    reported = {key: value for record in about for key, value in record.items()}
     examples = reported.get("num-examples", reported.get(getattr(strategy, "weighted_by_key", "")))
     counted = isinstance(examples, int | float) and 0 <= examples < 10**18 and examples % 1 == 0
     reported.pop("num-examples", None)

@@ -138,7 +138,7 @@ class Rounds:
 
     def _numbers(self, values: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
         """The numbers among what was reported. A list gives one metric for each item."""
-        numbers = {}
+        numbers: dict[str, Any] = {}
         for key, value in values.items():
             if isinstance(value, list):
                 by_class = key == "class_count" and len(value) == len(self._classes)

@@ -1,7 +1,7 @@
 """A value for each instance, to slice by."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -16,7 +16,7 @@ class Column:
     categories: tuple[str, ...] | None = None
 
     @classmethod
-    def categorical(cls, batches: Iterable[list[Hashable]]) -> "Column":
+    def categorical(cls, batches: Iterable[Sequence[Hashable]]) -> "Column":
         """Code values by their names, in sorted order. None, NaN and empty text are missing."""
         seen: dict[Hashable, int] = defaultdict(count().__next__)
         codes = [np.fromiter(map(seen.__getitem__, batch), np.int32, len(batch)) for batch in batches]

@@ -8,8 +8,8 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
@@ -19,8 +19,9 @@ from numpy.typing import NDArray
 from fedvis.errors import FedvisError
 from fedvis.run.columns import name_of
 from fedvis.run.disk import Source
+from fedvis.run.heap import REFERENCE, Guarded, Heap, chunked_references
 from fedvis.run.limits import check_unpacked
-from fedvis.run.texts import BATCH
+from fedvis.run.texts import BATCH, Texts
 
 KINDS = {"numbers": "fiub", "whole numbers": "iub", "text": "S", "names": "Siu", "values": "Sfiub"}
 MOST_SOFT_LINKS = 8
@@ -32,15 +33,19 @@ _DAMAGE = (OSError, KeyError, RuntimeError, ValueError, TypeError, ArithmeticErr
 def opened(source: Source) -> Iterator["Group"]:
     """The root of the file. Read through a file object, HDF5 takes no lock that could stop a writer."""
     with source.opened() as file:
+        visit = Visit(source, file)
         try:
-            with h5py.File(file, "r") as hdf5:
-                yield Group(h5g.open(hdf5.id, b"/"), "", Visit(source, file.seek(0, 2)))
+            with h5py.File(Guarded(file, visit.heap), "r") as hdf5:
+                visit.base = hdf5.userblock_size
+                yield Group(h5g.open(hdf5.id, b"/"), "", visit)
         except FedvisError:
             raise
         except MemoryError as error:
             raise FedvisError(f"{source.label} holds an array that does not fit into memory.") from error
         except _DAMAGE as error:
             raise FedvisError(f"{source.label} {_diagnosis(str(error))}") from error
+        finally:
+            visit.heap.collection.cache_clear()
 
 
 def _diagnosis(error: str) -> str:
@@ -48,16 +53,16 @@ def _diagnosis(error: str) -> str:
         return "is not an HDF5 file, so it is not a run."
     if "truncated file" in error:
         return "is cut off: it is shorter than its own header says.\nCopy or download it again."
-    return f"is damaged. HDF5 says: {error}"
+    return f"is damaged: {error}."
 
 
-@dataclass
 class Visit:
     """One opening of a file. What is unpacked during it counts together, so many arrays are no way round."""
 
-    source: Source
-    file_size: int
-    spent: int = 0
+    def __init__(self, source: Source, file: BinaryIO) -> None:
+        self.source, self.file_size, self.spent = source, file.seek(0, 2), 0
+        self.heap = Heap(file, partial(self.spend, f"{source.label}: its text"))
+        self.base = 0  # the size of the user block, from which addresses in the file count
 
     def spend(self, place: str, size: int) -> None:
         self.spent += size
@@ -97,13 +102,10 @@ class Node:
 
 class Group(Node):
     @cached_property
-    def members(self) -> list[bytes]:
-        names: list[bytes] = []
-        self.id.links.iterate(names.append)
+    def members(self) -> set[bytes]:
+        names: set[bytes] = set()
+        self.id.links.iterate(names.add)
         return names
-
-    def __contains__(self, name: str) -> bool:
-        return bool(self.id.links.exists(name.encode()))
 
     def group(self, name: str | bytes) -> "Group | None":
         found = self._member(name)
@@ -137,7 +139,7 @@ class Group(Node):
 
     def _member(self, name: str | bytes) -> Node | None:
         name = name.encode() if isinstance(name, str) else name
-        if not self.id.links.exists(name):
+        if name not in self.members:
             return None
         path = f"{self.name}/{name_of(name)}"
         found = _follow(self.id, name, f"{self.source.label}: {path}")
@@ -216,7 +218,33 @@ class Array(Node):
         return values
 
     def strings(self) -> list[str]:
-        return [name_of(value) for value in self.read().reshape(-1).tolist()]
+        if self.dtype.kind == "O":
+            return list(self.texts())
+        values = self.read().reshape(-1).tolist()
+        return (
+            [value.decode(errors="replace") for value in values] if self.is_text else list(map(str, values))
+        )
+
+    def texts(self) -> Texts:
+        return Texts.joined(self.text_batches())
+
+    def text_batches(self) -> Iterator[Texts]:
+        """Text of at most one axis, a little at a time."""
+        if self.dtype.kind == "S":
+            yield from map(Texts.of_padded, self.batches())
+        elif (references := self._references()) is None:
+            yield Texts.of_bytes(self.read().reshape(-1).tolist())
+        else:
+            for start in range(0, len(references), 4 * BATCH):
+                yield self.visit.heap.texts(references[start : start + 4 * BATCH], self.visit.base)
+
+    def _references(self) -> NDArray[Any] | None:
+        """What the dataset itself stores for strings of variable length, unless it lies in its own header."""
+        size = math.prod(self.shape) * REFERENCE.itemsize
+        if self.id.get_storage_size() == size and (offset := self.id.get_offset()):
+            return np.frombuffer(self.visit.heap.bytes_at(offset, size), REFERENCE)
+        dataset = h5py.Dataset(self.id, readonly=True)
+        return chunked_references(dataset) if dataset.chunks and size else None
 
     def batches(self) -> Iterator[NDArray[Any]]:
         """A long array of one axis, a little at a time."""

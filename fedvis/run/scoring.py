@@ -52,7 +52,7 @@ class Scoring:
         else:
             values = as_numbers(logits if scores is None else scores, place)
             values = self._shaped(values, positions, place)
-            values = _probabilities(values) if scores is None else values
+            values = probabilities(values) if scores is None else values
         classes = values.shape[1] if values.ndim == 2 else 2
         return Scored(_checked(values, place), positions, classes)
 
@@ -117,7 +117,7 @@ class Scoring:
         return values
 
 
-def _probabilities(logits: NDArray[Any]) -> NDArray[np.floating]:
+def probabilities(logits: NDArray[Any]) -> NDArray[np.floating]:
     """The sigmoid of one logit, or the softmax of one for each class."""
     with np.errstate(over="ignore", invalid="ignore"):
         if logits.shape[1:] in ((), (2,)):

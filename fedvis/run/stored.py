@@ -1,6 +1,6 @@
 """One run file, read and checked as far as that is quick."""
 
-from collections.abc import Callable, Iterator, Mapping, Sized
+from collections.abc import Callable, Mapping, Sized
 from functools import partial
 from typing import Any
 
@@ -100,7 +100,7 @@ class RunFile:
             return
         check_limit(columns.place, columns.id.get_num_objs(), "columns")
         positions = {}
-        for link in columns.members:
+        for link in sorted(columns.members):
             array = self._each(columns, link, "values", 1)
             assert array
             name = array.word("name") or name_of(link)
@@ -195,14 +195,8 @@ def distinct_classes(names: list[str], place: str) -> list[str]:
 
 
 def _read_text(source: Source, name: str) -> Texts:
-    def batches(array: Array) -> Iterator[Texts]:
-        for batch in array.batches():
-            texts = Texts.of_padded(batch) if batch.dtype.kind == "S" else Texts.of_bytes(batch.tolist())
-            array.visit.spend(array.place, len(texts.data))
-            yield texts
-
     with reopened(source, name) as array:
-        return Texts.joined(batches(array))
+        return array.texts()
 
 
 def _read_packed_text(data: Lazy, bounds: Lazy) -> Texts:
@@ -219,6 +213,8 @@ def _read_numbers(array: Lazy) -> Column:
 
 def _read_categories(source: Source, name: str) -> Column:
     with reopened(source, name) as array:
+        if array.dtype.kind == "O":
+            return Column.categorical(texts.encoded(0, len(texts)) for texts in array.text_batches())
         return Column.categorical(batch.tolist() for batch in array.batches())
 
 

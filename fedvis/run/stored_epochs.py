@@ -27,7 +27,7 @@ def epoch_groups(root: Group) -> dict[int, bytes]:
         return {}
     check_limit(group.place, group.id.get_num_objs(), "epochs")
     names: dict[int, bytes] = {}
-    for name in group.members:
+    for name in sorted(group.members):
         if not re.fullmatch(rb"[+-]?\d{1,18}", name):
             raise FedvisError(f"{group.place}/{name_of(name)}: an epoch's name must be a whole number.")
         if (other := names.setdefault(int(name), name)) != name:
@@ -37,9 +37,10 @@ def epoch_groups(root: Group) -> dict[int, bytes]:
 
 def read_epochs(root: Group, size: int) -> dict[int, "StoredEpoch"]:
     epochs, total = {}, 0
-    parent = root.group("epochs")
+    if not (parent := root.group("epochs")):
+        return {}
     for number, name in epoch_groups(root).items():
-        group = parent and parent.group(name)
+        group = parent.group(name)
         assert group
         epochs[number] = StoredEpoch(group, size)
         total += len(epochs[number].names)

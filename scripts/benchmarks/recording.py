@@ -94,7 +94,7 @@ def reading(folder: Path, random: np.random.Generator) -> Iterator[Row]:
         lambda: read_run(path).text,
         "h5py",
         lambda: plain("instances/text"),
-        1.5,
+        1,
         3,
     )
 

@@ -95,6 +95,29 @@ def test_text_of_any_string_type_is_utf8(plain, dtype):
     assert run.column("family").values.tolist() == [0, -1, 1]
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"chunks": (999,)},
+        {"compression": "gzip", "shuffle": True},
+        {"compression": "lzf", "maxshape": (None,)},
+    ],
+)
+def test_many_strings_of_variable_length_equal_what_h5py_reads(path, options):
+    random, size = np.random.default_rng(0), 70_000
+    lengths = np.where(random.random(size) < 1e-4, 100_000, random.integers(20, size=size))
+    strings = np.array([(f"{i}é" * n)[:n] for i, n in enumerate(lengths)], object)
+    with h5py.File(path, "w", userblock_size=1024) as file:
+        file.attrs["fedvis_format"], file["labels"] = 1, np.zeros(size, int)
+        text = file.create_dataset("instances/text", (size,), h5py.string_dtype(), **options)
+        text[5000:] = strings[5000:]  # The first are never written, and some are written twice.
+        file["classes"] = ["a", "b"]
+        text[9000:9500] = strings[:500]
+        expected = text.asstr()[:].tolist()
+    assert list(read_run(path).text) == expected
+
+
 @given(st.lists(st.integers(-1000, 1000), unique=True, min_size=1, max_size=6))
 def test_epochs_sort_by_value(tmp_path, numbers):
     with h5py.File(tmp_path / "a.h5", "w") as file:

@@ -106,6 +106,24 @@ def test_a_small_file_that_declares_an_enormous_array_is_refused_at_once(plain, 
         assert "too many for a file of" in line or "and the limit is" in line
 
 
+@capped
+def test_damaged_text_neither_hangs_nor_takes_the_memory_that_it_claims(plain, tmp_path):
+    with h5py.File(path := plain(), "r+") as file:
+        file.attrs["id"] = "an attribute, which HDF5 reads itself"
+        references = file["epochs/1/parties"].id.get_offset()
+    whole, paths = path.read_bytes(), []
+    for at, patch in [
+        (whole.find(b"GCOL") + 16, bytes(64)),
+        (whole.rfind(b"GCOL") + 16, bytes(64)),
+        (references, b"\xff" * 4),
+    ]:
+        paths.append(tmp_path / f"{len(paths)}.h5")
+        paths[-1].write_bytes(whole[:at] + patch + whole[at + len(patch) :])
+    *zeroed, claiming = outcomes(paths)
+    assert all("heap of text is inconsistent" in line for line in zeroed)
+    assert "too many for a file of" in claiming
+
+
 def test_the_limits_lie_above_what_users_bring_and_are_documented():
     assert MOST["instances"] > 10_000_000 and MOST["parties over all epochs"] > 200 * 500
     assert MOST["classes"] > 100 and MOST["bytes in one array"] > 10_000_000 * 200 * 4
