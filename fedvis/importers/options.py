@@ -24,7 +24,9 @@ class Options:
     )
     text_column: str | None = _option("The column or array with each instance's text.")
     axes: str | None = _option("The axes of the score arrays in order, from: epoch,party,instance,class.")
-    scores_are: str | None = _option("What the scores are: probabilities, logits or classes.")
+    scores_are: str | None = _option(
+        "What the scores are: probabilities, logits, log-probabilities, percent or classes."
+    )
     class_names: str | None = _option("The classes in the order of the scores, with commas between.")
     positive_class: str | None = _option(
         "The positive one of two classes: a single score is its probability."
@@ -33,6 +35,7 @@ class Options:
     ignore: str | None = _option(
         "Files, arrays or columns to leave out, with commas between; * is a wildcard."
     )
+    file_encoding: str | None = _option("The encoding of CSV and JSON files, if it is not UTF-8.")
     onnx_model: str | None = _option("The ONNX graph that scores a folder of checkpoints.")
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedvis.errors import FedvisError
+from fedvis.files import replacing
 from fedvis.importers.options import Options
 
 if TYPE_CHECKING:
@@ -28,20 +29,52 @@ class Source:
     options: Options = field(default_factory=Options)
 
     def open(self) -> Run:
-        from fedvis.run import is_run_file, read_run, side_by_side
+        from fedvis.inference.scoring import with_scores
+        from fedvis.run import read_run, side_by_side
+
+        if self._is_results():
+            return with_scores(read_run(self._imported(_private_folder() / f"{self._name()}.h5")))
+        if len(self.paths) > 1:
+            return side_by_side([Source((path,), self.options).open() for path in self.paths])
+        return with_scores(read_run(self.paths[0]))
+
+    def save(self, path: Path, overwrite: bool = False) -> Run:
+        """Write it all as one finished run. If that fails, nothing at `path` changes."""
+        from fedvis.run import read_run, save_run
+
+        if path.exists() and any(each.exists() and path.samefile(each) for each in self.paths):
+            raise FedvisError(f"{path} is what is being imported. Choose another name for the run.")
+        if path.is_dir() or (path.exists() and not overwrite):
+            raise FedvisError(
+                f"{path} exists already. Choose another name, or pass --force to replace a run."
+            )
+        with replacing(path) as scratch:
+            if self._is_results():
+                with tempfile.TemporaryDirectory(prefix=".fedvis-", dir=path.parent) as folder:
+                    self._imported(Path(folder, path.name)).replace(scratch)
+            else:
+                save_run(self.open(), scratch)
+        return read_run(path)
+
+    def _name(self) -> str:
+        first = self.paths[0].resolve()
+        return (first.parent if len(self.paths) > 1 else first).stem or "run"
+
+    def _is_results(self) -> bool:
+        """Whether the paths are one source to import, rather than runs or sources to set side by side."""
+        from fedvis.run import is_run_file
 
         for path in self.paths:
             if not path.exists():
                 raise FedvisError(f"{path}: there is no such file or folder.")
-        if len(self.paths) == 1 and is_run_file(self.paths[0]):
-            return read_run(self.paths[0])
-        if len(self.paths) > 1 and any(path.is_dir() or is_run_file(path) for path in self.paths):
-            return side_by_side([Source((path,), self.options).open() for path in self.paths])
+        several = len(self.paths) > 1
+        return not any(is_run_file(p) or (several and p.is_dir()) for p in self.paths)
+
+    def _imported(self, target: Path) -> Path:
         from fedvis.importers.convert import convert
 
-        target = _private_folder() / f"{self.paths[0].resolve().stem}.h5"
-        convert(self, target)
-        return read_run(target)
+        convert(self.paths, target, self.options)
+        return target
 
 
 def open_run(*paths: str | os.PathLike[str], **options: str | None) -> Run:

@@ -1,0 +1,179 @@
+"""Among arrays whose names say nothing, tell the models' scores from what describes the instances."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+
+import numpy as np
+
+from fedvis.errors import FedvisError
+from fedvis.importers import words as w
+from fedvis.importers.arrays import Array, Values, coded, listed
+from fedvis.importers.classes import class_key
+from fedvis.importers.paths import names_an_epoch
+from fedvis.importers.words import Kind, kind_of, words
+
+Truth = Callable[[Array], Values | None]  # the class of each of an array's rows, NaN where unknown
+_TELLING = 0.3  # the correlation with the labels that chance does not reach
+
+
+class Form(Enum):
+    PROBABILITY = auto()
+    CLASS = auto()
+    SIGNED = auto()
+    EMPTY = auto()
+    OTHER = auto()
+
+
+def describes_instances(array: Array) -> bool:
+    """Whether it lies in a file or group such as `features` or `metadata`."""
+    return any(
+        set(words(name)) & (w.FEATURES | w.ABOUT)
+        and kind_of(name) in (Kind.FEATURES, None)
+        and set(words(name)) <= w.FEATURES | w.ABOUT | w.TESTING | w.INSTANCE
+        for name in array.path[:-1]
+    )
+
+
+def form_of(array: Array, classes: set[str]) -> Form:
+    values = array.load().ravel()
+    if array.is_text:
+        names = coded(values)[1]
+        _refuse_spoiled(array, names)
+        keys = set(map(class_key, names)) - {None}
+        return Form.EMPTY if not keys else Form.CLASS if keys <= classes else Form.OTHER
+    values = values[values == values]
+    if not values.size:
+        return Form.EMPTY
+    if values.dtype.kind != "f" or not (np.modf(values)[0] != 0).any():
+        distinct = np.unique(values)
+        indices = distinct[0] >= 0 and distinct[-1] < max(len(classes), 2)
+        spelled_alike = len(distinct) <= len(classes) and set(map(class_key, distinct.tolist())) <= classes
+        return Form.CLASS if indices or spelled_alike else Form.OTHER
+    if ((values >= 0) & (values <= 1)).mean() >= 0.8:
+        return Form.PROBABILITY
+    return Form.SIGNED if values.min() < 0 else Form.OTHER
+
+
+def _refuse_spoiled(array: Array, names: list[str]) -> None:
+    """One stray word makes a column of scores text, and it must not pass for a description then."""
+    fractions = sum(name.strip()[:2] in ("0.", "0,") for name in names[:1_000])
+    if fractions >= max(2, 0.6 * len(names[:1_000])):
+        strays = (
+            name for name in names if not name.strip().replace(".", "", 1).isdigit() and class_key(name)
+        )
+        raise FedvisError(
+            f'{array} holds "{next(strays, names[0])}" among numbers. Correct it, or use --ignore.'
+        )
+
+
+@dataclass
+class _Family:
+    """The arrays of one name, such as the column `atlas` in each epoch's file."""
+
+    members: list[Array]
+    classes: set[str]
+    truth: Truth
+
+    @property
+    def first(self) -> Array:
+        return self.members[0]
+
+    @cached_property
+    def sample(self) -> list[Array]:
+        return self.members[:: max(1, len(self.members) // 6)][:7] + self.members[-1:]
+
+    @cached_property
+    def form(self) -> Form:
+        forms = {form_of(array, self.classes) for array in dict.fromkeys(self.sample)}
+        order = (Form.SIGNED, Form.PROBABILITY, Form.OTHER, Form.CLASS, Form.EMPTY)
+        return next(form for form in order if form in forms)
+
+    @cached_property
+    def varies(self) -> bool:
+        contents = defaultdict(set)
+        for array in self.sample:
+            values = array.load().ravel()
+            content = tuple(sorted(map(str, values))) if array.is_text else np.sort(values).tobytes()
+            contents[array.shape].add(hash(content))
+        return any(len(each) > 1 for each in contents.values())
+
+    @cached_property
+    def merit(self) -> float:
+        return max(_correlation(array, self.truth(array)) for array in self.sample[-3:])
+
+    @property
+    def is_measure(self) -> bool:
+        said = set(words(self.first.name))
+        return bool(said & (w.MEASURE | w.FEATURES | w.SPLIT)) and (self.first.column or said <= w.MEASURE)
+
+
+def _correlation(array: Array, truth: Values | None) -> float:
+    """The correlation ratio: 0 if the values are alike in every class, 1 if the class decides them."""
+    if truth is None or len(array.shape) > 1:
+        return 0.5  # nothing speaks against it
+    values = (coded(array.load())[0] if array.is_text else array.load()).astype(np.float64)
+    known = np.isfinite(values) & ~np.isnan(truth)
+    values, groups = values[known].clip(-1e9, 1e9), truth[known].astype(np.intp)
+    if not values.size or not (spread := values.var() * len(values)):
+        return 0.0
+    sums, counts = np.bincount(groups, values - values.mean()), np.bincount(groups)
+    return float(np.sqrt((sums**2 / counts.clip(1)).sum() / spread))
+
+
+def likely_scores(
+    unnamed: Sequence[Array], named: Sequence[Array], classes: set[str], truth: Truth
+) -> list[Array]:
+    by_name = defaultdict(list)
+    for array in unnamed:
+        by_name[array.name, array.column, array.path[:-1] if describes_instances(array) else ()].append(array)
+    families = [_Family(members, classes, truth) for members in by_name.values()]
+    families = [f for f in families if not describes_instances(f.first) and f.form is not Form.EMPTY]
+    homes, scored = defaultdict(list), defaultdict(list)
+    for family in families:
+        homes[family.first.path[:-1], family.first.column].append(family)
+    for array in named:
+        scored[array.path[:-1], array.column].append(array)
+    chosen = {
+        array for home, group in homes.items() for f in _choose(group, scored[home]) for array in f.members
+    }
+    return [array for array in unnamed if array in chosen]
+
+
+def _choose(group: list[_Family], named: list[Array]) -> list[_Family]:
+    """The scores among the families of one table, group or folder."""
+    features = [f for f in group if (f.form is Form.OTHER and not f.first.is_text) or f.is_measure]
+    group = [
+        f for f in group if f.form is not Form.OTHER or (w.is_party_name(f.first.name) and not f.first.is_text)
+    ]
+    group = [family for family in group if not family.is_measure]
+    if any(set(words(array.name)) <= w.AROUND_SCORE | w.TESTING for array in named):
+        return [family for family in group if w.is_party_name(family.first.name)]
+    soft = bool(named) or any(family.form in (Form.PROBABILITY, Form.SIGNED) for family in group)
+    changing = any(family.varies for family in group)
+    telling = any(family.merit > _TELLING for family in group)
+
+    def is_score(family: _Family) -> bool:
+        array = family.first
+        if w.is_party_name(array.name) or family.varies:
+            return True
+        if changing and len(family.members) > 1:
+            return False
+        if not array.column:
+            placed = names_an_epoch(array.path) or any(kind_of(name) is Kind.SCORE for name in array.path)
+            return placed or family.form is Form.PROBABILITY or family.merit > _TELLING or not soft
+        if family.form is Form.CLASS:
+            return 0.5 < family.merit < 0.999 if soft else family.merit > _TELLING or not features
+        if named or (family.form is Form.SIGNED and features):
+            probable = any(other.form is Form.PROBABILITY for other in group)
+            return family.merit > _TELLING and (family.form is Form.PROBABILITY or (not probable and not named))
+        if features and family.merit <= _TELLING / 3 and telling:
+            raise FedvisError(
+                f"{array} lies between 0 and 1 but says little about the labels, so it may be a score or a feature."
+                f"\nName the scores with --score-columns, such as {listed((f.first.name for f in group), 9, ',')}."
+            )
+        return telling or not features
+
+    return list(filter(is_score, group))

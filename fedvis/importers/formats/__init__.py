@@ -1,0 +1,1 @@
+"""One module a file format, with a function `read(file)` that yields arrays and tables."""

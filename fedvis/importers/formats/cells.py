@@ -1,0 +1,78 @@
+"""From cells of text, as people and spreadsheets write them, to typed columns."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedvis.importers.arrays import Table
+
+MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "null", "NULL", "None", "<NA>", "-"]
+
+_EXPONENT = r"([eE][+-]?\d+)?"
+# In order of preference. A long or zero-padded run of digits is a name, which a float would round.
+_FORMS = {
+    "whole": r"[+-]?(0|[1-9]\d{0,17})",
+    "name": r"\d+",
+    "point": rf"[+-]?((\d+\.?\d*|\.\d+){_EXPONENT} ?%?|[iI]nf(inity)?)",
+    "grouped": r"[+-]?[1-9]\d{0,2}(,\d{3})*",  # 1,234 may be either of two numbers, so it stays text
+    "comma": rf"[+-]?(\d+,?\d*|,\d+){_EXPONENT} ?%?",
+}
+_NUMBERS = ("whole", "point", "comma")
+
+
+def forms_of(batches: Iterable[pa.RecordBatch], width: int) -> list[str]:
+    """For each column of text, the first form that all of its cells have."""
+    possible = [list(_FORMS) for _ in range(width)]
+    for batch in batches:
+        for forms, column in zip(possible, batch.columns, strict=True):
+            if forms:
+                cells = _numeric_cells(column).drop_null()
+                forms[:] = [form for form in forms if _all_match(cells, _FORMS[form])]
+    return [forms[0] if forms else "text" for forms in possible]
+
+
+def arrow_type(form: str) -> pa.DataType:
+    if form not in _NUMBERS:
+        return pa.dictionary(pa.int32(), pa.string())
+    return pa.int64() if form == "whole" else pa.float64()
+
+
+def typed(batch: pa.RecordBatch, forms: Sequence[str]) -> pa.RecordBatch:
+    return pa.record_batch(list(map(_typed, batch.columns, forms)), names=batch.schema.names)
+
+
+def table_of_cells(path: tuple[str, ...], names: Sequence[str], columns: Sequence[Sequence[object]]) -> Table:
+    """A table from Python values, typed as if they had been written to a CSV file."""
+    texts = [pa.array([None if v is None else str(v) for v in column], pa.string()) for column in columns]
+    batch = pa.record_batch(texts, names=list(names))
+    return table_of_batch(path, typed(batch, forms_of([batch], len(names))))
+
+
+def table_of_batch(path: tuple[str, ...], batch: pa.RecordBatch) -> Table:
+    def read(consume: Callable[[Iterator[pa.RecordBatch]], object]) -> object:
+        return consume(iter([batch]))
+
+    return Table(path, read)
+
+
+def _all_match(cells: pa.Array, form: str) -> bool:
+    parts = (cells[:20], cells)  # most misfits show at once
+    return all(pc.all(pc.match_substring_regex(p, f"^({form})$"), min_count=0).as_py() for p in parts)
+
+
+def _numeric_cells(column: pa.Array) -> pa.Array:
+    cells = pc.replace_substring(pc.utf8_trim_whitespace(column), "\N{MINUS SIGN}", "-")
+    return pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
+
+
+def _typed(column: pa.Array, form: str) -> pa.Array:
+    if form not in _NUMBERS:
+        return column.dictionary_encode()
+    cells = _numeric_cells(column)
+    if form == "comma":
+        cells = pc.replace_substring(cells, ",", ".")
+    numbers = pc.utf8_trim(cells, "+% ").cast(arrow_type(form))
+    if form == "whole":
+        return numbers
+    return pc.if_else(pc.ends_with(cells, "%"), pc.divide(numbers, 100.0), numbers)

@@ -1,0 +1,65 @@
+"""NumPy's .npy and .npz. Headers are checked before any values are read, and nothing is unpickled."""
+
+import math
+import zipfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from tokenize import TokenError
+from typing import IO
+
+import numpy as np
+
+from fedvis.errors import FedvisError
+from fedvis.importers.arrays import Array, Values, check_size, plain
+from fedvis.importers.files import File
+
+Opener = Callable[[], IO[bytes]]
+
+
+def read(file: File) -> Iterator[Array]:
+    if file.suffix == ".npy":
+        yield from _arrays(partial(file.location.open, "rb"), file.location.stat().st_size, file.path, file)
+        return
+
+    # A folder may hold more archives than a process may keep open, so only a large one stays so.
+    with zipfile.ZipFile(file.location) as archive:
+        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+    kept = file.handles.enter_context(zipfile.ZipFile(file.location)) if len(members) > 200 else None
+
+    def open_member(member: zipfile.ZipInfo) -> IO[bytes]:
+        if kept:
+            return kept.open(member)
+        with zipfile.ZipFile(file.location) as archive:
+            return archive.open(member)
+
+    for member in members:
+        name = member.filename.removesuffix(".npy")
+        inner = () if name == "arr_0" and len(members) == 1 else name.split("/")
+        yield from _arrays(partial(open_member, member), member.file_size, (*file.path, *inner), file)
+
+
+def _arrays(opener: Opener, size: int, path: tuple[str, ...], file: File) -> Iterator[Array]:
+    where = "/".join(path)
+    with file.reading(TokenError, SyntaxError), opener() as stream:
+        first = np.lib.format.read_magic(stream) == (1, 0)
+        header = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
+        shape, _, dtype = header(stream)
+    if dtype.hasobject:
+        file.account.leave_out(where, "pickled objects, which are never opened: save them with .astype(str)")
+        return
+    check_size(f"{file.location}: {where}", shape, dtype.itemsize)
+    if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize > size:
+        raise FedvisError(f"{file.location}: {where} declares the shape {shape}, but the file is cut short.")
+
+    def load(field: str | None) -> Values:
+        with opener() as stream:
+            values = np.lib.format.read_array(stream, allow_pickle=False)
+        return plain(values if field is None else values[field], where)
+
+    for field in dtype.names or (None,):
+        part = dtype if field is None else dtype[field]
+        if part.base.kind in "biufSU":
+            own = path if field is None else (*path, field)
+            yield Array(own, shape + part.shape, part.base.kind in "SU", partial(load, field))
+        else:
+            file.account.leave_out(where, "neither numbers nor text")

@@ -1,0 +1,218 @@
+"""Take in a table batch by batch, keeping no more of it than the run will need."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fedvis.errors import FedvisError
+from fedvis.importers.arrays import Values, narrowed, same
+from fedvis.importers.words import Kind, id_rank
+
+KEYS = (Kind.EPOCH, Kind.PARTY, Kind.OWNER)
+_CELLS = 2**21  # taken in at once
+
+
+class _Dictionary:
+    """Codes for values in order of first appearance, the same in every batch; -1 for what is missing."""
+
+    def __init__(self, trim: bool) -> None:
+        self._known: pa.Array | None = None
+        self._trim = trim
+
+    def __len__(self) -> int:
+        return 0 if self._known is None else len(self._known)
+
+    def values(self) -> Values:
+        return np.empty(0, object) if self._known is None else self._known.to_numpy(zero_copy_only=False)
+
+    def codes(self, column: pa.Array) -> NDArray[np.int32]:
+        if pa.types.is_dictionary(column.type):
+            codes = np.append(self.codes(column.dictionary), np.int32(-1))
+            return codes.take(_numbers(column.indices.fill_null(-1)))
+        if pa.types.is_floating(column.type):
+            column = pc.if_else(pc.is_nan(column), None, column)
+        elif not pa.types.is_integer(column.type):
+            column = column.cast(pa.string())
+            column = pc.utf8_trim_whitespace(column) if self._trim else column
+            column = pc.if_else(pc.equal(column, ""), None, column)
+        if self._known is None:
+            self._known = column[:0]
+        column = column.cast(self._known.type)
+        codes = self._find(column)
+        if codes.min(initial=0) < 0 and len(new := column.filter(codes < 0).drop_null().unique()):
+            self._known = pa.concat_arrays([self._known, new])
+            codes = self._find(column)
+        return codes
+
+    def _find(self, column: pa.Array) -> NDArray[np.int32]:
+        if pa.types.is_integer(column.type) and not column.null_count and len(column):
+            values, known = _numbers(column), self.values()
+            low, high = known.min(initial=values.min()), known.max(initial=values.max())
+            if low >= 0 and high < 16 * len(values):  # a look-up table beats hashing
+                table = np.full(int(high) + 1, -1, np.int32)
+                table[known] = np.arange(len(known))
+                return table.take(values)
+        return _numbers(pc.index_in(column, self._known).fill_null(-1))
+
+
+@dataclass(eq=False)
+class Column:
+    """For as long as every id has one value in it, a column is kept by id and not by row."""
+
+    name: str
+    kind: Kind | None
+    dictionary: _Dictionary | None
+    by_id: Values | None = None
+    parts: list[Values] = field(default_factory=list)
+
+    def read(self, column: pa.Array) -> Values:
+        if self.dictionary is not None:
+            return _compact(self.dictionary.codes(column))
+        if not _is_numeric(column.type):
+            raise FedvisError(f'The column "{self.name}" holds numbers in one file and text in another.')
+        values = _numbers(column.cast(pa.float64()) if column.null_count or _is_decimal(column) else column)
+        if values.dtype.kind == "f":
+            return narrowed(values) if self.kind is Kind.SCORE else values
+        return _compact(values)
+
+    def missing(self, values: Values) -> NDArray[np.bool_]:
+        return values != values if self.dictionary is None else values < 0
+
+    def decoder(self) -> Callable[[Values], Values]:
+        if self.dictionary is None:
+            return lambda values: values
+        known = self.dictionary.values()
+        if known.dtype == object:
+            return np.append(known, None).take
+        return lambda codes: (known if codes.min(initial=0) >= 0 else np.append(known, np.nan)).take(codes)
+
+
+@dataclass
+class Gathered:
+    columns: list[Column] = field(default_factory=list)
+    ids: Column | None = None
+    rows: int = 0
+
+    def by_row(self, column: Column) -> Values:
+        if column.by_id is not None and self.ids:
+            return column.by_id.take(self.by_row(self.ids))
+        if len(column.parts) != 1:
+            column.parts[:] = [np.concatenate(column.parts)]
+        return column.parts[0]
+
+    def add(self, table: pa.Table, kind_of: Callable[[str], Kind | None]) -> None:
+        arrays = [column.combine_chunks() for column in table.columns]
+        if not self.columns:
+            self._begin(table.column_names, arrays, kind_of)
+        known = len(self.ids.dictionary or ()) if self.ids else 0
+        values = [column.read(array) for column, array in zip(self.columns, arrays, strict=True)]
+        values = self._without_blank_rows(values)
+        self.rows += len(values[0])
+        if self.ids is None:
+            for column, part in zip(self.columns, values, strict=True):
+                column.parts.append(part)
+            return
+        ids = values[self.columns.index(self.ids)]
+        if ids.min(initial=0) < 0:
+            row = self.rows - len(ids) + int(ids.argmin()) + 1
+            raise FedvisError(f'Row {row:,} has nothing in the column "{self.ids.name}".')
+        fresh = np.flatnonzero(ids >= known)
+        examples = np.empty(len(self.ids.dictionary or ()) - known, np.intp)
+        examples[ids[fresh].astype(np.intp) - known] = fresh
+        for column, part in zip(self.columns, values, strict=True):
+            if column.by_id is not None:
+                column.by_id = np.concatenate([column.by_id, part[examples]]) if known else part[examples]
+                if same(column.by_id.take(ids), part):
+                    continue
+                column.parts = [column.by_id.take(earlier) for earlier in self.ids.parts]
+                column.by_id = None
+            if column is not self.ids:
+                column.parts.append(part)
+        self.ids.parts.append(ids)
+
+    def _begin(self, names: list[str], arrays: list[pa.Array], kind_of: Callable[[str], Kind | None]) -> None:
+        names = [name.strip() or f"Unnamed: {i}" for i, name in enumerate(names)]
+        if len(set(names)) < len(names):
+            raise FedvisError(f'Two columns are called "{max(names, key=names.count)}". Rename one of them.')
+        for name, array in zip(names, arrays, strict=True):
+            kind = kind_of(name)
+            if kind in (Kind.ID, Kind.PARTY, Kind.OWNER) and _has_fractions(array):
+                kind = None
+            is_coded = kind in (*KEYS, Kind.ID) or not _is_numeric(array.type)
+            self.columns.append(Column(name, kind, _Dictionary(kind is not Kind.TEXT) if is_coded else None))
+        candidates = [c for c, a in zip(self.columns, arrays, strict=True) if a.null_count < len(a)]
+        self.ids = min(
+            (c for c in candidates if c.kind is Kind.ID), key=lambda c: id_rank(c.name), default=None
+        )
+        for column in self.columns:
+            if self.ids and column is not self.ids:
+                column.by_id = np.empty(0)
+
+    def _without_blank_rows(self, values: list[Values]) -> list[Values]:
+        blank = np.ones(len(values[0]), bool)
+        for column, part in zip(self.columns, values, strict=True):
+            blank &= column.missing(part)
+            if not blank.any():
+                return values
+        return [part[~blank] for part in values]
+
+
+def gather(batches: Iterator[pa.RecordBatch], kind_of: Callable[[str], Kind | None]) -> Gathered:
+    """One thread takes in a stretch of rows while this one reads the next."""
+    gathered = Gathered()
+    with ThreadPoolExecutor(1) as pool:
+        busy: Future[None] | None = None
+        for stretch in _stretches(batches):
+            if busy:
+                busy.result()
+            busy = pool.submit(gathered.add, stretch, kind_of)
+        if busy:
+            busy.result()
+    return gathered
+
+
+def _stretches(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
+    waiting: list[pa.RecordBatch] = []
+    cells = 0
+    for batch in batches:
+        if waiting and batch.schema != waiting[0].schema:
+            yield pa.Table.from_batches(waiting)
+            waiting, cells = [], 0
+        if len(batch) and batch.num_columns:
+            waiting.append(batch)
+            cells += len(batch) * batch.num_columns
+        if cells >= _CELLS:
+            yield pa.Table.from_batches(waiting)
+            waiting, cells = [], 0
+    if waiting:
+        yield pa.Table.from_batches(waiting)
+
+
+def _numbers(column: pa.Array) -> Values:
+    return column.to_numpy(zero_copy_only=False)
+
+
+def _is_decimal(column: pa.Array) -> bool:
+    return bool(pa.types.is_decimal(column.type))
+
+
+def _is_numeric(kind: pa.DataType) -> bool:
+    tests: Sequence[Callable[[pa.DataType], bool]]
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
+    return any(test(kind) for test in tests)
+
+
+def _has_fractions(column: pa.Array) -> bool:
+    return bool(pa.types.is_floating(column.type) and (np.modf(_numbers(column))[0] > 0).any())
+
+
+def _compact(values: Values) -> Values:
+    if values.dtype.kind != "i":
+        return values
+    largest = max(int(values.max(initial=0)), -int(values.min(initial=0)))
+    return values.astype(np.min_scalar_type(-min(largest + 1, 2**63)), copy=False)

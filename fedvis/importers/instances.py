@@ -1,0 +1,261 @@
+"""Decide what the instances are, and which of them each array's rows stand for."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.errors import FedvisError
+from fedvis.importers.arrays import Array, Values, coded, listed, same, spelled
+from fedvis.importers.options import Options
+from fedvis.importers.scope import Companions
+from fedvis.importers.words import ROW_INDEX, id_rank
+
+Rows = NDArray[np.integer] | slice  # positions in the run; -1 for a row that is no instance of it
+
+
+@dataclass(frozen=True)
+class Instances:
+    size: int
+    rows_of: Callable[[Array], Rows | None]  # None for an array that cannot be matched
+    labels: list[Array]
+    how: str
+    ids: Values | None = None
+    sets: dict[Array, slice] | None = None  # by scores, where parties have instances of their own
+
+    def spread(self, array: Array, values: Values, into: Values) -> None:
+        """Put `values` in their rows of `into`, where NaN is not yet known. An id may repeat only its value."""
+        rows = self.rows_of(array)
+        assert rows is not None
+        if not isinstance(rows, slice) and rows.min(initial=0) < 0:
+            rows, values = rows[rows >= 0], values[rows >= 0]
+        if (gaps := values != values).any():
+            kept = ~gaps.reshape(len(values), -1).any(axis=1)
+            rows, values = np.arange(self.size)[rows][kept], values[kept]
+        before = into[rows].copy()
+        into[rows] = values
+        differs = (into[rows] != values) | (before == before) & (before != values)
+        if differs.any():
+            row = np.arange(self.size)[rows][np.unravel_index(differs.argmax(), differs.shape)[0]]
+            which = f"row {row + 1:,}" if self.ids is None else f'the id "{_shown(self.ids[row])}"'
+            raise Conflict(which)
+
+
+class Conflict(Exception):
+    """One instance has two different values."""
+
+
+def match_instances(
+    scores: Sequence[Array],
+    labels: Sequence[Array],
+    ids: Sequence[Array],
+    texts: Sequence[Array],
+    options: Options,
+) -> Instances:
+    label_of = cache(lambda a, find=Companions(labels, scores, "--label-column").of: find(a, a.shape[0]))
+
+    def keyed_by(keys: Sequence[Array], own: bool) -> Callable[[Array], Array]:
+        find = Companions(keys, scores, "--id-column").of
+        return cache(lambda a: a if own and a.ids else replace(a, ids=find(a, a.shape[0]), rows=None))
+
+    ids = [a for a in ids if not a.column and len(a.shape) == 1]
+    keyed = keyed_by(ids, own=True)
+    frames = [frame for array in (*scores, *labels) if (frame := keyed(array)).ids]
+    if not frames or (not options.id_column and all(map(_is_position, frames))):
+        texts = [text for text in texts if len(text.shape) == 1]
+        first = texts[0].load() if texts else None
+        if options.id_column or all(first is not None and same(text.load(), first) for text in texts):
+            return _by_position(scores, labels, label_of, options)
+        keyed = keyed_by([_as_ids(text) for text in texts], own=False)
+        if not all(keyed(score).ids for score in scores):
+            return _by_position(scores, labels, label_of, options)
+    return _Join(scores, labels, keyed, label_of, options).instances()
+
+
+def _is_position(array: Array) -> bool:
+    """Whether the ids are only an index that counts the rows."""
+    assert array.ids
+    if id_rank(array.ids.name) != ROW_INDEX or array.ids.is_text:
+        return False
+    return bool((np.diff(_ids(array)) == 1).all()) and (array.ids.column or _ids(array)[0] == 0)
+
+
+def _ids(array: Array) -> Values:
+    assert array.ids
+    return array.ids.load() if array.rows is None else array.ids.load()[array.rows]
+
+
+def _as_ids(text: Array) -> Array:
+    """Text as ids. A text that comes again is another instance."""
+    seen: Counter[str] = Counter()
+    keys = []
+    for value in text.load().tolist():
+        keys.append(f"{value}\0{seen[value]}")
+        seen[value] += 1
+    return text.holding(np.array(keys, object), ids=None, rows=None)
+
+
+def _shown(key: object) -> str:
+    return spelled(key).partition("\0")[0]
+
+
+def _by_position(
+    scores: Sequence[Array],
+    labels: Sequence[Array],
+    label_of: Callable[[Array], Array | None],
+    options: Options,
+) -> Instances:
+    """Without ids, equal labels mean the same instances, and other labels mean other instances."""
+    sets: dict[frozenset[tuple[str, int]], tuple[Array, list[object], slice]] = {}
+    size = 0
+
+    @cache
+    def stretch(label: Array) -> slice:
+        nonlocal size
+        codes, values = coded(label.load())
+        names = list(map(spelled, values))
+        content = [names, codes.tobytes()]
+        counts = frozenset(zip(["", *names], np.bincount(codes + 1).tolist(), strict=True))
+        first, known, rows = sets.setdefault(counts, (label, content, slice(size, size + len(codes))))
+        if content != known:
+            raise FedvisError(
+                f"{first} and {label} hold the same labels in different orders, and nothing says which row is "
+                "which.\nSave an id with each row, and name it with --id-column."
+            )
+        size = max(size, rows.stop)
+        return rows
+
+    if not labels:
+        size = scores[0].shape[0]
+    own = {}
+    for score in scores:
+        if label := label_of(score):
+            own[score] = stretch(label)
+        elif labels or score.shape[0] != size:
+            other = min(labels or scores[:1], key=lambda label: abs(label.shape[0] - score.shape[0]))
+            if other.shape[0] == score.shape[0]:
+                raise FedvisError(f"No labels belong to {score}. Name them with --label-column.")
+            raise FedvisError(
+                f"{score} has {score.shape[0]:,} rows, but {other} has {other.shape[0]:,}, and there are no ids to "
+                "match them by.\nName the ids with --id-column, or leave it out with --ignore."
+            )
+    used = list(dict.fromkeys(filter(None, map(label_of, scores))))
+    own |= {label: stretch(label) for label in used}
+
+    def rows_of(array: Array) -> Rows | None:
+        if len(sets) < 2:
+            return slice(None) if array.shape[:1] == (size,) else None
+        return own.get(array) or own.get(label_of(array))  # type: ignore[arg-type]
+
+    if len(sets) < 2:
+        return Instances(size, rows_of, used, "matched by position")
+    return Instances(
+        size, rows_of, used, f"in {len(sets):,} separate sets, since their labels differ", sets=own
+    )
+
+
+class _Join:
+    """Rows matched by id. The instances are all ids that have a label or a score."""
+
+    def __init__(
+        self,
+        scores: Sequence[Array],
+        labels: Sequence[Array],
+        keyed: Callable[[Array], Array],
+        label_of: Callable[[Array], Array | None],
+        options: Options,
+    ) -> None:
+        self.scores, self.keyed, self.label_of, self.options = scores, keyed, label_of, options
+        near = dict.fromkeys(filter(None, map(label_of, scores)))
+        self.labels = [label for label in labels if label in near or keyed(label).ids] or list(labels[:1])
+        self.frames = [frame for score in scores if (frame := keyed(score)).ids]
+        self.normal = cache(_normal)
+        self.positions = cache(self._positions)
+        self.frame = cache(self._frame)
+
+    def _frame(self, array: Array) -> Array | None:
+        """`array` with the ids of its rows."""
+        if (own := self.keyed(array)).ids:
+            return own
+        length = array.shape[0]
+        if array not in self.labels and (label := self.label_of(array)) and self.keyed(label).ids:
+            return self.keyed(label)
+        if not self.frames:
+            return None
+        first = _ids(self.frames[0])
+        alike = len(first) == length and all(same(_ids(frame), first) for frame in self.frames)
+        every = [self.normal(ids) for ids in {frame.ids for frame in self.frames}]
+        if not all(ids.dtype != object and ids.min() >= 0 and ids.max() < length for ids in every):
+            return self.frames[0] if alike else None
+        if alike and not same(first, np.arange(length)) and not self.options.id_column:
+            raise FedvisError(
+                f"{array} has no ids: its rows may be in the order of {self.frames[0]}, or those ids may be positions "
+                f"in it.\nSay which with --id-column row, or --id-column {self.frames[0].ids.name}."  # type: ignore[union-attr]
+            )
+        return replace(array, ids=Array.of(("row",), np.arange(length)), rows=None)
+
+    def instances(self) -> Instances:
+        sources: dict[Array, None] = {}
+        for array in (*self.labels, *self.scores):
+            if not (frame := self.frame(array)) or not frame.ids:
+                raise FedvisError(
+                    f"{array} has no ids, so its {array.shape[0]:,} rows cannot be matched to those that have.\n"
+                    "Save an id with each row, or match all rows by position with --id-column row."
+                )
+            sources[frame.ids] = None
+        every = [self.normal(ids) for ids in sources]
+        if any(ids.dtype == object for ids in every):
+            self.index = {key: None for ids in every for key in _texts(ids)}
+            self.index = {key: row for row, key in enumerate(self.index)}
+            self.ids = np.array(list(self.index), object)
+        else:
+            self.ids = every[0][:0]
+            for start in range(0, len(every), 16):
+                merged = np.sort(np.concatenate([self.ids, *every[start : start + 16]]))
+                self.ids = merged[np.append(True, merged[1:] != merged[:-1])]
+        self._check_overlap()
+        names = listed(f'"{ids.name}"' for ids in sources)
+        return Instances(len(self.ids), self.rows_of, self.labels, f"matched by {names}", self.ids)
+
+    def _check_overlap(self) -> None:
+        labelled = np.zeros(len(self.ids), bool)
+        for label in self.labels:
+            labelled[self.rows_of(label)] = True
+        for score in self.scores if self.labels and not labelled.all() else ():
+            if not labelled[self.rows_of(score)].any():
+                raise FedvisError(
+                    f"No id of {score} is among those of {self.labels[0]}.\n"
+                    "Name the ids with --id-column, or match rows by position with --id-column row."
+                )
+
+    def rows_of(self, array: Array) -> Rows | None:
+        if not (frame := self.frame(array)):
+            return None
+        positions = self.positions(frame.ids)
+        return positions if frame.rows is None else positions.take(frame.rows)
+
+    def _positions(self, array: Array) -> NDArray[np.intp]:
+        ids = self.normal(array)
+        if self.ids.dtype == object:
+            return np.array([self.index.get(key, -1) for key in _texts(ids)], np.intp)
+        if ids.dtype == object:
+            ids = np.array([int(key) if key.isdecimal() and len(key) < 19 else -1 for key in ids], np.int64)
+        rows = np.searchsorted(self.ids, ids).clip(max=len(self.ids) - 1)
+        return np.where(self.ids[rows] == ids, rows, -1)
+
+
+def _normal(array: Array) -> Values:
+    """Ids as int64 where that holds them exactly, and else as text."""
+    ids = array.load()
+    if (ids != ids).any() or (ids.dtype == object and None in ids):
+        raise FedvisError(f"{array} has a row without an id.")
+    if ids.dtype != object and np.abs(ids.astype(float)).max() < 2**62 and same(ids.astype(np.int64), ids):
+        return ids.astype(np.int64, copy=False)
+    return np.array([spelled(key) for key in ids.tolist()], object)
+
+
+def _texts(ids: Values) -> list[str]:
+    return ids.tolist() if ids.dtype == object else list(map(str, ids.tolist()))

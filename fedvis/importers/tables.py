@@ -1,0 +1,293 @@
+"""Split a table into named arrays: one for each column, and in a long table for each epoch and party."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fedvis.errors import FedvisError
+from fedvis.importers.arrays import (
+    MOST_ARRAYS,
+    Account,
+    Array,
+    Table,
+    Values,
+    is_called,
+    listed,
+    same,
+    spelled,
+)
+from fedvis.importers.formats.cells import table_of_batch
+from fedvis.importers.gather import Column, Gathered, gather
+from fedvis.importers.kinds import kind_by_name
+from fedvis.importers.options import Options
+from fedvis.importers.words import (
+    AROUND_SCORE,
+    CLASS,
+    EPOCH,
+    ROUND,
+    ROW_INDEX,
+    Kind,
+    id_rank,
+    is_party_name,
+    words,
+)
+
+
+def table_of_arrays(path: tuple[str, ...], arrays: Sequence[Array]) -> Table:
+    columns = {}
+    for array in arrays:
+        values = array.load().reshape(array.shape[0], -1)
+        for i, column in enumerate(values.T):
+            columns[array.name if values.shape[1] == 1 else f"{array.name}_{i}"] = pa.array(column)
+    return table_of_batch(path, pa.record_batch(columns))
+
+
+def joined(path: tuple[str, ...], shards: Sequence[Table]) -> Table:
+    def batches() -> Iterator[pa.RecordBatch]:
+        names: list[str] = []
+        for shard in shards:
+            for batch in shard.read(list):
+                names = names or batch.schema.names
+                if sorted(names) != sorted(batch.schema.names):
+                    raise FedvisError(f"{'/'.join(shard.path)} has other columns than the parts before it.")
+                yield batch if names == batch.schema.names else batch.select(names)
+
+    return Table(path, lambda consume: consume(batches()))
+
+
+def split(table: Table, options: Options, account: Account) -> list[Array]:
+    where = "/".join(table.path)
+
+    def kind_of(name: str) -> Kind | None:
+        path = (*table.path, name)
+        return None if is_called(path, options.ignore) else kind_by_name(path, options)
+
+    try:
+        gathered: Gathered = table.read(partial(gather, kind_of=kind_of))
+    except (FedvisError, pa.ArrowException) as error:
+        raise FedvisError(str(error) if table.path[-1] in str(error) else f"{where}: {error}") from None
+    if not gathered.rows:
+        account.leave_out(where, "no rows")
+        return []
+    return list(_Splitter(table.path, gathered, options, account).arrays())
+
+
+class _Splitter:
+    def __init__(self, path: tuple[str, ...], table: Gathered, options: Options, account: Account) -> None:
+        self.path, self.table, self.options, self.account = path, table, options, account
+        self.columns = []
+        for column in table.columns:
+            if is_called((*path, column.name), options.ignore):
+                account.leave_out(column.name, "--ignore")
+            elif column is not table.ids and (column.dictionary is None or len(column.dictionary)):
+                self.columns.append(column)
+        self.ids = table.ids
+        self.repeats = bool(self.ids and len(self.ids.dictionary or ()) < table.rows)
+        self.epoch = self._epoch_key()
+        self.parties = self._party_keys()
+        self.others = [column for column in self.columns if self._names_what_is_measured(column)]
+        self.keys = [key for key in (self.epoch, *self.parties, *self.others) if key]
+        if self.ids and self._only_counts_rows(self.ids):
+            account.leave_out(self.ids.name, "a row counter")
+            self.ids = None
+
+    def _varies(self, column: Column) -> bool:
+        return len(column.dictionary or ()) > 1 or bool(self.table.by_row(column).min() < 0)
+
+    def _epoch_key(self) -> Column | None:
+        found = [column for column in self.columns if column.kind is Kind.EPOCH]
+        found.sort(key=lambda column: (not self._varies(column), not ROUND.intersection(words(column.name))))
+        for other in found[1:]:
+            if self._varies(other) and not self._decides(found[0], other):
+                raise FedvisError(
+                    f'{"/".join(self.path)}: either "{found[0].name}" or "{other.name}" could be the epoch. '
+                    "Name it with --epoch-column."
+                )
+            self.columns.remove(other)
+            self.account.leave_out(other.name, f'"{found[0].name}" is the epoch')
+        return found[0] if found else None
+
+    def _decides(self, one: Column, other: Column) -> bool:
+        """Whether rows that agree in `one` also agree in `other`."""
+        codes, values = self.table.by_row(one), self.table.by_row(other)
+        table = np.zeros(len(one.dictionary or ()) + 1, values.dtype)
+        table[codes] = values
+        return same(table[codes], values)
+
+    def _party_keys(self) -> list[Column]:
+        found = [c for c in self.columns if c.kind in (Kind.PARTY, Kind.OWNER) and self._is_party_key(c)]
+        found = [column for column in found if self._varies(column)] or found[:1]
+        found.sort(key=lambda column: "name" in words(column.name), reverse=True)
+        for column in found[::-1]:  # a client's id says nothing that its name does not
+            if any(other is not column and self._decides(other, column) for other in found):
+                found.remove(column)
+                self.columns.remove(column)
+                self.account.leave_out(column.name, "follows from the party")
+        return found
+
+    def _is_party_key(self, column: Column) -> bool:
+        """A column such as `site` may only say where an instance comes from."""
+        if self.options.party_column or (self.repeats and column.by_id is None):
+            return True
+        kinds = {other.kind for other in self.columns}
+        if not kinds & {Kind.LABEL, Kind.SCORE} and (self.epoch or Kind.METRIC in kinds) and not self.repeats:
+            return True
+        scores = [other for other in self.columns if other.kind is Kind.SCORE]
+        if column.kind is Kind.PARTY and any(_is_generic(other.name) for other in scores):
+            return True
+        if (self.ids and (self.repeats or id_rank(self.ids.name) < ROW_INDEX)) or not self._varies(column):
+            return False
+        witness = next((c for k in (Kind.TEXT, Kind.LABEL) for c in self.columns if c.kind is k), None)
+        codes = self.table.by_row(column)
+        rows = codes >= 0 if self.epoch is None else self.table.by_row(self.epoch) == 0
+        if witness is None:
+            return bool(scores) and np.ptp(np.bincount(codes[codes >= 0])) == 0
+        a, b = (self.table.by_row(witness)[rows & (codes == code)] for code in (0, 1))
+        return same(np.sort(a), np.sort(b))
+
+    def _names_what_is_measured(self, column: Column) -> bool:
+        """The `class` of a table with a row for each class, or the `metric` of one with a row for each."""
+        said = set(words(column.name)) - {"id", "name", "index", "idx"}
+        if said and said <= CLASS:
+            return self.repeats and column.by_id is None and column not in self.parties
+        return said in ({"metric"}, {"tag"}) and column.dictionary is not None and not self.ids
+
+    def _only_counts_rows(self, ids: Column) -> bool:
+        if self.repeats or self.options.id_column or not any(map(self._varies, self.keys)):
+            return False
+        values = ids.decoder()(self.table.by_row(ids))
+        counts = values.dtype != object and bool((np.diff(values) == 1).all())
+        has_instances = any(column.kind in (Kind.LABEL, Kind.SCORE) for column in self.columns)
+        weak = id_rank(ids.name) == ROW_INDEX or not has_instances
+        return weak or (counts and self.epoch is not None and self._varies(self.epoch))
+
+    def arrays(self) -> Iterator[Array]:
+        ids = None
+        self.account.seen += [(*self.path, column.name) for column in self.table.columns]
+        if self.ids:
+            values = self.ids.decoder()(np.arange(len(self.ids.dictionary or ())))
+            ids = Array.of((*self.path, self.ids.name), values, column=True)
+        order, bounds = _groups([self._codes(key) for key in self.keys], self.table.rows)
+        if len(bounds) * len(self.columns) > MOST_ARRAYS:
+            names = listed(key.name for key in self.keys)
+            raise FedvisError(
+                f"{'/'.join(self.path)}: {names} split it into too many pieces ({len(bounds):,})."
+            )
+
+        def ordered(column: Column) -> Values:
+            return self.table.by_row(column)[order]
+
+        starts = np.array([start for start, _ in bounds])
+        firsts = starts if isinstance(order, slice) else order[starts]
+        places = self._places(
+            {key: key.decoder()(self.table.by_row(key)[firsts]) for key in self.keys}, starts
+        )
+        rows = ordered(self.ids) if self.ids and (self.repeats or self.keys) else None
+        is_log = len(bounds) == self.table.rows and not self.ids and bool(self.keys)
+        for column in self.columns:
+            if column in self.keys:
+                continue
+            if column.kind is Kind.ID and id_rank(column.name) != 2:
+                self.account.leave_out(column.name, "an index")
+                continue
+            decode = column.decoder()
+            path = (*self.path, column.name)
+            if ids and self.repeats and column.by_id is not None and self._describes_instances(column):
+                yield Array.of(path, decode(column.by_id), column=True, ids=ids)
+                continue
+            values = ordered(column)
+            is_text = decode(values[:0]).dtype == object
+            is_scalar = is_log or self._is_logged(column, values, bounds)
+            for (start, stop), (epoch, party, suffix) in zip(bounds, places, strict=True):
+                own = (*self.path, _suffixed(column, suffix))
+                if is_scalar:
+                    yield Array.of(
+                        own, decode(values[start : start + 1]).reshape(()), epoch=epoch, party=party
+                    )
+                else:
+                    load = partial(decode, values[start:stop])
+                    array = Array(own, (stop - start,), is_text, load, column=True, epoch=epoch, party=party)
+                    yield replace(array, ids=ids, rows=None if rows is None else rows[start:stop])
+
+    def _describes_instances(self, column: Column) -> bool:
+        by_party = column.kind in (Kind.SCORE, Kind.ROLE, Kind.EXAMPLES) or is_party_name(column.name)
+        return not by_party or not self.keys
+
+    def _is_logged(self, column: Column, values: Values, bounds: list[tuple[int, int]]) -> bool:
+        """Whether the column repeats one value for each epoch and party, as a logged loss does."""
+        if not self.keys or column.kind not in (Kind.METRIC, Kind.EXAMPLES, Kind.ROLE):
+            return False
+        return all(same(values[start : stop - 1], values[start + 1 : stop]) for start, stop in bounds)
+
+    def _codes(self, key: Column) -> Values:
+        codes = self.table.by_row(key)
+        return codes if key.dictionary is not None else np.unique(codes, return_inverse=True)[1]
+
+    def _places(self, keys: dict[Column, Values], starts: Values) -> list[tuple[int | None, str | None, str]]:
+        """The epoch, the party and the class or metric of each group of rows."""
+
+        def name(columns: Sequence[Column], group: int) -> str:
+            cells = (keys[column][group : group + 1].tolist()[0] for column in columns)
+            text = "/".join(spelled(cell) for cell in cells if cell is not None and cell == cell)
+            if columns and not text:
+                raise FedvisError(f'{"/".join(self.path)}: a row has nothing in "{columns[0].name}".')
+            return text
+
+        for topic, columns in (("epoch", [self.epoch] if self.epoch else []), ("party", self.parties)):
+            if columns:
+                self.account.say(topic, "from the column " + listed(f'"{c.name}"' for c in columns))
+        return [
+            (
+                self._epoch_number(name([self.epoch], group)) if self.epoch else None,
+                name(self.parties, group) or None,
+                name(self.others, group),
+            )
+            for group in range(len(starts))
+        ]
+
+    def _epoch_number(self, cell: str) -> int:
+        match = re.fullmatch(r"(?:([a-z]+)[ _-]?)?(-?[0-9]{1,18})(?:\.0*)?", cell.lower())
+        if not match or (match[1] and match[1] not in EPOCH and len(match[1]) > 2):
+            raise FedvisError(f'{"/".join(self.path)}: the epoch "{cell}" is not a whole number.')
+        return int(match[2])
+
+
+def _is_generic(name: str) -> bool:
+    return not {"local", "global"} & set(words(name)) and words(name)[0] in AROUND_SCORE
+
+
+def _suffixed(column: Column, suffix: str) -> str:
+    if suffix and words(column.name) == ("value",):
+        return suffix if not suffix.isdigit() else f"score_{suffix}"
+    return f"{column.name}_{suffix}" if suffix and column.kind is not Kind.LABEL else column.name
+
+
+def _groups(keys: Sequence[Values], rows: int) -> tuple[slice | NDArray[Any], list[tuple[int, int]]]:
+    """An order that brings rows with equal keys together, and the bounds of each group in that order."""
+    if not keys:
+        return slice(None), [(0, rows)]
+    changes = np.zeros(rows - 1, bool)
+    for key in keys:
+        changes |= key[1:] != key[:-1]
+    if np.count_nonzero(changes) < min(MOST_ARRAYS, rows // 8):
+        starts = [0, *(np.flatnonzero(changes) + 1).tolist()]
+        if len(set(zip(*(key[starts].tolist() for key in keys), strict=True))) == len(starts):
+            return slice(None), list(zip(starts, [*starts[1:], rows], strict=True))
+    combined, count = np.zeros(rows, np.uint8), 1
+    for key in keys:
+        size = int(key.max()) + 2
+        if (count := count * size) >= 2**63:
+            raise FedvisError("The table's epoch and party columns have too many different values.")
+        wide = np.min_scalar_type(count)
+        combined = combined.astype(wide) * wide.type(size) + (key.astype(wide) + wide.type(1))
+    order = np.argsort(combined, kind="stable")
+    combined.sort(kind="stable")
+    starts = [0, *(np.flatnonzero(combined[1:] != combined[:-1]) + 1).tolist()]
+    bounds = zip(starts, [*starts[1:], rows], strict=True)
+    return order, sorted(bounds, key=lambda bound: order[bound[0]])
