@@ -48,7 +48,7 @@ def write_counts(counts: SiteCounts, path: Path) -> None:
 def _converter() -> "Converter":
     from cattrs.preconf.json import make_converter
 
-    converter = make_converter(omit_if_default=True, forbid_extra_keys=True)
+    converter = make_converter(forbid_extra_keys=True)
     converter.register_unstructure_hook(np.ndarray, np.ndarray.tolist)
     converter.register_structure_hook(np.ndarray, lambda values, _: _counts(values))
     converter.register_structure_hook(int, lambda value, _: _exactly(int, value))

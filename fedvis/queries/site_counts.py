@@ -1,0 +1,86 @@
+"""A site's run, reduced to counts that hold no instance."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.analysis import tallies
+from fedvis.analysis.threads import each
+from fedvis.errors import FedvisError
+from fedvis.progress import steps
+from fedvis.queries import selecting
+from fedvis.queries.scores import passing_scores
+from fedvis.run import Party, Role, Run
+from fedvis.run.counted import CountedRun, ModelCounts, SiteCounts
+from fedvis.view.selection import ValueIn
+
+MOST_NUMBERS = 50_000_000
+FEWEST = 10  # labelled instances; counts of fewer are as good as the instances
+
+
+def site_counts(run: Run, site: str | None = None) -> SiteCounts:
+    """Count the site's instances: those that the column `site` gives it, or all if there is no such column."""
+    if isinstance(run, CountedRun):
+        raise FedvisError(f"{run.path} holds counts already.")
+    _check_size(run)
+    site, own = _chosen_site(run, site)
+    rows = np.flatnonzero(own & (run.labels >= 0))
+    if len(rows) < FEWEST:
+        raise FedvisError(
+            f'{run.name}: "{site}" has {len(rows)} labelled instances. '
+            f"Counts of fewer than {FEWEST} would show them one by one."
+        )
+    last, labels = run.epochs[-1], run.labels[rows]
+    main = run.main_global(last)
+    final = run.scores(last, main)[rows] if main and run.party(main).scored else None
+    models: list[ModelCounts] = []
+    for epoch in steps(run.epochs, "Counting"):
+        read = passing_scores(run, epoch)
+        scores = dict(zip(read.parties, read.values, strict=True))
+
+        def count(party: Party, epoch: int = epoch, scores: dict = scores) -> ModelCounts:
+            compared = (epoch == last) != (party.name == run.main_global(epoch))
+            given = scores[party.name][rows] if party.scored else None
+            arrays = () if given is None else _counts(given, labels, final if compared else None)
+            return ModelCounts(epoch, party.name, party.role, party.site, party.hard, *arrays)
+
+        models += each(count, run.roster(epoch))
+    return SiteCounts(site, tuple(run.classes), int(own.sum()), len(rows), tallies.THRESHOLDS, tuple(models))
+
+
+def _check_size(run: Run) -> None:
+    scored = sum(party.scored for epoch in run.epochs for party in run.roster(epoch))
+    if not scored:
+        raise FedvisError(f"{run.name} has no scores to count. Log scores= for each party.")
+    classes = 1 if run.binary else len(run.classes)
+    if (numbers := scored * classes * (2 * len(tallies.THRESHOLDS) + classes)) > MOST_NUMBERS:
+        raise FedvisError(
+            f"{run.name} would give {numbers:,} counts, and the limit is {MOST_NUMBERS:,}. Record fewer epochs."
+        )
+
+
+def _chosen_site(run: Run, site: str | None) -> tuple[str, NDArray[np.bool_]]:
+    has_column = "site" in run.column_names
+    trained = [party.site for party in map(run.party, run.parties) if party.role is Role.LOCAL]
+    known = list(run.column("site").categories or () if has_column else dict.fromkeys(filter(None, trained)))
+    offer = f" It knows: {', '.join(known[:20])}." if known else ""
+    if not site and len(known) != 1:
+        raise FedvisError(f"{run.name} does not tell whose instances to count. Name the site.{offer}")
+    site = site or known[0]
+    if has_column and site not in known:
+        raise FedvisError(f'{run.name} has no instances of the site "{site}".{offer}')
+    return site, selecting.mask(run, ValueIn("site", (site,)) if has_column else None)
+
+
+def _counts(scores: NDArray, labels: NDArray, final: NDArray | None) -> tuple[NDArray | None, ...]:
+    """The arrays of `ModelCounts`."""
+    if scores.ndim == 1:
+        beside = None if final is None else tallies.paired(scores, final, labels == 1)
+        return tallies.histograms(scores, labels == 1)[None], None, beside
+    classes, scored = scores.shape[1], ~np.isnan(scores).any(axis=1)
+    scores, labels, said = scores[scored], labels[scored].astype(np.int64), scores[scored].argmax(axis=1)
+    histograms = np.array([tallies.histograms(scores[:, c], labels == c) for c in range(classes)])
+    confusion = np.bincount(labels * classes + said, minlength=classes**2).reshape(classes, classes)
+    if final is None:
+        return histograms, confusion, None
+    cells = 2 * (said != labels) + (final[scored].argmax(axis=1) != labels)
+    return histograms, confusion, np.bincount(cells[~np.isnan(final[scored]).any(axis=1)], minlength=4)[None]
