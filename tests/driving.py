@@ -60,6 +60,10 @@ class Driver:
     def state(self):
         return self.session.state
 
+    @property
+    def pointer(self):
+        return self.window.bench.pointer
+
     def scene(self, panel):
         slot = self.session.slots[panel]
         if slot.failure:
@@ -81,7 +85,6 @@ class Driver:
 
     def send(self, *arguments):
         subprocess.run(["xdotool", *map(str, arguments)], check=True)
-        self.window.frame()
         self.window.settle()
 
     def hover(self, panel, point):
@@ -122,6 +125,22 @@ class Driver:
         (x, y), (width, height) = dpg.get_item_rect_min(item), dpg.get_item_rect_size(item)
         self.send("mousemove", round(x + along * width), round(y + height / 2))
         self.send("click", 1)
+
+    def choose(self, name, label):
+        """Open a drop-down list, and click one of its first 20 entries."""
+        item = next(row.items[name] for row in self.window.bench.rows if name in row.items)
+        place = dpg.get_item_configuration(item)["items"].index(label)
+        (x, y), (_, height) = dpg.get_item_rect_min(item), dpg.get_item_rect_size(item)
+        self.press(item)
+        self.send("mousemove", round(x + 20), round(y + height + 7 + 20 * place))
+        self.send("click", 1)
+
+    def name_file(self, path):
+        """Paste a path into the file picker, and confirm it."""
+        self.key("ctrl+a")
+        dpg.set_clipboard_text(str(path))
+        self.key("ctrl+v")
+        self.key("Return")
 
     def labelled(self, label):
         """The visible item with this label, such as a dialog's button."""

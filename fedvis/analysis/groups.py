@@ -67,7 +67,7 @@ def _moments(values: NDArray[np.float32], members: Members, about: NDArray[np.fl
 def mean_and_deviation(values: NDArray[np.float32], members: Members, k: int) -> tuple[NDArray, NDArray]:
     """Of (axes, instances) values, each (k, axes). NaN is left out."""
     about = np.full(k, 0.5, np.float32)
-    totals = np.array(each(lambda row: _moments(row, members, about), list(values))).reshape(-1, 3, k)
+    totals = np.array(each(lambda row: _moments(row, members, about), list(values)))
     with np.errstate(invalid="ignore"):
         first, second = totals[:, 1] / totals[:, 0], totals[:, 2] / totals[:, 0]
     return (first + about).T, np.sqrt(np.maximum(second - first**2, 0)).T

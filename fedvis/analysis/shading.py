@@ -7,7 +7,7 @@ from fedvis.analysis.compiled import kernel
 from fedvis.analysis.threads import chunks
 
 Floats = NDArray[np.float32]
-_FLOOR = 0.14
+_FLOOR = 0.16
 _GAIN = 1.3  # The peak is where all lines meet at one point; full opacity comes well before it.
 
 
@@ -17,11 +17,12 @@ def _opacity(counts: NDArray[np.int32], peak: np.int64, out: Floats) -> None:
     for i in range(len(counts)):
         out[i] = counts[i]
     bits, one = out.view(np.int32), np.float32(1).view(np.int32)
-    span = np.float32(max(np.float32(peak).view(np.int32) - one, 1))
-    floor = np.float32(max(_FLOOR, 0.9 / float(max(peak, 1)) ** 0.5))  # Few lines: each is nearly solid.
+    span = np.float32(np.maximum(np.float32(peak).view(np.int32) - one, 1))
+    floor = np.float32(
+        max(_FLOOR, 0.9 / float(np.maximum(peak, 1)) ** 0.5)
+    )  # Few lines: each is nearly solid.
     for i in range(len(counts)):
         level = min(np.float32(bits[i] - one) / span * np.float32(_GAIN), np.float32(1))
-        level *= np.sqrt(max(level, np.float32(0)))
         out[i] = floor + (np.float32(1) - floor) * level if counts[i] else np.float32(0)
 
 
@@ -79,5 +80,5 @@ def by_tint(counts: NDArray[np.int32], tints: NDArray[np.uint8], ramp: Floats) -
         for y in range(levels):
             for channel in range(3):
                 out[levels - 1 - y, x, channel] = ramp[tints[x, y], channel]
-            out[levels - 1 - y, x, 3] = np.sqrt(opacity[y])
+            out[levels - 1 - y, x, 3] = opacity[y]
     return out

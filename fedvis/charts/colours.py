@@ -65,7 +65,7 @@ DARK = _theme(
 )
 LIGHT = _theme(
     "light",
-    "eef0f4 ffffff e9ecf2 d5d9e2 1a1f2b 5d667a 2f62e0 b45309",
+    "f0f2f6 ffffff e0e4ec d0d5df 1a1f2b 5d667a 2f62e0 b45309",
     parties=_colours("7c4dde dc3f5e 5c9410 0c968c a0713a 3f5bd0 bf3fbb 56766a"),
     clusters=_colours("0072b2 e69f00 009e73 cc79a7 9a9100 d55e00 332288 56b4e9 117733 882255 aa4499 44aa99"),
 )
@@ -105,8 +105,8 @@ def _ramp(codes: str) -> NDArray[np.float32]:
 
 # (256, 4) ramps. Viridis is by Nathaniel Smith, Stéfan van der Walt and Eric Firing (CC0).
 VIRIDIS = _ramp(
-    "440154 48186a 472d7b 424086 3b528b 33638d 2c728e 26828e 21918c 1fa088 28ae80 3fbc73 5ec962 84d44b addc30 "
-    "d8e219 fde725"
+    "440154 48186a 472d7b 424086 3b528b 33638d 2c728e 26828e 21918c 1fa088 28ae80 3fbc73 5ec962 84d44b "
+    "addc30 d8e219 fde725"
 )
 _DIVERGING = {
     "dark": _ramp("7cc4ff 2f6fb5 262b36 b8532f ffab70"),

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -132,26 +133,31 @@ def row_labels(
     colours: Sequence[Colour] = (),
 ) -> None:
     """Labels that end at `x`. Where rows are too close, only every few are named."""
-    every = math.ceil(12 / abs(ys[1] - ys[0])) if len(ys) > 1 else 1
+    every = math.ceil(13 / abs(ys[1] - ys[0])) if len(ys) > 1 else 1
     for index in range(0, len(labels), every):
         colour = colours[index] if colours else canvas.theme.muted
         canvas.text(x, ys[index], labels[index], colour, size=SMALL, at="right middle", room=room)
 
 
+def _level_lines(labels: Sequence[str], pitch: float) -> list[list[str]] | None:
+    """The labels as lines of text that keep clear of each other: one line, two by words, or two in turn."""
+    halves = [[*label.rsplit(" ", 1), ""][:2] for label in labels]
+    turns = [["", label] if index % 2 else [label, ""] for index, label in enumerate(labels)]
+    for columns in ([[label] for label in labels], halves, turns):
+        lines = [list(line) for line in zip(*columns, strict=True)]
+        spans = [
+            [(pitch * c, widest([text], np.inf)) for c, text in enumerate(line) if text] for line in lines
+        ]
+        clear = all(x1 - x0 >= (w0 + w1) / 2 + 5 for line in spans for (x0, w0), (x1, w1) in pairwise(line))
+        if clear and widest([text for line in lines for text in line], np.inf) <= 2.2 * pitch:
+            return lines
+    return None
+
+
 def column_room(labels: Sequence[str], pitch: float, most: float) -> float:
     """The height that `column_labels` needs."""
-    longest = widest(labels, np.inf)
-    if longest <= pitch - 5:
-        return 14
-    return (
-        27
-        if widest([word for label in labels for word in _halves(label)], np.inf) <= pitch - 3
-        else min(longest, most)
-    )
-
-
-def _halves(label: str) -> list[str]:
-    return label.rsplit(" ", 1)
+    lines = _level_lines(labels, pitch)
+    return widest(labels, most) if lines is None else 13 * len(lines) + 1
 
 
 def column_labels(
@@ -164,21 +170,18 @@ def column_labels(
     colours: Sequence[Colour] = (),
     above: bool = False,
 ) -> list[Rect]:
-    """Labels below or above `y`: level, on two lines, or upright and thinned. Gives the room of each."""
-    room = column_room(labels, pitch, most)
-    top, upright = y - room if above else y, room not in (14, 27)
-    for index in range(0, len(labels), math.ceil(12 / pitch) if upright else 1):
+    """Labels below or above `y`: level if they fit, or else upright and thinned. Gives the room of each."""
+    lines, room = _level_lines(labels, pitch), column_room(labels, pitch, most)
+    top = y - room if above else y
+    for index in range(0, len(labels), math.ceil(13 / pitch) if lines is None else 1):
         colour, x = colours[index] if colours else canvas.theme.muted, xs[index]
-        if upright:
+        if lines is None:
             at = "centre bottom" if above else "centre top"
             canvas.text(x, y, labels[index], colour, size=SMALL, at=at, room=room, upright=True)
-            continue
-        lines = _halves(labels[index]) if room == 27 else [labels[index]]
-        for line, words in enumerate(lines):
-            half = lettering.width(words, SMALL) / 2
+        for depth, line in enumerate(lines or ()):
+            half = widest([line[index]], np.inf) / 2
             middle = min(max(x, half + 1), canvas.rect.right - half - 1)
-            start = top + room - 13 * len(lines) - 1 if above else top
-            canvas.text(middle, start + 13 * line, words, colour, size=SMALL, at="centre top")
+            canvas.text(middle, top + 13 * depth, line[index], colour, size=SMALL, at="centre top")
     return [Rect(x - pitch / 2, top, x + pitch / 2, top + room) for x in xs]
 
 

@@ -32,6 +32,7 @@ _DARKEST = 24  # viridis starts here for lines: its very first colours vanish on
 class _Frame:
     rect: Rect
     scales: tuple[Scale, ...]
+    most: float = 0  # the height that the axes' names may take
 
     @property
     def xs(self) -> list[float]:
@@ -141,7 +142,7 @@ def _frame(canvas: Canvas, rect: Rect, lines: Lines) -> _Frame:
     inner = rect.inset(margins[0] + 26, 9, max(margins[1] + 10, 20))
     names = [_name(lines, scale.axis) for scale in lines.scales]
     below = column_room(names, _Frame(inner, lines.scales).pitch, rect.height * 0.27) + 10
-    frame = _Frame(inner.inset(bottom=below), lines.scales)
+    frame = _Frame(inner.inset(bottom=below), lines.scales, rect.height * 0.27)
     row_labels(canvas, inner.left - 8, [frame.y(first, v) for v, _ in left], [t for _, t in left], margins[0])
     for value, label in right[:: int(np.ceil(13 * (len(right) - 1) / frame.rect.height)) or 1]:
         canvas.note(inner.right + 8, frame.y(last, value), label, room=margins[1])
@@ -164,9 +165,7 @@ def _axes(
         canvas.parties[axis.name].colour if axis.kind == "party" else theme.cluster(int(axis.name or -1))
         for axis in order
     ]
-    labels = column_labels(
-        canvas, frame.xs, rect.bottom + 9, names, frame.pitch, (rect.height + 19) / 0.73 * 0.27, colours
-    )
+    labels = column_labels(canvas, frame.xs, rect.bottom + 9, names, frame.pitch, frame.most, colours)
     reach = min(frame.pitch / 2, 12)
     for x, scale, name, label in zip(frame.xs, frame.scales, names, labels, strict=True):
         canvas.rule(

@@ -137,7 +137,7 @@ def _details_controls(run: Run, state: ViewState) -> list[Control]:
 DETAILS = Panel(
     "details",
     "Cluster details",
-    "What each cluster looks like, its scores, and its distance to every centre. Drag along an axis to brush.",
+    "What each cluster looks like, its scores and its distances to the centres. Drag along an axis to brush.",
     _details,
     _details_controls,
 )

@@ -117,7 +117,7 @@ def _numbering(run: Run, grouping: Grouping, centres: Floats, parties: int) -> N
         return np.argsort(centres[:, parties * len(run.classes) :].argmax(axis=1), kind="stable")
     mean = errors.mean(axis=1)
     best = np.array([mean[c] == mean[side == side[c]].min() for c in range(len(centres))], bool)
-    return np.lexsort((mean, side, ~best))
+    return np.lexsort((mean, *(errors >= 0.5).T, side, ~best))
 
 
 def points(run: Run, grouping: Grouping) -> Points:

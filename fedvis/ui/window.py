@@ -63,8 +63,8 @@ class Window:
         self.bench: Workbench | None = None
         self.dialogs = Dialogs(self.look)
         self._waker, self._waking = find_waker(), threading.Lock()
-        self._mailbox = Mailbox(self._wake)
-        self.errands = Errands(self.dialogs, self._mailbox, self.show, source)
+        self.mailbox = Mailbox(self._wake)
+        self.errands = Errands(self.dialogs, self.mailbox, self.show, source)
         self._root = dpg.add_window(no_scrollbar=True, no_scroll_with_mouse=True)
         self.welcome = Row(self.look, self._root, lambda step, gesture: None)
         self._floating = Layer(self.look, dpg.add_viewport_drawlist(front=True))
@@ -103,7 +103,7 @@ class Window:
     def show(self, run: Run, state: ViewState | None = None) -> None:
         if self.bench:
             self.bench.close()
-        session = Session(run, state or replace(first_state(run), theme=self.look.theme.name), self._mailbox)
+        session = Session(run, state or replace(first_state(run), theme=self.look.theme.name), self.mailbox)
         commands: list[Widget] = [
             Command("File", lambda: self.dialogs.menu(self.errands.menu(session), self.size.right - 10, 36)),
             Command("?", self.dialogs.keys, "Keys and mouse (F1)"),
@@ -117,8 +117,8 @@ class Window:
         """Take in the input and draw. Says whether there was any. With `wait`, sleep until there is."""
         calls = dpg.get_callback_queue() or ()
         dpg.run_callbacks(calls)
-        self._mailbox.deliver()
-        stirred = bool(calls) or dpg.is_mouse_button_down(dpg.mvMouseButton_Left)
+        self.mailbox.deliver()
+        stirred = bool(calls)
         if bench := self.bench:
             stirred |= self._pointing and bench.read_pointer()
             if (theme := THEMES.get(bench.session.state.theme, self.look.theme)) is not self.look.theme:
@@ -144,19 +144,19 @@ class Window:
                 began = time.monotonic()
                 calm = began - stirred > _AFTERGLOW and rested > 3
                 sleeping = calm and self._waker is not None and not self._awaiting
-                if self.frame(wait=sleeping) or sleeping:
+                if self.frame(wait=sleeping) or sleeping or dpg.is_mouse_button_down(dpg.mvMouseButton_Left):
                     stirred, rested = time.monotonic(), 0
                 rested += 1
                 if not sleeping:
-                    self._mailbox.wait(_DOZE if calm else began + _FRAME - time.monotonic())
+                    self.mailbox.wait(_DOZE if calm else began + _FRAME - time.monotonic())
 
     def settle(self) -> None:
         """Draw until every visible panel is up to date."""
         calm = 0
         while calm < 3:
-            self.frame()
-            calm = 0 if self.errands.job or (self.bench and self.bench.session.busy) else calm + 1
-            self._mailbox.wait(0 if calm else _DOZE)
+            stirred, busy = self.frame(), self.errands.job or (self.bench and self.bench.session.busy)
+            calm = 0 if stirred or busy else calm + 1
+            self.mailbox.wait(_DOZE if busy else 0)
 
     def failures(self) -> list[str]:
         slots = self.bench.session.slots.values() if self.bench else ()

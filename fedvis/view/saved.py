@@ -59,6 +59,7 @@ def _check(state: ViewState, run: Run, path: Path) -> None:
         f"an instance that {run.name} lacks": not all(0 <= row < run.size for row in rows),
         f"a class that {run.name} lacks": state.positive
         not in (None, *range(0 if run.binary else len(run.classes))),
+        "a theme other than dark or light": state.theme not in ("dark", "light"),
         "a threshold outside 0 to 1": not 0 <= state.threshold <= 1,
         f"a k outside 1 to {MOST_CLUSTERS}": not 1 <= state.k <= MOST_CLUSTERS,
     }

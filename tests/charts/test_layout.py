@@ -1,0 +1,82 @@
+"""Labels never overlap or clip, however many parties there are."""
+
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+import pytest
+
+from fedvis.charts.scene import Label, Raster
+from fedvis.panels import clustering
+from fedvis.panels.filters import PARTIES, VALUES
+from fedvis.panels.panel import Panel
+from fedvis.panels.performance import PERFORMANCE
+from fedvis.view.selection import Instances
+from fedvis.view.state import first_state
+from tests.runs import random_run, write_run
+
+PANELS = [
+    PERFORMANCE,
+    PARTIES,
+    VALUES,
+    *(each for each in vars(clustering).values() if isinstance(each, Panel)),
+]
+
+
+def clashes(scene):
+    labels = [mark for mark in scene.marks if isinstance(mark, Label)]
+    for label in labels:
+        left, top, right, bottom = label.rect
+        if left < -1 or top < -2 or right > scene.width + 1 or bottom > scene.height + 2:
+            yield f"{label.text!r} is clipped"
+    for a, b in combinations(labels, 2):
+        across = min(a.rect.right, b.rect.right) - max(a.rect.left, b.rect.left)
+        down = min(a.rect.bottom, b.rect.bottom) - max(a.rect.top, b.rect.top)
+        if across > 1.5 and down > 2:  # A line's box has some air above and below the letters.
+            yield f"{a.text!r} meets {b.text!r}"
+
+
+@pytest.mark.parametrize(("parties", "classes"), [(1, 2), (2, 2), (9, 2), (30, 10), (120, 2), (4, 100)])
+@pytest.mark.parametrize("size", [(490, 250), (900, 440)])
+def test_labels_keep_clear(tmp_path, parties, classes, size):
+    names = [f"hospital of district {index}" if index % 3 else f"s{index}" for index in range(parties)]
+    text = [f"name-{row}.example" for row in range(400)]
+    run = random_run(tmp_path / "r.h5", 0, 400, names, 3, classes, text=text, columns={"age": np.arange(400)})
+    state = replace(first_state(run), k=4)
+    assert {p.name: found[:3] for p in PANELS if (found := list(clashes(p.scene(run, state, *size))))} == {}
+
+
+def test_the_overlap_matrix_draws_only_above_zero_and_turns_plain_when_small(tmp_path):
+    run = write_run(tmp_path / "r.h5", [1, 0], {1: {"a": [0.9, 0.9], "b": [0.9, 0.1]}})
+    labels = [text[:2] for text in clustering.OVERLAP.scene(run, first_state(run)).texts if text[0] in "TF"]
+    assert labels == ["TP", "FP", "TP", "TP", "TP", "TN"]
+    crowd = random_run(tmp_path / "crowd.h5", parties=40)
+    scene = clustering.OVERLAP.scene(crowd, first_state(crowd))
+    assert "decided alike" in scene.texts
+    assert "TP" not in scene.texts
+
+
+def test_odd_cases_say_something_sensible(tmp_path):
+    run = write_run(tmp_path / "r.h5", [0, 0, 0], {1: {"only": [0.2, 0.2, 0.7]}})
+    state = first_state(run)
+    assert "The scope has only 2 distinct points." in clustering.CLUSTERS.scene(run, state).texts
+    assert "n/a" in PERFORMANCE.scene(run, replace(state, metric="fnr")).texts[0]
+    assert clustering.TABLE.scene(run, state).texts[0] == "instance"
+    empty = state.with_scope(Instances(()))
+    for panel in (
+        clustering.CLUSTERS,
+        clustering.LINES,
+        clustering.DETAILS,
+        clustering.SEEDS,
+        clustering.SEED_LINES,
+    ):
+        assert "The scope has no scored instance." in panel.scene(run, empty).texts
+
+
+def test_what_reaches_a_painter_does_not_grow_with_the_instances(tmp_path):
+    def load(size):
+        run = random_run(tmp_path / f"{size}.h5", size=size)
+        marks = [mark for panel in PANELS for mark in panel.scene(run, first_state(run)).marks]
+        return len(marks), sum(mark.image.size for mark in marks if isinstance(mark, Raster))
+
+    assert load(100_000) == pytest.approx(load(1_000), rel=0.05)

@@ -1,0 +1,94 @@
+import json
+import subprocess
+import sys
+
+import h5py
+import numpy as np
+import pytest
+from sklearn.metrics import accuracy_score, recall_score
+
+import fedvis
+from fedvis.sample import sample_path
+from tests.runs import write_run
+
+
+def test_the_summary_of_the_sample_equals_scikit_learn(command):
+    summary = json.loads(command("summary", sample_path(), "--json").out)
+    with h5py.File(sample_path()) as file:
+        labels, group = file["labels"][:], file["epochs/7"]
+        for party, scores in zip(group["parties"].asstr(), group["scores"], strict=True):
+            got = [summary["metrics"][name]["7"][party] for name in ("accuracy", "fpr", "fnr")]
+            misses = 1 - recall_score(labels, scores >= 0.5, average=None)
+            assert got == pytest.approx([accuracy_score(labels, scores >= 0.5), *misses])
+    assert (summary["instances"], summary["classes"]) == (len(labels), ["benign", "dga"])
+
+
+def test_an_undefined_rate_and_an_absent_party_are_null_and_not_zero(command, tmp_path):
+    write_run(tmp_path / "r.h5", [0, 0], {1: {"a": [0.1, 0.9]}, 2: {"[b]\x1b": [0.1, 0.2]}})
+    metrics = json.loads(command("summary", tmp_path / "r.h5", "--json").out)["metrics"]
+    assert (metrics["accuracy"]["1"], metrics["fnr"]["1"]["a"]) == ({"a": 0.5, "[b]\x1b": None}, None)
+    last = command("summary", tmp_path / "r.h5").out.splitlines()[-1]
+    assert last.split() == ["[b]\\x1b", "local", "100.00%", "0.00%", "n/a", "100.00%", "at", "2"]
+
+
+def test_the_clusters_command_gives_what_the_api_gives(command, sample):
+    printed = json.loads(command("clusters", sample_path(), "--epoch", 3, "-k", 4, "--json").out)
+    found = fedvis.cluster(sample, 3, 4)
+    assert (printed["epoch"], printed["rest"]) == (3, 0)
+    assert [each["size"] for each in printed["clusters"]] == np.bincount(found.members).tolist()
+    assert [each["seed"] for each in printed["clusters"]] == found.seeds.tolist()
+    assert [each["centre"] for each in printed["clusters"]] == found.centres.tolist()
+
+
+@pytest.mark.parametrize("name", ["open", "summary", "clusters"])
+def test_a_bad_file_gets_its_cause_and_exit_2(command, tmp_path, name):
+    write_run(tmp_path / "range.h5", [0, 1], {4: {"north": [0.1, 1.5]}})
+    (tmp_path / "cut.h5").write_bytes(sample_path().read_bytes()[:90_000])
+    for file, cause in {
+        "none.h5": "no such file",
+        "range.h5": 'epoch 4, party "north"',
+        "cut.h5": "truncated",
+    }.items():
+        result = command(name, tmp_path / file)
+        assert (result.code, result.out) == (2, "")
+        assert file in result.err
+        assert cause in result.err.replace(file, "")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--epoch", 77], "no epoch 77"),
+        (["--tab", "nope"], "The tabs are: overview"),
+        (["--size", "big"], "1920x1080"),
+    ],
+)
+def test_a_bad_option_is_refused_before_any_window(command, options, cause):
+    result = command("open", "--sample", *options)
+    assert result.code == 2
+    assert cause in result.err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
+@pytest.mark.parametrize("display", ["", "not-a-display"])
+def test_with_no_display_open_says_what_to_do(command, monkeypatch, display):
+    monkeypatch.setenv("DISPLAY", display)
+    result = command("open", "--sample")
+    assert result.code == 2
+    assert "display" in result.err
+    assert "fedvis report" in result.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unloaded"),
+    [
+        (["--help"], {"numpy", "h5py"}),
+        (["summary", str(sample_path())], {"numba", "scipy", "torch", "matplotlib"}),
+    ],
+)
+def test_a_command_loads_only_what_it_needs(arguments, unloaded):
+    line = [sys.executable, "-X", "importtime", "-m", "fedvis", *arguments]
+    listing = subprocess.run(line, capture_output=True, text=True, check=True).stderr
+    loaded = {row.rpartition("|")[2].strip() for row in listing.splitlines()}
+    assert "typer" in loaded
+    assert not loaded & unloaded

@@ -1,0 +1,61 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedvis.analysis.characters import SYMBOLS
+from fedvis.queries.clusters import clustering
+from fedvis.queries.portraits import examples, portrait
+from fedvis.queries.selecting import mask
+from fedvis.queries.values import binned
+from fedvis.view.selection import CharacterAt, Grouping, ScoreRange
+from tests.runs import random_run
+
+
+@pytest.mark.parametrize("focus", [None, ScoreRange("cedar", 0.4, 0.9, 10)])
+def test_each_clusters_characters_equal_a_plain_count(sample, focus):
+    members, look = clustering(sample, Grouping(10)).members, portrait(sample, Grouping(10), focus)
+    expected = Counter(
+        (members[row], place, SYMBOLS.index(character))
+        for row in np.flatnonzero(mask(sample, focus))
+        for place, character in enumerate(sample.text[row])
+    )
+    assert {tuple(cell): look.counts[tuple(cell)] for cell in np.argwhere(look.counts)} == expected
+
+
+def test_the_heatmap_ends_at_253_positions(tmp_path):
+    run = random_run(tmp_path / "r.h5", size=2, text=["a" * 300, ""])
+    assert portrait(run, Grouping(1), None).overall[:, 0].tolist() == [1] * 253
+
+
+def test_a_tooltip_lists_the_first_fifteen(sample):
+    expected = [text for row in range(sample.size) if (text := sample.text[row])[2] == "e"][:15]
+    assert examples(sample, "head", CharacterAt(2, "e")).split("\n") == ["head", *expected]
+
+
+def test_the_feature_that_tells_a_cluster_apart_comes_first(tmp_path):
+    labels, random = random_run(tmp_path / "first.h5").labels, np.random.default_rng(1)
+    features = {"noise": random.random(300), "telling": labels + random.normal(0, 0.1, 300)}
+    look = portrait(random_run(tmp_path / "r.h5", features=features), Grouping(1, k=2), None)
+    assert [look.names[index] for index in look.most_different(look.counts[0])] == ["telling", "noise"]
+
+
+def test_the_mean_image(tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (300, 4, 4, 3), np.uint8)
+    run = random_run(tmp_path / "r.h5", images=images)
+    look, members = portrait(run, Grouping(1), None), clustering(run, Grouping(1)).members
+    np.testing.assert_allclose(look.sums[1] / look.sizes[1], images[members == 1].mean(axis=0) / 255)
+
+
+NUMBERS = st.floats(-1e9, 1e9) | st.sampled_from([np.nan, np.inf, 0, 1])
+
+
+@given(st.lists(NUMBERS, min_size=1, max_size=40) | st.lists(st.sampled_from([*"abcdefgh", ""]), min_size=1))
+def test_a_bins_selection_holds_exactly_its_instances(tmp_path_factory, values):
+    run = random_run(tmp_path_factory.mktemp("run") / "r.h5", size=len(values), columns={"c": values})
+    bins = binned(run, "c", False, 5)
+    assert bins.codes.max() < len(bins.selections) <= 6
+    for code, selection in enumerate(bins.selections):
+        assert np.array_equal(mask(run, selection), bins.codes == code)

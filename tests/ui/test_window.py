@@ -1,0 +1,290 @@
+"""The real window, with real mouse and key events. Every count is checked against numpy."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import h5py
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.cluster import KMeans
+
+import fedvis
+from fedvis.sample import sample_path
+from fedvis.view.state import Axis, first_state
+from tests.runs import random_run, write_run
+
+
+def selected(driver):
+    """The count that the chips show, which the table must show too."""
+    count = driver.texts("chips")[
+        next(i for i, t in enumerate(driver.texts("chips")) if t.endswith("selected"))
+    ].split()[0]
+    if "table" in driver.session.slots and not driver.state.clause("table"):
+        assert any(text.endswith(f" of {count}") for text in driver.texts("table"))
+    return int(count.replace(",", ""))
+
+
+def along(driver, panel, axis, share, nth=0):
+    """The point of an axis at a share of its height."""
+    rect = driver.target(panel, f"{axis}\nDrag along", nth).inset(top=8, bottom=8)
+    return rect.middle[0], rect.bottom - share * rect.height
+
+
+def test_smoke_step_an_epoch_and_click_an_overlap_cell(driver, sample):
+    driver.open(sample).key("Left")
+    assert driver.state.epoch == 9
+    both = (sample.scores(9, "cedar") >= 0.5) & (sample.scores(9, "delta") >= 0.5) & (sample.labels == 0)
+    driver.click("overlap", driver.target("overlap", "cedar and delta: FP").middle)
+
+    assert selected(driver) == both.sum()
+    assert "accuracy of the selection" in driver.texts("performance")
+    assert driver.pointer.tip.split("\n")[1].startswith(f"{both.sum():,} of the ")
+    bars = [
+        int(text.replace(",", "")) for text in driver.texts("clusters") if text.replace(",", "").isdigit()
+    ]
+    assert (sum(bars[1:6:2]), bars[-1]) == (both.sum(), (~both).sum())
+    assert {"cluster 2", "cedar", "truth"} <= set(driver.texts("lines"))
+    spread = np.ptp(sample.epoch_scores(9).values, axis=0)
+    first = int(np.where(both, spread, -1).argmax())
+    assert driver.target("table", sample.text[first]).top == 20
+    assert "position" in driver.texts("portrait")
+    driver.key("2")
+    assert [text for text in driver.texts("details") if text.endswith("instances") and text[0].isdigit()] == [
+        f"{size:,} instances" for size in bars[1:6:2]
+    ]
+
+    driver.key("1")
+    driver.press("Reset scope")
+    assert "All 4,800 instances" in driver.texts("chips")
+
+
+def test_a_brush_is_followed_while_it_is_dragged_and_is_one_undo_step(driver, sample):
+    driver.open(sample)
+    scores, seen = sample.scores(10, "cedar"), []
+
+    def check():
+        brush = driver.state.clause("lines")
+        inside = (scores >= np.float32(brush.low)) & (scores <= np.float32(brush.high))
+        assert selected(driver) == inside.sum()
+        sizes = np.bincount(fedvis.cluster(sample).members, inside).astype(int)
+        assert [
+            text.split()[0] for text in driver.texts("clusters") if " of " in text and text[0].isdigit()
+        ] == [f"{n:,}" for n in sizes]
+        seen.append((brush.high, driver.scene("portrait")))
+
+    driver.drag("lines", *(along(driver, "lines", "cedar", share) for share in (0.2, 0.5, 0.8)), during=check)
+    assert [high for high, _ in seen] == pytest.approx([0.5, 0.8], abs=0.02)
+    assert seen[0][1] is not seen[1][1]
+
+    one = selected(driver)
+    driver.drag("lines", along(driver, "lines", "truth", 0.8), along(driver, "lines", "truth", 1.03))
+    low, high = (np.float32(getattr(driver.state.clause("lines").parts[0], end)) for end in ("low", "high"))
+    assert selected(driver) == ((scores >= low) & (scores <= high) & (sample.labels == 1)).sum()
+    driver.key("ctrl+z")
+    assert selected(driver) == one
+    driver.press("↶")
+    assert driver.state == first_state(sample)
+    driver.key("ctrl+y")
+    assert selected(driver) == one
+    driver.click("lines", along(driver, "lines", "cedar", 0.5))
+    assert driver.state.focus == ()
+
+
+def test_the_threshold_slider_moves_the_outcomes(driver, sample):
+    driver.open(sample).press("threshold", along=0.8)
+    threshold = driver.state.threshold
+    assert threshold == pytest.approx(0.8, abs=0.05)
+    driver.click("overlap", driver.target("overlap", "atlas and atlas: FN").middle)
+    assert (
+        selected(driver)
+        == ((sample.scores(10, "atlas") < np.float32(threshold)) & (sample.labels == 1)).sum()
+    )
+
+
+def test_a_seed_from_the_table_starts_a_cluster(driver, sample):
+    driver.open(sample, replace(first_state(sample), tab="seeds"))
+    rows = np.column_stack([sample.epoch_scores(10).values.T, sample.labels])
+    before = fedvis.cluster(sample).seeds.tolist()
+    driver.drag(
+        "seed-distances", *(along(driver, "seed-distances", "seed 0", share) for share in (0.5, 1.02))
+    )
+    assert (
+        selected(driver)
+        == (np.linalg.norm(rows - rows[before[0]], axis=1) >= driver.state.clause("seeds").low).sum()
+    )
+    driver.click("candidates", driver.where("candidates", "+ seed"))
+    driver.key("Escape")
+    seeds = list(driver.state.seeds)
+    assert (seeds[:3], len(seeds)) == (before, 4)
+    sizes = np.bincount(KMeans(4, init=rows[seeds], n_init=1, tol=0).fit(rows).labels_)
+    assert {f"{size:,}" for size in sizes} <= set(driver.texts("clusters"))
+    driver.click("seeds", driver.where("seeds", "remove"))
+    assert driver.state.seeds == tuple(seeds[1:])
+
+
+def test_k_by_button_box_key_and_suggestion(driver, sample):
+    driver.open(sample).press("k", along=0.92)
+    driver.key("equal", "equal", "minus")
+    assert "cluster 4" in driver.texts("lines")
+    driver.press("k", along=0.1)
+    driver.key("ctrl+a", "2", "Left", "Return")
+    assert (driver.state.k, driver.state.epoch, driver.state.tab) == (2, 10, "overview")
+    driver.press("Suggest")
+    assert driver.state.k > 2
+
+
+def test_the_legend_hides_and_a_double_click_fits(driver, tmp_path):
+    scores = np.r_[np.linspace(0, 0.18, 20), np.linspace(0.9, 1, 20)]
+    run = write_run(tmp_path / "r.h5", scores > 0.5, {1: {"a": scores, "b": scores}})
+    driver.open(run, replace(first_state(run), k=2))
+    driver.click("lines", driver.where("lines", "cluster 1"))
+    x, y = along(driver, "lines", "a", 0.5)
+    driver.click("lines", (x + 40, y), times=2)
+    assert "0.20" in driver.texts("lines")
+    assert "1.0" not in driver.texts("lines")
+
+
+def test_axes_move_and_hide(driver, sample):
+    driver.open(sample)
+    driver.drag(
+        "lines",
+        driver.target("lines", "truth\nDrag to").middle,
+        driver.target("lines", "atlas\nDrag to").middle,
+    )
+    assert (
+        driver.where("lines", "federated")[0]
+        < driver.where("lines", "truth")[0]
+        < driver.where("lines", "atlas")[0]
+    )
+    driver.click("lines", driver.target("lines", "federated\nDrag to").middle, button=3)
+    assert driver.state.hidden_axes == (Axis("party", "federated"),)
+    driver.press("Reset axes")
+    assert "federated" in driver.texts("lines")
+
+
+def test_search_value_bar_and_cell_narrow_the_focus_and_it_becomes_the_scope(driver, sample):
+    driver.open(sample).press("Search the text")
+    driver.type("T")
+    driver.key("Return")
+    texts, site = [sample.text[row] for row in range(sample.size)], sample.column("site")
+    expected = np.array(["t" in text for text in texts])
+    assert (selected(driver), driver.state.theme) == (expected.sum(), "dark")
+
+    driver.key("f")
+    driver.choose("values.column", "site")
+    driver.click("values", driver.where("values", "cedar"))
+    expected &= site.values == site.categories.index("cedar")
+    driver.click("clusters", driver.target("clusters", "Cluster 0").middle)
+    expected &= fedvis.cluster(sample).members == 0
+    assert selected(driver) == expected.sum()
+
+    driver.key("f")
+    grid = driver.scene("portrait").targets[0].rect
+    cell = grid.left + 1, grid.bottom - grid.height / 80
+    driver.hover("portrait", cell)
+    expected &= [text[0] == "a" for text in texts]
+    driver.until(lambda: driver.pointer.tip.startswith('Position 1, "a"'))
+    assert driver.pointer.tip.split("\n")[1:] == [texts[row] for row in np.flatnonzero(expected)[:15]]
+    driver.click("portrait", cell)
+    assert selected(driver) == expected.sum()
+
+    driver.click("chips", driver.where("chips", "Pin"))
+    driver.click("chips", driver.where("chips", "Make scope"))
+    assert f"{(~expected).sum():,}" in driver.texts("clusters")
+    driver.key("Home")
+    assert selected(driver) == expected.sum()
+    driver.click("chips", driver.where("chips", "×"))
+    assert (driver.state.scope, len(driver.state.pins)) == (None, 1)
+
+
+def test_the_table_sorts_turns_lights_and_selects(driver, sample):
+    driver.open(sample).click("table", driver.where("table", "text"))
+    order = sorted(range(sample.size), key=lambda row: sample.text[row])
+    first = driver.target("table", sample.text[order[0]]).middle
+    driver.hover("table", first)
+    assert driver.pointer.lit.row == order[0]
+    assert driver.scene("lines").lights[0](driver.pointer.lit)
+    driver.click("table", first)
+    driver.send("keydown", "shift")
+    driver.click("table", driver.target("table", sample.text[order[1]]).middle)
+    driver.send("keyup", "shift")
+    assert driver.state.clause("table").rows == tuple(order[:2])
+    driver.key("Down")
+    driver.click("table", driver.where("table", "›"))
+    assert driver.target("table", sample.text[order[driver.state.first_row]]).top == 20
+    assert driver.state.first_row > 8
+
+
+def test_epochs_by_slider_chart_and_play(driver, sample):
+    driver.open(sample).press("epoch", along=0.5)
+    assert driver.state.epoch == 5
+    x, y = driver.where("performance", "8", nth=-1)
+    driver.click("performance", (x, y - 40))
+    assert driver.state.epoch == 8
+    driver.key("space")
+    driver.until(lambda: not driver.window.bench.playing)
+    assert driver.state.epoch == 10
+
+
+def test_parties_are_found_hidden_and_ordered(driver, sample):
+    driver.open(sample).key("f")
+    driver.choose("order", "by accuracy")
+    accuracy = {
+        party: ((sample.scores(10, party) >= 0.5) == sample.labels).mean() for party in sample.parties
+    }
+    assert driver.texts("parties")[1::2] == sorted(accuracy, key=accuracy.get, reverse=True)
+    driver.press("Find")
+    driver.type("ce")
+    driver.press("Only these")
+    driver.click("parties", driver.where("parties", "cedar alone"))
+    assert set(driver.texts("overlap")) & set(sample.parties) == {"cedar"}
+
+
+def test_a_view_and_a_chart_are_saved_and_the_view_reopens(driver, sample, tmp_path):
+    driver.open(sample).key("Left", "t", "F1")
+    assert driver.window.dialogs.showing
+    driver.key("Escape", "ctrl+s")
+    driver.name_file(tmp_path / "view.json")
+    driver.press("↓", panel="overlap")
+    driver.name_file(tmp_path / "chart.svg")
+    assert (tmp_path / "chart.svg").read_text().startswith("<?xml")
+    line = ["open", sample_path(), "--view", tmp_path / "view.json", "--screenshot", tmp_path / "shot.png"]
+    subprocess.run([sys.executable, "-m", "fedvis", *line], check=True, timeout=200)
+    pixels = np.asarray(Image.open(tmp_path / "shot.png").convert("RGB"))
+    assert pixels.shape == (800, 1280, 3)
+    assert (pixels == 255).all(axis=2).mean() > 0.3  # the light theme's cards
+    assert (pixels == (253, 231, 37)).all(axis=2).sum() > 1_000  # the overlap matrix's diagonal
+
+
+def test_the_file_picker_imports_and_the_mapping_can_be_corrected(driver, sample, tmp_path):
+    (tmp_path / "r.csv").write_text("label,north,south\n0,0.2,0.6\n1,0.7,0.9\n1,0.4,0.8\n")
+    driver.open(sample).key("ctrl+o")
+    driver.name_file(tmp_path / "r.csv")
+    assert (driver.session.run.parties, driver.session.run.main_global(driver.state.epoch)) == (
+        ["north", "south"],
+        None,
+    )
+    driver.press("File")
+    driver.press(driver.labelled("Correct the mapping…"))
+    driver.press(driver.labelled("--global-party"), along=0.2)
+    driver.type("south")
+    driver.press(driver.labelled("Read again"))
+    assert driver.session.run.main_global(driver.state.epoch) == "south"
+
+
+def test_a_screenshot_exits_2_if_a_panel_failed(driver, tmp_path):
+    random_run(tmp_path / "r.h5", text=["a"] * 300)
+    with h5py.File(tmp_path / "r.h5", "a") as file:
+        del file["instances/text"]
+        stored = file.create_dataset("instances/images", data=np.zeros((300, 8, 8)), compression="gzip")
+        offset = stored.id.get_chunk_info(0).byte_offset
+    with (tmp_path / "r.h5").open("r+b") as raw:
+        raw.seek(offset)
+        raw.write(b"spoilt" * 3)
+    line = [sys.executable, "-m", "fedvis", "open", tmp_path / "r.h5", "--screenshot", tmp_path / "shot.png"]
+    result = subprocess.run(line, capture_output=True, text=True, timeout=200)
+    assert result.returncode == 2
+    assert "r.h5" in result.stderr
+    assert (tmp_path / "shot.png").stat().st_size > 10_000
