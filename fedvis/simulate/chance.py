@@ -20,6 +20,9 @@ class Deck:
     def __init__(self, size: int) -> None:
         self.left = np.ones(size, dtype=bool)
 
+    def count(self, among: NDArray[np.bool_]) -> int:
+        return int(np.sum(self.left & among))
+
     def draw(
         self, count: int, rng: np.random.Generator, among: NDArray[np.bool_] | bool = True, what: str = "rows"
     ) -> NDArray[np.int64]:

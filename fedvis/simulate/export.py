@@ -19,7 +19,7 @@ _OPSET, _IR_VERSION = 18, 8
 def to_onnx(network: nn.Sequential, shape: tuple[int, ...]) -> bytes:
     """`shape` is that of one input row. Text goes in as int64 codes, and all else as float32."""
     graph = _Graph()
-    outputs = network.get_submodule("output").out_features
+    outputs = len(network.get_parameter("output.bias"))
     logits = graph.layer(network, "", "input")
     graph.nodes.append(helper.make_node("Sigmoid" if outputs == 1 else "Softmax", [logits], ["scores"]))
     kind = TensorProto.INT64 if isinstance(network[0], nn.Embedding) else TensorProto.FLOAT

@@ -21,7 +21,8 @@ from fedvis.simulate.tasks.task import Rows, Task
 from fedvis.simulate.training import Trainer
 
 GLOBAL = "federated"
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 @dataclass(eq=False)

@@ -138,6 +138,7 @@ def _described(federation: Federation) -> dict[str, Any]:
     """The settings that apply, and what was drawn or fitted. Only here does a run say who attacked."""
     settings, members = federation.settings, federation.members
     described = {name: value for name, value in asdict(settings).items() if value is not None}
+    described.pop("threads", None)  # It changes nothing in the run.
     described["device"] = federation.trainer.device.type
     described["attacking"] = [member.name for member in members if member.attacks]
     if settings.data:

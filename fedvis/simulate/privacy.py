@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from fedvis.errors import FedvisError
 from fedvis.simulate.model import Update
+from fedvis.simulate.networks import TextConv
 from fedvis.simulate.settings import Settings
 
 # Opacus's usual orders end at 63, which cannot certify an epsilon below about 0.1.
@@ -51,13 +52,25 @@ class RecordPrivacy(Budget):
         self, network: nn.Module, optimiser: torch.optim.Optimizer, generator: torch.Generator
     ) -> Callable[[Tensor], None]:
         """A function from each example's loss to one private step."""
-        from opacus.grad_sample import GradSampleModuleFastGradientClipping
+        from opacus.grad_sample import GradSampleModuleFastGradientClipping, register_grad_sampler
         from opacus.optimizers import DPOptimizerFastGradientClipping
         from opacus.utils.fast_gradient_clipping_utils import DPTensorFastGradientClipping
 
+        register_grad_sampler(TextConv)(_text_conv_gradients)
         # Opacus hooks the first layer too, whose inputs need no gradient.
         warnings.filterwarnings("ignore", "Full backward hook is firing")
-        hooked = GradSampleModuleFastGradientClipping(network, max_grad_norm=self.clip, strict=False)
+        for layer in network.modules():
+            if isinstance(layer, nn.Conv2d):  # On a channels-last input, Opacus's gradient norms are wrong.
+                layer.register_forward_pre_hook(
+                    lambda _, x: x[0].clone(memory_format=torch.contiguous_format)
+                )
+            if isinstance(layer, nn.Embedding):
+                layer.register_forward_pre_hook(lambda _, x: x[0].long())
+        # Its shortcut to the norms fails on an embedding when a Poisson batch is empty.
+        shortcut = not any(isinstance(layer, nn.Embedding) for layer in network.modules())
+        hooked = GradSampleModuleFastGradientClipping(
+            network, max_grad_norm=self.clip, use_ghost_clipping=shortcut, strict=False
+        )
         private = DPOptimizerFastGradientClipping(
             optimiser,
             noise_multiplier=self.noise,
@@ -73,6 +86,14 @@ class RecordPrivacy(Budget):
             self.steps += 1
 
         return step
+
+
+def _text_conv_gradients(
+    layer: TextConv, inputs: list[Tensor], slopes: Tensor
+) -> dict[Tensor | None, Tensor]:
+    """Each example's gradients, which Opacus knows only for PyTorch's own layers."""
+    windows = nn.functional.pad(inputs[0], layer.margins).unfold(2, layer.kernel_size[0], 1)
+    return {layer.weight: torch.einsum("nol,nilk->noik", slopes, windows), layer.bias: slopes.sum(dim=2)}
 
 
 class PartyPrivacy(Budget):

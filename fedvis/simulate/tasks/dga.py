@@ -13,7 +13,7 @@ from fedvis.run import TextEncoding
 from fedvis.simulate.chance import FIXED, Deck, stream
 from fedvis.simulate.settings import Settings
 from fedvis.simulate.tasks.names import benign_names, generated_names
-from fedvis.simulate.tasks.tables import read_domains
+from fedvis.simulate.tasks.tables import read_domains, read_once
 from fedvis.simulate.tasks.task import Rows, Sizes, Split, Task, deal, held_out
 
 ENCODING = TextEncoding(ascii_lowercase + digits + "-_.", length=75, unknown=40)
@@ -54,12 +54,14 @@ def _generated() -> Rows:
     return _rows(names, np.array(families) != "benign", families)
 
 
+@read_once
 def _capped(path: Path) -> Rows:
     """The user's names, with no family so large that it stands for all DGAs."""
     names, labels, families = read_domains(path)
-    kinds, rng = np.unique(families[labels]), stream(FIXED, "family cap")
+    kinds = {kind: code for code, kind in enumerate(sorted(set(families[labels])))}
+    codes, rng = np.array([kinds.get(family, -1) for family in families]), stream(FIXED, "family cap")
     cap = max(_FAMILY_CAP, 24 * _FAMILY_CAP // len(kinds))  # Few families must still fill the sites.
-    kept = [rng.permutation(np.flatnonzero(labels & (families == kind)))[:cap] for kind in kinds]
+    kept = [rng.permutation(np.flatnonzero(labels & (codes == code)))[:cap] for code in kinds.values()]
     positions = np.sort(np.concatenate([np.flatnonzero(~labels), *kept]))
     return _rows(names[positions].tolist(), labels[positions], families[positions].tolist())
 
@@ -119,7 +121,7 @@ class _Traffic:
 
     def _spare(self, count: int, dga: NDArray[np.bool_], rng: np.random.Generator) -> Rows:
         """Up to `count` balanced rows from what the sites left."""
-        half = min(count // 2, *(int(np.sum(self.deck.left & kind)) for kind in (dga, ~self.dga)))
+        half = min(count // 2, self.deck.count(dga), self.deck.count(~self.dga))
         return self.names[np.concatenate([self.deck.draw(half, rng, kind) for kind in (~self.dga, dga)])]
 
     def _mostly(
@@ -127,8 +129,8 @@ class _Traffic:
     ) -> NDArray:
         """`share` of the first kind and the rest of the second; the third makes up what they lack."""
         own, others, any_kind = kinds
-        first = self.deck.draw(min(round(share * count), np.sum(self.deck.left & own)), rng, own)
-        second = self.deck.draw(min(count - len(first), np.sum(self.deck.left & others)), rng, others)
+        first = self.deck.draw(min(round(share * count), self.deck.count(own)), rng, own)
+        second = self.deck.draw(min(count - len(first), self.deck.count(others)), rng, others)
         return np.concatenate(
             [first, second, self.deck.draw(count - len(first) - len(second), rng, any_kind, "names")]
         )

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
+from fedvis.simulate.tasks.tables import read_once
 from fedvis.simulate.tasks.task import Rows
 
 _KEYS = ("x_train", "y_train", "x_test", "y_test")
@@ -27,6 +28,7 @@ _DAMAGE = (
 )  # fmt: skip
 
 
+@read_once
 def read_images(path: Path) -> tuple[Rows, Rows]:
     """The training and test rows in an npz file, or in a folder or archive of a set's own files."""
     try:

@@ -1,8 +1,6 @@
 """MNIST, Fashion-MNIST and CIFAR-10 from the user's copy."""
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from pathlib import Path
 
 from fedvis.errors import FedvisError
 from fedvis.simulate.settings import Settings
@@ -42,14 +40,8 @@ def load(settings: Settings) -> Task:
         raise FedvisError(f"{settings.task} needs its data. Get {known.source} and pass it as --data.")
     if path.is_dir():
         path = min(path.glob(settings.task.replace("-", "[-_]") + "*.npz"), default=path)
-    training, test = _read_once(path, path.stat().st_mtime_ns) if path.is_file() else read_images(path)
+    training, test = read_images(path)
     return Task(known.classes.split(","), deal(training, test, known.sizes, settings), trigger=white_corner)
-
-
-@lru_cache(maxsize=1)
-def _read_once(path: Path, changed: int) -> tuple[Rows, Rows]:
-    """A sweep of many small federations would spend most of its time unpacking the same file."""
-    return read_images(path)
 
 
 def white_corner(rows: Rows) -> Rows:

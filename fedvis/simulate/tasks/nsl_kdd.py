@@ -1,12 +1,15 @@
 """NSL-KDD as denial of service against normal connections."""
 
+import re
+from collections.abc import Iterator
+from itertools import dropwhile
 from pathlib import Path
 
 import numpy as np
 
 from fedvis.errors import FedvisError
 from fedvis.simulate.settings import Settings
-from fedvis.simulate.tasks.tables import table
+from fedvis.simulate.tasks.tables import read_once, table
 from fedvis.simulate.tasks.task import Rows, Scaling, Sizes, Task, deal, held_out
 
 FEATURES = """
@@ -18,19 +21,9 @@ dst_host_same_srv_rate dst_host_diff_srv_rate dst_host_same_src_port_rate dst_ho
 dst_host_serror_rate dst_host_srv_serror_rate dst_host_rerror_rate dst_host_srv_rerror_rate
 """.split()  # noqa: SIM905
 _TEXT = (1, 2, 3)
+_DURATION = re.compile(r"[-+]?\d[\d.,]*")
 _COUNTS = [place for place, name in enumerate(FEATURES) if not name.endswith("_rate")]
-_DOS = (
-    "back",
-    "land",
-    "neptune",
-    "pod",
-    "smurf",
-    "teardrop",
-    "apache2",
-    "mailbomb",
-    "processtable",
-    "udpstorm",
-)
+_DOS = "back land neptune pod smurf teardrop apache2 mailbomb processtable udpstorm".split()  # noqa: SIM905
 _SIZES = Sizes(party=1_500, instances=3_000, pretraining=500, public=500)
 
 
@@ -40,24 +33,7 @@ def load(settings: Settings) -> Task:
             "nsl-kdd needs its data. Get KDDTrain+.txt or KDDTrain+_20Percent.txt from "
             "https://www.unb.ca/cic/datasets/nsl.html and pass it as --data."
         )
-    path = _training_file(settings.data)
-    cells = _read(path)
-    categories = {place: np.unique(cells[:, place]) for place in _TEXT}
-    kinds = np.char.rstrip(cells[:, -1], ".")
-    if not np.isin(kinds, _DOS).any() or "normal" not in kinds:
-        raise FedvisError(
-            f"{path} needs normal rows and rows that name a DoS attack, such as neptune or smurf."
-        )
-    columns = [
-        np.searchsorted(categories[place], column) if place in _TEXT else column.astype(np.float32)
-        for place, column in enumerate(cells[:, :-1].T)
-    ]
-    rows = Rows(
-        np.column_stack(columns).astype(np.float32),
-        np.isin(kinds, _DOS).astype(np.int64),
-        family=kinds.astype(object),
-    )
-    rows = rows[np.isin(kinds, ("normal", *_DOS))]
+    rows, categories = _connections(_training_file(settings.data))
     training, evaluation = held_out(rows, min(max(settings.instances or 0, _SIZES.instances), len(rows) // 4))
     return Task(
         ("normal", "dos"),
@@ -81,26 +57,36 @@ def _training_file(path: Path) -> Path:
     return max(found, key=lambda file: file.stat().st_size)
 
 
-def _read(path: Path) -> np.ndarray:
-    """The 41 features and the kind of each connection, as text. A title and a header may come first."""
-    rows: list[list[str]] = []
-    for line, cells in table(path):
-        cells = [
-            cell.lower() if place != 3 else cell.upper()
-            for place, cell in enumerate(cells[: len(FEATURES) + 1])
-        ]
-        if not rows and not cells[0][:1].isdigit():
-            continue
-        if len(cells) <= len(FEATURES) or not all(cells):
-            raise FedvisError(
-                f"{path}, line {line}: expected NSL-KDD's {len(FEATURES)} features and a label."
-            )
+@read_once
+def _connections(path: Path) -> tuple[Rows, dict[int, np.ndarray]]:
+    """The normal and DoS rows, and the values of each text feature in the whole file."""
+    found = list(_parsed(path))
+    words = np.array([words for _, words in found], str).reshape(-1, len(_TEXT) + 1)
+    kinds = words[:, -1]
+    dos, normal = np.isin(kinds, _DOS), kinds == "normal"
+    if not (dos.any() and normal.any()):
+        raise FedvisError(
+            f"{path} needs NSL-KDD rows that are normal and that name a DoS attack, such as smurf."
+        )
+    categories = {place: np.unique(words[:, place - 1]) for place in _TEXT}
+    codes = np.column_stack([np.searchsorted(categories[place], words[:, place - 1]) for place in _TEXT])
+    numbers = np.array([numbers for numbers, _ in found])
+    features = np.hstack([numbers[:, :1], codes, numbers[:, 1:]]).astype(np.float32)
+    return Rows(features, dos.astype(np.int64), family=kinds.astype(object))[dos | normal], categories
+
+
+def _parsed(path: Path) -> Iterator[tuple[list[float], list[str]]]:
+    """Each connection's numbers, and its text features and kind. A title and a header may come first."""
+    for line, cells in dropwhile(lambda row: not _DURATION.fullmatch(row[1][0]), table(path)):
         try:
-            if not all(0 <= float(cell) < 1e30 for cell in (cells[0], *cells[4:-1])):
+            if len(cells) <= len(FEATURES) or not all(cells[: len(FEATURES) + 1]):
+                raise ValueError(f"expected NSL-KDD's {len(FEATURES)} features and a label")
+            numbers = [float(cell) for cell in (cells[0], *cells[4 : len(FEATURES)])]
+            if not (min(numbers) >= 0 and sum(numbers) < 1e30):
                 raise ValueError("a count or rate is negative or not finite")
         except ValueError as error:
             raise FedvisError(f"{path}, line {line}: {error}.") from None
-        rows.append(cells)
-    if not rows:
-        raise FedvisError(f"{path} holds no NSL-KDD rows. They start with the duration, a number.")
-    return np.array(rows)
+        yield (
+            numbers,
+            [cells[1].lower(), cells[2].lower(), cells[3].upper(), cells[len(FEATURES)].lower().rstrip(".")],
+        )

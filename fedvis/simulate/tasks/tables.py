@@ -5,15 +5,17 @@ import csv
 import gzip
 import zlib
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
 
+T = TypeVar("T")
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open}
 _SEPARATORS = ",;\t|"
 _NAME_COLUMNS = ("domain", "host", "name", "text")
@@ -22,6 +24,14 @@ _FAMILY_COLUMNS = ("family", "subclass")
 _LABELS = dict.fromkeys(("benign", "legit", "0", "false"), False) | dict.fromkeys(
     ("dga", "malicious", "1", "true"), True
 )
+
+
+def read_once(read: Callable[[Path], T]) -> Callable[[Path], T]:
+    """Keep the last file read while it is unchanged, or a sweep of small federations would do little else."""
+    kept = lru_cache(maxsize=1)(lambda path, _: read(path))
+    return lambda path: (
+        kept(path, (path.resolve(), path.stat().st_mtime_ns)) if path.is_file() else read(path)
+    )
 
 
 def lines(path: Path) -> Iterator[str]:

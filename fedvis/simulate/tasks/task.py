@@ -26,12 +26,14 @@ class Rows:
         return len(self.labels)
 
     def __getitem__(self, which: NDArray | slice) -> Self:
-        return type(self)(*(None if part is None else part[which] for part in self._parts()))
+        parts: list[Any] = [None if part is None else part[which] for part in self._parts()]
+        return type(self)(*parts)
 
     @classmethod
     def joined(cls, several: Sequence[Self]) -> Self:
         columns = zip(*(rows._parts() for rows in several), strict=True)
-        return cls(*(None if parts[0] is None else np.concatenate(parts) for parts in columns))
+        parts: list[Any] = [None if column[0] is None else np.concatenate(column) for column in columns]
+        return cls(*parts)
 
     def _parts(self) -> list[Any]:
         return [getattr(self, part.name) for part in fields(self)]
