@@ -24,6 +24,7 @@ from fedvis.run.limits import check_unpacked
 from fedvis.run.texts import BATCH, Texts
 
 KINDS = {"numbers": "fiub", "whole numbers": "iub", "text": "S", "names": "Siu", "values": "Sfiub"}
+KINDS["records"] = "V"
 MOST_SOFT_LINKS = 8
 CHUNK_COST = 2048  # bytes that HDF5 keeps for each chunk of a read, stored or not
 _DAMAGE = (OSError, KeyError, RuntimeError, ValueError, TypeError, ArithmeticError, IndexError)
