@@ -1,12 +1,14 @@
 """Answers from files of counts. Each equals the pooled instances' answer, at the files' thresholds."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedvis.analysis.curves import Histograms
 from fedvis.errors import Lacking
-from fedvis.run.counted import CountedRun, ModelCounts
+from fedvis.run.counted import CountedRun
 from fedvis.view.selection import Selection, TruthIs, ValueIn, parts_of
 
 Counts = NDArray[np.int64]
@@ -34,34 +36,39 @@ def _narrowed(run: CountedRun, selection: Selection | None) -> tuple[set[str], N
     return sites, classes
 
 
-def _models(run: CountedRun, epoch: int, sites: set[str]) -> Iterator[tuple[int, ModelCounts]]:
-    """The scored models of these sites, each with its place among the run's parties."""
-    column = {name: index for index, name in enumerate(run.parties)}
-    return ((column[m.party], m) for s, m in run.models(epoch) if s in sites and m.histograms is not None)
+def parties(run: CountedRun, epoch: int) -> tuple[str, ...]:
+    """Those with counts at any site: the rows of every answer here."""
+    return tuple(dict.fromkeys(model.party for _, model in run.models(epoch) if model.histograms is not None))
 
 
-def reaching(run: CountedRun, epoch: int, positive: int | None, selection: Selection | None) -> Counts:
-    """(parties, 2, thresholds): the negatives and the positives whose score is at or above each threshold."""
+def _summed(
+    run: CountedRun, epoch: int, sites: set[str], part: Callable[[Any], Counts], *shape: int
+) -> Counts:
+    rows = {name: row for row, name in enumerate(parties(run, epoch))}
+    counts = np.zeros((len(rows), *shape), np.int64)
+    for site, model in run.models(epoch):
+        if site in sites and model.histograms is not None:
+            counts[rows[model.party]] += part(model)
+    return counts
+
+
+def histograms(run: CountedRun, epoch: int, positive: int | None, selection: Selection | None) -> Histograms:
     sites, classes = _narrowed(run, selection)
     if not run.binary and (positive is None or not classes.all()):
         raise Lacking("With many classes, counts hold the scores of one class against all the rest only.")
-    counts = np.zeros((len(run.parties), 2, len(run.thresholds)), np.int64)
-    for column, model in _models(run, epoch, sites):
-        counts[column] += model.histograms[positive or 0]  # type: ignore[index]
+    counts = _summed(run, epoch, sites, lambda model: model.histograms[positive or 0], 2, len(run.thresholds))
     if run.binary:
         counts[:, ~classes] = 0
-    return counts[..., ::-1].cumsum(axis=-1)[..., ::-1]
+    return Histograms(parties(run, epoch), run.thresholds.astype(np.float32), counts)
 
 
-def class_confusion(run: CountedRun, epoch: int, threshold: float, selection: Selection | None) -> Counts:
-    """(parties, true class, predicted class)."""
-    if run.binary:
-        return confusion(run, epoch, threshold, None, selection)[:, [[2, 1], [3, 0]]]
+def class_confusion(run: CountedRun, epoch: int, selection: Selection | None) -> Counts:
+    """With many classes: (parties, true class, predicted class)."""
     sites, classes = _narrowed(run, selection)
-    counts = np.zeros((len(run.parties), len(classes), len(classes)), np.int64)
-    for column, model in _models(run, epoch, sites):
-        counts[column] += model.confusion
-    return counts * classes[:, None]
+    return (
+        _summed(run, epoch, sites, lambda model: model.confusion, len(classes), len(classes))
+        * classes[:, None]
+    )
 
 
 def confusion(
@@ -69,19 +76,11 @@ def confusion(
 ) -> Counts:
     """(parties, 4) TP, FP, TN and FN. With many classes, TP counts the right and FN the wrong."""
     if run.binary or positive is not None:
-        counts = reaching(run, epoch, positive, selection)
-        (fp, tp), (negatives, positives) = counts[..., threshold_place(run, threshold)].T, counts[..., 0].T
-        return np.stack([tp, fp, negatives - fp, positives - tp], axis=-1)
-    matrices = class_confusion(run, epoch, threshold, selection)
+        threshold_place(run, threshold)
+        return histograms(run, epoch, positive, selection).confusion(threshold)
+    matrices = class_confusion(run, epoch, selection)
     right = np.trace(matrices, axis1=1, axis2=2)
     return np.stack([right, 0 * right, 0 * right, matrices.sum(axis=(1, 2)) - right], axis=-1)
-
-
-def confusions(
-    run: CountedRun, threshold: float, positive: int | None, selection: Selection | None
-) -> Counts:
-    """(epochs, parties, 4)"""
-    return np.array([confusion(run, epoch, threshold, positive, selection) for epoch in run.epochs])
 
 
 def beside_final(run: CountedRun, epoch: int, party: str, threshold: float, site: str | None) -> Counts:
@@ -91,8 +90,6 @@ def beside_final(run: CountedRun, epoch: int, party: str, threshold: float, site
     """
     final = run.epochs[-1], run.main_global(run.epochs[-1])
     sites = {name for name, counts in run.sites.items() if site in (None, name) and counts.final == final}
-    place, total = threshold_place(run, threshold) if run.binary else 0, np.zeros(4, np.int64)
-    for _, model in _models(run, epoch, sites):
-        if model.party == party and model.beside_final is not None:
-            total += model.beside_final[place]
-    return total
+    place = threshold_place(run, threshold) if run.binary else 0
+    found = [m.beside_final for name, m in run.models(epoch) if name in sites and m.party == party]
+    return sum((table[place] for table in found if table is not None), np.zeros(4, np.int64))

@@ -18,7 +18,7 @@ FEWEST = 10  # labelled instances; counts of fewer are as good as the instances
 
 
 def site_counts(run: Run, site: str | None = None) -> SiteCounts:
-    """Count the site's instances: those that the column `site` gives it, or all if there is no such column."""
+    """Count the instances that the column `site` gives to the site; without that column, all."""
     if isinstance(run, CountedRun):
         raise FedvisError(f"{run.path} holds counts already.")
     _check_size(run)
@@ -32,13 +32,14 @@ def site_counts(run: Run, site: str | None = None) -> SiteCounts:
     last, labels = run.epochs[-1], run.labels[rows]
     main = run.main_global(last)
     final = run.scores(last, main)[rows] if main and run.party(main).scored else None
+    latest = {party.name: epoch for epoch in run.epochs for party in run.roster(epoch) if party.scored}
     models: list[ModelCounts] = []
     for epoch in steps(run.epochs, "Counting"):
         read = passing_scores(run, epoch)
         scores = dict(zip(read.parties, read.values, strict=True))
 
         def count(party: Party, epoch: int = epoch, scores: dict = scores) -> ModelCounts:
-            compared = (epoch == last) != (party.name == run.main_global(epoch))
+            compared = epoch == latest.get(party.name) or party.name == run.main_global(epoch)
             given = scores[party.name][rows] if party.scored else None
             arrays = () if given is None else _counts(given, labels, final if compared else None)
             return ModelCounts(epoch, party.name, party.role, party.site, party.hard, *arrays)
@@ -54,7 +55,7 @@ def _check_size(run: Run) -> None:
     classes = 1 if run.binary else len(run.classes)
     if (numbers := scored * classes * (2 * len(tallies.THRESHOLDS) + classes)) > MOST_NUMBERS:
         raise FedvisError(
-            f"{run.name} would give {numbers:,} counts, and the limit is {MOST_NUMBERS:,}. Record fewer epochs."
+            f"{run.name} would give {numbers:,} counts; the limit is {MOST_NUMBERS:,}. Record fewer epochs."
         )
 
 

@@ -67,7 +67,7 @@ class _CountedEpoch(Epoch):
         mains = list(dict.fromkeys(filter(None, map(_main_global, files.values()))))
         if len(mains) > 1:
             raise FedvisError(
-                f'In epoch {number}, the global model is "{mains[0]}" in one file and "{mains[1]}" in another.\n'
+                f'The global model of epoch {number} is "{mains[0]}" at one site, "{mains[1]}" at another.\n'
                 "Every site must record it under the same name."
             )
         self.names, self.main_global = list(self._parties), mains[0] if mains else None
@@ -133,7 +133,7 @@ def _check_together(files: Mapping[Path, SiteCounts]) -> None:
         if counts.classes != first.classes:
             raise FedvisError(
                 f"{first_path} has the classes {', '.join(first.classes[:10])}, but {path} has "
-                f"{', '.join(counts.classes[:10])}.\nEvery site must record the same classes= in the same order."
+                f"{', '.join(counts.classes[:10])}.\nEvery site must record the same classes=, in order."
             )
         if counts.thresholds != first.thresholds:
             raise FedvisError(f"{first_path} and {path} count at different thresholds.")

@@ -1,0 +1,235 @@
+"""Parties as rows: who took part, what an epoch cost them, and the classes that they hold."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.charts import lettering
+from fedvis.charts.canvas import SMALL, Canvas
+from fedvis.charts.colours import faded, ink_on, shade, shaded
+from fedvis.charts.epochs import party_lines
+from fedvis.charts.guides import (
+    Span,
+    axes,
+    colour_bar,
+    column_labels,
+    column_room,
+    party_legend,
+    row_labels,
+    widest,
+)
+from fedvis.charts.scene import Colour, Rect, Target
+from fedvis.queries.federation import STRAGGLING, Holdings, Progress, Rota
+from fedvis.queries.values import number
+from fedvis.view.selection import TruthIs
+from fedvis.view.state import change, reveal
+
+_MOST_BOXES = 1_200  # past this, the cells are one raster
+_TALLEST = 34
+_FAILED, _STRAGGLER = (214, 69, 80, 255), (255, 110, 220, 255)  # Viridis has neither hue.
+
+
+def in_units(name: str, most: float) -> tuple[str, float]:
+    """A name with kB, MB or GB in place of many bytes, and how many bytes that unit is."""
+    power = min(int(np.log10(most) // 3), 4) if "bytes" in name and 1 <= most < np.inf else 0
+    return name.replace("bytes", ("bytes", "kB", "MB", "GB", "TB")[power]), 1000.0**power
+
+
+def _frame(canvas: Canvas, rect: Rect, parties: Sequence[str], foot: float) -> Rect:
+    """Name the rows, and give the room of their cells."""
+    left = widest(parties, rect.width * 0.3)
+    grid = rect.inset(left + 7, 6, 0, foot)
+    grid = grid.inset(bottom=max(grid.height - _TALLEST * len(parties), 0))
+    ys = [grid.cell(row, 0, len(parties), 1).middle[1] for row in range(len(parties))]
+    row_labels(canvas, grid.left - 6, ys, parties, left, [canvas.parties[name].colour for name in parties])
+    return grid
+
+
+def _is_roomy(grid: Rect, shape: tuple[int, ...]) -> bool:
+    return shape[0] * shape[1] <= _MOST_BOXES and min(grid.height / shape[0], grid.width / shape[1]) >= 8
+
+
+def _shrunk(grid: Rect, values: NDArray) -> NDArray:
+    """At most a cell a pixel, each the largest of those it stands for, so that no outlier is lost."""
+    for axis, room in enumerate((grid.height, grid.width)):
+        values = np.fmax.reduceat(
+            values, np.arange(0, values.shape[axis], -(-values.shape[axis] // int(room))), axis
+        )
+    return values
+
+
+def _tint(canvas: Canvas, grid: Rect, where: NDArray[np.bool_], colour: Colour) -> None:
+    if where.any():
+        canvas.cells(
+            grid,
+            (
+                _shrunk(grid, where)[..., None] * np.array([0, 0, 0, colour[3] / 255])
+                + [*np.divide(colour[:3], 255), 0]
+            ).astype(np.float32),
+        )
+
+
+def _heat(canvas: Canvas, grid: Rect, shares: NDArray, label: Callable[[int, int], str]) -> None:
+    """Cells in colour, with their numbers if all of those fit. NaN is left out."""
+    if not _is_roomy(grid, shares.shape):
+        canvas.cells(grid, shaded(_shrunk(grid, shares)))
+        return
+    cells = {
+        (r, c): grid.cell(r, c, *shares.shape, gap=2) for r, c in np.argwhere(~np.isnan(shares)).tolist()
+    }
+    fit = all(
+        box.height >= 13 and lettering.width(label(*at), 10) <= box.width - 2 for at, box in cells.items()
+    )
+    for at, box in cells.items():
+        canvas.box(box, colour := shade(shares[at]), rounding=3)
+        if fit:
+            canvas.text(*box.middle, label(*at), ink_on(colour), size=10, at="centre middle")
+
+
+def _fill(canvas: Canvas, grid: Rect, where: NDArray[np.bool_], colour: Colour, sign: str = "") -> None:
+    if not _is_roomy(grid, where.shape):
+        _tint(canvas, grid, where, colour)
+        return
+    for row, column in np.argwhere(where).tolist():
+        canvas.box(box := grid.cell(row, column, *where.shape, gap=2), colour, rounding=3)
+        if sign and box.height >= 13 and lettering.width(sign, SMALL) <= box.width:
+            canvas.text(*box.middle, sign, ink_on(colour), size=SMALL, at="centre middle")
+
+
+def rota_cells(canvas: Canvas, rota: Rota, *, epoch: int, stragglers: bool) -> None:
+    theme, shape = canvas.theme, rota.values.shape
+    values = np.where(np.isfinite(rota.values) & ~rota.failed, rota.values, np.nan)
+    straggling, unknown = rota.straggling & stragglers, rota.present & ~rota.failed & np.isnan(values)
+    keys = {
+        "took part" if np.isnan(values).all() else "not logged": (unknown, faded(theme.accent, 0.55), None),
+        "absent": (~rota.present, faded(theme.raised, 0.6), None),
+        "failed": (rota.failed, _FAILED, None),
+        "straggler": (straggling, None, _STRAGGLER),
+    }
+    x = 0.0
+    for name, (where, fill, edge) in keys.items():
+        if where.any():
+            canvas.box(Rect(x + 1, 2, x + 11, 12), fill, edge, 2, 2)
+            x = canvas.text(x + 16, 7, name, size=SMALL, room=canvas.rect.right - x - 16).right + 12
+    rect, (name, unit) = (
+        canvas.rect.inset(top=16 if x else 0),
+        in_units(rota.name, most := np.fmax.reduce(values, None)),
+    )
+    even = most == np.fmin.reduce(values, None)  # Equal values take the middle of the scale, not its glare.
+    span = Span(name, 0, (2 if even else 1) * most / unit if most > 0 else 1)
+    if not np.isnan(most):
+        rect = colour_bar(canvas, rect.inset(bottom=26), span)._replace(bottom=rect.bottom)
+    grid = _frame(canvas, rect, rota.parties, 34)
+    _heat(canvas, grid, span.share(values / unit), lambda *at: _short(values[at] / unit))
+    for key, (where, fill, _) in keys.items():
+        if fill:
+            _fill(canvas, grid, where, fill, "×" if key == "failed" else "")
+    if _is_roomy(grid, shape):
+        for row, column in np.argwhere(straggling).tolist():
+            canvas.box(grid.cell(row, column, *shape, gap=2).grown(-0.5), None, _STRAGGLER, 3, 2)
+    else:
+        _tint(canvas, grid, straggling, _STRAGGLER)
+    _epoch_labels(canvas, grid, rota.epochs, epoch)
+    canvas.region(grid, lambda x, y: _rota_target(rota, grid, *grid.locate(x, y, *shape)))
+
+
+def _short(value: float) -> str:
+    return f"{value:,.0f}" if value >= 10 or value == int(value) else f"{value:.2g}"
+
+
+def _epoch_labels(canvas: Canvas, grid: Rect, epochs: Sequence[int], chosen: int) -> None:
+    pitch, room = grid.width / len(epochs), widest([str(epochs[0]), str(epochs[-1])], 80) + 8
+    every = next(step for power in range(7) for f in (1, 2, 5) if (step := f * 10**power) * pitch >= room)
+    for column in range(-epochs[0] % min(every, len(epochs)), len(epochs), every):
+        x = min(grid.left + (column + 0.5) * pitch, canvas.rect.right - room / 2 + 3)
+        canvas.note(x, grid.bottom + 6, str(epochs[column]), at="centre top")
+    if chosen in epochs:
+        x = grid.left + epochs.index(chosen) * pitch
+        canvas.box(
+            Rect(x, grid.bottom + 2, x + max(pitch - 1, 3), grid.bottom + 4), canvas.theme.text, rounding=1
+        )
+    canvas.note(grid.middle[0], grid.bottom + 20, "epoch", at="centre top")
+
+
+def _rota_target(rota: Rota, grid: Rect, row: int, column: int) -> Target:
+    value, at = rota.values[row, column], (row, column)
+    said = [f"{rota.parties[row]}, epoch {rota.epochs[column]}"]
+    if rota.failed[at] or not rota.present[at]:
+        said.append("It was asked, and gave no model." if rota.failed[at] else "It took no part.")
+    if rota.present[at]:
+        said.append(f"{rota.name}: {number(value)}")
+    if rota.straggling[at]:
+        said.append(f"A straggler: over {STRAGGLING} times the median time of the others.")
+    cell = grid.cell(row, column, *rota.values.shape, gap=2 if _is_roomy(grid, rota.values.shape) else 0)
+    return Target(cell, "\n".join(said), click=change(epoch=rota.epochs[column]))
+
+
+def class_holdings(canvas: Canvas, held: Holdings) -> None:
+    shape, totals = held.counts.shape, held.counts.sum(axis=1, keepdims=True)
+    shares = np.where(held.counts > 0, held.counts / np.where(totals > 0, totals, np.nan), np.nan)
+    span = Span("of the party's examples", 0, np.fmax.reduce(shares, None, initial=0.01), percent=True)
+    rect = colour_bar(canvas, canvas.rect.inset(bottom=26), span)._replace(bottom=canvas.rect.bottom)
+    pitch, most = (
+        max(rect.width - widest(held.parties, rect.width * 0.3) - 7, 1) / shape[1],
+        rect.height * 0.25,
+    )
+    labels = column_room(held.classes, pitch, most)
+    grid = _frame(canvas, rect, held.parties, labels + 20)
+    _fill(canvas, grid, np.isnan(shares), faded(canvas.theme.raised, 0.6))
+    _heat(canvas, grid, span.share(shares), lambda *at: number(held.counts[at]))
+    xs = [grid.left + (column + 0.5) * pitch for column in range(shape[1])]
+    column_labels(canvas, xs, grid.bottom + 5, held.classes, pitch, most)
+    canvas.note(grid.middle[0], grid.bottom + labels + 6, "class", at="centre top")
+
+    def at(x: float, y: float) -> Target:
+        row, column = grid.locate(x, y, *shape)
+        count, index = held.counts[row, column], held.indices[column]
+        tip = (
+            f"{held.parties[row]}, class {held.classes[column]}\n{number(count)} training examples: "
+            f"{lettering.percent(np.nan_to_num(shares[row, column]))} of the party's, and "
+            f"{lettering.percent(count / (held.counts[:, column].sum() or np.nan))} of the class's"
+        )
+        if index is None:
+            return Target(grid.cell(row, column, *shape), tip)
+        tip += "\nClick to cluster the instances of this class."
+        return Target(grid.cell(row, column, *shape), tip, click=reveal(TruthIs((index,))))
+
+    canvas.region(grid, at)
+
+
+def progress_lines(canvas: Canvas, found: Progress, *, epoch: int) -> None:
+    result, (name, unit) = found.result, in_units(found.name, np.nanmax(found.spent))
+    spent, as_share = found.spent / unit, not result.logged and result.metric != "log_loss"
+    across = Span.around(name, spent, min(np.nanmin(spent), 0), whole=found.against == "epochs")
+    up = Span.around(result.name, found.values, *((0, 1) if as_share else ()), percent=as_share)
+    plot = axes(canvas, party_legend(canvas, canvas.rect, found.parties), across, up)
+    shared = np.array_equal(spent, np.broadcast_to(spent[:, :1], spent.shape), equal_nan=True)
+    values = np.where(np.isnan(spent), np.nan, found.values)
+    for columns in [slice(None)] if shared else [slice(c, c + 1) for c in range(len(found.parties))]:
+        party_lines(canvas, plot, spent[:, columns][:, 0], found.parties[columns], values[:, columns])
+    xs, ys = plot.x(spent), plot.y(values)
+    if epoch in result.epochs and len(found.parties) <= 12:
+        row = result.epochs.index(epoch)
+        for column in np.flatnonzero(np.isfinite(ys[row])):
+            canvas.dot(
+                xs[row, column], ys[row, column], 6, None, canvas.parties[found.parties[column]].colour
+            )
+
+    def at(x: float, y: float) -> Target:
+        row, column = divmod(int(np.nan_to_num(np.hypot(xs - x, ys - y), nan=np.inf).argmin()), xs.shape[1])
+        value = lettering.percent(values[row, column], 2) if as_share else number(values[row, column])
+        tip = f"{found.parties[column]}, epoch {result.epochs[row]}\n{result.name} {value}"
+        tip += "" if found.against == "epochs" else f"\n{number(spent[row, column])} {name}"
+        spot = Rect(xs[row, column], ys[row, column], xs[row, column], ys[row, column]).grown(5)
+        return Target(spot, tip, click=change(epoch=result.epochs[row]))
+
+    canvas.region(plot.rect.grown(4), at)
+
+
+def remark(canvas: Canvas, *, text: str) -> None:
+    """A line across the top of a tab."""
+    canvas.box(canvas.rect, faded(canvas.theme.warning, 0.13), rounding=6)
+    canvas.text(
+        10, canvas.rect.middle[1], text, canvas.theme.warning, size=SMALL, room=canvas.rect.width - 20
+    )
