@@ -114,7 +114,23 @@ def is_called(path: Sequence[str], names: str | None) -> bool:
 
 
 SUFFIXES = frozenset(
-    [".h5", ".hdf5", ".hdf", ".nc", ".npy", ".npz", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt", ".parquet", ".pq", ".gz"]
+    [
+        ".h5",
+        ".hdf5",
+        ".hdf",
+        ".nc",
+        ".npy",
+        ".npz",
+        ".json",
+        ".jsonl",
+        ".ndjson",
+        ".csv",
+        ".tsv",
+        ".txt",
+        ".parquet",
+        ".pq",
+        ".gz",
+    ]
 )
 
 

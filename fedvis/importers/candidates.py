@@ -1,5 +1,6 @@
 """Among arrays whose names say nothing, tell the models' scores from what describes the instances."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from fedvis.errors import FedvisError
 from fedvis.importers import words as w
 from fedvis.importers.arrays import Array, Values, coded, listed
 from fedvis.importers.classes import class_key
+from fedvis.importers.kinds import has_fractions
 from fedvis.importers.paths import names_an_epoch
 from fedvis.importers.words import Kind, kind_of, words
 
@@ -40,9 +42,8 @@ def describes_instances(array: Array) -> bool:
 def form_of(array: Array, classes: set[str]) -> Form:
     values = array.load().ravel()
     if array.is_text:
-        names = coded(values)[1]
-        _refuse_spoiled(array, names)
-        keys = set(map(class_key, names)) - {None}
+        refuse_spoiled(array)
+        keys = set(map(class_key, coded(values)[1])) - {None}
         return Form.EMPTY if not keys else Form.CLASS if keys <= classes else Form.OTHER
     values = values[values == values]
     if not values.size:
@@ -57,16 +58,13 @@ def form_of(array: Array, classes: set[str]) -> Form:
     return Form.SIGNED if values.min() < 0 else Form.OTHER
 
 
-def _refuse_spoiled(array: Array, names: list[str]) -> None:
-    """One stray word makes a column of scores text, and it must not pass for a description then."""
+def refuse_spoiled(array: Array) -> None:
+    """One stray word makes a column of scores text, and it must not pass for anything else then."""
+    names = coded(array.load().ravel())[1] if array.is_text else []
     fractions = sum(name.strip()[:2] in ("0.", "0,") for name in names[:1_000])
     if fractions >= max(2, 0.6 * len(names[:1_000])):
-        strays = (
-            name for name in names if not name.strip().replace(".", "", 1).isdigit() and class_key(name)
-        )
-        raise FedvisError(
-            f'{array} holds "{next(strays, names[0])}" among numbers. Correct it, or use --ignore.'
-        )
+        strays = (name for name in names if class_key(name) and not re.fullmatch(r"[\d.e+ -]+", name))
+        raise FedvisError(f'{array} holds "{next(strays, names[0])}" among numbers. Correct that cell.')
 
 
 @dataclass
@@ -106,6 +104,8 @@ class _Family:
 
     @property
     def is_measure(self) -> bool:
+        if kind_of(self.first.name) in (Kind.LABEL, Kind.ID, Kind.EPOCH) and self.form is Form.CLASS:
+            return True
         said = set(words(self.first.name))
         return bool(said & (w.MEASURE | w.FEATURES | w.SPLIT)) and (self.first.column or said <= w.MEASURE)
 
@@ -126,6 +126,8 @@ def _correlation(array: Array, truth: Values | None) -> float:
 def likely_scores(
     unnamed: Sequence[Array], named: Sequence[Array], classes: set[str], truth: Truth
 ) -> list[Array]:
+    for array in named:
+        refuse_spoiled(array)
     by_name = defaultdict(list)
     for array in unnamed:
         by_name[array.name, array.column, array.path[:-1] if describes_instances(array) else ()].append(array)
@@ -146,10 +148,12 @@ def _choose(group: list[_Family], named: list[Array]) -> list[_Family]:
     """The scores among the families of one table, group or folder."""
     features = [f for f in group if (f.form is Form.OTHER and not f.first.is_text) or f.is_measure]
     group = [
-        f for f in group if f.form is not Form.OTHER or (w.is_party_name(f.first.name) and not f.first.is_text)
+        f
+        for f in group
+        if f.form is not Form.OTHER or (w.is_party_name(f.first.name) and not f.first.is_text)
     ]
     group = [family for family in group if not family.is_measure]
-    if any(set(words(array.name)) <= w.AROUND_SCORE | w.TESTING for array in named):
+    if any(set(words(a.name)) <= w.AROUND_SCORE | w.TESTING and has_fractions(a) for a in named):
         return [family for family in group if w.is_party_name(family.first.name)]
     soft = bool(named) or any(family.form in (Form.PROBABILITY, Form.SIGNED) for family in group)
     changing = any(family.varies for family in group)
@@ -160,7 +164,7 @@ def _choose(group: list[_Family], named: list[Array]) -> list[_Family]:
         if w.is_party_name(array.name) or family.varies:
             return True
         if changing and len(family.members) > 1:
-            return False
+            return family.form is Form.PROBABILITY and family.merit > 0.5  # a model that no longer trains
         if not array.column:
             placed = names_an_epoch(array.path) or any(kind_of(name) is Kind.SCORE for name in array.path)
             return placed or family.form is Form.PROBABILITY or family.merit > _TELLING or not soft
@@ -168,8 +172,10 @@ def _choose(group: list[_Family], named: list[Array]) -> list[_Family]:
             return 0.5 < family.merit < 0.999 if soft else family.merit > _TELLING or not features
         if named or (family.form is Form.SIGNED and features):
             probable = any(other.form is Form.PROBABILITY for other in group)
-            return family.merit > _TELLING and (family.form is Form.PROBABILITY or (not probable and not named))
-        if features and family.merit <= _TELLING / 3 and telling:
+            return family.merit > _TELLING and (
+                family.form is Form.PROBABILITY or (not probable and not named)
+            )
+        if features and family.merit <= _TELLING and telling:
             raise FedvisError(
                 f"{array} lies between 0 and 1 but says little about the labels, so it may be a score or a feature."
                 f"\nName the scores with --score-columns, such as {listed((f.first.name for f in group), 9, ',')}."

@@ -88,12 +88,13 @@ def find_classes(
     if stated and (texts or set(labelled) <= set(keys)):
         return _named(list(stated), keys)
     width = len(stated) or width
+    if texts and labelled and not labelled.keys() & texts:
+        raise FedvisError(
+            f"The labels are numbers, but the predictions are names ({listed(texts.values())}).\n"
+            "Name the classes in the order of their numbers with --class-names."
+        )
     if texts:
-        texts |= {
-            key: key
-            for key in labelled
-            if key not in texts and key not in _IGNORED and labelled.keys() & texts
-        }
+        texts |= {key: key for key in labelled if key not in texts and key not in _IGNORED}
         names = sorted(texts.values())
         if len(names) == 1 and width in (None, 2) and (side := _side(names[0])):
             names = [f"not {names[0]}", names[0]][::side]
@@ -121,7 +122,9 @@ def _numbers(labelled: set[int], predicted: set[int], width: int | None) -> list
     """The number that the labels use for each class."""
     if -1 in labelled | predicted and labelled <= {-1, 1} and width in (None, 2) and predicted <= {-1, 0, 1}:
         return [-1, 1]
-    if not (-1 in labelled and (-1 in predicted or (width == len(labelled) > 2 and max(labelled) < width - 1))):
+    if not (
+        -1 in labelled and (-1 in predicted or (width == len(labelled) > 2 and max(labelled) < width - 1))
+    ):
         labelled, predicted = labelled - {-1, -100}, predicted - {-1, -100}
     both = labelled | predicted
     if min(both, default=0) >= 0 and max(both, default=0) < (width or 2):

@@ -115,7 +115,9 @@ def _roles(slots: list[Slot], logs: dict[Slot, Log], options: Options) -> dict[s
         )
 
     def role(party: str) -> Role:
-        if party in chosen or (not wanted and (stated.get(party) or w.is_global(party)) in (True, Role.GLOBAL)):
+        if party in chosen or (
+            not wanted and (stated.get(party) or w.is_global(party)) in (True, Role.GLOBAL)
+        ):
             return Role.GLOBAL
         return (
             Role.STANDALONE if stated.get(party) is Role.STANDALONE or w.is_standalone(party) else Role.LOCAL

@@ -92,8 +92,11 @@ def find_axes(
     array: Array, place: Place, lengths: set[int], classes: int, coordinates: Coordinates, options: Options
 ) -> Axes:
     """`lengths` are those that an axis of instances can have; `place` is what the path tells already."""
-    if stated := _stated(array, options):
-        return stated
+    if len(array.shape) > 5:
+        raise FedvisError(f"{array} has too many axes for scores. Leave it out with --ignore.")
+    for axes in (stated_axes(options), _axes_named(array.axes or ())):
+        if len(axes) == len(array.shape) and all(a or n == 1 for a, n in zip(axes, array.shape, strict=True)):
+            return axes
     array = replace(array, load=cache(array.load))
     long = [axis for axis, length in enumerate(array.shape) if length > 1] or [0]
     instances = [axis for axis in long if array.shape[axis] in lengths]
@@ -122,23 +125,18 @@ def find_axes(
     )
 
 
-def _stated(array: Array, options: Options) -> Axes | None:
-    if len(array.shape) > 6:
-        raise FedvisError(
-            f"{array} has {len(array.shape)} axes, too many for scores. Leave it out with --ignore."
-        )
-    for names, by_user in ((split_option(options.axes), True), (array.axes or (), False)):
-        axes = tuple(next((a for a, v in _AXIS_WORDS.items() if v & set(words(n))), None) for n in names)
-        named = [axis for axis in axes if axis]
-        sound = "instance" in named and len(set(named)) == len(named)
-        if by_user and names and not (sound and all(a or n == "1" for a, n in zip(axes, names, strict=True))):
-            raise FedvisError(
-                f"--axes {options.axes}: name instance and any of epoch, party, class, once each."
-            )
-        if sound and len(axes) == len(array.shape):
-            if all(axis or length == 1 for axis, length in zip(axes, array.shape, strict=True)):
-                return axes
-    return None
+def stated_axes(options: Options) -> Axes:
+    names = split_option(options.axes)
+    axes = _axes_named(names)
+    if names and not (axes and all(axis or name == "1" for axis, name in zip(axes, names, strict=True))):
+        raise FedvisError(f"--axes {options.axes}: name instance and any of epoch, party, class, once each.")
+    return axes
+
+
+def _axes_named(names: Sequence[str]) -> Axes:
+    axes = tuple(next((axis for axis, v in _AXIS_WORDS.items() if v & set(words(n))), None) for n in names)
+    known = [axis for axis in axes if axis]
+    return axes if "instance" in known and len(set(known)) == len(known) else ()
 
 
 def _is_class_axis(array: Array, axis: int) -> bool:

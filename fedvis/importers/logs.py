@@ -125,7 +125,7 @@ def _party(array: Array, place: Place, known: dict[str, None]) -> str | None:
     stretches = ("/".join(rest[a : a + n]) for n in range(len(rest), 0, -1) for a in range(len(rest) - n + 1))
     if party := next((stretch for stretch in stretches if stretch in known), None):
         return party
-    if w.is_party_name(place.name) or (place.party and not w.CONTAINER.issuperset(words(place.party)[:1])):
+    if (place.party or w.is_party_name(place.name)) and not {"metrics", "history"} & set(words(place.name)):
         return place.name
     return None
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from fedvis.errors import FedvisError
 from fedvis.importers.arrays import Account, Array, Values, coded, listed, spelled, split_option
-from fedvis.importers.candidates import Truth, describes_instances, likely_scores
+from fedvis.importers.candidates import Form, Truth, describes_instances, form_of, likely_scores
 from fedvis.importers.classes import Classes, class_key, find_classes, spellings
-from fedvis.importers.cubes import Coordinates, find_axes
+from fedvis.importers.cubes import Coordinates, find_axes, stated_axes
 from fedvis.importers.descriptions import Descriptions, describe
 from fedvis.importers.instances import Conflict, Instances, match_instances
 from fedvis.importers.kinds import Sorted, sort_by_kind
@@ -18,7 +18,7 @@ from fedvis.importers.labels import take_labels
 from fedvis.importers.logs import Log, Slot, is_logged, read_logs
 from fedvis.importers.options import Options
 from fedvis.importers.order import Order, settle_order
-from fedvis.importers.paths import Place, matches, places
+from fedvis.importers.paths import Place, matches, names_an_epoch, places
 from fedvis.importers.scores import Scale, Score, best_of_each, with_scales
 from fedvis.importers.stacks import stack_classes
 from fedvis.importers.words import Kind
@@ -58,7 +58,8 @@ def plan_run(arrays: Sequence[Array], options: Options, account: Account) -> Pla
             + ", or do without by --label-column none."
         )
     scores = _place_scores(found, labels, kinds, coordinates, options, account)
-    others = [a for kind in _DESCRIBING for a in kinds[kind] if a not in coordinates.used]
+    describing = {array for kind in _DESCRIBING for array in kinds[kind]} - coordinates.used
+    others = [array for array in arrays if array in describing]
     scoring = _scoring(scores, labels, others, kinds, options, account)
     return Plan(scoring, read_logs(list(logged), list(scoring.scores), coordinates, account))
 
@@ -103,13 +104,17 @@ def _find_scores(kinds: Sorted, labels: list[Array], options: Options, account: 
     named = [array for array in stacked if array.classes or array.path in order]
     unnamed = [array for array in stacked if not array.classes and array.path not in order]
     lengths = {array.shape[0] for array in labels + kinds[Kind.ID]}
-    fitting = [a for a in unnamed if a.ids or not labels or lengths.intersection(a.shape)]
+    fitting = [a for a in unnamed if a.ids or not labels or lengths & set(a.shape) or _lies_in_an_epoch(a)]
     truth = _provisional_truth([a for a in fitting + named if len(a.shape) == 1], labels, kinds, options)
     likely = likely_scores(fitting, named, classes, truth) if labels or options.label_column or named else []
     likely = likely or [a for a in fitting if not labels and not named and _could_be_scores(a)]
     names = {(array.name, array.column) for array in likely}  # so that one cut short is refused, not left out
     kinds[None] += [array for array in unnamed if (array.name, array.column) not in names]
     return [a for a in stacked if a.classes or a.path in order or (a.name, a.column) in names]
+
+
+def _lies_in_an_epoch(array: Array) -> bool:
+    return names_an_epoch(array.path) and len(array.shape) == 1 and form_of(array, set()) is Form.PROBABILITY
 
 
 def _could_be_scores(array: Array) -> bool:
@@ -160,6 +165,8 @@ def _place_scores(
 ) -> list[Score]:
     lengths = {array.shape[0] for array in labels + kinds[Kind.ID]}
     classes = len(set(spellings(labels)) - {"-1", "-100"})
+    if (axes := stated_axes(options)) and len(axes) not in {len(array.shape) for array in found}:
+        raise FedvisError(f"--axes {options.axes} does not fit {found[0]}, of the shape {found[0].shape}.")
     whole = places(found, options.pattern) if any(len(array.shape) > 1 for array in found) else []
     arrays = []
     for index, array in enumerate(found):

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import pairwise
 
 from fedvis.errors import FedvisError
 from fedvis.importers import words as w
@@ -30,7 +31,7 @@ def places(arrays: Sequence[Array], pattern: str | None = None) -> list[Place]:
     """The place of each array. With a `pattern`, every path must match it."""
     if pattern:
         return [_by_pattern(array, pattern) for array in arrays]
-    found = [Place(array.epoch, _tidy(array.path)) for array in arrays]
+    found = [Place(array.epoch, _tidy(array.path, array.epoch is None)) for array in arrays]
     found = _with_named_epochs(found, arrays)
     if all(place.epoch is None for place in found):
         found = _with_bare_epochs(found, arrays)
@@ -64,8 +65,9 @@ def _by_pattern(array: Array, pattern: str) -> Place:
     return Place(epoch, (), "/".join(filter(None, named)))
 
 
-def _tidy(path: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(filter(None, map(without_score_words, path)))
+def _tidy(path: tuple[str, ...], positions: bool = False) -> tuple[str, ...]:
+    """`positions` keeps the places in JSON lists, which are written as [3]."""
+    return tuple(filter(None, (without_score_words(p) for p in path if positions or not p.startswith("["))))
 
 
 @lru_cache(maxsize=65_536)
@@ -87,14 +89,22 @@ def without_score_words(name: str) -> str:
 def _numbered(parts: tuple[str, ...], keywords: frozenset[str]) -> Iterator[tuple[int, tuple[str, ...]]]:
     """Each number that follows one of `keywords`, with the path that remains without the two."""
     for index, part in enumerate(parts):
-        if index and re.fullmatch(_NUMBER, part.strip("[]")) and parts[index - 1].lower() in keywords:
+        if (
+            index
+            and re.fullmatch(_NUMBER, part.strip("[]"))
+            and parts[index - 1].lower() in keywords - w.SHORT_EPOCH
+        ):
             yield int(part.strip("[]")), parts[: index - 1] + parts[index + 1 :]
         spans = list(w.WORD.finditer(part))
-        for word, number in zip(spans, spans[1:], strict=False):
+        for word, number in pairwise(spans):
             if word[0].lower() in keywords and re.fullmatch(_NUMBER, number[0]):
-                before, after = part[: word.start()].rstrip(_GAP), part[number.end() :].lstrip(_GAP)
-                left = without_score_words("_".join(filter(None, (before, after))))
-                yield int(number[0]), (*parts[:index], *filter(None, [left]), *parts[index + 1 :])
+                yield int(number[0]), _without(parts, index, word.start(), number.end())
+
+
+def _without(parts: tuple[str, ...], index: int, start: int, stop: int) -> tuple[str, ...]:
+    sides = parts[index][:start].rstrip(_GAP + "["), parts[index][stop:].lstrip(_GAP + "]")
+    left = without_score_words("_".join(filter(None, sides)))
+    return (*parts[:index], *filter(None, [left]), *parts[index + 1 :])
 
 
 def _with_named_epochs(found: list[Place], arrays: Sequence[Array]) -> list[Place]:
@@ -121,39 +131,42 @@ def names_an_epoch(path: tuple[str, ...]) -> bool:
     return any(_numbered(path, w.EPOCH))
 
 
-def _bare_numbers(parts: tuple[str, ...], column: bool) -> dict[tuple[int, bool], Place]:
-    """Numbers that no word claims, by their part of the path and by whether they begin it."""
+def _bare_numbers(parts: tuple[str, ...], column: bool) -> dict[tuple[int, int], Place]:
+    """Numbers that no word claims, by their part of the path and their rank from its end."""
     numbers = {}
+    before = ""
     for index, part in enumerate(parts):
-        if index and w.kind_of(parts[index - 1]) in (w.Kind.PARTY, w.Kind.OWNER):
-            continue
-        if column and index == len(parts) - 1 and part.isdigit():
-            continue
-        front = re.fullmatch(rf"\[?(?P<n>{_NUMBER})\]?(?:[_ -](?P<left>.+))?", part)
-        back = re.fullmatch(rf"(?P<left>.*?[^\W_])[_ -]?(?<![0-9])(?P<n>{_NUMBER})", part)
-        for is_front, match in ((True, front), (False, back)):
-            left = (match and match["left"]) or ""
-            if match and (is_front or w.kind_of(left) not in (w.Kind.PARTY, w.Kind.OWNER)):
-                rest = (*parts[:index], *filter(None, [without_score_words(left)]), *parts[index + 1 :])
-                numbers[index, is_front] = Place(int(match["n"]), rest)
+        spans = list(w.WORD.finditer(part))
+        free = []
+        for span in spans:
+            claimed = before in w.PARTY | w.OWNER | w.REPEAT and (span is not spans[0] or len(spans) == 1)
+            if re.fullmatch(_NUMBER, span[0]) and not claimed:
+                free.append(span)
+            before = span[0].lower()
+        if not (column and index == len(parts) - 1 and part.isdigit()):
+            for rank, span in enumerate(free[::-1]):
+                numbers[index, rank] = Place(int(span[0]), _without(parts, index, *span.span()))
     return numbers
 
 
 def _with_bare_epochs(found: list[Place], arrays: Sequence[Array]) -> list[Place]:
+    def count(reading: list[Place]) -> tuple[int, int, int]:
+        cells = {(place.epoch, (place.rest, a.party)) for place, a in zip(reading, arrays, strict=True)}
+        return len({epoch for epoch, _ in cells}), len({name for _, name in cells}), len(cells)
+
     numbers = [_bare_numbers(place.rest, array.column) for place, array in zip(found, arrays, strict=True)]
-    readings = [[each[key] for each in numbers] for key in numbers[0] if all(key in each for each in numbers)]
-    readings = [reading for reading in readings if len({place.epoch for place in reading}) > 1]
+    readings = []
+    for key in (key for key in numbers[0] if all(key in each for each in numbers)):
+        epochs, names, cells = count(reading := [each[key] for each in numbers])
+        if epochs > 1 and (names == 1 or cells > max(epochs, names)):  # resnet_18 and vgg_16 are two models
+            readings.append(reading)
     if len(readings) > 1:
         raise _ambiguous(f"{arrays[0]} holds two numbers that could be the epoch.")
     if not readings:
         return found
-    cells = {
-        (place.epoch, (place.rest, array.party)) for place, array in zip(readings[0], arrays, strict=True)
-    }
-    epochs, names = ({cell[i] for cell in cells} for i in (0, 1))
-    if len(names) > 1:  # resnet_18 and vgg_16 are two models, not two epochs
-        return readings[0] if len(cells) > max(len(epochs), len(names)) else found
-    if arrays[0].party or w.is_party_name(readings[0][0].name):
+    first, second, *later = sorted({place.epoch or 0 for place in readings[0]})
+    counted = first <= 1 or (bool(later) and second - first == later[0] - second)  # unlike mlp_64 and mlp_128
+    if arrays[0].party or (counted and (count(readings[0])[1] > 1 or w.is_party_name(readings[0][0].name))):
         return readings[0]
     if all(array.column and array.path[:-1] == arrays[0].path[:-1] for array in arrays):
         return found
@@ -171,9 +184,14 @@ def _is_container(part: str) -> bool:
 def _with_parties(found: list[Place], arrays: Sequence[Array]) -> list[Place]:
     counts = Counter(part for place in found for part in set(place.rest))
 
+    # A folder that holds one whole epoch and nothing else, such as a time stamp, names no party.
+    sizes = Counter(place.epoch for place in found)
+    within = Counter((part, place.epoch) for place in found for part in set(place.rest[:-1]))
+    of_an_epoch = {part for (part, epoch), count in within.items() if count == sizes[epoch] == counts[part]}
+
     def telling(parts: tuple[str, ...]) -> list[str]:
         own = [part for part in parts if counts[part] < len(found)]
-        return [part for part in own if not _is_container(part)] or own[-1:]
+        return [part for part in own if not _is_container(part) and part not in of_an_epoch] or own[-1:]
 
     # Where a column or a coordinate names the party, the file's name matters only if two files clash.
     homes = defaultdict(set)

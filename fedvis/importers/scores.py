@@ -150,9 +150,22 @@ def best_of_each(scores: Sequence[Score], many_classes: bool, account: Account) 
         if single and single.scale is Scale.PROBABILITIES and not many_classes and best in (hard, single):
             best = _for_one_class(single, hard, account)
         for other in {*others, hard} - {best, None}:
-            account.leave_out(other.array, f"{best.array.name} says more")  # type: ignore[union-attr]
+            account.leave_out(other.array, _reason(other, best))  # type: ignore[union-attr]
         chosen.append(best)
     return _without_argmax_copies(chosen, account)
+
+
+def _reason(other: Score, best: Score) -> str:
+    if other.scale is Scale.CLASSES and _is_argmax(other, best):
+        return f"repeats the argmax of {best.array.name}"
+    return f"{best.array.name} is used in its place"
+
+
+def _is_argmax(hard: Score, soft: Score) -> bool:
+    if hard.array.is_text or soft.scale is Scale.CLASSES:
+        return False
+    values, edge = soft.array.load(), 0 if soft.scale is Scale.LOGITS else 0.5
+    return np.array_equal(hard.array.load(), values.argmax(axis=1) if values.ndim > 1 else values >= edge)
 
 
 def _for_one_class(single: Score, hard: Score | None, account: Account) -> Score:
@@ -178,11 +191,7 @@ def _without_argmax_copies(scores: list[Score], account: Account) -> list[Score]
 
     def repeats(hard: Score, other: Score) -> bool:
         akin = hard.party.startswith(other.party) or set(w.words(hard.array.name)) <= w.AROUND_SCORE
-        if not akin or hard.array.is_text or hard.array.party != other.array.party:
-            return False
-        values = other.array.load()
-        edge = 0 if other.scale is Scale.LOGITS else 0.5
-        return np.array_equal(hard.array.load(), values.argmax(axis=1) if values.ndim > 1 else values >= edge)
+        return akin and hard.array.party == other.array.party and _is_argmax(hard, other)
 
     kept = []
     for score in scores:

@@ -31,9 +31,12 @@ class Source:
     def open(self) -> Run:
         from fedvis.inference.scoring import with_scores
         from fedvis.run import read_run, side_by_side
+        from fedvis.run.counts_file import is_counts_file, read_counts
 
         if self._is_results():
             return with_scores(read_run(self._imported(_private_folder() / f"{self._name()}.h5")))
+        if any(map(is_counts_file, self.paths)):
+            return read_counts(self.paths)
         if len(self.paths) > 1:
             return side_by_side([Source((path,), self.options).open() for path in self.paths])
         return with_scores(read_run(self.paths[0]))
@@ -41,7 +44,10 @@ class Source:
     def save(self, path: Path, overwrite: bool = False) -> Run:
         """Write it all as one finished run. If that fails, nothing at `path` changes."""
         from fedvis.run import read_run, save_run
+        from fedvis.run.counts_file import is_counts_file
 
+        if any(map(is_counts_file, self.paths)):
+            raise FedvisError("Files of counts hold no instances to make a run of. Open them as they are.")
         if path.exists() and any(each.exists() and path.samefile(each) for each in self.paths):
             raise FedvisError(f"{path} is what is being imported. Choose another name for the run.")
         if path.is_dir() or (path.exists() and not overwrite):
@@ -63,12 +69,13 @@ class Source:
     def _is_results(self) -> bool:
         """Whether the paths are one source to import, rather than runs or sources to set side by side."""
         from fedvis.run import is_run_file
+        from fedvis.run.counts_file import is_counts_file
 
         for path in self.paths:
             if not path.exists():
                 raise FedvisError(f"{path}: there is no such file or folder.")
         several = len(self.paths) > 1
-        return not any(is_run_file(p) or (several and p.is_dir()) for p in self.paths)
+        return not any(is_run_file(p) or is_counts_file(p) or (several and p.is_dir()) for p in self.paths)
 
     def _imported(self, target: Path) -> Path:
         from fedvis.importers.convert import convert

@@ -68,11 +68,9 @@ def _spells(name: str, classes: set[str]) -> bool:
 def _are_classes(stem: str, members: dict[str, Array], classes: set[str], options: Options) -> bool:
     said = words(stem)
     first = next(iter(members.values()))
-    if (
-        (said
-        and said[-1] in w.EPOCH | w.SHORT_EPOCH | w.PARTY | w.OWNER | w.FEATURES)
-        or kind_of(stem) is Kind.METRIC
-    ):
+    if (said and said[-1] in w.EPOCH | w.SHORT_EPOCH | w.PARTY | w.OWNER | w.FEATURES) or kind_of(
+        stem
+    ) is Kind.METRIC:
         return False
     spelled_out = all(_spells(name, classes) and not name.isdecimal() for name in members)
     if len(members) == 1:

@@ -88,6 +88,7 @@ class _Splitter:
             elif column is not table.ids and (column.dictionary is None or len(column.dictionary)):
                 self.columns.append(column)
         self.ids = table.ids
+        self.has_instances = any(column.kind in (Kind.LABEL, Kind.SCORE) for column in self.columns)
         self.repeats = bool(self.ids and len(self.ids.dictionary or ()) < table.rows)
         self.epoch = self._epoch_key()
         self.parties = self._party_keys()
@@ -136,7 +137,7 @@ class _Splitter:
         if self.options.party_column or (self.repeats and column.by_id is None):
             return True
         kinds = {other.kind for other in self.columns}
-        if not kinds & {Kind.LABEL, Kind.SCORE} and (self.epoch or Kind.METRIC in kinds) and not self.repeats:
+        if not self.has_instances and (self.epoch or Kind.METRIC in kinds) and not self.repeats:
             return True
         scores = [other for other in self.columns if other.kind is Kind.SCORE]
         if column.kind is Kind.PARTY and any(_is_generic(other.name) for other in scores):
@@ -163,9 +164,10 @@ class _Splitter:
             return False
         values = ids.decoder()(self.table.by_row(ids))
         counts = values.dtype != object and bool((np.diff(values) == 1).all())
-        has_instances = any(column.kind in (Kind.LABEL, Kind.SCORE) for column in self.columns)
-        weak = id_rank(ids.name) == ROW_INDEX or not has_instances
-        return weak or (counts and self.epoch is not None and self._varies(self.epoch))
+        weak = id_rank(ids.name) == ROW_INDEX or not self.has_instances
+        return weak or (
+            counts and id_rank(ids.name) > 0 and self.epoch is not None and self._varies(self.epoch)
+        )
 
     def arrays(self) -> Iterator[Array]:
         ids = None

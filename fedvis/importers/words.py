@@ -16,6 +16,7 @@ PARTY = _set("party parties client clients cid participant participants model mo
 # These may name a party, or just say where an instance comes from.
 OWNER = _set("site sites node nodes worker workers silo hospital institution organization organisation org")
 OWNER |= _set("device center centre collaborator peer member bank user partition source method algorithm")
+REPEAT = _set("seed fold run trial version v")
 SHARD = _set("part shard chunk batch")
 CONTAINER = _set("clients parties sites nodes models local locals results result data eval evaluation test")
 CONTAINER |= _set("metrics history logs log arr values value") | EPOCH
@@ -103,7 +104,12 @@ def kind_of(name: str) -> Kind | None:
         (Kind.METRIC, said & METRIC),
         (Kind.SCORE, said & (SCORE - {"p"}) or "p" in words(name)[:1]),
         (Kind.LABEL, said & LABEL or ("true" in said and said & {"y", "class"}) or "y" in words(name)[:1]),
-        (Kind.ID, said & (ID | INDEX) or plain in ({"unnamed"}, {"key"}) or not name),
+        (
+            Kind.ID,
+            said & (ID | INDEX)
+            or (plain in ({"unnamed"}, {"level"}, {"key"}) and name.lower() != "level")
+            or not name,
+        ),
         (
             Kind.ID,
             said and said <= {"sample", "instance", "example", "row", "no", "file", "filename", "path"},

@@ -1,0 +1,99 @@
+"""Importing a long table of 10 million rows, against the fastest reader that only loads it."""
+
+import multiprocessing
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from fedvis.importers.sources import Source
+
+EPOCHS, PARTIES, INSTANCES = 10, ["atlas", "borealis", "cedar", "delta", "federated"], 200_000
+ROWS = EPOCHS * len(PARTIES) * INSTANCES
+REPEATS = 3
+
+
+def write_table(path: Path, shuffled: bool) -> None:
+    rng = np.random.default_rng(0)
+    row = rng.permutation(ROWS) if shuffled else np.arange(ROWS)
+    instance = row % INSTANCES
+    table = pa.table(
+        {
+            "round": row // (INSTANCES * len(PARTIES)) + 1,
+            "client": pa.array(PARTIES).take(row // INSTANCES % len(PARTIES)),
+            "sample_id": rng.choice(10 * INSTANCES, INSTANCES, replace=False)[instance],
+            "y_true": (instance % 6 == 0).astype(np.int64),
+            "score": rng.random(ROWS, np.float32),
+        }
+    )
+    if path.suffix == ".csv":
+        pa.csv.write_csv(table, path, pa.csv.WriteOptions(quoting_style="none"))
+    else:
+        pa.parquet.write_table(table, path)
+
+
+def work(name: str, path: Path) -> Callable[[], object]:
+    is_csv = path.suffix == ".csv"
+    if name == "fedvis":
+        return lambda: Source((path,)).save(path.with_suffix(".h5"), overwrite=True)
+    if name == "pyarrow":
+        return lambda: (pa.csv.read_csv if is_csv else pa.parquet.read_table)(path)
+    if name == "polars":
+        import polars
+
+        return lambda: (polars.read_csv if is_csv else polars.read_parquet)(path)
+    import duckdb
+
+    return lambda: duckdb.connect().execute("create table t as from query_table(?)", [str(path)])
+
+
+def measure(name: str, path: Path) -> tuple[float, float]:
+    """The best time in seconds and the peak memory of the process in MB."""
+    run, times = work(name, path), []
+    for _ in range(REPEATS):
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return min(times), peak / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def alone(function: Callable[..., object], *arguments: object):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def rows() -> Iterator[tuple[str, str, str, bool]]:
+    for suffix, shuffled in ((".csv", False), (".csv", True), (".parquet", False)):
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "long" + suffix)
+            alone(write_table, path, shuffled)
+            readers = {
+                name: alone(measure, name, path)
+                for name in ("pyarrow", "polars", "duckdb")
+                if find_spec(name)
+            }
+            seconds, memory = alone(measure, "fedvis", path)
+        fastest = min(readers, key=readers.__getitem__)
+        ratio = seconds / readers[fastest][0]
+        yield (
+            f"import 10M rows, {suffix[1:]}{', shuffled' * shuffled}",
+            f"{seconds:.2f} s, {memory:.0f} MB; {fastest} loads it in {readers[fastest][0]:.2f} s, "
+            f"{readers[fastest][1]:.0f} MB: {ratio:.2f}x",
+            "at most 2x",
+            ratio <= 2,
+        )
+
+
+if __name__ == "__main__":
+    for row in rows():
+        print(*row, sep=" | ", flush=True)
