@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.cluster.hierarchy import fcluster, leaves_list, linkage
 
 SWEEP_STEPS = 50
 _MOST_LINKED = 4_096  # Ward's linkage takes memory by the square of the nodes
@@ -19,6 +18,8 @@ def class_means(activations: NDArray, labels: NDArray, classes: int) -> NDArray[
 
 def node_groups(means: NDArray, most: int) -> list[NDArray[np.intp]]:
     """At most `most` groups of nodes with like class means, by Ward's linkage; like groups are adjacent."""
+    from scipy.cluster.hierarchy import fcluster, leaves_list, linkage
+
     points = np.nan_to_num(means)
     if len(points) < 2:
         return [np.arange(len(points))]
@@ -38,9 +39,8 @@ def group_means(values: NDArray, groups: Sequence[NDArray]) -> NDArray[np.float6
 
 
 def group_weights(matrix: NDArray, sources: Sequence[NDArray], targets: Sequence[NDArray]) -> NDArray:
-    """The weights between groups: what a target's mean input gains when all of a source's nodes gain 1."""
-    summed = np.array([matrix[members].sum(axis=0, dtype=np.float64) for members in sources])
-    return group_means(summed.T, targets).T
+    """The mean weight from each group of sources to each group of targets."""
+    return group_means(group_means(matrix, sources).T, targets).T
 
 
 def sweeps(

@@ -10,6 +10,7 @@ from fedvis.analysis.attribution import Kind, Method
 from fedvis.cli.terminal import print_json, print_table, printable
 from fedvis.queries.accountability import Accounts
 from fedvis.queries.explanations import Explanation, strongest
+from fedvis.view.explaining import class_words
 
 
 def print_explanation(found: Explanation, top: int, as_json: bool) -> None:
@@ -46,7 +47,11 @@ def print_explanation(found: Explanation, top: int, as_json: bool) -> None:
         columns, where = [f"epoch {epoch}" for epoch in epochs], f"under {parties[0]}"
     else:
         columns, where = [f"{party} {epoch}" for epoch, party in found.members], "by party and epoch"
-    print(printable(f"{found.heading} {where}: what each part adds to the score for {found.target}\n"))
+    print(
+        printable(
+            f"{found.heading} {where}: what each part adds to the score for {class_words(found.target)}\n"
+        )
+    )
     whole = found.kind is Kind.TEXT and found.among is None
     parts = range(len(found.names)) if whole else strongest(found, top)
     labels = [f"{found.names[at]} ({found.values[at]})" if found.values else found.names[at] for at in parts]

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from onnx.helper import tensor_dtype_to_np_dtype
 from scipy.special import expit
 
-from fedvis.errors import FedvisError
+from fedvis.errors import FedvisError, Lacking
 from fedvis.inference.graph import Graph
 from fedvis.inference.matching import places
 from fedvis.inference.session import Session
 from fedvis.progress import report
 
-_BATCH = 512
+_BATCH_ROWS, _BATCH_CELLS = 512, 1 << 21
 
 
 class Model:
@@ -83,7 +83,7 @@ class Network:
                 break
             chain.insert(0, matrix.astype(np.float32))
         if not chain:
-            raise FedvisError("The model does not end in dense layers, so there is no network to draw.")
+            raise Lacking("The model does not end in dense layers, so there is no network to draw.")
         return chain
 
     def activations(self, rows: NDArray, layers: int) -> list[NDArray[np.float32]]:
@@ -100,9 +100,10 @@ class Network:
     def _run(self, rows: NDArray, outputs: Sequence[str]) -> list[NDArray]:
         graph = self.model.graph
         session = self.model.session(frozenset(self.feed), tuple(outputs))
-        step, batches = graph.batch or _BATCH, []
+        step = graph.batch or min(max(_BATCH_CELLS // rows[0].size, 1), _BATCH_ROWS)
+        batches, long = [], len(rows) > 16 * step
         for start in range(0, len(rows), step):
-            if len(rows) > 16 * _BATCH:
+            if long:
                 report("Running the model", start, len(rows))
             batch = _shaped(rows[start : start + step], graph)
             count = len(batch)
@@ -112,7 +113,7 @@ class Network:
             if any(each.size % len(batch) or (each.ndim > 1 and len(each) != len(batch)) for each in given):
                 raise FedvisError("The model does not give one row of scores for each instance.")
             batches.append([each.reshape(len(batch), -1)[:count] for each in given])
-        if len(rows) > 16 * _BATCH:
+        if long:
             report("Running the model", len(rows), len(rows))
         return [np.concatenate(pieces) for pieces in zip(*batches, strict=True)]
 

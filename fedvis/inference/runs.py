@@ -1,13 +1,18 @@
 """A run's model: its input rows, and each party's network, checked against the recorded scores."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedvis.errors import FedvisError
-from fedvis.inference.model import Model, Network, load_model
+from fedvis.errors import FedvisError, Lacking
 from fedvis.run import Run
+
+if TYPE_CHECKING:
+    from fedvis.inference.model import Model, Network
 
 OWN_MODEL = "model.onnx"  # the weight that holds a whole ONNX file, for a party with a graph of its own
 NEEDS_MODEL = (
@@ -19,10 +24,16 @@ _PROBES = 64
 _TOLERANCE = 0.02  # Scores may have been computed or stored in half precision.
 
 
+def _load(data: bytes) -> Model:
+    from fedvis.inference.model import load_model  # ONNX is slow to import, and most runs need none.
+
+    return load_model(data)
+
+
 def model_of(run: Run) -> Model:
     if run.model is None:
-        raise FedvisError(NEEDS_MODEL)
-    return load_model(run.model)
+        raise Lacking(NEEDS_MODEL)
+    return _load(run.model)
 
 
 def model_rows(run: Run, instances: NDArray[np.integer] | None = None) -> NDArray:
@@ -33,7 +44,7 @@ def model_rows(run: Run, instances: NDArray[np.integer] | None = None) -> NDArra
     for name in ("model_inputs", "features", "images"):
         if (rows := getattr(run, name)) is not None:
             return rows if instances is None else rows[instances]
-    raise FedvisError(
+    raise Lacking(
         "This run does not hold what its model takes. "
         "Record features=, images= or model_inputs=, or text= with its encoding=."
     )
@@ -41,7 +52,7 @@ def model_rows(run: Run, instances: NDArray[np.integer] | None = None) -> NDArra
 
 def with_weights(run: Run, weights: Mapping[str, NDArray] | None) -> Network:
     if weights and OWN_MODEL in weights:
-        return load_model(weights[OWN_MODEL].tobytes()).using()
+        return _load(weights[OWN_MODEL].tobytes()).using()
     return model_of(run).using(weights)
 
 
@@ -64,8 +75,8 @@ def party_network(run: Run, epoch: int, party: str) -> Network:
     """
     record = next((each for each in run.roster(epoch) if each.name == party), None)
     if record is None:
-        raise FedvisError(f'Party "{party}" has no model at epoch {epoch}.')
-    no_weights = FedvisError(f'Epoch {epoch}, party "{party}" has no weights. Log them with weights=.')
+        raise Lacking(f'Party "{party}" has no model at epoch {epoch}.')
+    no_weights = Lacking(f'Epoch {epoch}, party "{party}" has no weights. Log them with weights=.')
     network = with_weights(run, run.weights(epoch, party))
     recorded = run.scores(epoch, party) if record.scored else np.empty(0)
     known = np.flatnonzero(~np.isnan(recorded if recorded.ndim == 1 else recorded[:, 0]))

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
+from fedvis.inference.runs import model_rows, party_network, scores_of, with_weights
 from fedvis.run import Run, scored_by
 
 _KEPT_BYTES = 256 << 20
@@ -27,8 +28,6 @@ def with_scores(run: Run) -> Run:
 
 
 def _reproduces(run: Run, epoch: int, party: str) -> bool:
-    from fedvis.inference.runs import party_network
-
     try:
         party_network(run, epoch, party)
     except FedvisError:  # The views that use the model show the reason.
@@ -43,8 +42,6 @@ class _Scorer:
         self._kept: dict[tuple[Hashable, str], NDArray[np.float32]] = {}
 
     def __call__(self, run: Run, epoch: int, party: str) -> NDArray[np.float32]:
-        from fedvis.inference.runs import model_rows, scores_of, with_weights
-
         key = run.stamp(epoch), party
         with self._lock:
             if (scores := self._kept.pop(key, None)) is None:

@@ -11,7 +11,7 @@ from fedvis.progress import steps
 from fedvis.queries.cache import remembered
 from fedvis.queries.explanations import attribution
 from fedvis.queries.models import explained_class, for_each_model, members
-from fedvis.queries.subjects import kind_of, spread
+from fedvis.queries.subjects import kind_of, typical
 from fedvis.run import Run
 from fedvis.view.explaining import Case, Explainer
 
@@ -66,13 +66,13 @@ def accounts(
     wanted = members(run, run.epochs if across == Across.EPOCHS else [epoch], parties)
     done, left_out = for_each_model(run, wanted, work, "Measuring accountability")
     rows = tuple(row for each in done.values() for row in each)
-    return Accounts(across, explainer.samples, len(spread(run, INSTANCES)), rows, left_out)
+    return Accounts(across, explainer.samples, len(typical(run, INSTANCES)), rows, left_out)
 
 
 @remembered
 def timed_explanations(run: Run, epoch: int, party: str, explainer: Explainer, positive: int | None) -> Timed:
     """Explanations that are computed afresh, after a warm-up, so that their time is the real one."""
-    cases = [(Case(one), explained_class(run, one, positive)) for one in spread(run, INSTANCES).tolist()]
+    cases = [(Case(one), explained_class(run, one, positive)) for one in typical(run, INSTANCES).tolist()]
     attribution(run, epoch, party, *cases[0], replace(explainer, samples=64))
 
     def work() -> Attribution:

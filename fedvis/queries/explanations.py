@@ -47,12 +47,14 @@ class Explanation:
     among: int | None  # the size of the selection that they were drawn from
     left_out: tuple[str, ...]
     edited: bool = False
+    selected: str = ""  # the selection, in words
 
     @property
     def heading(self) -> str:
         if self.among is not None:
+            which = f" ({self.selected})" * bool(self.selected)
             some = f"{len(self.instances):,} of " * (len(self.instances) < self.among)
-            return f"Mean of {some}{self.among:,} instance{'s' * (self.among != 1)}"
+            return f"Mean of {some}{self.among:,} instance{'s' * (self.among != 1)}{which}"
         if self.edited and self.kind is Kind.TEXT:
             return "Typed text"
         return f"Instance {self.instances[0]:,}{', edited,' * self.edited}".rstrip(",")
@@ -160,6 +162,7 @@ def explain_mean(
         tuple(instances),
         selecting.count(run, selection),
         left_out,
+        selected=selection.words(run) if selection else "",
     )
 
 

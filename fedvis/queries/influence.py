@@ -1,18 +1,23 @@
 """The inputs that drive a party's network most: their scatterplots, and each node's answer to them."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.analysis.attribution import Kind
 from fedvis.analysis.networks import SWEEP_STEPS, group_means, sweeps
-from fedvis.inference.model import Network
 from fedvis.queries.cache import remembered
 from fedvis.queries.models import network
 from fedvis.queries.networks import Diagram, activity, diagram
-from fedvis.queries.subjects import REFERENCE, features_of, kind_of, spread, typical_rows
+from fedvis.queries.subjects import REFERENCE, features_of, kind_of, typical, typical_rows
 from fedvis.run import Run
+
+if TYPE_CHECKING:
+    from fedvis.inference.model import Network
 
 DRIVERS = 4
 
@@ -51,7 +56,7 @@ def _inputs(run: Run, epoch: int, party: str) -> tuple[Network, NDArray]:
 def drivers(run: Run, epoch: int, party: str) -> Drivers:
     """For a table, the numeric features whose shuffling moves the scores most."""
     model, rows = _inputs(run, epoch, party)
-    instances = spread(run, REFERENCE)
+    instances = typical(run, REFERENCE)
     if kind_of(run) is Kind.TABLE:
         features = features_of(run)
         names, shown = features.names, rows * features.scale + features.shift

@@ -1,20 +1,29 @@
 """Which parties can be run, and what they say to an instance that was edited."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedvis.errors import FedvisError
-from fedvis.inference.model import Network
+from fedvis.errors import FedvisError, Lacking
 from fedvis.inference.runs import party_network
 from fedvis.progress import steps
+from fedvis.queries import selecting
 from fedvis.queries.cache import remembered_by_epoch
+from fedvis.queries.scores import party_scores
 from fedvis.queries.subjects import subject
 from fedvis.run import Run
-from fedvis.view.explaining import Case
+from fedvis.view.explaining import Case, class_words
+from fedvis.view.selection import Selection
+
+if TYPE_CHECKING:
+    from fedvis.inference.model import Network
+
+_DISPUTED = 50  # how many of the most disputed instances come in turn
 
 T = TypeVar("T")
 Member = tuple[int, str]  # epoch, party
@@ -22,12 +31,13 @@ Member = tuple[int, str]  # epoch, party
 network = remembered_by_epoch(party_network)
 
 
-def lead_party(run: Run, epoch: int, party: str | None = None) -> str:
-    """The party that was asked for, or else the main global model, or else the first with weights."""
-    roster = sorted(run.roster(epoch), key=lambda each: not each.has_weights)
+def lead_party(run: Run, epoch: int) -> str:
+    """The main global model, or else the first with weights."""
+    main = run.main_global(epoch)
+    roster = sorted(run.roster(epoch), key=lambda each: (not each.has_weights, each.name != main))
     if not roster:
-        raise FedvisError(f"Epoch {epoch} has no parties.")
-    return party or run.main_global(epoch) or roster[0].name
+        raise Lacking(f"Epoch {epoch} has no parties.")
+    return roster[0].name
 
 
 def members(run: Run, epochs: Sequence[int], parties: Sequence[str] | None) -> list[Member]:
@@ -38,7 +48,7 @@ def members(run: Run, epochs: Sequence[int], parties: Sequence[str] | None) -> l
     chosen = run.parties if parties is None else parties
     if found := [(epoch, party) for epoch in epochs for party in chosen if party in present[epoch]]:
         return found
-    raise FedvisError("None of the chosen parties took part in this epoch.")
+    raise Lacking("None of the chosen parties took part in this epoch.")
 
 
 def for_each_model(
@@ -51,10 +61,10 @@ def for_each_model(
             network(run, *member)
             done[member] = work(*member)
         except FedvisError as error:
-            reasons.append(str(error))
+            reasons.append(error)
     if not done:
-        raise FedvisError(reasons[-1])
-    return done, tuple(dict.fromkeys(reasons))
+        raise min(reversed(reasons), key=lambda reason: isinstance(reason, Lacking))
+    return done, tuple(dict.fromkeys(map(str, reasons)))
 
 
 def explained_class(run: Run, instance: int, positive: int | None) -> int:
@@ -80,7 +90,8 @@ def class_score(model: Network, target: int) -> Callable[[NDArray], NDArray]:
 
 @dataclass(frozen=True, eq=False)
 class WhatIf:
-    case: Case
+    heading: str
+    edited: bool
     target: str  # the class that the scores are for
     epochs: tuple[int, ...]
     parties: tuple[str, ...]
@@ -111,4 +122,36 @@ def what_if(
     scores = np.array(
         [[done.get((e, party), (np.nan, np.nan)) for party in names] for e in epochs], np.float32
     )
-    return WhatIf(case, run.classes[target], epochs, names, scores[..., 0], scores[..., 1], left_out)
+    return WhatIf(
+        _heading(run, case),
+        bool(case.edit),
+        run.classes[target],
+        epochs,
+        names,
+        scores[..., 0],
+        scores[..., 1],
+        left_out,
+    )
+
+
+def _heading(run: Run, case: Case) -> str:
+    if case.edit:
+        return case.edit
+    label = run.labels[case.instance]
+    name = f"Instance {case.instance:,}" if run.text is None else run.text[case.instance]
+    return f"{name} ({class_words(run.classes[label]) if label >= 0 else 'class unknown'})"
+
+
+def most_disputed(
+    run: Run, epoch: int, positive: int | None, selection: Selection | None, after: int | None
+) -> int:
+    """The selected instance on which the parties' scores lie furthest apart, or the next such `after` one."""
+    from fedvis.analysis.paging import spread
+
+    scores = party_scores(run, epoch, positive).values
+    chosen = np.flatnonzero(selecting.mask(run, selection))
+    if not len(chosen):
+        raise Lacking("No instance is selected.")
+    gaps = np.nan_to_num(spread(scores, np.ones(len(scores), bool))[chosen])
+    ranked = chosen[np.argsort(-gaps, kind="stable")[:_DISPUTED]].tolist()
+    return ranked[(ranked.index(after) + 1) % len(ranked)] if after in ranked else ranked[0]

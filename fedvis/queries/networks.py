@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from fedvis.analysis.attribution import Kind
 from fedvis.analysis.networks import class_means, group_means, group_weights, node_groups
-from fedvis.errors import FedvisError
+from fedvis.errors import Lacking
 from fedvis.inference.runs import model_rows
 from fedvis.queries import selecting
 from fedvis.queries.cache import remembered
 from fedvis.queries.models import network
-from fedvis.queries.subjects import REFERENCE, features_of, kind_of, spread, subject, typical_rows
+from fedvis.queries.subjects import REFERENCE, features_of, kind_of, spread, subject, typical, typical_rows
 from fedvis.run import Run
 from fedvis.view.explaining import Case
 from fedvis.view.selection import Selection
@@ -49,6 +49,12 @@ class Diagram:
     edges: tuple[NDArray[np.float64], ...]  # (groups before, groups after)
     instances: int  # that the means rest on
     among: int
+    flowing: bool = False  # the edges are already multiplied by the activations behind them
+
+    def flows(self, series: int) -> list[NDArray[np.float64]]:
+        """What passes along each edge, on average, for one of the series."""
+        behind = [1 if self.flowing else layer.means[:, [series]] for layer in self.layers]
+        return [edges * means for edges, means in zip(self.edges, behind, strict=False)]
 
 
 @remembered
@@ -56,7 +62,7 @@ def activity(run: Run, epoch: int, party: str) -> Activity:
     model, rows = network(run, epoch, party), typical_rows(run, REFERENCE)
     matrices = model.matrices(rows[0])
     layers = model.activations(rows, len(matrices))
-    labels = run.labels[spread(run, REFERENCE)]
+    labels = run.labels[typical(run, REFERENCE)]
     if (labels < 0).all():
         labels = layers[-1].argmax(axis=1)
     if matrices[-1].shape[1] == 1:  # One logit speaks for the second class and against the first.
@@ -65,7 +71,7 @@ def activity(run: Run, epoch: int, party: str) -> Activity:
         matrices,
         [class_means(layer, labels, len(run.classes)) for layer in layers],
         [np.count_nonzero(layer, axis=0) == 0 for layer in layers],
-        layers[0].std(axis=0) * np.linalg.norm(matrices[0], axis=1),
+        np.abs(layers[0] - layers[0].mean(axis=0)).mean(axis=0) * np.linalg.norm(matrices[0], axis=1),
         np.bincount(labels[labels >= 0], minlength=len(run.classes)),
     )
 
@@ -95,7 +101,7 @@ def diagram(run: Run, epoch: int, party: str, most: int) -> Diagram:
         tuple(run.classes),
         layers,
         _edges(found.matrices, layers),
-        len(spread(run, REFERENCE)),
+        len(typical(run, REFERENCE)),
         run.size,
     )
 
@@ -110,20 +116,21 @@ def diagram_on(run: Run, epoch: int, party: str, most: int, what: Case | Selecti
         rows, among = model_rows(run, spread(run, REFERENCE, what)), selecting.count(run, what)
         name = "all instances" if what is None else "the selection"
     means = [
-        each.mean(axis=0)[:, None] for each in network(run, epoch, party).activations(rows, len(matrices))
+        np.nanmean(each, axis=0)[:, None]
+        for each in network(run, epoch, party).activations(rows, len(matrices))
     ]
     layers = tuple(
         replace(old, means=group_means(new, old.groups)) for old, new in zip(whole.layers, means, strict=True)
     )
     flows = [matrix * behind for matrix, behind in zip(matrices, means, strict=False)]
-    return Diagram(party, (name,), layers, _edges(flows, layers), len(rows), among)
+    return Diagram(party, (name,), layers, _edges(flows, layers), len(rows), among, flowing=True)
 
 
 def difference(run: Run, epoch: int, party: str, other: str, most: int) -> Diagram:
     """One party's means and weights less another's, on the first one's groups."""
     whole, ours, theirs = diagram(run, epoch, party, most), *(activity(run, epoch, p) for p in (party, other))
     if [each.shape for each in ours.matrices] != [each.shape for each in theirs.matrices]:
-        raise FedvisError(f'"{party}" and "{other}" have different layers, so their nodes do not correspond.')
+        raise Lacking(f'"{party}" and "{other}" have different layers, so their nodes do not correspond.')
     layers = tuple(
         replace(
             layer,

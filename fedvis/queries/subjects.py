@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fedvis.analysis.attribution import Kind
 from fedvis.analysis.attribution.parts import blank_image, patch_grid
-from fedvis.errors import FedvisError
+from fedvis.errors import FedvisError, Lacking
 from fedvis.inference.runs import model_of, model_rows
 from fedvis.queries import selecting
 from fedvis.queries.cache import remembered
@@ -58,14 +58,22 @@ def spread(run: Run, most: int, selection: Selection | None = None) -> NDArray[n
     """At most `most` instances of the selection, drawn with a fixed seed, in their order."""
     chosen = np.flatnonzero(selecting.mask(run, selection))
     if not len(chosen):
-        raise FedvisError("No instance is selected." if run.size else f"{run.name} has no instances.")
+        raise Lacking("No instance is selected." if run.size else f"{run.name} has no instances.")
     return np.sort(np.random.default_rng(0).choice(chosen, min(most, len(chosen)), replace=False))
+
+
+@remembered
+def typical(run: Run, most: int) -> NDArray[np.intp]:
+    """A spread of the instances. Few models take missing values, so only complete ones, unless rare."""
+    instances = spread(run, most)
+    complete = ~np.isnan(model_rows(run, instances).reshape(len(instances), -1)).any(axis=1)
+    return instances[complete] if complete.mean() >= 0.2 else instances
 
 
 @remembered
 def typical_rows(run: Run, most: int) -> NDArray:
     """The model's input for a spread of instances: the background of explanations, flat for a table."""
-    rows = model_rows(run, spread(run, most))
+    rows = model_rows(run, typical(run, most))
     return rows.reshape(len(rows), -1) if kind_of(run) is Kind.TABLE else rows
 
 
@@ -85,7 +93,7 @@ def features_of(run: Run) -> Features:
     count = rows.shape[1]
     scale, shift = np.ones(count), np.zeros(count)
     if run.features is not None and run.features.shape[1] == count:
-        shown = run.features[spread(run, REFERENCE)].astype(np.float64)
+        shown = run.features[typical(run, REFERENCE)].astype(np.float64)
         if not np.array_equal(rows, shown, equal_nan=True):
             deviation = rows.std(axis=0)
             scale = np.divide(shown.std(axis=0), deviation, out=np.ones(count), where=deviation > 0)
@@ -126,7 +134,7 @@ def _text(run: Run, row: NDArray, case: Case) -> Subject:
         row = encoding([text])[0]
         return Subject(row, tuple(text), places=places, blank=np.full_like(row, encoding.pad))
     if case.edit:
-        raise FedvisError(
+        raise Lacking(
             "The run cannot encode a new text. Record it with encoding=fedvis.run.TextEncoding(...)."
         )
     codes, counts = np.unique(typical_rows(run, REFERENCE), return_counts=True)

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+from fedvis.view.selection import Instances, Selection, all_of
+from fedvis.view.state import Action, Setting, ViewState
+
 
 @dataclass(frozen=True)
 class Explainer:
@@ -16,3 +19,44 @@ class Case:
 
     instance: int
     edit: str = ""
+
+
+FOLLOWED = Setting("explained party", "")  # by default the main global model
+MEASURED = Setting("accountability", "")
+_EDIT = Setting("what if", "")
+_EDITED = Setting("edited instance", 0)
+
+
+def case_of(state: ViewState) -> Case:
+    """The chosen instance. An edit holds only for the instance that it was made on."""
+    instance = state.instance or 0
+    return Case(instance, _EDIT.of(state) if _EDITED.of(state) == instance else "")
+
+
+def with_edit(state: ViewState, edit: str) -> ViewState:
+    return _EDIT.put(_EDITED.put(state, state.instance or 0), edit)
+
+
+def edit_feature(name: str, value: str) -> Action:
+    """Add a feature to the edit, at its present value, for the user to change."""
+
+    def add(state: ViewState) -> ViewState:
+        edit = case_of(state).edit
+        return (
+            state
+            if f"{name}=" in edit
+            else with_edit(state, f"{edit}{', ' * bool(edit)}{name}={value.replace(',', '')}")
+        )
+
+    return add
+
+
+def many_selected(state: ViewState) -> Selection | None:
+    """The selection, less the clause that only picks out the chosen instance."""
+    alone = Instances((state.instance or 0,))
+    return all_of(state.scope, *(clause.selection for clause in state.focus if clause.selection != alone))
+
+
+def class_words(name: str) -> str:
+    """A class in a sentence, where a bare number would mislead."""
+    return f"class {name}" if name.lstrip("-").isdecimal() else name

@@ -10,6 +10,10 @@ from lime.lime_tabular import LimeTabularExplainer
 from threadpoolctl import threadpool_limits
 
 import fedvis
+from fedvis.panels.explaining import WHAT_IF
+from fedvis.sample import sample_path
+from fedvis.view.explaining import with_edit
+from fedvis.view.state import first_state
 
 FEATURES, BACKGROUND, REPEATS = 41, 50, 5
 
@@ -65,10 +69,27 @@ def against_packages(size: str, hidden: int) -> Iterator[tuple[str, str, str, bo
         )
 
 
+def what_if_for_five() -> tuple[str, str, str, bool]:
+    """From a typed domain to the drawn bars, on the sample, against one frame at 60 a second."""
+    run = fedvis.open_run(sample_path())
+    state = first_state(run).with_parties(tuple(run.parties[5:]))
+    start = time.perf_counter()
+    WHAT_IF.scene(run, state)
+    first, times = time.perf_counter() - start, []
+    for typed in range(40):
+        start = time.perf_counter()
+        WHAT_IF.scene(run, with_edit(state, f"name{typed}.example"))
+        times.append(time.perf_counter() - start)
+    median = float(np.median(times))
+    figures = f"{median * 1e3:.1f} ms, {median * 60:.2f} of a frame; the first takes {first:.2f} s"
+    return "what if, five parties", figures, "100 ms", median <= 0.1
+
+
 def rows() -> Iterator[tuple[str, str, str, bool]]:
     with threadpool_limits(1):
         yield from against_packages("small", 32)
         yield from against_packages("large", 512)
+    yield what_if_for_five()
 
 
 if __name__ == "__main__":

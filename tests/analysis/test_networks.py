@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedvis.analysis.networks import class_means, group_means, group_weights, node_groups, sweeps
+from fedvis.analysis.networks import class_means, group_weights, node_groups, sweeps
 from tests.networks import forward, random_weights
 
 
@@ -23,14 +23,10 @@ def test_every_node_is_in_one_group(nodes, most):
     assert sorted(np.concatenate(groups)) == list(range(nodes))
 
 
-def test_merging_equal_nodes_keeps_what_the_next_layer_receives():
-    matrix, active = np.random.default_rng(0).normal(size=(5, 4)), np.array([2.0, 7, 2, 7, 1])
-    sources, targets = (
-        [np.array([0, 2]), np.array([1, 3]), np.array([4])],
-        [np.array([0, 3]), np.array([1, 2])],
-    )
-    merged = group_means(active, sources) @ group_weights(matrix, sources, targets)
-    np.testing.assert_allclose(merged, group_means(active @ matrix, targets))
+def test_an_edge_between_groups_is_their_mean_weight():
+    matrix = np.array([[1.0, 2, 3], [4, 5, 6], [7, 8, 0]])
+    groups = [np.array([0, 2]), np.array([1])]
+    assert group_weights(matrix, groups, groups).tolist() == [[2.75, 5], [5, 5]]
 
 
 def test_a_sweep_moves_one_feature_at_a_time():

@@ -57,7 +57,7 @@ def test_the_mean_of_a_selection_is_the_mean_of_its_explanations(table):
         found.attributions, sum(explain(run, Case(i), 1).attributions for i in (3, 7)) / 2
     )
     assert (found.heading, explain_mean(run, None, 1, most=4).heading) == (
-        "Mean of 2 instances",
+        "Mean of 2 instances (chosen instances)",
         "Mean of 4 of 40 instances",
     )
 
@@ -162,3 +162,16 @@ def test_accountability_follows_parties_epochs_samples_and_runs(table, tmp_path)
     compared = accounts(side_by_side([run, other]), Across.PARTIES, 2, None, few).rows
     alone = accounts(other, Across.PARTIES, 2, None, few).rows
     assert compared[1].measures.compacity == alone[0].measures.compacity != compared[0].measures.compacity
+
+
+def test_instances_with_missing_values_stay_out_of_the_background(tmp_path):
+    rows, weights = ROWS.copy(), random_weights([6, 2])
+    rows[5, 2] = np.nan
+    with Recorder(tmp_path / "run.h5", labels=[0, 1] * 20, features=rows, model=mlp(weights)) as recorder:
+        recorder.log(1, "north", weights=weights)
+    run = read_run(tmp_path / "run.h5")
+    assert explain(run, Case(0), 1).base[0] == pytest.approx(
+        np.nanmean(scores(weights, rows)[:, 1]), abs=1e-6
+    )
+    with pytest.raises(FedvisError, match="NaN"):
+        explain(run, Case(5), 1)

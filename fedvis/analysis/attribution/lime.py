@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtr, ndtri
 
-from fedvis.analysis.attribution.parts import Game, Predict, answers_in_calls, random_masks
+from fedvis.analysis.attribution.parts import Game, Predict, answers_in_calls, on_one_thread, random_masks
 
 LEVELS = 1024
 _MASK_WIDTH = 0.25
@@ -21,6 +20,7 @@ class Surrogate:
     fit: NDArray[np.float64]  # (outputs,), the weighted R²; NaN where the score never moved
 
 
+@on_one_thread()
 def surrogate(kept: NDArray[np.bool_], scores: NDArray, distances: NDArray, width: float) -> Surrogate:
     """Ridge regression with a penalty of 1 and a free intercept, under a Gaussian kernel."""
     weights = np.exp(-0.5 * (distances / width) ** 2)
@@ -61,6 +61,8 @@ class Draws:
 
     @classmethod
     def of(cls, background: NDArray, categorical: Collection[int]) -> "Draws":
+        from scipy.special import ndtr, ndtri
+
         ordered = np.sort(background.T, axis=1).astype(np.float64)  # Missing values come last.
         features = np.arange(len(ordered))[:, None]
         last = (~np.isnan(ordered)).sum(axis=1, keepdims=True).clip(1) - 1

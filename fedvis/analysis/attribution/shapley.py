@@ -9,7 +9,7 @@ from math import comb
 import numpy as np
 from numpy.typing import NDArray
 
-from fedvis.analysis.attribution.parts import Game, random_masks
+from fedvis.analysis.attribution.parts import Game, on_one_thread, random_masks
 
 
 def kernel_shap(game: Game, empty: NDArray, full: NDArray, samples: int, rng: np.random.Generator) -> NDArray:
@@ -23,7 +23,8 @@ def kernel_shap(game: Game, empty: NDArray, full: NDArray, samples: int, rng: np
     design = masks - sizes / len(game.players)
     target = game.against_all(masks) - base - sizes * share
     weighted = design.T * weights
-    return share + np.linalg.lstsq(weighted @ design, weighted @ target, rcond=1e-11)[0]
+    with on_one_thread():
+        return share + np.linalg.lstsq(weighted @ design, weighted @ target, rcond=1e-11)[0]
 
 
 def _kernel_masks(players: int, samples: int, rng: np.random.Generator) -> tuple[NDArray, NDArray]:

@@ -15,7 +15,7 @@ from fedvis.errors import FedvisError
 from fedvis.importers import words as w
 from fedvis.importers.arrays import Account, Array, Table, coded, listed, spelled, split_option
 from fedvis.importers.files import read_files
-from fedvis.importers.kinds import kind_by_name
+from fedvis.importers.kinds import sort_by_kind
 from fedvis.importers.options import Options
 from fedvis.importers.tables import split
 from fedvis.importers.words import Kind
@@ -61,6 +61,8 @@ def read_evaluation(folder: Path, files: Sequence[Path], options: Options, accou
             origin = f"the columns {listed(names)}"
         else:
             raise FedvisError(f"{folder} has no evaluation set to score the models on.\n{_LAYOUT}")
+        if rows.dtype == object or not rows.ndim or not rows.size:
+            raise FedvisError(f"{folder}: {origin} must hold numbers, a row for each instance.")
         account.say("instances", f"{len(rows):,}, from {origin}")
         account.say("label", f"from {labels}" if labels else "none found")
         recorded["columns"] = {a.name: a.load() for a in columns if a.is_text and a.shape == rows.shape[:1]}
@@ -70,17 +72,20 @@ def read_evaluation(folder: Path, files: Sequence[Path], options: Options, accou
 def _arrays(files: Sequence[Path], options: Options, account: Account, handles: ExitStack) -> Kinds:
     """Each array that is not training data, as labels, text, inputs, an id, or None for any other."""
     kinds: Kinds = {}
+    arrays: list[Array] = []
     for item in read_files(files, options, account, handles) if files else ():
-        for array in split(item, options, account) if isinstance(item, Table) else [item]:
-            kind = kind_by_name(array.path, options)
-            if w.TRAINING.intersection(w.words("/".join(array.path[:-1] if array.column else array.path))):
-                account.leave_out(array, "training data")
-            elif kind is Kind.LABEL or (not options.label_column and array.name.lower() == "class"):
-                kinds[array] = Kind.LABEL
-            elif kind in (Kind.FEATURES, Kind.IMAGES) and not array.column:
-                kinds[array] = Kind.FEATURES
-            else:
-                kinds[array] = kind if kind is Kind.ID or (kind is Kind.TEXT and array.is_text) else None
+        arrays += split(item, options, account) if isinstance(item, Table) else [item]
+    sorts = {array: kind for kind, some in sort_by_kind(arrays, options).items() for array in some}
+    for array in arrays:
+        kind = sorts[array]
+        if w.TRAINING.intersection(w.words("/".join(array.path[:-1] if array.column else array.path))):
+            account.leave_out(array, "training data")
+        elif kind is Kind.LABEL or (not options.label_column and array.name.lower() == "class"):
+            kinds[array] = Kind.LABEL
+        elif kind in (Kind.FEATURES, Kind.IMAGES) and not array.column:
+            kinds[array] = Kind.FEATURES
+        else:
+            kinds[array] = kind if kind is Kind.ID or (kind is Kind.TEXT and array.is_text) else None
     return kinds
 
 

@@ -1,0 +1,212 @@
+"""The panels that ask the models why."""
+
+from dataclasses import replace
+
+from fedvis.analysis.attribution import Method
+from fedvis.charts.accountability import accountability_charts, invitation
+from fedvis.charts.attributions import METHODS, attribution_map
+from fedvis.charts.what_if import score_bars, score_lines
+from fedvis.inference.runs import NEEDS_MODEL
+from fedvis.panels.controls import Button, Choice, Control, Number, TextBox, choice, chosen
+from fedvis.panels.panel import Context, Drawing, Lane, Panel, say, show
+from fedvis.queries.accountability import Across, accounts
+from fedvis.queries.cache import ask
+from fedvis.queries.explanations import explain, explain_mean
+from fedvis.queries.models import lead_party, most_disputed, what_if
+from fedvis.run import Run
+from fedvis.view.explaining import FOLLOWED, MEASURED, Explainer, case_of, many_selected, with_edit
+from fedvis.view.selection import Selection, TruthIs
+from fedvis.view.state import Action, Setting, ViewState, change
+
+METHOD = Setting("explainer", Method.SAMPLING_SHAP.value)
+SAMPLES = Setting("explainer samples", 2048)
+_SAMPLES = (2048, 256, 512, 1024, 4096, 8192, 16384)
+_MEAN_THRIFT = 8  # A mean takes fewer samples an instance, since their noise averages out.
+
+
+def explainer(state: ViewState) -> Explainer:
+    return Explainer(
+        chosen(METHOD, state, [method.value for method in METHODS]), chosen(SAMPLES, state, _SAMPLES)
+    )
+
+
+def followed(run: Run, state: ViewState) -> str:
+    """The party of the views that show only one."""
+    wanted = FOLLOWED.of(state)
+    return wanted if wanted in run.parties else lead_party(run, state.epoch)
+
+
+def party_choice(run: Run, state: ViewState) -> Choice:
+    return Choice("party", followed(run, state), tuple(run.parties), FOLLOWED.put, tip="The party to follow")
+
+
+def _shown(run: Run, state: ViewState) -> tuple[str, ...]:
+    return tuple(party for party in run.parties if party not in state.lineup.hidden)
+
+
+def lacks_model(run: Run) -> str | None:
+    if not run.has_model:
+        return NEEDS_MODEL
+    if not run.size:
+        return "This run has no instances. Record some with Recorder(..., labels=y, features=X)."
+    return None if run.epochs else "This run has no epochs yet."
+
+
+def no_model(name: str, title: str, hint: str) -> Panel:
+    return Panel(name, title, hint, lambda view: say(lacks_model(view.run) or ""))
+
+
+def _what_if(view: Context) -> Drawing:
+    run, state = view.run, view.state
+    return show(score_bars, ask(what_if, case_of(state), state.epoch, _shown(run, state), state.positive))
+
+
+def _go_to_disputed(
+    run: Run, epoch: int, positive: int | None, selection: Selection | None, after: int | None
+) -> Action:
+    return change(instance=most_disputed(run, epoch, positive, selection, after))
+
+
+def _what_if_controls(run: Run, state: ViewState) -> list[Control]:
+    case = case_of(state)
+    disputed = ask(_go_to_disputed, state.epoch, state.positive, many_selected(state), state.instance)
+    controls: list[Control] = [
+        Number("instance", case.instance, 0, run.size - 1, lambda s, new: replace(s, instance=new)),
+        Button(
+            "Next disputed", disputed, tip="Go through the selection by how much the parties' scores differ."
+        ),
+    ]
+    if run.encoding or not (run.has_text or run.has_images):
+        hint = "Type a text, such as a domain" if run.encoding else "Edit features: name=value, name=value"
+        controls.append(TextBox(hint, case.edit, with_edit, 280))
+    return controls
+
+
+WHAT_IF = Panel(
+    "what-if", "What if", "Scored live. A tick is the score before an edit.", _what_if, _what_if_controls
+)
+
+
+def _score_history(view: Context) -> Drawing:
+    run, state = view.run, view.state
+    return show(
+        score_lines, ask(what_if, case_of(state), None, _shown(run, state), state.positive), epoch=state.epoch
+    )
+
+
+SCORE_HISTORY = Panel(
+    "what-if-epochs",
+    "Its score by epoch",
+    "A line for each party. Click to choose the epoch.",
+    _score_history,
+    lane=Lane.WIDE,
+)
+
+
+def _why(view: Context) -> Drawing:
+    run, state = view.run, view.state
+    return show(
+        attribution_map,
+        ask(explain, case_of(state), state.epoch, _shown(run, state), explainer(state), state.positive),
+    )
+
+
+def _explainer_controls(run: Run, state: ViewState) -> list[Control]:
+    now, counts = explainer(state), tuple(sorted(_SAMPLES))
+    return [
+        Choice(
+            "method",
+            now.method,
+            tuple(m.value for m in METHODS),
+            METHOD.put,
+            tuple(METHODS.values()),
+            "For all panels here",
+        ),
+        Choice(
+            "samples",
+            now.samples,
+            counts,
+            SAMPLES.put,
+            tuple(f"{n:,}" for n in counts),
+            "More samples give less noise",
+        ),
+    ]
+
+
+WHY = Panel(
+    "why",
+    "Why",
+    "Orange raises the score, blue lowers it. Click to follow a party.",
+    _why,
+    _explainer_controls,
+    Lane.SLOW,
+)
+
+
+def _why_history(view: Context) -> Drawing:
+    run, state = view.run, view.state
+    found = ask(explain, case_of(state), None, (followed(run, state),), explainer(state), state.positive)
+    return show(attribution_map, found, by_epoch=True, epoch=state.epoch)
+
+
+WHY_HISTORY = Panel(
+    "why-epochs",
+    "Why, by epoch",
+    "How one party's reasons change. Click to choose the epoch.",
+    _why_history,
+    lambda run, state: [party_choice(run, state)],
+    Lane.SLOW,
+)
+
+
+def _mean(view: Context) -> Drawing:
+    run, state = view.run, view.state
+    # Over all instances, Shapley values cancel; so with no selection take the chosen instance's class.
+    label = int(run.labels[min(case_of(state).instance, run.size - 1)])
+    selection = many_selected(state) or (TruthIs((label,)) if label >= 0 else None)
+    each = replace(explainer(state), samples=explainer(state).samples // _MEAN_THRIFT)
+    found = ask(explain_mean, selection, state.epoch, _shown(run, state), each, state.positive)
+    return show(attribution_map, found)
+
+
+MEAN = Panel(
+    "why-mean",
+    "Why, on average",
+    "Over the selection, such as a cluster; with none, over the instance's class.",
+    _mean,
+    lane=Lane.SLOW,
+)
+
+
+def measured_across(state: ViewState) -> Across | None:
+    return Across(MEASURED.of(state)) if MEASURED.of(state) in list(Across) else None
+
+
+def _accountability(view: Context) -> Drawing:
+    run, state = view.run, view.state
+    if not (across := measured_across(state)):
+        return show(invitation)
+    parties = _shown(run, state) if across == Across.PARTIES else (followed(run, state),)
+    epoch = run.epochs[-1] if across == Across.EPOCHS else state.epoch
+    found = ask(accounts, across, epoch, parties, Explainer(samples=explainer(state).samples), state.positive)
+    return show(accountability_charts, found, epoch=state.epoch)
+
+
+def _accountability_controls(run: Run, state: ViewState) -> list[Control]:
+    if not (across := measured_across(state)):
+        return []
+    ways = replace(
+        choice(MEASURED, state, [each.value for each in Across]),
+        labels=("by party", "by epoch", "against samples"),
+    )
+    return [*[party_choice(run, state)] * (across != Across.PARTIES), ways, Button("Close", MEASURED.to(""))]
+
+
+ACCOUNTABILITY = Panel(
+    "accountability",
+    "Accountability",
+    "How far the explanations can be relied on.",
+    _accountability,
+    _accountability_controls,
+    Lane.SLOW,
+)

@@ -1,0 +1,139 @@
+"""The panels that look inside one party's dense layers."""
+
+from dataclasses import replace
+from enum import StrEnum
+
+from fedvis.charts.networks import influence_network, overall_network, shaded_networks
+from fedvis.charts.scatterplots import scatterplot_matrix
+from fedvis.panels.controls import Control, Number, Toggle, choice, chosen
+from fedvis.panels.explaining import followed, party_choice
+from fedvis.panels.panel import Context, Drawing, Lane, Panel, say, show
+from fedvis.queries.cache import ask
+from fedvis.queries.influence import drivers, influence
+from fedvis.queries.networks import diagram, diagram_on, difference
+from fedvis.run import Run
+from fedvis.view.explaining import case_of, many_selected
+from fedvis.view.state import Setting, ViewState
+
+
+class Look(StrEnum):
+    OVERALL = "overall"
+    CLASSES = "by class"
+    INFLUENCE = "feature influence"
+    INSTANCE = "one instance"
+    SELECTION = "the selection"
+    DIFFERENCE = "difference"
+
+
+_HINTS = {
+    Look.OVERALL: "Pies or bars: mean activation by class. Hollow: never active. Point for a node's edges.",
+    Look.CLASSES: "The mean activation of each node on each class, and what flows along the edges.",
+    Look.INFLUENCE: "How each node answers as one input is swept, on its own scale. Grey is no change.",
+    Look.INSTANCE: "The activations of one instance, with any edit from the Explain tab.",
+    Look.SELECTION: "The mean activations of the selection.",
+    Look.DIFFERENCE: "One party less another: bars for each class's mean activation, edges for the weights.",
+}
+_LOOKS = [look.value for look in Look]
+_MOST_NODES = 32
+
+LOOK = Setting("network view", Look.OVERALL.value)
+OTHER = Setting("compared party", "")
+NODES = Setting("nodes a layer", 12)
+GROUPS = Setting("node clusters", 4)
+MEDIANS = Setting("others at medians", True)
+
+
+def _count(setting: Setting[int], state: ViewState) -> int:
+    return chosen(setting, state, [setting.default, *range(2, _MOST_NODES + 1)])
+
+
+def _others(run: Run, state: ViewState) -> list[str]:
+    party = followed(run, state)
+    return [each.name for each in run.roster(state.epoch) if each.name != party]
+
+
+def _network(view: Context) -> Drawing:
+    run, state = view.run, view.state
+    where, most = (state.epoch, followed(run, state)), _count(NODES, state)
+    match chosen(LOOK, state, _LOOKS):
+        case Look.CLASSES:
+            return show(shaded_networks, ask(diagram, *where, most), only=state.positive)
+        case Look.INFLUENCE:
+            return show(influence_network, ask(influence, *where, most, bool(MEDIANS.of(state))))
+        case Look.INSTANCE:
+            return show(shaded_networks, ask(diagram_on, *where, most, case_of(state)))
+        case Look.SELECTION:
+            return show(shaded_networks, ask(diagram_on, *where, most, many_selected(state)))
+        case Look.DIFFERENCE:
+            if not (others := _others(run, state)):
+                return say(f"Epoch {state.epoch} has no second party to compare with.")
+            return show(
+                overall_network, ask(difference, *where, chosen(OTHER, state, others), most), signed=True
+            )
+    return show(overall_network, ask(diagram, *where, most))
+
+
+def _network_controls(run: Run, state: ViewState) -> list[Control]:
+    look = chosen(LOOK, state, _LOOKS)
+    controls: list[Control] = [choice(LOOK, state, _LOOKS), party_choice(run, state)]
+    if look == Look.DIFFERENCE and (others := _others(run, state)):
+        controls.append(
+            replace(choice(OTHER, state, others), labels=tuple(f"less {name}" for name in others))
+        )
+    if look == Look.INFLUENCE:
+        controls.append(
+            Toggle(
+                "medians",
+                bool(MEDIANS.of(state)),
+                MEDIANS.put,
+                "Hold the other inputs at their medians; off, at 0",
+            )
+        )
+    if look == Look.INSTANCE:
+        controls.append(
+            Number(
+                "instance", case_of(state).instance, 0, run.size - 1, lambda s, new: replace(s, instance=new)
+            )
+        )
+    tip = "The most nodes to draw in a layer. Past that, like nodes are merged."
+    return [*controls, Number("nodes", _count(NODES, state), 2, _MOST_NODES, NODES.put, tip)]
+
+
+_NETWORKS = {
+    look.value: Panel("network", "Network", hint, _network, _network_controls, Lane.SLOW)
+    for look, hint in _HINTS.items()
+}
+
+
+def network_panel(state: ViewState) -> Panel:
+    return _NETWORKS[chosen(LOOK, state, _LOOKS)]
+
+
+def _scatterplots(view: Context) -> Drawing:
+    run, state = view.run, view.state
+    found = ask(drivers, state.epoch, followed(run, state))
+    return show(scatterplot_matrix, found, classes=tuple(run.classes), instance=state.instance)
+
+
+SCATTERPLOTS = Panel(
+    "scatterplots",
+    "Scatterplot matrix",
+    "Each pair of inputs, by class. Click a point to choose it.",
+    _scatterplots,
+    lane=Lane.SLOW,
+)
+
+
+def _clustered(view: Context) -> Drawing:
+    run, state = view.run, view.state
+    return show(overall_network, ask(diagram, state.epoch, followed(run, state), _count(GROUPS, state)))
+
+
+CLUSTERED = Panel(
+    "node-clusters",
+    "Clustered nodes",
+    "Hidden nodes that answer the classes alike, as one.",
+    _clustered,
+    lambda run, state: [Number("clusters", _count(GROUPS, state), 2, _MOST_NODES, GROUPS.put)],
+    Lane.SLOW,
+)

@@ -1,0 +1,137 @@
+"""The panels of the Explain and Network tabs, without a display."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from fedvis import FedvisError, Recorder
+from fedvis.charts.colours import DARK, diverging, shade
+from fedvis.charts.scene import Box, Dot, Line, Rect
+from fedvis.errors import Lacking
+from fedvis.panels import explaining, networks
+from fedvis.panels.panel import placed
+from fedvis.panels.tabs import tabs
+from fedvis.run import TextEncoding, read_run
+from fedvis.view.explaining import MEASURED, case_of, edit_feature, many_selected, with_edit
+from fedvis.view.selection import TruthIs
+from fedvis.view.state import choose_instance, first_state
+from tests.charts.test_layout import clashes
+from tests.networks import mlp, record
+from tests.runs import random_run
+
+NUMBERS = np.random.default_rng(0)
+
+
+def quick(run):
+    return explaining.SAMPLES.put(first_state(run), 256)
+
+
+def scenes(run, state, tab, size=(1260, 690)):
+    for panel, rect in placed(tabs()[tab].layout(run, state), Rect(0, 0, *size)):
+        yield panel.name, panel.scene(run, state, int(rect.width) - 24, int(rect.height) - 85)
+
+
+def odd_run(path, kind, parties, classes):
+    names = [f"hospital of district {index}" if index % 3 else f"s{index}" for index in range(parties)]
+    if kind == "text":
+        text, encoding = (
+            ["ab" * (3 + 9 * (row % 4)) + ".c" for row in range(12)][::-1],
+            TextEncoding("abc", 50),
+        )
+        rows, given = encoding(text), {"text": text, "encoding": encoding}
+    elif kind == "image":
+        rows = NUMBERS.random((12, 8, 8, 3))
+        given = {"images": rows}
+    else:
+        rows = NUMBERS.normal(size=(12, 30))
+        given = {"features": rows, "feature_names": [f"a rather long feature name {n}" for n in range(30)]}
+    return record(path, [rows[0].size, 40, 9, classes], rows, 2, names, **given)[0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "parties", "classes"),
+    [("table", 1, 2), ("table", 40, 3), ("text", 3, 2), ("text", 40, 2), ("image", 14, 10), ("table", 2, 60)],
+)
+def test_labels_keep_clear(tmp_path, kind, parties, classes):
+    run = odd_run(tmp_path / "run.h5", kind, parties, classes)
+    states = [("explain", quick(run))]
+    states += [("network", networks.LOOK.put(quick(run), look.value)) for look in networks.Look]
+    if parties < 4:
+        states += [("explain", MEASURED.put(quick(run), across)) for across in ("parties", "epochs")]
+    found = {
+        (name, state.settings): problems[:3]
+        for tab, state in states
+        for name, scene in scenes(run, state, tab)
+        if (problems := list(clashes(scene)))
+    }
+    assert found == {}
+
+
+@pytest.fixture
+def one_sided(tmp_path):
+    """The score rises with "up" and falls, half as fast, with "down"."""
+    weights = {"0.weight": np.array([[0.2, -0.1]], np.float32), "0.bias": np.zeros(1, np.float32)}
+    features = {"up": [1.0, -1.0], "down": [1.0, -1.0]}
+    with Recorder(tmp_path / "run.h5", labels=[1, 0], features=features, model=mlp(weights)) as recorder:
+        recorder.log(1, "north", weights=weights, logits=[0.1, -0.1])
+    return read_run(tmp_path / "run.h5")
+
+
+def test_what_raises_the_score_is_warm_and_what_lowers_it_is_cold(one_sided):
+    scene = explaining.WHY.scene(one_sided, quick(one_sided))
+    assert {"up = 1", "down = 1", ".050", "-.025", ".52"} <= set(scene.texts)
+    up, down = (mark.fill for mark in scene.marks if isinstance(mark, Box))
+    assert up == shade(1, diverging(DARK)) and down[2] > 2 * down[0]
+
+
+def test_edges_show_the_sign_and_size_of_the_weights(one_sided):
+    scene = networks.network_panel(quick(one_sided)).scene(one_sided, quick(one_sided))
+    edges = [mark for mark in scene.marks if isinstance(mark, Line) and np.ptp(mark.points, axis=0)[0] > 100]
+    into_positive = sorted(edges, key=lambda edge: (-edge.points[1][1], edge.points[0][1]))[:2]
+    assert [(edge.colour[0] > edge.colour[2], edge.width) for edge in into_positive] == [
+        (True, 5),
+        (False, 2.5),
+    ]
+
+
+def test_a_node_that_never_fires_is_hollow(tmp_path):
+    weights = {"0.weight": np.array([[1], [-1]], "f4"), "0.bias": np.zeros(2, "f4")}
+    weights |= {"1.weight": np.eye(2, dtype="f4"), "1.bias": np.zeros(2, "f4")}
+    with Recorder(
+        tmp_path / "run.h5", labels=[0, 1], features=[[1.0], [2.0]], model=mlp(weights)
+    ) as recorder:
+        recorder.log(1, "north", weights=weights)
+    run = read_run(tmp_path / "run.h5")
+    scene = networks.CLUSTERED.scene(run, first_state(run))
+    (hollow,) = [mark for mark in scene.marks if isinstance(mark, Dot) and mark.edge == DARK.muted]
+    assert scene.hit(*hollow.centre, "tip").tip == "Node 2\nNever active on these instances."
+
+
+def test_an_edit_belongs_to_its_instance(one_sided):
+    state = edit_feature("down", "1,000")(with_edit(quick(one_sided), "up=2"))
+    assert case_of(state).edit == "up=2, down=1000"
+    assert case_of(replace(state, instance=1)).edit == ""
+
+
+def test_choosing_an_instance_does_not_narrow_the_mean(one_sided):
+    state = choose_instance("table", 1)(quick(one_sided).with_scope(TruthIs((0,))))
+    assert many_selected(state) == TruthIs((0,))
+
+
+@pytest.mark.parametrize("tab", ["explain", "network"])
+def test_a_run_without_a_model_says_what_to_record(tmp_path, tab):
+    run = random_run(tmp_path / "run.h5")
+    ((_, scene),) = scenes(run, first_state(run), tab)
+    assert 'model="model.onnx"' in " ".join(scene.texts)
+
+
+@pytest.mark.parametrize("panel", [explaining.WHAT_IF, explaining.WHY, networks.CLUSTERED])
+def test_a_broken_model_fails_with_a_sentence_and_missing_weights_only_lack(tmp_path, one_sided, panel):
+    for name, model, kind in (("broken", b"broken", FedvisError), ("bare", one_sided.model, Lacking)):
+        with Recorder(tmp_path / name, labels=[1, 0], features=one_sided.features, model=model) as recorder:
+            recorder.log(1, "north", scores=[0.9, 0.1])
+        run = read_run(tmp_path / name)
+        with pytest.raises(FedvisError, match=r"not an ONNX file|no weights") as raised:
+            panel.scene(run, first_state(run))
+        assert raised.type is kind
