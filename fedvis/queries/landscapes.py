@@ -1,0 +1,235 @@
+"""The loss on a plane through models, and on the line between two."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.analysis import mixing
+from fedvis.analysis.mixing import Tensors
+from fedvis.analysis.threads import each
+from fedvis.errors import Lacking
+from fedvis.inference.runs import model_of, party_network
+from fedvis.progress import steps
+from fedvis.queries.cache import remembered
+from fedvis.queries.sampling import SAMPLE, sample
+from fedvis.queries.scores import chosen_epoch
+from fedvis.queries.updates import layer_shapes, previous, weights_of
+from fedvis.run import Role, Run
+
+GRIDS = (7, 13, 25)  # Each holds the points of the one before.
+LINE_POINTS = 21
+_MOST_MODELS = 120
+_MARGIN = 0.2  # around the models, as a share of their spread
+_SHARPNESS_STEP, _SHARPNESS_PLANES = 0.05, 10
+
+
+class Scope(StrEnum):
+    GLOBAL = "global"  # the path of the global model, or of each run's
+    LOCAL = "local"  # one epoch's local models, their start and their average
+    FINAL = "final"  # through the last models of several runs
+    RANDOM = "random"  # around one epoch's global model
+
+
+class Checkpoint(NamedTuple):
+    epoch: int
+    party: str
+
+
+@dataclass(frozen=True, eq=False)
+class Plane:
+    scope: Scope
+    models: tuple[Checkpoint, ...]
+    paths: tuple[tuple[int, ...], ...]  # each a party's models, from its start to its end
+    places: NDArray[np.float64]  # (models, 2)
+    losses: NDArray[np.float64]  # (models,), each model's own: it may lie off the plane
+    explained: tuple[float, float] | None  # the models' variance along each axis
+    bounds: NDArray[np.float64]  # (2, 2): the low and the high end of each axis
+    instances: int
+    remark: str
+
+
+@dataclass(frozen=True, eq=False)
+class Landscape:
+    plane: Plane
+    losses: NDArray[np.float64]  # (grid, grid), by the second axis and then the first, both rising
+
+
+def paths_of(run: Run) -> list[list[Checkpoint]]:
+    """The main global model's checkpoints; with runs side by side, each run's."""
+    paths: dict[str, list[Checkpoint]] = {}
+    for epoch in run.epochs:
+        for party in run.roster(epoch):
+            if party.has_weights and (party.name in run.compared or party.name == run.main_global(epoch)):
+                paths.setdefault(party.name if run.compared else "", []).append(Checkpoint(epoch, party.name))
+    return list(paths.values())
+
+
+def _paths(run: Run, scope: Scope, epoch: int) -> list[list[Checkpoint]]:
+    if scope in (Scope.GLOBAL, Scope.FINAL):
+        paths = paths_of(run)
+        most = max(_MOST_MODELS // max(len(paths), 1), 2)
+        picks = [np.linspace(0, len(path) - 1, min(most, len(path))).round().astype(int) for path in paths]
+        return [[path[index] for index in pick] for path, pick in zip(paths, picks, strict=True)]
+    before = previous(run, epoch)
+    starts = set() if before is None else {party.name for party in run.roster(before) if party.has_weights}
+    return [
+        [Checkpoint(before or 0, str(party.parent))] * (party.parent in starts)
+        + [Checkpoint(epoch, party.name)]
+        for party in run.roster(epoch)
+        if party.has_weights and party.role is not Role.STANDALONE
+    ]
+
+
+def _loss(
+    run: Run, origin: Tensors, first: Tensors, second: Tensors, instances: int
+) -> Callable[[float, float], float]:
+    from fedvis.inference.losses import PlaneLoss
+
+    taken = sample(run, instances)
+    return PlaneLoss(model_of(run), origin, first, second, taken.rows, taken.labels)
+
+
+@remembered
+def own_loss(run: Run, model: Checkpoint, instances: int) -> float:
+    from fedvis.inference.losses import cross_entropy, logits
+
+    taken = sample(run, instances)
+    given = logits(model_of(run).using(weights_of(run, *model)), taken.rows)
+    return float(cross_entropy(given, taken.labels).mean(dtype=np.float64))
+
+
+def _checked(run: Run, model: Checkpoint) -> dict[str, NDArray]:
+    """A model's weights, once the run's graph has given its recorded scores with them."""
+    model_of(run)
+    weights = dict(weights_of(run, *model))
+    party_network(run, *model)
+    return weights
+
+
+def _random(run: Run, model: Checkpoint, instances: int, seed: int) -> Callable[[float, float], float]:
+    centre, rng = _checked(run, model), np.random.default_rng(seed)
+    first, second = (mixing.random_direction(centre, layer_shapes(run, *model), rng) for _ in range(2))
+    return _loss(run, centre, first, second, instances)
+
+
+@remembered
+def sharpness(run: Run, model: Checkpoint, instances: int) -> float:
+    """The mean rise of the loss a small step away, along filter-normalised directions and their opposites."""
+    around = []
+    for seed in steps(range(_SHARPNESS_PLANES), "Measuring sharpness"):
+        loss = _random(run, model, instances, seed)
+        around += [loss(*_SHARPNESS_STEP * way) for way in (*np.eye(2), *-np.eye(2))]
+    return float(np.mean(around)) - own_loss(run, model, instances)
+
+
+@remembered
+def _plane(
+    run: Run, scope: Scope, epoch: int, instances: int
+) -> tuple[Plane, Callable[[float, float], float]]:
+    """The plane, and the loss on it, from -1 to 1 between its bounds."""
+    size = len(sample(run, instances).labels)
+    if scope is Scope.RANDOM:
+        model = Checkpoint(epoch, run.main_global(epoch) or "")
+        loss, own = _random(run, model, instances, 0), np.array([own_loss(run, model, instances)])
+        remark = f"Sharpness {sharpness(run, model, instances):.3g}."
+        bounds = np.array([[-1.0, 1], [-1, 1]])
+        return Plane(scope, (model,), ((0,),), np.zeros((1, 2)), own, None, bounds, size, remark), loss
+    chosen = _paths(run, scope, epoch)
+    models = tuple(dict.fromkeys(model for path in chosen for model in path))
+    paths = tuple(tuple(map(models.index, path)) for path in chosen)
+    if len(models) < 3:
+        where = f"Epoch {epoch}" if scope is Scope.LOCAL else "The global model's path"
+        raise Lacking(
+            f"{where} has {len(models)} models with weights, and a plane needs three. Log weights=."
+        )
+    ends = [path[-1] for path in paths]
+    fitted, through = list(range(len(models))), ends
+    if scope is Scope.FINAL and len(ends) > 1:
+        fitted = through = ends if len(ends) > 2 else [0, *ends]
+    elif scope is Scope.LOCAL:
+        through = [end for end in ends if models[end].party == run.main_global(epoch)] or ends
+    centre, weights = _checked(run, models[ends[-1]]), [weights_of(run, *model) for model in models]
+    gram = mixing.gram_around(centre, weights, layer_shapes(run, *models[ends[-1]]))
+    axes = mixing.principal_plane(gram, fitted)
+    if not axes[1].any():
+        raise Lacking(
+            "These models lie on one line, so they span no plane. Interpolate between them instead."
+        )
+    origin = np.eye(len(models))[through].mean(axis=0)
+    places = (gram - origin @ gram) @ axes.T
+    air = np.ptp(places, axis=0) * _MARGIN
+    bounds = np.column_stack([places.min(axis=0) - air, places.max(axis=0) + air])
+    mixes = [origin + bounds.mean(axis=1) @ axes, *(np.diff(bounds) / 2 * axes)]
+    middle, first, second = mixing.combined(centre, weights, mixes)
+    own = np.array([own_loss(run, model, instances) for model in steps(models, "Scoring the models")])
+    shares = tuple(mixing.explained(gram, places).tolist())
+    plane = Plane(scope, models, paths, places, own, shares, bounds, size, _remark(run, scope, paths, gram))
+    return plane, _loss(run, mixing.moved(centre, middle), first, second, instances)
+
+
+def _remark(run: Run, scope: Scope, paths: Sequence[Sequence[int]], gram: NDArray) -> str:
+    if scope is Scope.LOCAL:
+        return ""
+    starts = [path[0] for path in paths]
+    apart = np.ptp(gram[starts], axis=0).max() > 1e-6 * gram.max()
+    thinned = sum(map(len, paths_of(run))) > len(gram)
+    return "The runs' first models differ. " * bool(apart) + "Only some epochs are drawn." * thinned
+
+
+def landscape(
+    run: Run,
+    scope: Scope | str = Scope.GLOBAL,
+    epoch: int | None = None,
+    grid: int = GRIDS[-1],
+    instances: int = SAMPLE,
+) -> Landscape:
+    """The mean cross-entropy of a fixed sample of the labelled instances, at `grid` by `grid` points."""
+    return surface(run, Scope(scope), plane_epoch(Scope(scope), chosen_epoch(run, epoch)), grid, instances)
+
+
+def plane_epoch(scope: Scope, epoch: int) -> int:
+    """A plane of all epochs is the same whichever is chosen."""
+    return epoch if scope in (Scope.LOCAL, Scope.RANDOM) else 0
+
+
+@remembered
+def surface(run: Run, scope: Scope, epoch: int, grid: int, instances: int) -> Landscape:
+    plane, loss = _plane(run, scope, epoch, instances)
+    losses, known, ticks = np.empty((grid, grid)), np.zeros((grid, grid), bool), np.linspace(-1, 1, grid)
+    if grid % 2 and (coarse := surface.peek(run, scope, epoch, grid // 2 + 1, instances)):
+        losses[::2, ::2], known[::2, ::2] = coarse.losses, True
+    for row in steps(range(grid), f"Scoring {grid} by {grid} points"):
+        points = list(product(ticks[~known[row]], [ticks[row]]))
+        losses[row, ~known[row]] = each(lambda point: loss(*point), points)
+    return Landscape(plane, losses)
+
+
+@dataclass(frozen=True, eq=False)
+class Interpolation:
+    start: Checkpoint
+    end: Checkpoint
+    losses: NDArray[np.float64]  # evenly from the start to the end
+
+    @property
+    def barrier(self) -> float:
+        return mixing.barrier(self.losses)
+
+
+@remembered
+def interpolation(run: Run, start: Checkpoint, end: Checkpoint, instances: int = SAMPLE) -> Interpolation:
+    centre = _checked(run, start)
+    way, still = mixing.combined(centre, [weights_of(run, *end)], [[1], [0]])
+    loss = _loss(run, centre, way, still, instances)
+    shares = steps(np.linspace(0, 1, LINE_POINTS).tolist(), "Interpolating")
+    return Interpolation(start, end, np.array([loss(share, 0) for share in shares]))
+
+
+def interpolations(
+    run: Run, start: Checkpoint, ends: tuple[Checkpoint, ...], instances: int = SAMPLE
+) -> tuple[Interpolation, ...]:
+    return tuple(interpolation(run, start, end, instances) for end in ends)
