@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 else:
     Wrapped = object
 
+PER_PARTY = ("class_count", "seconds")  # On a global model their averages would mean something else.
 logger = logging.getLogger("fedvis.flower")
 
 
@@ -73,7 +74,15 @@ class Rounds:
                 return
         weights = _decoded(model)
         scores = self._scores(model) if weights else None
-        self._recorder.log(self._round + self._shift, GLOBAL, role="global", weights=weights, scores=scores)
+        try:
+            self._recorder.log(
+                self._round + self._shift, GLOBAL, role="global", weights=weights, scores=scores
+            )
+        except FedvisError as error:
+            cause = str(error).splitlines()[0]
+            raise FedvisError(
+                f"{cause}\npredict must return probabilities for all instances, not logits."
+            ) from error
 
     def sent(self, sizes: Mapping[str, int]) -> None:
         """These nodes were asked to train, and sent so many bytes of weights."""
@@ -106,7 +115,9 @@ class Rounds:
     def aggregated(self, server_round: int, model: Model | None, metrics: Mapping[str, Any] | None) -> None:
         """Record the new global model. Without one Flower goes on with the old, so that is recorded."""
         self._global, self._round = model or self._global, server_round
-        averages = {key: value for key, value in (metrics or {}).items() if not key.startswith("class_count")}
+        averages = {
+            key: value for key, value in (metrics or {}).items() if key.split("/")[0] not in PER_PARTY
+        }
         numbers = self._numbers(averages) | ({} if model else {"failed": 1})
         self._log(server_round, GLOBAL, self._global, role="global", metrics=numbers)
 

@@ -1,4 +1,11 @@
-"""The data model, the file format and `Recorder`. docs/format.md is the normative page."""
+"""The data model, the file format and `Recorder`. docs/format.md is the normative page.
+
+The model     snapshot (Run), epochs, scores, tensors, texts, columns, encoding, instances, limits
+Reading       reading, over stored and stored_epochs (the file) and parts (an unfinished run)
+Writing       recorder, over given, scoring, answers and tally (checks), then starting, journal and saving
+Derived runs  compare, computed, differences
+The disk      hdf5 and heap (guarded reading), creating, disk, claim
+"""
 
 from fedvis.run.columns import Column
 from fedvis.run.compare import side_by_side

@@ -68,6 +68,11 @@ class _ComparedEpoch(Epoch):
             run, model = self._members[name]
             out[row] = run.scores(self._number, model)
 
+    def read_instance(self, names: Sequence[str], row: int, size: int, out: NDArray[np.float32]) -> None:
+        for position, name in enumerate(names):
+            run, model = self._members[name]
+            out[position] = run._scores(self._number, (model,), row).values[0]
+
     def weights_size(self, name: str) -> int:
         run, model = self._members[name]
         return run._epoch(self._number).weights_size(model)
@@ -79,7 +84,7 @@ class _ComparedEpoch(Epoch):
 
 class _Compared(Run):
     def __init__(self, runs: Mapping[str, Run]) -> None:
-        self._runs = runs
+        self.compared = runs
         self.name = " vs ".join(runs)
         backwards = list(runs.values())[::-1]  # Each thing comes from the first run that has it.
         owners = {key: run for run in backwards for key in run._shelf.loaders}
@@ -91,6 +96,7 @@ class _Compared(Run):
         described = owners.get("features", first)
         self.path, self.labels = first.path, first.labels
         self.classes = next((run.classes for run in runs.values() if run.named), first.classes)
+        self.sources = tuple(path for run in runs.values() for path in run.sources or (run.path,))
         self.finished = all(run.finished for run in backwards)
         self.feature_names, self.categories = described.feature_names, described.categories
         self.column_names = list({name: None for run in runs.values() for name in run.column_names})
@@ -98,8 +104,8 @@ class _Compared(Run):
         self.notes = {"compared": {name: dict(run.notes) for name, run in runs.items()}}
 
     def refreshed(self) -> Run:
-        runs = {name: run.refreshed() for name, run in self._runs.items()}
-        return self if runs == self._runs else _Compared(runs)
+        runs = {name: run.refreshed() for name, run in self.compared.items()}
+        return self if runs == self.compared else _Compared(runs)
 
     def stamp(self, epoch: int) -> Hashable:
         return self._epoch(epoch).revision

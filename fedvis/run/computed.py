@@ -40,6 +40,12 @@ class _ComputedEpoch(Epoch):
                 )
             narrow(scores, row)
 
+    def read_instance(self, names: Sequence[str], row: int, size: int, out: NDArray[np.float32]) -> None:
+        if all(self._run._member(self._number, name).scored for name in names):
+            out[...] = self._run._scores(self._number, tuple(names), row).values
+        else:
+            super().read_instance(names, row, size, out)
+
     def weights_size(self, name: str) -> int:
         return self._run._epoch(self._number).weights_size(name)
 
@@ -52,9 +58,10 @@ class _Computed(Run):
         super().__init__(run._label, {n: _ComputedEpoch(n, run, scorer) for n in run.epochs}, run._shelf)
         self._run, self._scorer = run, scorer
         self.path, self.name, self.finished, self.notes = run.path, run.name, run.finished, run.notes
+        self.sources = run.sources
         self.labels, self.classes, self.encoding = run.labels, run.classes, run.encoding
         self.feature_names, self.categories = run.feature_names, run.categories
-        self.column_names = run.column_names
+        self.column_names, self.compared = run.column_names, run.compared
 
     def refreshed(self) -> Run:
         run = self._run.refreshed()

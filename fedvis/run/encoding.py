@@ -1,6 +1,6 @@
 """How text becomes the input of a model, as plain data that a run can store."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal
@@ -49,8 +49,7 @@ class TextEncoding:
 
     def span(self, text: str) -> range:
         """The positions in `text` of the characters that reach the model."""
-        stop = text.rfind(".") if self.strip_suffix and "." in text else len(text)
-        return range(stop)[: self.length] if self.keep == "start" else range(stop)[-self.length :]
+        return range(len(self._stem(text)))[self._kept]
 
     def __call__(self, strings: Iterable[str]) -> NDArray[np.int64]:
         """The codes of `strings`, with shape (strings, length)."""
@@ -58,12 +57,23 @@ class TextEncoding:
         table = np.full(max(points) + 2, self.unknown, np.int64)
         table[points] = self.codes or ()
         table[0] = self.pad
-        rows = map(self._row, strings)
-        batches = iter(lambda: list(islice(rows, BATCH)), [])
-        grid = np.concatenate([np.array(batch, f"U{self.length}") for batch in ([], *batches)])
-        return table.take(grid.view(np.uint32).reshape(-1, self.length), mode="clip")
+        strings = strings if isinstance(strings, Sized) else list(strings)
+        codes, remaining = np.empty((len(strings), self.length), np.int64), iter(strings)
+        kept, width = self._kept, self.length if self.pad_side == "left" else 0
+        for start in range(0, len(codes), BATCH):
+            batch: Iterable[str] = islice(remaining, BATCH)
+            batch = map(str.lower, batch) if self.lowercase else batch
+            rows = np.array(
+                [stem[kept].rjust(width, "\0") for stem in map(self._stem, batch)], f"U{self.length}"
+            )
+            table.take(
+                rows.view(np.uint32).reshape(-1, self.length), mode="clip", out=codes[start : start + BATCH]
+            )
+        return codes
 
-    def _row(self, text: str) -> str:
-        text = text.lower() if self.lowercase else text
-        span = self.span(text)
-        return text[span.start : span.stop].rjust(self.length if self.pad_side == "left" else 0, "\0")
+    @property
+    def _kept(self) -> slice:
+        return slice(self.length) if self.keep == "start" else slice(-self.length, None)
+
+    def _stem(self, text: str) -> str:
+        return text.rpartition(".")[0] if self.strip_suffix and "." in text else text

@@ -61,6 +61,13 @@ class Epoch(ABC):
     def read_scores(self, names: Sequence[str], out: NDArray[np.float32]) -> None:
         """Put the unchecked scores of the named parties into the rows of `out`."""
 
+    def read_instance(self, names: Sequence[str], row: int, size: int, out: NDArray[np.float32]) -> None:
+        """The same for one of the `size` instances. Storage that can do better than read them all does."""
+        whole = np.empty((1, size, *out.shape[2:]), np.float32)
+        for position, name in enumerate(names):
+            self.read_scores([name], whole)
+            out[position] = whole[0, row]
+
     @abstractmethod
     def weights_size(self, name: str) -> int:
         """How many bytes the party's packed weights take."""

@@ -291,6 +291,16 @@ class Lazy:
         self.read_into(rows, start)
         return rows.astype(native, copy=False)
 
+    def read_column(self, column: int) -> NDArray[Any]:
+        """One position on the second axis, which is kept with length 1."""
+        if self.offset is None:
+            with reopened(self.source, self.name) as array:
+                return h5py.Dataset(array.id, readonly=True)[:, column : column + 1]
+        cells = np.empty((self.shape[0], 1, *self.shape[2:]), self.dtype)
+        for row, cell in enumerate(cells):
+            self.source.read_into(cell, self.offset_of(row) + column * cell.nbytes)
+        return cells
+
     def read_into(self, out: NDArray[Any], start: int) -> None:
         """Read rows straight from the disk. `out` has this array's type, and the offset is known."""
         self.source.read_into(out, self.offset_of(start))

@@ -77,6 +77,8 @@ def _write_column(file: h5py.File, name: str, column: Column, position: int) -> 
         codes = column.values.astype(np.min_scalar_type(-len(names)))
         file[f"packed/columns/{link}/codes"] = codes
         file[f"packed/columns/{link}/categories"] = names[:-1]
+        if names.itemsize > MOST_PADDING:
+            names = names.astype(h5py.string_dtype())
         dataset = file.create_dataset(f"instances/columns/{link}", codes.shape, names.dtype)
         for start in range(0, len(codes), 16 * BATCH):
             dataset[start : start + 16 * BATCH] = names[codes[start : start + 16 * BATCH]]

@@ -141,7 +141,11 @@ class StoredRun(Run):
 
     def refreshed(self) -> Run:
         contents = self._trail.advance()
-        return self if contents is self._contents else StoredRun(contents, self._trail)
+        if contents is self._contents:
+            return self
+        run = StoredRun(contents, self._trail)
+        run.name, run.sources = self.name, self.sources
+        return run
 
     def stamp(self, epoch: int) -> Hashable:
         return self._trail.key, epoch, self._epoch(epoch).revision or self._contents.file.identity

@@ -129,7 +129,7 @@ def merge(contents: Contents, claim: Claim) -> None:
         gaps = [gap for gap in _find_gaps(parts.merged, size, logged) if end_in_data(gap) <= kept]
         for gap in steps(sorted(gaps, key=end_in_data, reverse=True), "Closing the run"):
             end = end_in_data(gap)
-            if kept - end >= min(BLOCK, contents.data_size // 64 + 1):
+            if kept - end >= min(BLOCK, max(BLOCK // 32, contents.data_size // 8)):
                 os.fsync(file.fileno())
                 kept = data.truncate(end)
             _fill(file, gap, logged[gap.epoch], shape)

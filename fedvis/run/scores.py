@@ -38,8 +38,8 @@ def plainly_valid(scores: NDArray[np.float32]) -> bool:
     return bool(scores.view(np.uint32).max(initial=0) <= ONE)
 
 
-def settle(scores: NDArray[np.float32], place: str) -> bool:
-    """Check one party's scores, tidy them in place, and say whether every instance has one."""
+def settle(scores: NDArray[np.float32], place: str, first: int = 0) -> bool:
+    """Check one party's scores, from instance `first` on. Tidy them in place, and say whether none is NaN."""
     if plainly_valid(scores):
         return True
     with np.errstate(invalid="ignore"):
@@ -47,7 +47,7 @@ def settle(scores: NDArray[np.float32], place: str) -> bool:
         if outside.any():
             at = np.unravel_index(outside.argmax(), scores.shape)
             raise FedvisError(
-                f"{place} has the score {scores[at]:.7g} at instance {at[0]:,}, outside 0 to 1.\n"
+                f"{place} has the score {scores[at]:.7g} at instance {first + at[0]:,}, outside 0 to 1.\n"
                 "Scores are probabilities. If these are logits, record them as logits=."
             )
         np.abs(scores.clip(0, 1, out=scores), out=scores)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from threading import Lock
+from types import MappingProxyType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -43,7 +44,10 @@ class Shelf:
 
 
 class Run(ABC):
-    """An immutable snapshot, safe to share between threads. Arrays are read when they are asked for."""
+    """An immutable snapshot, safe to share between threads. Arrays are read when they are asked for.
+
+    Members with an underscore are shared within this package, by the runs that are derived from others.
+    """
 
     path: Path
     name: str
@@ -55,6 +59,8 @@ class Run(ABC):
     column_names: list[str]
     encoding: TextEncoding | None
     notes: Mapping[str, Any]
+    sources: tuple[Path, ...] = ()  # the user's own files, if it was imported from them
+    compared: Mapping[str, "Run"] = MappingProxyType({})  # by party: the runs that this one sets side by side
 
     def __init__(self, label: str, epochs: Mapping[int, Epoch], shelf: Shelf) -> None:
         self._label, self._epochs, self._shelf = label, epochs, shelf
@@ -109,7 +115,13 @@ class Run(ABC):
 
     def epoch_scores(self, epoch: int) -> EpochScores:
         """The scores of all parties that have some, read anew on each call."""
-        return self._scores(epoch, tuple(party.name for party in self.roster(epoch) if party.scored))
+        return self._scores(epoch, self._scored(epoch))
+
+    def instance_scores(self, epoch: int, row: int) -> EpochScores:
+        """The same for one instance, with an axis of length 1 for it. Only its own scores are read."""
+        if not 0 <= row < self.size:
+            raise FedvisError(f"{self._label} has no instance {row:,}. It has {self.size:,}, counted from 0.")
+        return self._scores(epoch, self._scored(epoch), int(row))
 
     def scores(self, epoch: int, party: str) -> NDArray[np.float32]:
         """One party's scores: (instances,) with two classes, else (instances, classes)."""
@@ -206,18 +218,24 @@ class Run(ABC):
             self._rosters[epoch] = {party.name: resolve(party) for party in logged if party.name in known}
         return self._rosters[epoch]
 
-    def _scores(self, epoch: int, parties: tuple[str, ...]) -> EpochScores:
-        shape = (len(parties), *score_shape(self.size, len(self.classes)))
+    def _scored(self, epoch: int) -> tuple[str, ...]:
+        return tuple(party.name for party in self.roster(epoch) if party.scored)
+
+    def _scores(self, epoch: int, parties: tuple[str, ...], row: int | None = None) -> EpochScores:
+        shape = (len(parties), *score_shape(self.size if row is None else 1, len(self.classes)))
         self._check_size(f"{self._label}: epoch {epoch}", 4 * math.prod(shape))
         try:
             values = np.empty(shape, np.float32)
-            if parties:
+            if parties and row is None:
                 self._read(epoch, lambda stored: stored.read_scores(parties, values))
+            elif parties and row is not None:
+                self._read(epoch, lambda stored: stored.read_instance(parties, row, self.size, values))
         except MemoryError:
             raise FedvisError(f"{self._label}: the scores of epoch {epoch} do not fit into memory.") from None
         if plainly_valid(values):
             return EpochScores(parties, values, complete=True)
-        complete = [settle(row, self._place(epoch, name)) for name, row in zip(parties, values, strict=True)]
+        places = [self._place(epoch, name) for name in parties]
+        complete = [settle(scores, place, row or 0) for scores, place in zip(values, places, strict=True)]
         return EpochScores(parties, values, all(complete))
 
 

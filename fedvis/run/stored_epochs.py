@@ -106,6 +106,12 @@ class StoredEpoch(Epoch):
                 narrow(values[..., -1] if values.ndim > block.ndim else values, block)
             row += len(block)
 
+    def read_instance(self, names: Sequence[str], row: int, size: int, out: NDArray[np.float32]) -> None:
+        if not self.scores or any(name not in self.positions for name in names):
+            raise Moved
+        values = self.scores.read_column(row)[[self.positions[name] for name in names]]
+        narrow(values[..., -1] if values.ndim > out.ndim else values, out)
+
     def weights_size(self, name: str) -> int:
         position = self.positions[name]
         return self.weight_offsets[position + 1] - self.weight_offsets[position]

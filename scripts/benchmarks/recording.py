@@ -54,7 +54,7 @@ def logging(folder: Path, random: np.random.Generator) -> Iterator[Row]:
     with Recorder(folder / "logged.h5", labels=random.integers(2, size=MILLION)) as recorder:
         for dtype in (np.float32, np.float64):
             scores = random.random(MILLION, dtype)
-            yield compared(f"log 1M {scores.dtype} scores", scores, 21, scores=scores)
+            yield compared(f"log 1M {scores.dtype} scores", scores, 61, scores=scores)
         weights = random.random((110, 100_000), np.float32)
         yield compared("log 11M weights", weights, 5, weights=list(weights))
 

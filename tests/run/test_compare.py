@@ -20,10 +20,12 @@ def test_the_global_models_become_parties(tmp_path):
         tmp_path / "fedprox.h5", (2, 3), 0.75, classes=["no", "yes"], columns={"age": [3, 4]}
     )
     compared = side_by_side([fedavg, fedprox])
+    assert (compared.compared, fedavg.compared) == ({"fedavg": fedavg, "fedprox": fedprox}, {})
     save_run(compared, tmp_path / "both.h5")
     for run in (compared, read_run(tmp_path / "both.h5")):
         assert (run.epochs, run.parties, run.classes) == ([1, 2, 3], ["fedavg", "fedprox"], ["no", "yes"])
         assert run.epoch_scores(2).values.tolist() == [[0.25, 0.25], [0.75, 0.25]]
+        assert run.instance_scores(2, 0).values.tolist() == [[0.25], [0.75]]
         assert run.epoch_scores(3).parties == ("fedprox",)
         assert (run.party("fedavg").role, run.party("fedavg").parent) == (Role.GLOBAL, "fedavg")
         assert run.weights(2, "fedprox")["0"] == 0.75
@@ -64,5 +66,7 @@ def test_missing_scores_can_be_computed_from_the_weights(path):
         recorder.log(1, "failed")
         run = scored_by(read_run(path), lambda run, epoch, party: run.weights(epoch, party)["0"])
         recorder.log(1, "computed", weights=[np.array([0.25, 0.5])])
+    assert run.instance_scores(1, 1).values.tolist() == [[1]]
+    assert run.refreshed().instance_scores(1, 1).values.tolist() == [[1], [0.5]]
     scores = run.refreshed().epoch_scores(1)
     assert (scores.parties, scores.values.tolist()) == (("given", "computed"), [[1, 1], [0.25, 0.5]])

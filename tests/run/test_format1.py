@@ -56,6 +56,7 @@ def test_epochs(run):
     assert_array_equal(
         scores.values, [[[0.5, 0.25, 0.25], [np.nan] * 3, [0, 0, 1]], np.eye(3)[[1, 2, 0]], np.eye(3)]
     )
+    assert_array_equal(run.instance_scores(2, 1).values, scores.values[:, 1:2])
     weights = run.weights(2, "north/1")
     assert_array_equal(weights["half"], np.array([[0.5, 2]], "f2"), strict=True)
     assert_array_equal(weights["steps"], np.array(9, "i8"), strict=True)

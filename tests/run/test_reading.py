@@ -36,12 +36,14 @@ def test_scores_are_native_float32_however_they_are_stored(plain, dtype, options
     assert scores.values.dtype == np.float32 and scores.values.flags.c_contiguous
     assert_array_equal(scores.values, SCORES)
     assert_array_equal(run.scores(1, "south"), SCORES[1])
+    assert_array_equal(run.instance_scores(1, 1).values, SCORES[:, 1:2])
 
 
 @pytest.mark.parametrize("stored", [np.stack([1 - SCORES, SCORES], axis=2), SCORES[..., None]])
 def test_two_classes_give_the_positive_score_alone(plain, stored):
     run = read_run(plain({"epochs/1/scores": stored.astype("f4")}))
     assert run.classes == ["0", "1"]
+    assert_array_equal(run.instance_scores(1, 2).values, SCORES[:, 2:])
     assert_array_equal(run.epoch_scores(1).values, SCORES)
 
 
@@ -183,7 +185,12 @@ def test_an_inconsistent_file_is_refused_with_place_and_cause(plain, changes, me
 @pytest.mark.parametrize("bad", [1.01, -0.01, np.inf, 1e300])
 def test_a_score_out_of_range_is_refused_wherever_it_is_read(plain, bad):
     run = read_run(plain({"epochs/1/scores": [[0, 0, 0], [np.nan, 1, bad]]}))
-    for read in (lambda: run.epoch_scores(1), lambda: run.scores(1, "south"), run.check):
+    for read in (
+        lambda: run.epoch_scores(1),
+        lambda: run.scores(1, "south"),
+        lambda: run.instance_scores(1, 2),
+        run.check,
+    ):
         with pytest.raises(FedvisError, match=r'epoch 1, party "south" has the score .* at instance 2'):
             read()
 

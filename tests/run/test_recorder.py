@@ -34,7 +34,7 @@ def test_recording_loads_numpy_and_h5py_only():
 def test_a_closed_run_is_one_file_that_plain_h5py_reads(path, longest):
     text = ["a.com", "bü", "x" * longest]
     instances = {"labels": [0, 1, -1], "classes": ["benign", "dga"], "text": text}
-    with Recorder(path, **instances, columns={"site": ["n", None, "s"]}) as recorder:
+    with Recorder(path, **instances, columns={"site": ["n", None, text[2]]}) as recorder:
         recorder.log(2, "n/1", scores=[0.25, 0.5, 1], weights={"w": np.arange(3.0)})
         recorder.log(2, "all", role="global", predictions=[0, 1, -1])
     assert list(path.parent.iterdir()) == [path]
@@ -42,7 +42,7 @@ def test_a_closed_run_is_one_file_that_plain_h5py_reads(path, longest):
         assert file.attrs["fedvis_format"] == 1
         assert file["labels"][:].tolist() == [0, 1, -1]
         assert file["instances/text"].asstr()[:].tolist() == text
-        assert file["instances/columns/site"].asstr()[:].tolist() == ["n", "", "s"]
+        assert file["instances/columns/site"].asstr()[:].tolist() == ["n", "", text[2]]
         epoch = file["epochs/2"]
         assert epoch["parties"].asstr()[:].tolist() == ["n/1", "all"]
         assert epoch["roles"].asstr()[:].tolist() == ["local", "global"]
@@ -92,6 +92,8 @@ def test_any_series_of_calls_reads_back_the_same_live_closed_and_copied(tmp_path
                 weights[key] = [value] * row
 
     def check(run):
+        for epoch in run.epochs:
+            assert_array_equal(run.instance_scores(epoch, 1).values, run.epoch_scores(epoch).values[:, 1:2])
         everyone = [(epoch, party) for epoch in run.epochs for party in run.roster(epoch)]
         np.testing.assert_equal({(e, p.name): run.scores(e, p.name) for e, p in everyone if p.scored}, scores)
         assert {
@@ -240,6 +242,7 @@ def test_an_encoding_is_stored_as_data_and_a_function_as_its_result(path):
     run = recorded(path, text=["Ab.com", "éabab"], encoding=encoding)
     assert run.encoding == encoding
     assert run.encoding(run.text).tolist() == [[5, 6, 0], [9, 5, 6]]
+    assert (encoding.span("ab.com"), TextEncoding("ab", 3).span("aabb")) == (range(2), range(1, 4))
     assert TextEncoding("ab", 3)(["b", "aabb"]).tolist() == [[0, 0, 2], [1, 2, 2]]
     run = recorded(path, text=["a", "bb"], encoding=lambda strings: [[len(s)] for s in strings])
     assert (run.encoding, run.model_inputs.tolist()) == (None, [[1], [2]])

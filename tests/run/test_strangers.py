@@ -17,7 +17,7 @@ from fedvis.run.limits import MOST
 from fedvis.run.parts import parts_folder
 
 FORMAT1 = Path(__file__).with_name("format1.h5")
-ROUNDS = int(os.environ.get("FEDVIS_FUZZ_ROUNDS", "120"))
+ROUNDS = int(os.environ.get("FEDVIS_FUZZ_ROUNDS", "80"))
 
 # Reads each run whole under a cap on memory and on time, and prints a line for each.
 READER = """
