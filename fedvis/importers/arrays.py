@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
+from fedvis.run.scores import narrow
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 Values = NDArray[Any]  # numbers, or objects that are str or None
 
-MOST_VALUES = 2**32  # in one array, and in one epoch of the result
 MOST_ARRAYS = 1_000_000
 
 
@@ -150,14 +150,6 @@ def plain(values: Values, where: str) -> Values:
     return np.array([None if v is None else str(v) for v in texts], object).reshape(values.shape)
 
 
-def check_size(where: object, shape: Sequence[int], itemsize: int = 4) -> None:
-    """Refuse an array before any memory is set aside for it."""
-    if max(math.prod(shape), *shape, 0) * max(itemsize / 8, 1) > MOST_VALUES:
-        raise FedvisError(
-            f"{where} has the shape {tuple(shape)}, beyond the limit of {MOST_VALUES:,} values in one piece."
-        )
-
-
 def coded(values: Values) -> tuple[NDArray[np.int32], list[Any]]:
     """Codes into the distinct values, which come in order of first appearance; -1 for None and NaN."""
     if values.dtype == object:
@@ -179,14 +171,22 @@ def spelled(value: object) -> str:
     return str(value).strip()
 
 
+def folded(text: str) -> str:
+    """One spelling for "Atlas", "ATLAS." and the same in other Unicode forms."""
+    return unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
+
+
 def same(a: Values, b: Values) -> bool:
-    return a.shape == b.shape and bool(((a == b) | ((a != a) & (b != b))).all())
+    """Whether all are equal, NaN included."""
+    if a.shape != b.shape:
+        return False
+    equal = a == b
+    return bool(equal.all() or (a.dtype.kind == "f" and (equal | (a != a) & (b != b)).all()))
 
 
-def narrowed(values: Values, boundary: float = 0.5) -> NDArray[np.float32]:
-    """As float32, with no value rounded up onto `boundary`, which would change its outcome."""
-    with np.errstate(over="ignore"):
-        result = values.astype(np.float32)
-    if values.dtype.itemsize > 4 and (on := result == boundary).any():
-        result[on & (values < boundary)] = np.nextafter(np.float32(boundary), np.float32(-1))
+def narrowed(values: Values) -> NDArray[np.float32]:
+    """As float32, with no score rounded up to one half, which would change its outcome."""
+    if values.dtype == np.float32:
+        return values
+    narrow(values, result := np.empty(values.shape, np.float32))
     return result

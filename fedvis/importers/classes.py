@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
 from fedvis.importers import words as w
-from fedvis.importers.arrays import Array, Values, coded, listed, spelled
+from fedvis.importers.arrays import Array, Values, coded, folded, listed, spelled
 from fedvis.run.limits import MOST
 
 _UNKNOWN = frozenset(
@@ -19,7 +19,7 @@ _IGNORED = ("-1", "-100")  # what training libraries use for "no label"
 
 def class_key(value: object) -> str | None:
     """One spelling for 1, 1.0, "+1" and True, and for "Spam" and "spam". None if the class is unknown."""
-    text = spelled(value).casefold()
+    text = folded(spelled(value))
     if text.startswith("b'") and text.endswith("'"):
         text = text[2:-1]
     text = {"true": "1", "false": "0"}.get(text, text)

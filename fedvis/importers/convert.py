@@ -1,5 +1,6 @@
 """The whole import, from a source's files to one run file."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -9,7 +10,7 @@ import numpy as np
 
 from fedvis.errors import FedvisError
 from fedvis.importers import words as w
-from fedvis.importers.arrays import Account, Values, check_size, listed, same, spelled, split_option
+from fedvis.importers.arrays import Account, Values, listed, same, spelled, split_option
 from fedvis.importers.checkpoints import import_checkpoints, is_checkpoints
 from fedvis.importers.files import read_files
 from fedvis.importers.flatten import flatten
@@ -21,6 +22,8 @@ from fedvis.importers.options import Options
 from fedvis.importers.scores import Scale, Score
 from fedvis.progress import steps
 from fedvis.run import Column, Recorder, Role
+
+_MOST_GAPS = 2**31
 
 
 def convert(paths: Sequence[Path], target: Path, options: Options) -> None:
@@ -51,16 +54,14 @@ def _write(plan: Plan, target: Path, options: Options, account: Account) -> None
     epochs = defaultdict(list)
     for epoch, party in sorted(slots, key=lambda slot: slot[0]):
         epochs[epoch].append(party)
+    if scoring:
+        _check_size(scoring)
     roles = _roles(slots, plan.logs, options)
     _tell(epochs, roles, account)
     with Recorder(target, notes={"mapping": account.lines()}, **_instances(scoring, roles)) as recorder:
         for epoch, parties in steps(epochs.items(), "Writing the run"):
             logs = [plan.logs.get((epoch, party), Log()) for party in parties]
             scores = [scoring.scores.get((epoch, party)) if scoring else None for party in parties]
-            if scoring:
-                check_size(
-                    f"Epoch {epoch}", (len(parties), scoring.instances.size, len(scoring.order.final) - 1)
-                )
             recorder.log_epoch(
                 epoch,
                 parties,
@@ -73,11 +74,23 @@ def _write(plan: Plan, target: Path, options: Options, account: Account) -> None
             )
 
 
+def _check_size(scoring: Scoring) -> None:
+    """A run has room for every party's score of every instance, however few of them the source holds."""
+    classes = len(scoring.order.final)
+    needed = len(scoring.scores) * scoring.instances.size * (classes if classes > 2 else 1)
+    given = sum(math.prod(score.array.shape) for score in scoring.scores.values())
+    if needed > max(_MOST_GAPS, 50 * given):
+        raise FedvisError(
+            f"Its {given:,} scores would take {needed * 4e-9:,.0f} GB as a run of {scoring.instances.size:,} "
+            "instances.\nIf the ids are not those of instances, name the right ones with --id-column."
+        )
+
+
 def _spread(score: Score, scoring: Scoring) -> Values:
     values = scoring.order.probabilities(score)
     spread = np.full((scoring.instances.size, *values.shape[1:]), np.nan, np.float32)
     try:
-        scoring.instances.spread(score.array, values, spread)
+        scoring.instances.spread(score.array, values, spread, again=False)
     except Conflict as which:
         raise FedvisError(
             f"{score.array}: {which} comes twice, with different scores.\nIf another column tells the two rows "

@@ -20,9 +20,8 @@ _CELLS = 2**21  # taken in at once
 class _Dictionary:
     """Codes for values in order of first appearance, the same in every batch; -1 for what is missing."""
 
-    def __init__(self, trim: bool) -> None:
+    def __init__(self) -> None:
         self._known: pa.Array | None = None
-        self._trim = trim
 
     def __len__(self) -> int:
         return 0 if self._known is None else len(self._known)
@@ -30,15 +29,14 @@ class _Dictionary:
     def values(self) -> Values:
         return np.empty(0, object) if self._known is None else self._known.to_numpy(zero_copy_only=False)
 
-    def codes(self, column: pa.Array) -> NDArray[np.int32]:
+    def codes(self, column: pa.Array) -> Values:
         if pa.types.is_dictionary(column.type):
-            codes = np.append(self.codes(column.dictionary), np.int32(-1))
-            return codes.take(_numbers(column.indices.fill_null(-1)))
+            codes = _compact(np.append(self.codes(column.dictionary), -1))
+            return codes.take(_numbers(column.indices.fill_null(-1) if column.null_count else column.indices))
         if pa.types.is_floating(column.type):
             column = pc.if_else(pc.is_nan(column), None, column)
         elif not pa.types.is_integer(column.type):
-            column = column.cast(pa.string())
-            column = pc.utf8_trim_whitespace(column) if self._trim else column
+            column = pc.utf8_trim(column.cast(pa.string()), " \t\r\n\0\N{NO-BREAK SPACE}")
             column = pc.if_else(pc.equal(column, ""), None, column)
         if self._known is None:
             self._known = column[:0]
@@ -49,12 +47,12 @@ class _Dictionary:
             codes = self._find(column)
         return codes
 
-    def _find(self, column: pa.Array) -> NDArray[np.int32]:
+    def _find(self, column: pa.Array) -> Values:
         if pa.types.is_integer(column.type) and not column.null_count and len(column):
             values, known = _numbers(column), self.values()
             low, high = known.min(initial=values.min()), known.max(initial=values.max())
             if low >= 0 and high < 16 * len(values):  # a look-up table beats hashing
-                table = np.full(int(high) + 1, -1, np.int32)
+                table = np.full(int(high) + 1, -1, _holding(len(known)))
                 table[known] = np.arange(len(known))
                 return table.take(values)
         return _numbers(pc.index_in(column, self._known).fill_null(-1))
@@ -68,11 +66,17 @@ class Column:
     kind: Kind | None
     dictionary: _Dictionary | None
     by_id: Values | None = None
-    parts: list[Values] = field(default_factory=list)
+    by_row: Values = field(default_factory=lambda: np.empty(0, bool))
+
+    def extend(self, values: Values) -> None:
+        """Growing in place spares the second copy that joining pieces would need."""
+        self.by_row = self.by_row.astype(np.result_type(self.by_row, values), copy=False)
+        self.by_row.resize(len(self.by_row) + len(values), refcheck=False)
+        self.by_row[len(self.by_row) - len(values) :] = values
 
     def read(self, column: pa.Array) -> Values:
         if self.dictionary is not None:
-            return _compact(self.dictionary.codes(column))
+            return self.dictionary.codes(column).astype(_holding(len(self.dictionary)), copy=False)
         if not _is_numeric(column.type):
             raise FedvisError(f'The column "{self.name}" holds numbers in one file and text in another.')
         values = _numbers(column.cast(pa.float64()) if column.null_count or _is_decimal(column) else column)
@@ -99,14 +103,10 @@ class Gathered:
     rows: int = 0
 
     def by_row(self, column: Column) -> Values:
-        if column.by_id is not None and self.ids:
-            return column.by_id.take(self.by_row(self.ids))
-        if len(column.parts) != 1:
-            column.parts[:] = [np.concatenate(column.parts)]
-        return column.parts[0]
+        return column.by_id.take(self.ids.by_row) if column.by_id is not None and self.ids else column.by_row
 
     def add(self, table: pa.Table, kind_of: Callable[[str], Kind | None]) -> None:
-        arrays = [column.combine_chunks() for column in table.columns]
+        arrays = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
         if not self.columns:
             self._begin(table.column_names, arrays, kind_of)
         known = len(self.ids.dictionary or ()) if self.ids else 0
@@ -115,7 +115,7 @@ class Gathered:
         self.rows += len(values[0])
         if self.ids is None:
             for column, part in zip(self.columns, values, strict=True):
-                column.parts.append(part)
+                column.extend(part)
             return
         ids = values[self.columns.index(self.ids)]
         if ids.min(initial=0) < 0:
@@ -129,11 +129,11 @@ class Gathered:
                 column.by_id = np.concatenate([column.by_id, part[examples]]) if known else part[examples]
                 if same(column.by_id.take(ids), part):
                     continue
-                column.parts = [column.by_id.take(earlier) for earlier in self.ids.parts]
+                column.by_row = self.by_row(column)
                 column.by_id = None
             if column is not self.ids:
-                column.parts.append(part)
-        self.ids.parts.append(ids)
+                column.extend(part)
+        self.ids.extend(ids)
 
     def _begin(self, names: list[str], arrays: list[pa.Array], kind_of: Callable[[str], Kind | None]) -> None:
         names = [name.strip() or f"Unnamed: {i}" for i, name in enumerate(names)]
@@ -144,7 +144,7 @@ class Gathered:
             if kind in (Kind.ID, Kind.PARTY, Kind.OWNER) and _has_fractions(array):
                 kind = None
             is_coded = kind in (*KEYS, Kind.ID) or not _is_numeric(array.type)
-            self.columns.append(Column(name, kind, _Dictionary(kind is not Kind.TEXT) if is_coded else None))
+            self.columns.append(Column(name, kind, _Dictionary() if is_coded else None))
         candidates = [c for c, a in zip(self.columns, arrays, strict=True) if a.null_count < len(a)]
         self.ids = min(
             (c for c in candidates if c.kind is Kind.ID), key=lambda c: id_rank(c.name), default=None
@@ -215,4 +215,8 @@ def _compact(values: Values) -> Values:
     if values.dtype.kind != "i":
         return values
     largest = max(int(values.max(initial=0)), -int(values.min(initial=0)))
-    return values.astype(np.min_scalar_type(-min(largest + 1, 2**63)), copy=False)
+    return values.astype(_holding(largest), copy=False)
+
+
+def _holding(largest: int) -> np.dtype[np.signedinteger]:
+    return np.min_scalar_type(-min(largest + 1, 2**63))

@@ -26,22 +26,32 @@ class Instances:
     ids: Values | None = None
     sets: dict[Array, slice] | None = None  # by scores, where parties have instances of their own
 
-    def spread(self, array: Array, values: Values, into: Values) -> None:
-        """Put `values` in their rows of `into`, where NaN is not yet known. An id may repeat only its value."""
+    def spread(self, array: Array, values: Values, into: Values, again: bool = True) -> None:
+        """Put `values` in their rows of `into`, which is all NaN unless this is done `again`.
+
+        An instance may come twice, but only with one value.
+        """
         rows = self.rows_of(array)
         assert rows is not None
         if not isinstance(rows, slice) and rows.min(initial=0) < 0:
             rows, values = rows[rows >= 0], values[rows >= 0]
-        if (gaps := values != values).any():
-            kept = ~gaps.reshape(len(values), -1).any(axis=1)
-            rows, values = np.arange(self.size)[rows][kept], values[kept]
-        before = into[rows].copy()
+        before = into[rows].copy() if again else None
         into[rows] = values
-        differs = (into[rows] != values) | (before == before) & (before != values)
+        if before is None and np.count_nonzero(into == into) == values.size:
+            return  # no gaps, and no row twice
+        known = (values == values).reshape(len(values), -1).all(axis=1)
+        rows = np.arange(self.size)[rows]
+        if before is not None:
+            into[rows] = before
+            before = before[known]
+        rows, values = rows[known], values[known]
+        into[rows] = values
+        differs = into[rows] != values
+        if before is not None:
+            differs |= (before == before) & (before != values)
         if differs.any():
-            row = np.arange(self.size)[rows][np.unravel_index(differs.argmax(), differs.shape)[0]]
-            which = f"row {row + 1:,}" if self.ids is None else f'the id "{_shown(self.ids[row])}"'
-            raise Conflict(which)
+            row = rows[np.unravel_index(differs.argmax(), differs.shape)[0]]
+            raise Conflict(f"row {row + 1:,}" if self.ids is None else f'the id "{_shown(self.ids[row])}"')
 
 
 class Conflict(Exception):

@@ -128,7 +128,7 @@ def _with_named_epochs(found: list[Place], arrays: Sequence[Array]) -> list[Plac
 
 
 def names_an_epoch(path: tuple[str, ...]) -> bool:
-    return any(_numbered(path, w.EPOCH))
+    return any(_numbered(_tidy(path), w.EPOCH))
 
 
 def _bare_numbers(parts: tuple[str, ...], column: bool) -> dict[tuple[int, int], Place]:

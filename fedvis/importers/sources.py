@@ -43,14 +43,17 @@ class Source:
 
     def save(self, path: Path, overwrite: bool = False) -> Run:
         """Write it all as one finished run. If that fails, nothing at `path` changes."""
-        from fedvis.run import read_run, save_run
+        from fedvis.run import is_run_file, read_run, save_run
         from fedvis.run.counts_file import is_counts_file
 
         if any(map(is_counts_file, self.paths)):
             raise FedvisError("Files of counts hold no instances to make a run of. Open them as they are.")
         if path.exists() and any(each.exists() and path.samefile(each) for each in self.paths):
             raise FedvisError(f"{path} is what is being imported. Choose another name for the run.")
-        if path.is_dir() or (path.exists() and not overwrite):
+        inside = any(path.resolve().is_relative_to(each.resolve()) for each in self.paths)
+        if path.is_dir() or (path.exists() and inside and not is_run_file(path)):
+            raise FedvisError(f"{path} is a folder, or one of the files being imported. Choose another name.")
+        if path.exists() and not overwrite:
             raise FedvisError(
                 f"{path} exists already. Choose another name, or pass --force to replace a run."
             )

@@ -17,6 +17,7 @@ from fedvis.importers.arrays import (
     Array,
     Table,
     Values,
+    folded,
     is_called,
     listed,
     same,
@@ -175,7 +176,8 @@ class _Splitter:
         if self.ids:
             values = self.ids.decoder()(np.arange(len(self.ids.dictionary or ())))
             ids = Array.of((*self.path, self.ids.name), values, column=True)
-        order, bounds = _groups([self._codes(key) for key in self.keys], self.table.rows)
+        codes = {key: self._codes(key) for key in self.keys}
+        order, bounds = _groups(list(codes.values()), self.table.rows)
         if len(bounds) * len(self.columns) > MOST_ARRAYS:
             names = listed(key.name for key in self.keys)
             raise FedvisError(
@@ -188,7 +190,11 @@ class _Splitter:
         starts = np.array([start for start, _ in bounds])
         firsts = starts if isinstance(order, slice) else order[starts]
         places = self._places(
-            {key: key.decoder()(self.table.by_row(key)[firsts]) for key in self.keys}, starts
+            {
+                key: key.decoder()((codes[key] if key.dictionary else self.table.by_row(key))[firsts])
+                for key in codes
+            },
+            starts,
         )
         rows = ordered(self.ids) if self.ids and (self.repeats or self.keys) else None
         is_log = len(bounds) == self.table.rows and not self.ids and bool(self.keys)
@@ -229,7 +235,12 @@ class _Splitter:
 
     def _codes(self, key: Column) -> Values:
         codes = self.table.by_row(key)
-        return codes if key.dictionary is not None else np.unique(codes, return_inverse=True)[1]
+        if key.dictionary is None:
+            return np.unique(codes, return_inverse=True)[1]
+        first: dict[str, int] = {}
+        names = map(spelled, key.dictionary.values().tolist())
+        merged = [first.setdefault(folded(name), code) for code, name in enumerate(names)]
+        return codes if len(first) == len(merged) else np.array([*merged, -1], codes.dtype).take(codes)
 
     def _places(self, keys: dict[Column, Values], starts: Values) -> list[tuple[int | None, str | None, str]]:
         """The epoch, the party and the class or metric of each group of rows."""

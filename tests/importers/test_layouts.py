@@ -114,7 +114,7 @@ ARRAYS = {
         "r.json": {"y_true": Y} | {p: {f"round_{e}": by_epoch(e)[p] for e in EPOCHS} for p in PARTIES}
     },
     "JSON list of rounds": {
-        "r.json": {"labels": Y, "history": [{"round": e, "predictions": by_epoch(e)} for e in EPOCHS]}
+        "r.json": {"labels": Y, "rounds": [{"round": e, "predictions": by_epoch(e)} for e in EPOCHS]}
     },
     "JSON list of clients": {
         "r.json": [

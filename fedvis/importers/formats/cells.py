@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedvis.importers.arrays import Table
+from fedvis.importers.words import Kind, kind_of
 
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "null", "NULL", "None", "<NA>", "-"]
 
@@ -17,8 +18,10 @@ _FORMS = {
     "point": rf"[+-]?((\d+\.?\d*|\.\d+){_EXPONENT} ?%?|[iI]nf(inity)?)",
     "grouped": r"[+-]?[1-9]\d{0,2}(,\d{3})*",  # 1,234 may be either of two numbers, so it stays text
     "comma": rf"[+-]?(\d+,?\d*|,\d+){_EXPONENT} ?%?",
+    "point in groups": r"[+-]?\d{1,3}(,\d{3})*(\.\d+)?",
+    "comma in groups": r"[+-]?\d{1,3}([. ]\d{3})*(,\d+)?",
 }
-_NUMBERS = ("whole", "point", "comma")
+_NUMBERS = set(_FORMS) - {"name", "grouped"}
 
 
 def forms_of(batches: Iterable[pa.RecordBatch], width: int) -> list[str]:
@@ -32,9 +35,10 @@ def forms_of(batches: Iterable[pa.RecordBatch], width: int) -> list[str]:
     return [forms[0] if forms else "text" for forms in possible]
 
 
-def arrow_type(form: str) -> pa.DataType:
+def arrow_type(form: str, name: str = "") -> pa.DataType:
     if form not in _NUMBERS:
-        return pa.dictionary(pa.int32(), pa.string())
+        few = kind_of(name) not in (Kind.ID, Kind.TEXT)
+        return pa.dictionary(pa.int32(), pa.string()) if few else pa.string()
     return pa.int64() if form == "whole" else pa.float64()
 
 
@@ -62,15 +66,19 @@ def _all_match(cells: pa.Array, form: str) -> bool:
 
 
 def _numeric_cells(column: pa.Array) -> pa.Array:
-    cells = pc.replace_substring(pc.utf8_trim_whitespace(column), "\N{MINUS SIGN}", "-")
+    cells = pc.utf8_trim_whitespace(column)
+    if not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+        cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "\N{MINUS SIGN}", "-")
     return pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
 
 
 def _typed(column: pa.Array, form: str) -> pa.Array:
     if form not in _NUMBERS:
-        return column.dictionary_encode()
+        return column
     cells = _numeric_cells(column)
-    if form == "comma":
+    if form.endswith("groups"):
+        cells = pc.replace_substring_regex(cells, "," if form.startswith("point") else "[. ]", "")
+    if form.startswith("comma"):
         cells = pc.replace_substring(cells, ",", ".")
     numbers = pc.utf8_trim(cells, "+% ").cast(arrow_type(form))
     if form == "whole":

@@ -5,6 +5,7 @@ import gzip
 import io
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import IO, Any
@@ -19,6 +20,7 @@ from fedvis.importers.arrays import Array, Table
 from fedvis.importers.files import File
 from fedvis.importers.formats.cells import MISSING, arrow_type, forms_of, typed
 from fedvis.progress import report
+from fedvis.run.limits import MOST, check_unpacked
 
 _HEAD = 2**20  # characters that show the dialect
 _BLOCK = 2**20  # bytes in a batch, which must hold a whole row
@@ -32,11 +34,15 @@ class _Dialect:
     header: list[str] | None
     width: int
 
+    @property
+    def names(self) -> list[str]:
+        return self.header or [str(i) for i in range(self.width)]
+
 
 def read(file: File) -> Iterator[Array | Table]:
     with file.location.open("rb") as raw, file.reading(csv.Error, LookupError):
         head = io.TextIOWrapper(_unzipped(raw, file), file.encoding, newline="").read(_HEAD)
-        if "\0" in head:
+        if head.count("\0") > len(head) / 4:  # UTF-16 without its mark
             raise UnicodeError
         dialect = _dialect(head, file.suffix)
     if dialect is None:
@@ -104,32 +110,69 @@ def _bare_array(file: File, dialect: _Dialect) -> Array:
 def _read(file: File, dialect: _Dialect, consume: Callable[[Iterator[pa.RecordBatch]], Any]) -> Any:
     """A large file is parsed straight to the types that its start has. Any surprise means the careful way."""
     with file.reading(pa.ArrowException):
-        if file.location.stat().st_size > _SMALL:
-            forms = forms_of((b[:1_000] for b in islice(_cells(file, dialect), 1)), dialect.width)
-            try:
-                return consume(_batches(file, dialect, forms))
-            except pa.ArrowInvalid:
-                pass
+        if file.location.stat().st_size > _SMALL and not file.options.file_encoding:
+            start = [batch[:1_000] for batch in islice(_cells(file, dialect), 1)]
+            forms = forms_of(start, dialect.width)
+            if not any(form.endswith("groups") for form in forms):
+                with suppress(pa.ArrowInvalid):
+                    return consume(_parsed(file, dialect, forms))
         forms = forms_of(_cells(file, dialect), dialect.width)
         return consume(typed(batch, forms) for batch in _cells(file, dialect))
 
 
+@contextmanager
+def _opened(file: File) -> Iterator[tuple[IO[bytes], Callable[[], None]]]:
+    """The file's bytes, and a function that reports how far they have been read."""
+    size, label = file.location.stat().st_size, f"Reading {file.location.name}"
+    with file.location.open("rb") as raw:
+        stream = _unzipped(raw, file)
+
+        def tell() -> None:
+            if stream is not raw:
+                check_unpacked(str(file.location), min(stream.tell(), MOST["bytes in one array"]), size)
+            report(label, min(raw.tell(), size - 1), size)
+
+        yield stream, tell
+    report(label, size, size)
+
+
+def _parsed(file: File, dialect: _Dialect, forms: list[str]) -> Iterator[pa.RecordBatch]:
+    """Arrow streams on one core, but parses a block of whole rows on all of them."""
+    types = {
+        str(i): arrow_type(form, name)
+        for i, (form, name) in enumerate(zip(forms, dialect.names, strict=True))
+    }
+    convert = pa.csv.ConvertOptions(
+        column_types=types, null_values=MISSING, decimal_point="," if "comma" in forms else "."
+    )
+    skip, size = dialect.skip, 2 * _BLOCK * max(4, pa.cpu_count())
+    with _opened(file) as (stream, tell):
+        while block := stream.read(size):
+            block += stream.readline(_BLOCK)
+            if not block.endswith(b"\n") and stream.read(1):
+                raise pa.ArrowInvalid("The rows do not end in line feeds.")
+            if quoted := b'"' in block:
+                odd, rest = block.count(b'"') % 2, []
+                while odd and len(rest) < 1_000 and (line := stream.readline(_BLOCK)):
+                    odd ^= line.count(b'"') % 2
+                    rest.append(line)
+                if odd:
+                    raise pa.ArrowInvalid("A quote is never closed.")
+                block += b"".join(rest)
+            table = pa.csv.read_csv(
+                pa.BufferReader(block),
+                pa.csv.ReadOptions(column_names=list(types), skip_rows=skip, block_size=_BLOCK),
+                pa.csv.ParseOptions(delimiter=dialect.delimiter, newlines_in_values=quoted),
+                convert,
+            )
+            skip = 0
+            tell()
+            yield from table.rename_columns(dialect.names).to_batches()
+
+
 def _cells(file: File, dialect: _Dialect) -> Iterator[pa.RecordBatch]:
-    """Rows as text, without the copies of the header that joining files leaves."""
-    for batch in _batches(file, dialect, None):
-        if dialect.header:
-            differs = np.zeros(len(batch), bool)
-            for column, name in zip(batch.columns, dialect.header, strict=True):
-                differs |= pc.not_equal(column, name).to_numpy(zero_copy_only=False)
-                if differs.all():
-                    break
-            batch = batch.filter(differs)
-        yield batch
-
-
-def _batches(file: File, dialect: _Dialect, forms: list[str] | None) -> Iterator[pa.RecordBatch]:
-    names = [str(i) for i in range(dialect.width)]
-    types = map(arrow_type, forms) if forms else [pa.string()] * dialect.width
+    """Rows as text, without empty rows and the copies of the header that joining files leaves."""
+    types = {str(i): pa.string() for i in range(dialect.width)}
     ragged: list[Any] = []
 
     def on_ragged(row: Any) -> str:
@@ -138,28 +181,22 @@ def _batches(file: File, dialect: _Dialect, forms: list[str] | None) -> Iterator
         ragged.append(row)
         return "error"
 
-    size = file.location.stat().st_size
-    with file.location.open("rb") as raw:
+    encoding = file.options.file_encoding or "utf8"
+    reading = pa.csv.ReadOptions(
+        column_names=list(types),
+        skip_rows=dialect.skip,
+        block_size=_BLOCK,
+        encoding=encoding,
+        use_threads=False,
+    )
+    parsing = pa.csv.ParseOptions(
+        delimiter=dialect.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
+    )
+    with _opened(file) as (stream, tell):
         try:
-            for batch in pa.csv.open_csv(
-                _unzipped(raw, file),
-                pa.csv.ReadOptions(
-                    column_names=names,
-                    skip_rows=dialect.skip,
-                    block_size=_BLOCK,
-                    encoding=file.options.file_encoding or "utf8",
-                ),
-                pa.csv.ParseOptions(
-                    delimiter=dialect.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
-                ),
-                pa.csv.ConvertOptions(
-                    column_types=dict(zip(names, types, strict=True)),
-                    null_values=MISSING,
-                    decimal_point="," if forms and "comma" in forms else ".",
-                ),
-            ):
-                report(f"Reading {file.location.name}", min(raw.tell(), size - 1), size)
-                yield batch.rename_columns(dialect.header or names)
+            for batch in pa.csv.open_csv(stream, reading, parsing, pa.csv.ConvertOptions(column_types=types)):
+                tell()
+                yield _without_headers(batch.rename_columns(dialect.names), dialect)
         except pa.ArrowInvalid as error:
             if ragged:
                 raise FedvisError(
@@ -170,4 +207,12 @@ def _batches(file: File, dialect: _Dialect, forms: list[str] | None) -> Iterator
                 raise UnicodeError from None
             if "Empty CSV" not in str(error):
                 raise
-    report(f"Reading {file.location.name}", size, size)
+
+
+def _without_headers(batch: pa.RecordBatch, dialect: _Dialect) -> pa.RecordBatch:
+    differs = np.zeros(len(batch), bool)
+    for column, name in zip(batch.columns, dialect.header or (), strict=False):
+        differs |= pc.not_equal(column, name).to_numpy(zero_copy_only=False)
+        if differs.all():
+            return batch
+    return batch.filter(differs) if dialect.header else batch

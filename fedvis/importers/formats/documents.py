@@ -9,8 +9,10 @@ import numpy as np
 
 from fedvis.errors import FedvisError
 from fedvis.importers.arrays import Array, Table, Values
+from fedvis.importers.classes import class_key
 from fedvis.importers.files import File
 from fedvis.importers.words import Kind, kind_of
+from fedvis.run.limits import check_unpacked
 
 _MANY = 50  # keys that are ids rather than names
 
@@ -24,13 +26,17 @@ def read(file: File) -> Iterator[Array | Table]:
 
     opener = gzip.open if file.location.suffix.lower() == ".gz" else open
     with file.reading(LookupError), opener(file.location, "rt", encoding=file.encoding) as stream:
-        text = stream.read()
+        text = ""
+        while block := stream.read(2**26):
+            text += block
+            check_unpacked(str(file.location), len(text), file.location.stat().st_size)
     decoder = json.JSONDecoder(object_pairs_hook=without_repeats)
     documents, position = [], 0
     while (position := json.decoder.WHITESPACE.match(text, position).end()) < len(text):  # type: ignore[attr-defined]
         document, position = decoder.raw_decode(text, position)
         documents.append(document)
-    yield from unfolded(documents[0] if len(documents) == 1 else documents, file.path, file)
+    is_whole = len(documents) == 1 and (file.suffix == ".json" or not _is_flat(documents[0]))
+    yield from unfolded(documents[0] if is_whole else documents, file.path, file)
 
 
 def unfolded(node: Any, path: tuple[str, ...], file: File) -> Iterator[Array | Table]:
@@ -117,9 +123,11 @@ def _values(node: Any) -> Values | None:
     if types & {list, dict}:
         return None
     if str in types:
-        try:  # numbers that were written in quotes
-            fractions = any("." in cell for cell in cells.flat if isinstance(cell, str))
-            return cells.astype(np.float64) if fractions else cells
+        numbers = [None if isinstance(c, str) and class_key(c) is None else c for c in cells.flat]
+        if float not in types and not any(isinstance(cell, str) and "." in cell for cell in numbers):
+            return cells
+        try:  # fractions in quotes, or "n/a" among them
+            return np.array(numbers, np.float64).reshape(cells.shape)
         except ValueError:
             return cells
     if types <= {int, bool}:

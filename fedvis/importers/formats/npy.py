@@ -10,8 +10,9 @@ from typing import IO
 import numpy as np
 
 from fedvis.errors import FedvisError
-from fedvis.importers.arrays import Array, Values, check_size, plain
+from fedvis.importers.arrays import Array, Values, plain
 from fedvis.importers.files import File
+from fedvis.run.limits import check_unpacked
 
 Opener = Callable[[], IO[bytes]]
 
@@ -47,7 +48,8 @@ def _arrays(opener: Opener, size: int, path: tuple[str, ...], file: File) -> Ite
     if dtype.hasobject:
         file.account.leave_out(where, "pickled objects, which are never opened: save them with .astype(str)")
         return
-    check_size(f"{file.location}: {where}", shape, dtype.itemsize)
+    declared = math.prod(length or 1 for length in shape) * max(dtype.itemsize, 1)
+    check_unpacked(f"{file.location}: {where}", declared, file.location.stat().st_size)
     if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize > size:
         raise FedvisError(f"{file.location}: {where} declares the shape {shape}, but the file is cut short.")
 

@@ -7,10 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from fedvis.importers.arrays import Array, Table, check_size
+from fedvis.importers.arrays import Array, Table
 from fedvis.importers.files import File
 from fedvis.importers.formats.documents import is_instance, unfolded
 from fedvis.progress import report
+from fedvis.run.limits import check_unpacked
 
 _CELLS = 2**21  # in a batch
 
@@ -19,7 +20,7 @@ def read(file: File) -> Iterator[Array | Table]:
     with file.reading(pa.ArrowException), file.location.open("rb") as stream:
         parquet = pa.parquet.ParquetFile(stream)
         schema, rows = parquet.schema_arrow, parquet.metadata.num_rows
-        check_size(file.location, (rows,))
+        check_unpacked(str(file.location), rows * len(schema), file.location.stat().st_size)
         first = next(parquet.iter_batches(1), None)
         widths = {f.name: len(first[f.name][0].as_py() or ()) for f in schema if first and _is_list(f.type)}
         if widths and not is_instance(first.to_pylist()[0], rows):

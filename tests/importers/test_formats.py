@@ -1,0 +1,192 @@
+"""Files as people really save them, and files that must not be believed."""
+
+import gzip
+import io
+import pickle
+import zipfile
+
+import h5py
+import numpy as np
+import pytest
+
+from fedvis import open_run
+from fedvis.importers import gather
+from fedvis.importers.formats import delimited
+from fedvis.progress import listening
+from tests.importers.layouts import TWO, Y, assert_holds, imported, mapping, refusal, shuffled, write
+
+CLEAN = (
+    "round,client,id,label,score\n1,Zoë,7,ham,0.125\n1,Zoë,8,spam,0.75\n2,Zoë,8,spam,0.5\n2,Zoë,7,ham,0.25\n"
+)
+SAVED_AS = {
+    "byte-order mark": "\ufeff" + CLEAN,
+    "Windows line ends": CLEAN.replace("\n", "\r\n"),
+    "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "a hint for Excel": "sep=;\n" + CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "spaces after commas": CLEAN.replace(",", ", "),
+    "all quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.split()),
+    "a title": "Results, final\n\n" + CLEAN,
+    "a padded title": "Results,,,,\n,,,,\n" + CLEAN,
+    "empty rows": CLEAN.replace("75\n", "75\n\n,,,,\n") + "\n \n",
+    "empty columns": CLEAN.replace("\n", ",,\n"),
+    "a header in capitals": CLEAN.replace("round,client,id,label,score", "ROUND,Client,ID,Label,SCORE"),
+    "the header again": CLEAN.replace("75\n", "75\nround,client,id,label,score\n"),
+    "percent signs": CLEAN.replace("0.125", "12.5%").replace("0.75", "75%"),
+    "whole numbers as floats": CLEAN.replace("\n2,", "\n2.0,").replace(",8,", ",8.0,"),
+    "a party in another case": CLEAN.replace("2,Zoë,8", "2,ZOE\u0308,8"),
+}
+
+
+@pytest.fixture(params=["carefully", "quickly, in pieces"])
+def either_way(request, monkeypatch):
+    if request.param != "carefully":
+        monkeypatch.setattr(delimited, "_SMALL", 0)
+        monkeypatch.setattr(delimited, "_BLOCK", 256)
+        monkeypatch.setattr(gather, "_CELLS", 100)
+
+
+@pytest.mark.parametrize("name", SAVED_AS)
+def test_a_table_saved_another_way_is_the_same_run(name, either_way, tmp_path):
+    run = imported(tmp_path, {"r.csv": SAVED_AS[name]})
+    assert_holds(run, {(1, "Zoë"): [0.125, 0.75], (2, "Zoë"): [0.25, 0.5]}, [0, 1])
+
+
+def test_batches_do_not_show_in_the_result(either_way, tmp_path):
+    rows = [row | {"text": f'line one\n"line" {row["id"]}, two'} for row in shuffled(TWO.rows())]
+    run = imported(tmp_path, {"r.csv": rows})
+    assert_holds(run, TWO.expected())
+    assert run.text[1] == 'line one\n"line" 107, two'
+
+
+def test_a_column_may_change_its_type_far_down(either_way, tmp_path):
+    lines = [f"{i},{i % 2},{i % 2}\n" for i in range(2_000)]
+    run = imported(tmp_path, {"r.csv": "id,label,score\n" + "".join(lines) + f"{2**64 - 1},1,0.75\n"})
+    assert (run.size, run.scores(1, "r")[-1]) == (2_001, 0.75)
+    assert str(2**64 - 1) in run.column("id").categories
+
+
+def test_a_label_that_changes_far_down_is_refused(either_way, tmp_path):
+    rows = TWO.rows()
+    rows[-1]["label"] ^= 1
+    assert 'the id "513" comes twice, with different labels' in refusal(tmp_path, {"r.csv": rows})
+
+
+@pytest.mark.parametrize("income", ['"12,500.5"', '"12.500,5"', '"12\u00a0500,5"', "１２５００.５"])
+def test_a_feature_may_have_thousands_marked(income, tmp_path):
+    run = imported(tmp_path, {"r.csv": f"income,label,score\n{income},0,0.1\n7,1,0.9\n8,1,0.8"})
+    assert run.features.tolist() == [[12_500.5], [7], [8]]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_another_encoding_must_be_named(encoding, tmp_path):
+    files = {"r.csv": CLEAN.encode(encoding)}
+    assert "--file-encoding" in refusal(tmp_path, files)
+    assert imported(tmp_path, files, file_encoding=encoding).parties == ["Zoë"]
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"r.csv": CLEAN + "2,Zoë,9"}, "a row has 3 cells where the table has 5: '2,Zoë,9'"),
+        ({"r.csv": CLEAN + "2,Zoë,,ham,0.1"}, 'Row 5 has nothing in the column "id"'),
+        ({"r.csv": CLEAN + "2,,9,ham,0.1"}, 'a row has nothing in "client"'),
+        ({"r.csv.gz": gzip.compress(CLEAN.encode())[:-20]}, "r.csv.gz cannot be read"),
+        ({"r.json": '{"y": [0, 1], "y": [1, 0]}'}, 'has the key "y" twice'),
+        ({"r.json": "[" * 100_000}, "r.json cannot be read"),
+        ({"r.parquet": "PAR1"}, "r.parquet cannot be read"),
+        ({"r.npz": "PK"}, "r.npz cannot be read"),
+        ({"r.h5": "HDF"}, "r.h5 is not an HDF5 file"),
+        ({"r.xlsx": "PK"}, "r.xlsx (not HDF5, NumPy, JSON, CSV, TSV or Parquet)"),
+    ],
+)
+def test_a_broken_file_is_named_with_the_cause(files, cause, tmp_path):
+    assert cause in refusal(tmp_path, files)
+
+
+def test_json_may_quote_its_numbers_and_spell_its_gaps(tmp_path):
+    run = imported(
+        tmp_path, {"r.json": '{"y": ["0", "1", "1"], "a": ["0.25", "n/a", 0.75], "b": [NaN, null, 0.6]}'}
+    )
+    assert_holds(run, {(1, "a"): [0.25, np.nan, 0.75], (1, "b"): [np.nan, np.nan, 0.6]}, [0, 1, 1])
+
+
+def test_a_header_of_0_and_1_from_pandas_is_no_instance(tmp_path):
+    run = imported(tmp_path, {"y.txt": "0\n1\n", "a.csv": "0,1\n0.9,0.1\n0.2,0.8\n"})
+    assert_holds(run, {(1, "a"): [0.1, 0.8]}, [0, 1])
+
+
+class Touch:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return self.path.touch, ()
+
+
+def test_no_pickle_is_ever_loaded(tmp_path):
+    mark = Touch(tmp_path / "unpickled")
+    objects = np.array([mark], object)
+    message = refusal(tmp_path, {"a.npy": objects, "b.npz": {"preds": objects}, "c.pkl": pickle.dumps(mark)})
+    assert "a, b/preds (pickled objects" in message
+    assert "c.pkl (a pickle" in message
+    assert not mark.path.exists()
+
+
+@pytest.mark.parametrize("how", ["link", "storage", "virtual"])
+def test_hdf5_never_reads_another_file(how, tmp_path):
+    scores = TWO.cube[0, 0]
+    other = write(tmp_path, {"other.h5": {"p": scores}, "other.bin": scores.tobytes()}) / "other.h5"
+    with h5py.File(write(tmp_path / "in", {"r.h5": {"y": Y}}) / "r.h5", "a") as file:
+        if how == "link":
+            file["preds"] = h5py.ExternalLink(other, "p")
+        elif how == "storage":
+            file.create_dataset(
+                "preds", scores.shape, "f8", external=[(other.with_suffix(".bin"), 0, scores.nbytes)]
+            )
+        else:
+            layout = h5py.VirtualLayout(scores.shape, "f8")
+            layout[:] = h5py.VirtualSource(other, "p", scores.shape)
+            file.create_virtual_dataset("preds", layout)
+    assert ("a link, which is never followed" if how == "link" else "points to another file") in refusal(
+        tmp_path / "in", {}
+    )
+
+
+def test_an_hdf5_group_that_holds_itself_is_read_once(tmp_path):
+    with h5py.File(write(tmp_path, {"r.h5": {"y": Y, "a/preds": TWO.cube[0, 0]}}) / "r.h5", "a") as file:
+        file["a/again"] = file["a"]
+    assert open_run(tmp_path).parties == ["a"]
+
+
+@pytest.mark.parametrize("name", ["r.h5", "r.npy", "r.npz"])
+def test_an_enormous_declared_array_is_refused(name, tmp_path):
+    shape = (10**6, 10**6)
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": shape})
+    if name == "r.h5":
+        with h5py.File(tmp_path / name, "w") as file:
+            file.create_dataset("preds", shape, "f4", chunks=True)
+    elif name == "r.npy":
+        write(tmp_path, {name: header.getvalue()})
+    else:
+        with zipfile.ZipFile(tmp_path / name, "w") as archive:
+            archive.writestr("preds.npy", header.getvalue())
+    assert "declares 4,000,000,000,000 bytes" in refusal(tmp_path, {})
+
+
+def test_a_run_that_would_be_all_gaps_is_refused(tmp_path):
+    row = np.arange(600_000)
+    files = {"r.npz": {"client": row // 150, "sample_id": row, "label": row % 2, "score": row % 2 * 0.9}}
+    assert "would take 10 GB" in refusal(tmp_path, files)
+
+
+def test_reading_reports_its_progress(either_way, tmp_path):
+    reports = []
+    with listening(lambda *report: reports.append(report)):
+        run = imported(tmp_path, {"r.csv": TWO.rows()})
+    size = (tmp_path / "r.csv").stat().st_size
+    assert ("Reading r.csv", size, size) in reports
+    assert ("Writing the run", 2, 3) in reports
+    assert "left out" not in mapping(run)
