@@ -1,4 +1,8 @@
-"""How kernels are compiled. numba keeps them beside the source or, failing that, in the user's cache."""
+"""How kernels are compiled. numba keeps them beside the source or, failing that, in the user's cache.
+
+It notices a change in a kernel's own file only. After editing one that another file's kernels call, delete
+`__pycache__`.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeVar

@@ -34,7 +34,7 @@ def quantise(values: NDArray[np.float32], low: float, high: float, out: Bins) ->
 def quantised(values: NDArray[np.float32], low: float, high: float) -> Bins:
     """(axes, instances) values as levels."""
     out = np.empty(values.shape, np.uint8)
-    each(lambda axis: quantise(values[axis], low, high, out[axis]), range(len(values)))
+    each(lambda axis: quantise(values[axis], float(low), float(high), out[axis]), range(len(values)))
     return out
 
 

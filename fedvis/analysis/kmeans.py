@@ -16,7 +16,7 @@ Weights = NDArray[np.float64]
 EXACT = 65_536  # up to this many instances, all are fitted until no centre moves
 _SAMPLE = 24_576
 _CORESET = 2_048
-_STARTS = 6
+_STARTS = 6  # of k-means++; the best on the whole sample is kept
 
 
 @dataclass(frozen=True, eq=False)

@@ -46,8 +46,14 @@ def decide(scores: NDArray[np.float32], threshold: float, complete: bool) -> Dec
     """From (parties, instances) scores. A score at the threshold is positive, and NaN is no decision."""
 
     def packed(test: np.ufunc, bound: float) -> Bits:
-        parts = chunks(lambda a, b: pack(test(scores[:, a:b], np.float32(bound))), scores.shape[1])
-        return np.concatenate(parts, axis=1)
+        words = np.zeros((len(scores), -(-scores.shape[1] // 64)), np.uint64)
+
+        def fill(start: int, stop: int) -> None:
+            for row, out in zip(scores[:, start:stop], words.view(np.uint8)[:, start // 8 :], strict=True):
+                out[: -((start - stop) // 8)] = np.packbits(test(row, np.float32(bound)))
+
+        chunks(fill, scores.shape[1], 1 << 19)
+        return words
 
     return Decisions(packed(np.greater_equal, threshold), None if complete else packed(np.less, np.inf))
 

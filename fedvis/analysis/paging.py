@@ -48,19 +48,23 @@ def _packed(
 
 @kernel
 def _spread(values: Floats, counted: Mask, start: int, stop: int, out: Floats) -> None:
-    low, high = np.full(stop - start, np.float32(np.inf)), np.full(stop - start, np.float32(-np.inf))
-    for row in range(len(values)):
+    zero, one = np.float32(0), np.float32(1)
+    count, mean, squares = np.zeros((3, stop - start), np.float32)
+    for row in np.flatnonzero(counted):  # Welford's updates
         x = values[row, start:stop]
-        for i in range(len(x) if counted[row] else 0):
-            value, least, most = x[i], low[i], high[i]
-            low[i] = value if value < least else least
-            high[i] = value if value > most else most
+        for i in range(len(x)):
+            gap = x[i] - mean[i]
+            gap = gap if gap == gap else zero
+            count[i] += one if x[i] == x[i] else zero
+            step = gap / max(count[i], one)
+            mean[i] += step
+            squares[i] += gap * (gap - step)
     for i in range(len(out)):
-        out[i] = high[i] - low[i] if high[i] >= low[i] else np.nan
+        out[i] = np.sqrt(squares[i] / count[i])
 
 
 def spread(values: Floats, counted: Mask) -> Floats:
-    """For each column, the highest of the counted rows less the lowest. NaN is left out."""
+    """For each column, the standard deviation of the counted rows. NaN is left out."""
     out = np.empty(values.shape[1], np.float32)
     chunks(lambda a, b: _spread(values, counted, a, b, out[a:b]), len(out), 1 << 15)
     return out

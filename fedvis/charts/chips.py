@@ -10,11 +10,23 @@ from fedvis.charts.colours import faded
 from fedvis.charts.scene import Colour, Rect
 from fedvis.queries.chips import Chip, Chips
 from fedvis.view.state import Action, ViewState, toggled
+from fedvis.view.words import counted, listed
 
 
-def selection_chips(canvas: Canvas, chips: Chips) -> None:
+def selection_chips(canvas: Canvas, chips: Chips, *, dropped: tuple[str, ...]) -> None:
     theme, y = canvas.theme, canvas.rect.middle[1]
     right = canvas.rect.right
+    if dropped:
+        name, tip = (
+            lettering.shortened(f"without {listed(dropped)}", 200, SMALL),
+            "Stop showing the model without them.",
+        )
+        right = (
+            canvas.button(
+                right, y, f"{name}  ×", lambda s: replace(s.with_scope(None), dropped=()), tip, "right"
+            ).left
+            - 14
+        )
     if chips.scope or chips.focus:
         right = (
             canvas.button(
@@ -80,7 +92,7 @@ def _lay_out(
         canvas.text(x, y, chip.words, size=SMALL, room=room)
         canvas.note(box.right - 20, y, f"{chip.count:,}", at="right middle")
         canvas.text(box.right - 11, y, "×", at="centre middle")
-        tip = f"{chip.words}\n{lettering.counted(chip.count, 'instance')}" + (
+        tip = f"{chip.words}\n{counted(chip.count, 'instance')}" + (
             "\nClick to focus on them." if click else ""
         )
         canvas.target(box, tip=tip, click=click, outlined=bool(click))

@@ -5,11 +5,11 @@ from numpy.typing import NDArray
 from fedvis.charts.canvas import SMALL, Canvas
 from fedvis.charts.colours import faded
 from fedvis.charts.guides import widest
-from fedvis.charts.lettering import counted, percent
 from fedvis.charts.scene import Rect
 from fedvis.queries.descriptions import Descriptions
 from fedvis.view.selection import InCluster, Selection
 from fedvis.view.state import focus_on
+from fedvis.view.words import counted, percent
 
 SOURCE = "clusters"
 

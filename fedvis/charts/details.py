@@ -1,7 +1,6 @@
 """The details of every cluster, one below another."""
 
 from fedvis.charts.canvas import Canvas
-from fedvis.charts.lettering import counted
 from fedvis.charts.lines import distance_lines
 from fedvis.charts.portraits import Subject, draw_portrait
 from fedvis.charts.scene import Rect
@@ -9,6 +8,7 @@ from fedvis.queries.descriptions import Descriptions
 from fedvis.queries.lines import Lines
 from fedvis.queries.portraits import Portrait
 from fedvis.view.selection import InCluster, Selection, all_of
+from fedvis.view.words import counted
 
 SOURCE = "details"
 _HEIGHT = 316

@@ -201,7 +201,7 @@ def legend(canvas: Canvas, rect: Rect, entries: Sequence[Entry], most_rows: int 
     """Draw entries along the top of `rect`, as many as fit, and give the room that is left."""
     x, row = rect.left, 0
     for index, entry in enumerate(entries):
-        width = 15 + widest([entry.label], min(150, rect.width - 16))
+        width = 15 + widest([entry.label], min(160, rect.width - 16))
         if x > rect.left and x + width > rect.right and row < most_rows - 1:
             x, row = rect.left, row + 1
         y = rect.top + _ROW * row + 7

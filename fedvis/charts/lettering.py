@@ -1,11 +1,12 @@
 """The font, and how much room text takes in it. Charts measure here, so both painters lay text out alike."""
 
-import math
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 
 from PIL import ImageFont
+
+from fedvis.view.words import counted, percent  # noqa: F401
 
 LINE = 1.164  # the font's line height, in sizes
 ASCENT = 0.928
@@ -73,16 +74,3 @@ def wrapped(text: str, room: float, size: float) -> list[str]:
                 line = f"{line} {word}" if line else word
         lines.append(line)
     return lines
-
-
-def percent(share: float, digits: int = 1) -> str:
-    """ "n/a" if undefined. Digits are added rather than round to 0% or 100%."""
-    if math.isnan(share):
-        return "n/a"
-    while digits < 5 and share not in (0, 1) and round(100 * share, digits) in (0, 100):
-        digits += 1
-    return f"{100 * share:.{digits}f}%"
-
-
-def counted(count: int, one: str, many: str | None = None) -> str:
-    return f"{count:,} {one if count == 1 else many or one + 's'}"

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedvis.analysis import shading
 from fedvis.charts.canvas import Canvas
@@ -20,6 +21,7 @@ from fedvis.charts.guides import (
     widest,
 )
 from fedvis.charts.scene import Colour, Point, Rect
+from fedvis.queries.descriptions import Profile
 from fedvis.queries.lines import Density, Lines, Scale, Trace
 from fedvis.view.selection import InCluster, Selection, all_of, parts_of
 from fedvis.view.state import Action, Axis, Setting, ViewState, toggled
@@ -55,13 +57,22 @@ class _Frame:
         digits = 3 - int(np.floor(np.log10(scale.high - scale.low)))
         return round(scale.low + share * (scale.high - scale.low), digits)
 
+    def picture(self, canvas: Canvas, image: NDArray[np.float32], opacity: float) -> None:
+        """Lines along the top and the bottom are the commonest: they get rows that scaling cannot lose."""
+        left, top, right, bottom = self.rect
+        canvas.raster(self.rect, image, opacity)
+        canvas.raster(Rect(left, top - 1, right, top + 0.5), image[:1], opacity)
+        canvas.raster(Rect(left, bottom - 0.5, right, bottom + 1), image[-1:], opacity)
+
     def trace(self, canvas: Canvas, trace: Trace, colour: Colour, width: float) -> None:
         ys = [self.y(scale, trace.values.get(scale.axis, np.nan)) for scale in self.scales]
         canvas.line(self.xs, ys, colour, width)
 
 
-def cluster_lines(canvas: Canvas, lines: Lines, *, clause: Selection | None, hidden: tuple[int, ...]) -> None:
-    """All clusters in one plot, each in its colour."""
+def cluster_lines(
+    canvas: Canvas, lines: Lines, means: Profile | None, *, clause: Selection | None, hidden: tuple[int, ...]
+) -> None:
+    """All clusters in one plot, each in its colour. `means` helps where single lines tell little."""
     k, theme = len(lines.whole.sizes), canvas.theme
     if not k:
         canvas.message("The scope has no scored instance.")
@@ -76,13 +87,22 @@ def cluster_lines(canvas: Canvas, lines: Lines, *, clause: Selection | None, hid
         )
         for c in range(k)
     ]
+    entries += [Entry("thick: each cluster's mean")] if means else []
     frame = _frame(canvas, legend(canvas, canvas.rect, entries), lines)
-    colours = np.array([faded(theme.cluster(c), c not in hidden) for c in range(k)], np.float32) / np.float32(
-        255
+    colours = (np.array([faded(theme.cluster(c), c not in hidden) for c in range(k)]) / 255).astype(
+        np.float32
     )
-    canvas.raster(frame.rect, shading.by_group(lines.whole.counts, colours), 0.2 if lines.focus else 1)
+    frame.picture(
+        canvas, shading.by_group(lines.whole.counts, colours), 0.2 if lines.focus else 0.3 if means else 1
+    )
     if lines.focus and not lines.traces:
-        canvas.raster(frame.rect, shading.by_group(lines.focus.counts, colours))
+        frame.picture(canvas, shading.by_group(lines.focus.counts, colours), 0.6 if means else 1)
+    for cluster, row in enumerate(means.means.tolist() if means else ()):
+        if means and cluster not in hidden:
+            mean = Trace(
+                -1, cluster, {Axis("party", name): x for name, x in zip(means.parties, row, strict=True)}
+            )
+            frame.trace(canvas, mean, theme.cluster(cluster), min(max(frame.pitch / 4, 1.5), 2.6))
     for trace in lines.traces:
         if trace.cluster not in hidden:
             frame.trace(canvas, trace, theme.cluster(trace.cluster), 1.4)
@@ -102,13 +122,13 @@ def distance_lines(
     rect = colour_bar(canvas, rect, Span("distance to own centre", 0, lines.furthest), ramp)
     frame, group = _frame(canvas, rect, lines), cluster or 0
 
-    def image(density: Density) -> Any:
+    def image(density: Density) -> NDArray[np.float32]:
         assert density.tints is not None
         return shading.by_tint(density.counts[group], density.tints[group], ramp)
 
-    canvas.raster(frame.rect, image(lines.whole), 0.18 if lines.focus else 1)
+    frame.picture(canvas, image(lines.whole), 0.18 if lines.focus else 1)
     if lines.focus:
-        canvas.raster(frame.rect, image(lines.focus))
+        frame.picture(canvas, image(lines.focus), 1)
     within = None if cluster is None else InCluster(lines.layout.grouping, cluster)
     _axes(canvas, frame, lines, source, clause if within in (None, *parts_of(clause)) else None, within)
 

@@ -6,11 +6,11 @@ from fedvis.charts import lettering
 from fedvis.charts.canvas import Canvas
 from fedvis.charts.colours import faded, ink_on, shade, shaded
 from fedvis.charts.guides import Span, colour_bar, column_labels, column_room, row_labels, widest
-from fedvis.charts.lettering import percent
 from fedvis.charts.scene import Rect, Target
 from fedvis.queries.overlap import Overlap
 from fedvis.view.selection import Outcome, PairOutcome, Selection
 from fedvis.view.state import Action
+from fedvis.view.words import percent
 
 # Where each outcome sits in its cell, as in a confusion matrix, and its label.
 _PLACES = {
@@ -42,7 +42,7 @@ def overlap_matrix(
         Span("treated alike", 0, 1, percent=True) if detailed else Span("decided alike", low, 1, percent=True)
     )
     colour_bar(canvas, canvas.rect.inset(top=top - 7), span)
-    grid = canvas.rect.inset(left + 7, top, 67)
+    grid = canvas.rect.inset(left + 7, top, 67, 0 if detailed else 5)
     grid = grid.inset(right=max(grid.width - 190 * size, 0), bottom=max(grid.height - 130 * size, 0))
     middles = [grid.cell(index, index, size, size).middle for index in range(size)]
     row_labels(canvas, grid.left - 6, [y for _, y in middles], parties, left, colours)

@@ -9,12 +9,12 @@ from fedvis.analysis.characters import SYMBOLS
 from fedvis.charts.canvas import SMALL, Canvas
 from fedvis.charts.colours import faded, shaded
 from fedvis.charts.guides import Entry, Span, colour_bar, legend
-from fedvis.charts.lettering import counted, percent
 from fedvis.charts.scene import Colour, Rect, Target
 from fedvis.queries.cache import ask
 from fedvis.queries.portraits import Characters, Features, Images, Portrait, examples
 from fedvis.view.selection import CharacterAt, Selection, all_of, parts_of
 from fedvis.view.state import choose_instance, focus_on
+from fedvis.view.words import counted, percent
 
 SOURCE = "portrait"
 

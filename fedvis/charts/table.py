@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedvis.charts.canvas import SMALL, Canvas
 from fedvis.charts.colours import faded
@@ -160,10 +161,23 @@ def _rows(canvas: Canvas, page: Page, spare: float, sortable: bool) -> list[Rect
 
 
 _HEADER_TIPS = {
-    "disagreement": "Disagreement\nThe highest score less the lowest.",
+    "disagreement": "Disagreement\nThe standard deviation of the parties' scores.",
     "scores": "Scores, from 0 up to 1\nDots: the parties.\nGrey line: the truth.\n"
     "Coloured line and band: the cluster's\nmean and standard deviation.",
 }
+
+
+def _dense_plot(canvas: Canvas, page: Page, row: Row) -> NDArray[np.float32]:
+    """The small plot as pixels, a column for each party."""
+    levels, cluster = np.linspace(1, 0, 11)[:, None], row.trace.cluster
+    image = np.zeros((len(levels), len(page.parties), 4), np.float32)
+    if cluster >= 0:
+        columns = [page.profile.parties.index(name) for name in page.parties]
+        gaps = np.abs(levels - page.profile.means[cluster, columns]) - 0.05
+        image[gaps <= page.profile.deviations[cluster, columns]] = faded(canvas.theme.cluster(cluster), 0.22)
+        image[gaps <= 0] = faded(canvas.theme.cluster(cluster), 0.6)
+    image[np.abs(levels - _scores(page, row)) <= 0.05] = canvas.theme.text
+    return image / np.float32(255)
 
 
 def _small_plot(canvas: Canvas, rect: Rect, page: Page, row: Row) -> None:
@@ -173,21 +187,18 @@ def _small_plot(canvas: Canvas, rect: Rect, page: Page, row: Row) -> None:
     def y(scores: np.ndarray | list[float] | float) -> np.ndarray:
         return rect.bottom - np.clip(scores, 0, 1) * rect.height
 
-    if cluster >= 0:
+    if count > _MOST_DOTS:
+        canvas.cells(rect.grown(1), _dense_plot(canvas, page, row))
+    elif cluster >= 0:
         columns, across = [page.profile.parties.index(name) for name in page.parties], xs
         if count == 1:
             columns, across = columns * 2, np.array([rect.left, rect.right])
         mean, deviation = page.profile.means[cluster, columns], page.profile.deviations[cluster, columns]
-        colour, every = canvas.theme.cluster(cluster), max(count // _MOST_DOTS, 1)
-        canvas.band(
-            across[::every], y(mean - deviation)[::every], y(mean + deviation)[::every], faded(colour, 0.22)
-        )
+        colour = canvas.theme.cluster(cluster)
+        canvas.band(across, y(mean - deviation), y(mean + deviation), faded(colour, 0.22))
         canvas.line(across, y(mean), faded(colour, 0.8), 1)
     canvas.line([rect.left - 3, rect.right + 3], y([row.aim] * 2), canvas.theme.muted, 1)
     ys = y(_scores(page, row))
-    if count > _MOST_DOTS:
-        canvas.line(xs, ys, canvas.theme.text, 1)
-        return
     for name, x, height in zip(page.parties, xs.tolist(), ys.tolist(), strict=True):
-        if not np.isnan(height):
+        if count <= _MOST_DOTS and not np.isnan(height):
             canvas.party_dot(x, height, name, 2.6 if count <= 12 else 2)

@@ -10,7 +10,7 @@ from fedvis.panels.controls import Button, Choice, Control, Number, chosen
 from fedvis.panels.panel import Context, Drawing, Panel, show
 from fedvis.queries.cache import ask
 from fedvis.queries.clusters import any_k, focused_sizes, suggested_k
-from fedvis.queries.descriptions import descriptions
+from fedvis.queries.descriptions import descriptions, profile
 from fedvis.queries.lines import Layout, lines
 from fedvis.queries.lineup import shown_parties
 from fedvis.queries.overlap import overlap
@@ -92,7 +92,10 @@ def _axis_controls(run: Run, state: ViewState) -> list[Control]:
 def _lines(view: Context) -> Drawing:
     state = view.state
     counted = ask(lines, _layout(state), state.focused())
-    return show(cluster_lines, counted, clause=state.clause("lines"), hidden=state.hidden_clusters)
+    roster = view.run.roster(state.epoch) if view.run.epochs else ()
+    shown = [party for party in roster if party.scored and party.name not in state.lineup.hidden]
+    means = ask(profile, state.grouping) if len(shown) > 16 or any(party.hard for party in shown) else None
+    return show(cluster_lines, counted, means, clause=state.clause("lines"), hidden=state.hidden_clusters)
 
 
 LINES = Panel(

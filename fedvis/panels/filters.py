@@ -16,12 +16,10 @@ SIDEBAR_OPEN = Setting("sidebar", False)
 _SEARCH = Setting("parties.search", "")
 _COLUMN = Setting("values.column", "")
 
-CHIPS = Panel(
-    "chips",
-    "",
-    "",
-    lambda view: show(selection_chips, ask(chips, view.state.scope, view.state.focus, view.state.pins)),
-)
+
+def _chips(view: Context) -> Drawing:
+    state = view.state
+    return show(selection_chips, ask(chips, state.scope, state.focus, state.pins), dropped=state.dropped)
 
 
 def _parties(view: Context) -> Drawing:
@@ -65,6 +63,7 @@ def _values(view: Context) -> Drawing:
     return show(value_list, counts, source=source, clause=view.state.clause(source))
 
 
+CHIPS = Panel("chips", "", "", _chips)
 PARTIES = Panel("parties", "Parties", "Click one to hide or show it everywhere.", _parties, _party_controls)
 VALUES = Panel(
     "values",

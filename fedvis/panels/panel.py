@@ -53,6 +53,7 @@ class Lane(Enum):
 
     QUICK = auto()  # one epoch's counts
     WIDE = auto()  # a pass over all epochs
+    ASIDE = auto()  # what accompanies every tab, and so must delay none
     SLOW = auto()  # seconds or more; it is not computed ahead, and the user can cancel it
 
 

@@ -2,11 +2,13 @@
 
 from bisect import bisect_left
 from dataclasses import replace
+from functools import partial
 
 from fedvis.panels.controls import Button, Choice, Control, Slider, TextBox
 from fedvis.panels.filters import SIDEBAR_OPEN
-from fedvis.queries.scores import two_sided
+from fedvis.queries.scores import evaluated, two_sided
 from fedvis.run import Run
+from fedvis.run.counted import CountedRun
 from fedvis.view.selection import TextContains
 from fedvis.view.state import Action, ViewState
 
@@ -25,13 +27,15 @@ def _search(state: ViewState, needle: str) -> ViewState:
     return state.with_clause("search", TextContains(needle) if needle else None)
 
 
-def _threshold(state: ViewState, value: float) -> ViewState:
+def _threshold(run: Run, state: ViewState, value: float) -> ViewState:
+    if isinstance(run, CountedRun):
+        return replace(state, threshold=float(run.thresholds[abs(run.thresholds - value).argmin()]))
     return replace(state, threshold=min(max(round(value, 6), 0), 1))
 
 
 def shared_controls(run: Run, state: ViewState) -> list[Control]:
     controls: list[Control] = []
-    if epochs := run.epochs:
+    if len(epochs := run.epochs) > 1:
         place, text = bisect_left(epochs, state.epoch), f"epoch {state.epoch}"
 
         def choose(state: ViewState, place: int) -> ViewState:
@@ -40,7 +44,7 @@ def shared_controls(run: Run, state: ViewState) -> list[Control]:
         controls.append(
             Slider("epoch", place, 0, len(epochs) - 1, choose, text, 330, "The arrow keys step too.")
         )
-    if not run.binary and run.size:
+    if not run.binary and evaluated(run):
         options, labels = (
             (None, *range(len(run.classes))),
             ("all classes", *(f"{c} against the rest" for c in run.classes)),
@@ -48,9 +52,11 @@ def shared_controls(run: Run, state: ViewState) -> list[Control]:
         controls.append(
             Choice("class", state.positive, options, lambda s, new: replace(s, positive=new), labels)
         )
-    if two_sided(run, state.positive) and run.size:
+    if two_sided(run, state.positive) and evaluated(run):
         tip = "A score at or above it is positive. Ctrl-click to type one."
-        controls.append(Slider("threshold", float(state.threshold), 0, 1, _threshold, "threshold", 190, tip))
+        controls.append(
+            Slider("threshold", float(state.threshold), 0, 1, partial(_threshold, run), "threshold", 190, tip)
+        )
         if state.threshold != 0.5:
             controls.append(
                 Button("0.5", lambda state: replace(state, threshold=0.5), "Back to the usual threshold")

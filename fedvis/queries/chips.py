@@ -6,7 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.analysis.groups import histograms
+from fedvis.errors import FedvisError
 from fedvis.queries import selecting
+from fedvis.queries.scores import evaluated
 from fedvis.queries.values import Binned, binned, values
 from fedvis.run import Run
 from fedvis.view.selection import Selection, all_of
@@ -31,12 +33,20 @@ class Chips:
 
 
 def chips(run: Run, scope: Selection | None, focus: tuple[Clause, ...], pins: tuple[Selection, ...]) -> Chips:
+    def count(selection: Selection | None) -> int:
+        try:
+            return selecting.count(run, selection)
+        except (
+            FedvisError
+        ):  # It names a party that has gone. The panels say so; its chip must stay removable.
+            return 0
+
     def chip(source: str, selection: Selection) -> Chip:
-        return Chip(source, selection, selection.words(run), selecting.count(run, selection))
+        return Chip(source, selection, selection.words(run), count(selection))
 
     return Chips(
-        run.size,
-        selecting.count(run, all_of(scope, *(clause.selection for clause in focus))),
+        evaluated(run),
+        count(all_of(scope, *(clause.selection for clause in focus))),
         chip("scope", scope) if scope else None,
         tuple(chip(clause.source, clause.selection) for clause in focus),
         tuple(chip("pin", pin) for pin in pins),

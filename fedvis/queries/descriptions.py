@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 
 from fedvis.analysis import groups
 from fedvis.analysis.characters import ALPHABET
+from fedvis.analysis.outcomes import count, pack
 from fedvis.queries.cache import remembered
 from fedvis.queries.clusters import clustering
 from fedvis.queries.portraits import Characters, Features, portrait, seed_names
-from fedvis.queries.scores import party_scores, sides, two_sided
+from fedvis.queries.scores import decisions, party_scores, scored_parties, sides, truth_bits, two_sided
 from fedvis.run import Run
 from fedvis.view.selection import Grouping
 
@@ -43,40 +44,44 @@ def profile(run: Run, grouping: Grouping) -> Profile:
 
 @remembered
 def descriptions(run: Run, grouping: Grouping, threshold: float) -> Descriptions:
-    """A party "flags" a cluster if its mean score there reaches the threshold."""
-    found, scores, look = clustering(run, grouping), profile(run, grouping), portrait(run, grouping, None)
-    sided, classes, words = two_sided(run, grouping.positive), _class_counts(run, grouping), []
-    names = sides(run, grouping.positive) if sided else tuple(run.classes)
+    """A party "flags" a cluster, or "is right" on it, if that holds for half of what it scored there."""
+    found, look, sided = (
+        clustering(run, grouping),
+        portrait(run, grouping, None),
+        two_sided(run, grouping.positive),
+    )
+    decided, parties = (
+        decisions(run, grouping.epoch, threshold, grouping.positive),
+        scored_parties(run, grouping.epoch),
+    )
+    positives, negatives = truth_bits(run, grouping.positive)
+    names = [
+        f"class {n}" if n.isdigit() else n for n in (sides(run, grouping.positive) if sided else run.classes)
+    ]
+    words = []
     for cluster in range(found.k):
-        means = dict(zip(scores.parties, scores.means[cluster].tolist(), strict=True))
-        says = {p: means[p] >= (threshold if sided else 0.5) for p in found.parties if not np.isnan(means[p])}
-        parts = [
-            _truth(classes[cluster], names),
-            _who(says, *(("flags", "flag") if sided else ("knows", "know"))),
-        ]
+        inside = found.members == cluster
+        if sided:
+            bits = pack(inside)
+            classes, verbs = count(np.stack([negatives, positives]) & bits), ("flags it", "flag it")
+        else:
+            bits = pack(inside) & positives
+            classes, verbs = (
+                np.bincount(run.labels[inside] + 1, minlength=len(names) + 1)[1:],
+                ("is right", "are right"),
+            )
+        tallies = zip(parties, decided.confusion(bits, np.zeros_like(bits))[:, ::3].tolist(), strict=True)
+        says = {party: yes >= no for party, (yes, no) in tallies if yes + no and party in found.parties}
+        parts = [_truth(classes, names), _who(says, *verbs)]
         if isinstance(look, Characters):
-            parts.append(_spelling(look, cluster))
+            parts.append(spelling(look, cluster))
         elif isinstance(look, Features):
             parts.append(_trait(look, cluster))
         words.append("; ".join(filter(None, parts)))
     return Descriptions(grouping, found.sizes, found.rest, tuple(words), seed_names(run, grouping))
 
 
-def _class_counts(run: Run, grouping: Grouping) -> NDArray[np.int64]:
-    """(clusters, classes or sides)"""
-    found = clustering(run, grouping)
-    if not two_sided(run, grouping.positive):
-        width = len(run.classes) + 1
-        cells = (found.members.astype(np.int64) + 1) * width + run.labels + 1
-        return np.bincount(cells, minlength=(found.k + 1) * width).reshape(-1, width)[1:, 1:]
-    wanted = run.labels == (1 if grouping.positive is None else grouping.positive)
-    known, positive = (
-        groups.sizes(groups.within(found.members, m), found.k) for m in (run.labels >= 0, wanted)
-    )
-    return np.stack([known - positive, positive], axis=1)
-
-
-def _truth(counts: NDArray[np.int64], names: tuple[str, ...]) -> str:
+def _truth(counts: NDArray[np.int64], names: list[str]) -> str:
     if not counts.any():
         return "unlabelled"
     first, second = np.argsort(-counts, kind="stable")[:2]
@@ -90,15 +95,15 @@ def _truth(counts: NDArray[np.int64], names: tuple[str, ...]) -> str:
 def _who(says: dict[str, bool], does: str, do: str) -> str:
     yes, no = ([party for party, said in says.items() if said == side] for side in (True, False))
     if not yes:
-        return f"nobody {does} it"
+        return f"nobody {does}" if no else ""
     if not no:
-        return f"all {do} it"
+        return f"all {do}"
     if len(yes) <= min(len(no), 2):
-        return f"only {' and '.join(yes)} {does if len(yes) == 1 else do} it"
-    return f"all but {' and '.join(no)} {do} it" if len(no) <= 2 else f"{len(yes)} of {len(says)} {do} it"
+        return f"only {' and '.join(yes)} {does if len(yes) == 1 else do}"
+    return f"all but {' and '.join(no)} {do}" if len(no) <= 2 else f"{len(yes)} of {len(says)} {do}"
 
 
-def _spelling(look: Characters, cluster: int) -> str:
+def spelling(look: Characters, cluster: int) -> str:
     """What sets the cluster's texts apart from the whole run's, if anything."""
     own, whole = look.counts[cluster].sum(axis=0), look.overall.sum(axis=0)
     if not own.any():

@@ -17,7 +17,7 @@ from fedvis.run import Run
 from fedvis.view.selection import DistanceRange, Grouping, Not, ScoreRange, Selection, TruthIs
 from fedvis.view.state import Axis, Lineup
 
-_COLUMNS = 720
+_COLUMNS, _DETAIL_COLUMNS = 720, 520
 _FEW = 40  # a focus this small is also drawn as real lines
 
 
@@ -136,7 +136,7 @@ def _scales(run: Run, layout: Layout) -> tuple[Scale, ...]:
     scales = [Scale(Axis("party", name), low, high) for name in parties]
     scales.append(Scale(Axis("truth"), 0, len(classes) - 1, classes))
     if layout.distances:
-        reach = _reach(run, grouping)
+        reach = _reach(run, grouping, layout.distances == "seed")
         scales += [Scale(Axis("distance", str(c)), 0, reach) for c in range(clustering(run, grouping).k)]
     scales = [scale for scale in scales if scale.axis not in layout.hidden] or scales[:1]
     # The axes that the user has put in order share the places that they would have had anyway.
@@ -162,14 +162,16 @@ def _extent(run: Run, layout: Layout, parties: tuple[str, ...]) -> tuple[float, 
     return float(np.floor(low / step) * step), min(float(np.ceil(high / step) * step), 1.0)
 
 
-def _reach(run: Run, grouping: Grouping) -> float:
-    """A bound on every distance from an instance to a centre or a seed."""
-    dimensions = points(run, grouping).dimensions
-    if clustering(run, grouping).k and dimensions > 2 * len(clustering(run, grouping).parties) + 1:
-        parties = len(clustering(run, grouping).parties)
-        if party_scores(run, grouping.epoch, grouping.positive).complete:
-            dimensions = 2 * (parties + 1)  # Two lists of probabilities are at most √2 apart.
-    return float(np.ceil(np.sqrt(dimensions) * 10) / 10)
+def _reach(run: Run, grouping: Grouping, to_seed: bool) -> float:
+    """A bound on the distances in scope. The triangle inequality gives one, unless coordinates are missing."""
+    bound, centres = np.sqrt(points(run, grouping).dimensions), anchors(run, grouping, False)
+    if party_scores(run, grouping.epoch, grouping.positive).complete and run.labels.min() >= 0:
+        between = max(
+            (np.linalg.norm(centres - each, axis=1).max() for each in anchors(run, grouping, to_seed)),
+            default=0,
+        )
+        bound = min(bound, between + _tints(run, grouping)[1])
+    return float(np.ceil(bound * 10) / 10)
 
 
 @remembered
@@ -181,7 +183,9 @@ def _density(run: Run, layout: Layout, focus: Selection | None) -> Density:
         return Density(density.line_counts(axes, members, k, _COLUMNS), None, sizes)
     if layout.distances == "seed":
         members, k = np.minimum(members, np.int16(0)), 1
-    return Density(*density.tinted_line_counts(axes, members, k, _COLUMNS, _tints(run, grouping)[0]), sizes)
+    return Density(
+        *density.tinted_line_counts(axes, members, k, _DETAIL_COLUMNS, _tints(run, grouping)[0]), sizes
+    )
 
 
 def _levels(run: Run, layout: Layout, scale: Scale) -> Bins:
@@ -210,7 +214,8 @@ def _distance_levels(run: Run, grouping: Grouping, to_seed: bool, reach: float) 
     levels = np.empty((len(centres), run.size), np.uint8)
 
     def fill(start: int, stop: int) -> None:
-        levels[:, start:stop] = density.quantised(distances_between(space, centres, start, stop), 0, reach)
+        for out, apart in zip(levels, distances_between(space, centres, start, stop), strict=True):
+            density.quantise(apart, 0.0, reach, out[start:stop])
 
     chunks(fill, run.size, 1 << 15)
     return levels

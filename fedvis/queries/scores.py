@@ -13,6 +13,7 @@ from fedvis.analysis.threads import each
 from fedvis.errors import FedvisError, Lacking
 from fedvis.queries.cache import CACHE, remembered, remembered_by_epoch
 from fedvis.run import EpochScores, Run
+from fedvis.run.counted import NO_INSTANCES, CountedRun
 from fedvis.view.state import MOST_CLUSTERS
 
 
@@ -25,6 +26,11 @@ def sides(run: Run, positive: int | None) -> tuple[str, str]:
     if positive is None:
         return run.classes[0], run.classes[1]
     return f"not {run.classes[positive]}", run.classes[positive]
+
+
+def evaluated(run: Run) -> int:
+    """How many instances the run's figures rest on. Files of counts rest on some, and hold none."""
+    return run.instances if isinstance(run, CountedRun) else run.size
 
 
 def chosen_epoch(run: Run, epoch: int | None) -> int:
@@ -151,6 +157,8 @@ def decisions(run: Run, epoch: int, threshold: float, positive: int | None) -> D
 def require_scores(run: Run, epoch: int) -> None:
     """Stop a query that has nothing to work on, and say what to record."""
     chosen_epoch(run, epoch)
+    if isinstance(run, CountedRun):
+        raise Lacking(NO_INSTANCES)
     if not run.size:
         raise Lacking("This run has no instances. Give the Recorder labels=, and log scores= for each party.")
     if not scored_parties(run, epoch):

@@ -154,7 +154,7 @@ def _keys(run: Run, grouping: Grouping, by: str) -> NDArray:
 
 @remembered
 def _disagreement(run: Run, epoch: int, positive: int | None, hidden: tuple[str, ...]) -> NDArray[np.float32]:
-    """The highest score less the lowest."""
+    """The standard deviation of the visible parties' scores."""
     scores = party_scores(run, epoch, positive)
     return paging.spread(scores.values, np.isin(scores.parties, visible(run, epoch, hidden)))
 

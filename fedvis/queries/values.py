@@ -88,7 +88,7 @@ def _ranges(column: Column, name: str, feature: bool, most: int) -> Bins:
         if np.mean((sample >= low) & (sample < edges[1])) > 0.8:  # A long tail would leave one full bin.
             edges = np.quantile(np.unique(sample), np.arange(most) / most, method="nearest")
         digits = 1 - int(np.floor(np.log10(np.diff(edges).min() or 1)))
-        edges = np.unique(edges.round(digits))
+        edges = np.unique(edges.round(min(digits, 0) if (sample == sample.round()).all() else digits))
     bounds = [None, *edges[1:].tolist(), None]
     ranges = [ValueRange(name, low, high, feature) for low, high in zip(bounds, bounds[1:], strict=False)]  # noqa: RUF007
     labels = [number(edge) for edge in edges] if exact and len(edges) else [_span(each) for each in ranges]

@@ -42,7 +42,8 @@ class Session:
     """Use it from one thread, and call `update` after every change and every delivery of the mailbox."""
 
     def __init__(self, run: Run, state: ViewState, mailbox: Mailbox) -> None:
-        self.run = run
+        self._recorded = run
+        self._replayed: tuple[Run, tuple[str, ...], Run] = run, (), run
         self.history = History(state)
         self.slots: dict[str, Slot] = {}
         self.notice = ""  # about the whole run, such as that its file has gone
@@ -57,6 +58,15 @@ class Session:
     @property
     def state(self) -> ViewState:
         return self.history.state
+
+    @property
+    def run(self) -> Run:
+        """The recorded run, and in it the model without the parties that the user has dropped."""
+        if (now := (self._recorded, self.state.dropped)) != self._replayed[:2]:
+            from fedvis.queries.dropping import with_dropped
+
+            self._replayed = *now, with_dropped(*now)
+        return self._replayed[2]
 
     @property
     def busy(self) -> bool:
@@ -196,7 +206,7 @@ class Session:
                 self._mailbox.post(partial(self._adopt, run, trouble))
 
     def _adopt(self, run: Run, trouble: str) -> None:
-        self.run, self.notice = run, trouble
+        self._recorded, self.notice = run, trouble
         if run.epochs and self.state.epoch not in run.epochs:
             self.history.state = replace(self.state, epoch=run.epochs[-1])
 

@@ -40,13 +40,22 @@ class Job:
     work: Callable[[], Any]
     done: Callable[[Any], None]  # on the frame thread, with the result or the exception
     cancelled: bool = False  # it stops at its next report of progress
-    progress: tuple[str, float] | None = None  # what it is doing, and the share that is done
     asked: float = field(default_factory=time.monotonic)
+
+    _underway: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def progress(self) -> tuple[str, float] | None:
+        """The outermost work that is under way, and the share of it that is done."""
+        return next(iter(self._underway.copy().items()), None)
 
     def hear(self, label: str, done: float, total: float) -> None:
         if self.cancelled:
             raise Cancelled
-        self.progress = (label, done / total) if done < total else None
+        if done < total and total != 1:
+            self._underway[label] = done / total
+        else:
+            self._underway.pop(label, None)
 
 
 class Worker:

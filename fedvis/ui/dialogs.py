@@ -17,7 +17,7 @@ KEYS = {
     "Space": "play through the epochs",
     "+  −": "one cluster more or fewer",
     "↑ ↓": "turn the table's page",
-    "1 to 9": "go to a tab",
+    "1 to 5": "go to a tab; again, to its next page",
     "Esc": "clear the focus, and then the scope",
     "Ctrl+Z   Ctrl+Y": "undo, redo",
     "Ctrl+O   Ctrl+S   Ctrl+E": "open a run, save the view, export the selection",

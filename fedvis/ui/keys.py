@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import dearpygui.dearpygui as dpg
 
 from fedvis.charts.chips import pin
 from fedvis.charts.table import rows_that_fit
 from fedvis.panels.filters import SIDEBAR_OPEN
-from fedvis.panels.tabs import tabs
+from fedvis.panels.tabs import GROUPS
 from fedvis.panels.toolbar import stepped
 from fedvis.queries import selecting
 from fedvis.ui.workbench import Workbench
@@ -23,6 +24,10 @@ def _escape(state: ViewState) -> ViewState:
         if state.scope
         else state
     )
+
+
+def _turn(pages: list[str], state: ViewState) -> ViewState:
+    return replace(state, tab=pages[(pages.index(state.tab) + 1) % len(pages) if state.tab in pages else 0])
 
 
 def press(bench: Workbench, key: int, control: bool, shift: bool) -> None:
@@ -50,7 +55,7 @@ def press(bench: Workbench, key: int, control: bool, shift: bool) -> None:
         **dict.fromkeys(
             (dpg.mvKey_Subtract, dpg.mvKey_Slash - 2), lambda state: state.with_k(state.k - 1)
         ),  # nor has "-"
-        **{dpg.mvKey_1 + place: change(tab=name) for place, name in enumerate(list(tabs())[:9])},
+        **{dpg.mvKey_1 + place: partial(_turn, list(group)) for place, group in enumerate(GROUPS.values())},
     }
     if table := session.slots.get("table") or session.slots.get("candidates"):
         rows, first = rows_that_fit(table.height), session.state.first_row

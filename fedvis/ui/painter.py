@@ -123,7 +123,7 @@ class Layer:
 def _upright(text: str, size: float, bold: bool) -> NDArray[np.float32]:
     """White text that reads upwards: the toolkit cannot turn its own."""
     font = lettering.font(size, bold)
-    mask = Image.new("L", (int(font.getlength(text)) + 1, int(size * lettering.LINE) + 1))
+    mask = Image.new("L", (int(font.getlength(text)) + 1, int(size * lettering.LINE) + 2))
     ImageDraw.Draw(mask).text((0, 0), text, 255, font)
     image = np.ones((mask.width, mask.height, 4), np.float32)
     image[..., 3] = np.rot90(np.asarray(mask)) / 255

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 
 import dearpygui.dearpygui as dpg
 
@@ -13,8 +13,9 @@ from fedvis.charts.scene import Mark, Rect, Scene
 from fedvis.panels.controls import Button
 from fedvis.panels.filters import SIDEBAR, SIDEBAR_OPEN, STRIPS
 from fedvis.panels.panel import across, down, placed
-from fedvis.panels.tabs import tabs
+from fedvis.panels.tabs import GROUPS, tab
 from fedvis.panels.toolbar import filter_controls, shared_controls, stepped
+from fedvis.queries.scores import evaluated
 from fedvis.session.pointer import Pointer, Reading
 from fedvis.session.session import Session, Slot
 from fedvis.ui.card import Card
@@ -22,6 +23,7 @@ from fedvis.ui.painter import Surface
 from fedvis.ui.theme import Look
 from fedvis.ui.widgets import Command, Row, Widget, row_width
 from fedvis.view.state import change
+from fedvis.view.words import counted
 
 _MARGIN = 10
 _BEAT = 0.6  # seconds an epoch when playing
@@ -39,7 +41,8 @@ class Workbench:
             border=False, no_scrollbar=True, no_scroll_with_mouse=True, parent=parent
         )
         self._bars = {
-            name: Row(look, self._root, session.apply) for name in ("tabs", "window", "shared", "filter")
+            name: Row(look, self._root, session.apply)
+            for name in ("tabs", "pages", "window", "shared", "filter")
         }
         self._name = Surface(look, self._root)
         self._arranged: tuple = ()
@@ -106,35 +109,41 @@ class Workbench:
             *self._commands,
         ]
         names = [
-            Command(tab.title, lambda name=tab.name: self.go_to(name), lit=tab.name == state.tab, quiet=True)  # type: ignore[misc]
-            for tab in tabs().values()
+            Command(title, partial(self._go, next(iter(group))), lit=state.tab in group, quiet=True)
+            for title, group in GROUPS.items()
         ]
+        group = next((group for group in GROUPS.values() if state.tab in group and len(group) > 1), {})
+        pages = [Command(title, partial(self._go, n), lit=n == state.tab) for n, title in group.items()]
         right = size.right - _MARGIN
         self._bars["window"].show(window, right - row_width(window), 8)
         self._bars["tabs"].show(names, _MARGIN, 8)
+        self._bars["pages"].show(pages, left := _MARGIN + row_width(names) + 24, 8)
         play = Command(
             "Pause" if self.playing else "Play",
-            self.play if len(run.epochs) > 1 else None,
+            self.play,
             "Go through the epochs (Space)",
         )
-        shared, filters = [play, *shared_controls(run, state)], filter_controls(run, state)
+        shared, filters = (
+            [*[play] * (len(run.epochs) > 1), *shared_controls(run, state)],
+            filter_controls(run, state),
+        )
         self._bars["shared"].show(shared, _MARGIN, 42)
         self._bars["filter"].show(filters, right - row_width(filters), 42)
-        room = Rect(_MARGIN + row_width(names), 8, right - row_width(window), 32).inset(12, 0, 12, 0)
+        room = Rect(left + row_width(pages), 8, right - row_width(window), 32).inset(12, 0, 12, 0)
         self._name.place(room)
         self._name.show(self._run_name(room))
 
-    def go_to(self, tab: str) -> None:
-        self.session.apply(lambda state: replace(state, tab=tab))
+    def _go(self, name: str) -> None:
+        self.session.apply(change(tab=name))
 
     def _run_name(self, room: Rect) -> Scene:
         run, canvas = self.session.run, Canvas(int(room.width), room.height, self._look.theme, {})
         counts = (
-            (run.size, "instance", None),
+            (evaluated(run), "instance", None),
             (len(run.parties), "party", "parties"),
             (len(run.epochs), "epoch", None),
         )
-        about = ", ".join(lettering.counted(*count) for count in counts)
+        about = ", ".join(counted(*count) for count in counts)
         right = canvas.rect.right
         if not run.finished:
             right = (
@@ -151,7 +160,7 @@ class Workbench:
 
     def _place_cards(self, room: Rect) -> None:
         run, state = self.session.run, self.session.state
-        layout = tabs().get(state.tab, tabs()["overview"]).layout(run, state)
+        layout = tab(state.tab).layout(run, state)
         if SIDEBAR_OPEN.of(state):
             layout = across((1, layout), (250, SIDEBAR))
         places = list(placed(down(*STRIPS, (1, layout)), room, gap=7))

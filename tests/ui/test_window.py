@@ -46,7 +46,7 @@ def test_smoke_step_an_epoch_and_click_an_overlap_cell(driver, sample):
     ]
     assert (sum(bars[1:6:2]), bars[-1]) == (both.sum(), (~both).sum())
     assert {"cluster 2", "cedar", "truth"} <= set(driver.texts("lines"))
-    spread = np.ptp(sample.epoch_scores(9).values, axis=0)
+    spread = np.std(sample.epoch_scores(9).values, axis=0)
     first = int(np.where(both, spread, -1).argmax())
     assert driver.target("table", sample.text[first]).top == 20
     assert "position" in driver.texts("portrait")

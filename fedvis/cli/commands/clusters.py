@@ -21,9 +21,9 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Group the instances that the parties score alike."""
-    from fedvis.charts.lettering import counted, percent
     from fedvis.queries.clusters import clustering
     from fedvis.queries.descriptions import descriptions
+    from fedvis.view.words import counted, percent
 
     state = chosen_view(run, view, epoch, k, threshold, positive)
     found, said = clustering(run, state.grouping), descriptions(run, state.grouping, state.threshold)

@@ -51,7 +51,7 @@ def command(
         if tab:
             from fedvis.panels.tabs import tab_named
 
-            state = replace(state, tab=tab_named(tab).name)
+            state = replace(state, tab=tab_named(tab))
     screen = find_screen()
 
     from fedvis.ui.window import Window

@@ -35,6 +35,8 @@ def command(
 
 
 def _print_json(run: Run, results: list[Performance]) -> None:
+    from fedvis.queries.scores import evaluated
+
     def by_epoch(result: Performance) -> dict[int, dict[str, float]]:
         rows = zip(run.epochs, result.values.tolist(), strict=True)
         return {epoch: dict(zip(run.parties, row, strict=True)) for epoch, row in rows}
@@ -42,7 +44,7 @@ def _print_json(run: Run, results: list[Performance]) -> None:
     rosters = {epoch: run.roster(epoch) for epoch in run.epochs}
     print_json(
         {
-            "instances": run.size,
+            "instances": evaluated(run),
             "classes": run.classes,
             "epochs": run.epochs,
             "parties": run.parties,
@@ -62,10 +64,11 @@ def _print_json(run: Run, results: list[Performance]) -> None:
 def _print_contents(run: Run) -> None:
     import numpy as np
 
-    from fedvis.charts.lettering import counted
+    from fedvis.queries.scores import evaluated
+    from fedvis.view.words import counted
 
     sizes = (
-        counted(run.size, "instance"),
+        counted(evaluated(run), "instance"),
         counted(len(run.parties), "party", "parties"),
         counted(len(run.epochs), "epoch"),
     )
@@ -94,19 +97,22 @@ def _print_contents(run: Run) -> None:
 def _print_parties(run: Run, epoch: int, results: list[Performance]) -> None:
     import numpy as np
 
-    from fedvis.charts.lettering import percent
+    from fedvis.queries.scores import evaluated
+    from fedvis.view.words import percent
 
     row, rows, roster = run.epochs.index(epoch), [], {party.name: party for party in run.roster(epoch)}
     logged = (
         []
-        if run.size
+        if evaluated(run)
         else list(dict.fromkeys(name for party in roster.values() for name in party.metrics))[:8]
     )
     for column, name in enumerate(run.parties):
         history, best = results[0].values[:, column], "n/a"
         if not np.isnan(history).all():
             best = f"{percent(np.nanmax(history), 2)} at {run.epochs[np.nanargmax(history)]}"
-        cells = [*(percent(result.values[row, column], 2) for result in results), best] if run.size else []
+        cells = (
+            [*(percent(result.values[row, column], 2) for result in results), best] if evaluated(run) else []
+        )
         known = roster[name].metrics if name in roster else {}
         rows.append(
             [
@@ -118,4 +124,6 @@ def _print_parties(run: Run, epoch: int, results: list[Performance]) -> None:
         )
     print(f"\nEpoch {epoch}")
     names = [result.metric.replace("fpr", "FPR").replace("fnr", "FNR") for result in results]
-    print_table(["party", "role", *([*names, "best accuracy"] if run.size else logged)], rows, left=(0, 1))
+    print_table(
+        ["party", "role", *([*names, "best accuracy"] if evaluated(run) else logged)], rows, left=(0, 1)
+    )

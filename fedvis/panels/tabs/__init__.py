@@ -1,22 +1,35 @@
-"""One module a tab, each with a `TAB`. All load when the window opens, so they import slow libraries late."""
+"""One module a tab, each with a `TAB`. A module loads when its tab is first shown."""
 
-import pkgutil
-from functools import cache
 from importlib import import_module
 
 from fedvis.errors import FedvisError
 from fedvis.panels.panel import Tab
 
+# Each group's tabs: the module, which is also the name that `--tab` takes, and the title.
+GROUPS = {
+    "Overview": {"overview": "Overview"},
+    "Clusters": {"clusters": "Details", "seeds": "Seeds"},
+    "Metrics": {"threshold": "Threshold", "slices": "Slices", "time": "Over time"},
+    "Explain": {"explain": "Instances", "network": "Network"},
+    "Parties": {"audit": "Audit", "weights": "Weights", "landscape": "Landscape", "federation": "Federation"},
+}
+TITLES = {name: title for group in GROUPS.values() for name, title in group.items()}
 
-@cache
+
+def tab(name: str) -> Tab:
+    return import_module(f"{__name__}.{name if name in TITLES else 'overview'}").TAB
+
+
 def tabs() -> dict[str, Tab]:
-    found = [import_module(f"{__name__}.{module.name}").TAB for module in pkgutil.iter_modules(__path__)]
-    return {tab.name: tab for tab in sorted(found, key=lambda tab: tab.place)}
+    from importlib.util import find_spec
+
+    return {name: tab(name) for name in TITLES if find_spec(f"{__name__}.{name}")}
 
 
-def tab_named(name: str) -> Tab:
-    """By its name or its title, in any letter case."""
-    for tab in tabs().values():
-        if name.casefold() in (tab.name, tab.title.casefold()):
-            return tab
-    raise FedvisError(f'There is no tab "{name}". The tabs are: {", ".join(tabs())}.')
+def tab_named(word: str) -> str:
+    """The tab that a user means by its name, its title or its group, in any letter case."""
+    meanings = {group: next(iter(names)) for group, names in GROUPS.items()}
+    for title, name in (*((t, n) for n, t in TITLES.items()), *meanings.items()):
+        if word.casefold() in (name, title.casefold()):
+            return name
+    raise FedvisError(f'There is no tab "{word}". The tabs are: {", ".join(TITLES)}.')
