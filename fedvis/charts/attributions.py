@@ -280,10 +280,10 @@ def _tinted(canvas: Canvas, rect: Rect, models: _Models, row: int) -> None:
     strength = np.abs(signed)[..., None]
     tint = np.where(signed[..., None] > 0, ramp[235], ramp[20])
     canvas.cells(rect, (under + 0.92 * strength * (tint - under)).astype(np.float32))
-    patches = grid[-1, -1] // (grid[0, -1] + 1) + 1, grid[0, -1] + 1
+    down, across = len(set(grid[:, 0])), len(set(grid[0]))
 
     def hit(x: float, y: float) -> Target:
-        part = grid[rect.locate(x, y, *grid.shape)]
-        return models.target(rect.cell(*divmod(part, patches[1]), *patches), row, part)
+        part = int(grid[rect.locate(x, y, *grid.shape)])
+        return models.target(rect.cell(part // across, part % across, down, across), row, part)
 
     canvas.region(rect, hit)

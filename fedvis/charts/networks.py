@@ -294,7 +294,7 @@ def _pie(canvas: Canvas, centre: Point, radius: float, values: NDArray, colours:
     largest = int(values.argmax())
     canvas.dot(*centre, radius, colours[largest] if values.any() else canvas.theme.raised)
     turns = np.concatenate([[0], np.cumsum(values)]) / (values.sum() or 1)
-    for index in np.flatnonzero(np.diff(turns) > 0.004):
+    for index in np.flatnonzero(np.diff(turns) > 0.004).tolist():
         if index != largest:
             angles = (
                 2

@@ -28,7 +28,7 @@ def score_bars(canvas: Canvas, found: WhatIf) -> None:
     ys = (bars.top + pitch * (np.arange(count) + 0.5)).tolist()
     colours = [canvas.parties[party].colour for party in found.parties]
     guides.row_labels(canvas, bars.left - 8, ys, found.parties, margin - 8, colours)
-    scores = [f"{score:.2f}" for score in found.scores[0]]
+    scores = ["n/a" if np.isnan(score) else f"{score:.2f}" for score in found.scores[0]]
     guides.row_labels(canvas, rect.right, ys, scores, 36, [canvas.theme.text] * count)
     half = min(pitch * 0.34, 7)
     for column, (party, y) in enumerate(zip(found.parties, ys, strict=True)):

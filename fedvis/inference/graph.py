@@ -112,9 +112,10 @@ class Graph:
                 continue
             alone = frontier <= set(node.output)
             if node.op_type == "LinearClassifier" and alone:
-                matrix = np.reshape(
-                    _attribute(node, "coefficients"), (len(_attribute(node, "intercepts")), -1)
-                )
+                values, rows = _attribute(node, "coefficients"), len(_attribute(node, "intercepts"))
+                # ONNX Runtime reads as many coefficients as the input needs, and ignores any more.
+                width = node.input[0] == self.input and len(self.shape) == 1 and self.shape[0]
+                matrix = np.resize(values, (rows, width or len(values) // rows))
                 layers.insert(0, Dense(node.input[0], matrix, outputs_first=True))
             elif node.op_type in _DENSE and alone and node.input[1] not in varying:
                 layers.insert(0, Dense(node.input[0], node.input[1], bool(_attribute(node, "transB"))))

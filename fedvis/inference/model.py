@@ -25,7 +25,7 @@ class Model:
     def __init__(self, data: bytes) -> None:
         self.graph = Graph(data)
         self.session: Callable[[frozenset[str], tuple[str, ...]], Session] = lru_cache(8)(
-            lambda fed, outputs: Session(self.graph.rewired(fed, outputs))
+            lambda fed, outputs: Session(self.graph.rewired(fed, outputs), 0 < (self.graph.batch or 0) < 16)
         )
         slots = self.graph.weights.items()
         self._shapes = {name: tuple(tensor.dims) for name, tensor in slots}

@@ -24,9 +24,10 @@ def providers(installed: Sequence[str]) -> list[str]:
 
 
 class Session:
-    def __init__(self, model: onnx.ModelProto) -> None:
+    def __init__(self, model: onnx.ModelProto, small_batches: bool) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
+        options.intra_op_num_threads = int(small_batches)  # 0 is every core; a few rows do not repay that.
         # Spinning threads would take the cores from numpy and the window between calls.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         # TF32 rounds products to three digits, which would not reproduce recorded scores.

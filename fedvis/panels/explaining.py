@@ -21,6 +21,7 @@ from fedvis.view.state import Action, Setting, ViewState, change
 METHOD = Setting("explainer", Method.SAMPLING_SHAP.value)
 SAMPLES = Setting("explainer samples", 2048)
 _SAMPLES = (2048, 256, 512, 1024, 4096, 8192, 16384)
+_ACROSS = [each.value for each in Across]
 _MEAN_THRIFT = 8  # A mean takes fewer samples an instance, since their noise averages out.
 
 
@@ -40,10 +41,6 @@ def party_choice(run: Run, state: ViewState) -> Choice:
     return Choice("party", followed(run, state), tuple(run.parties), FOLLOWED.put, tip="The party to follow")
 
 
-def _shown(run: Run, state: ViewState) -> tuple[str, ...]:
-    return tuple(party for party in run.parties if party not in state.lineup.hidden)
-
-
 def lacks_model(run: Run) -> str | None:
     if not run.has_model:
         return NEEDS_MODEL
@@ -57,8 +54,8 @@ def no_model(name: str, title: str, hint: str) -> Panel:
 
 
 def _what_if(view: Context) -> Drawing:
-    run, state = view.run, view.state
-    return show(score_bars, ask(what_if, case_of(state), state.epoch, _shown(run, state), state.positive))
+    state = view.state
+    return show(score_bars, ask(what_if, case_of(state), state.epoch, state.lineup, state.positive))
 
 
 def _go_to_disputed(
@@ -88,9 +85,9 @@ WHAT_IF = Panel(
 
 
 def _score_history(view: Context) -> Drawing:
-    run, state = view.run, view.state
+    state = view.state
     return show(
-        score_lines, ask(what_if, case_of(state), None, _shown(run, state), state.positive), epoch=state.epoch
+        score_lines, ask(what_if, case_of(state), None, state.lineup, state.positive), epoch=state.epoch
     )
 
 
@@ -104,10 +101,10 @@ SCORE_HISTORY = Panel(
 
 
 def _why(view: Context) -> Drawing:
-    run, state = view.run, view.state
+    state = view.state
     return show(
         attribution_map,
-        ask(explain, case_of(state), state.epoch, _shown(run, state), explainer(state), state.positive),
+        ask(explain, case_of(state), state.epoch, state.lineup, explainer(state), state.positive),
     )
 
 
@@ -136,7 +133,7 @@ def _explainer_controls(run: Run, state: ViewState) -> list[Control]:
 WHY = Panel(
     "why",
     "Why",
-    "Orange raises the score, blue lowers it. Click to follow a party.",
+    "Warm raises the score, blue lowers it. Click to follow a party.",
     _why,
     _explainer_controls,
     Lane.SLOW,
@@ -165,7 +162,7 @@ def _mean(view: Context) -> Drawing:
     label = int(run.labels[min(case_of(state).instance, run.size - 1)])
     selection = many_selected(state) or (TruthIs((label,)) if label >= 0 else None)
     each = replace(explainer(state), samples=explainer(state).samples // _MEAN_THRIFT)
-    found = ask(explain_mean, selection, state.epoch, _shown(run, state), each, state.positive)
+    found = ask(explain_mean, selection, state.epoch, state.lineup, each, state.positive)
     return show(attribution_map, found)
 
 
@@ -178,35 +175,27 @@ MEAN = Panel(
 )
 
 
-def measured_across(state: ViewState) -> Across | None:
-    return Across(MEASURED.of(state)) if MEASURED.of(state) in list(Across) else None
+def _across(state: ViewState) -> Across:
+    return Across(chosen(MEASURED, state, _ACROSS))
 
 
 def _accountability(view: Context) -> Drawing:
-    run, state = view.run, view.state
-    if not (across := measured_across(state)):
-        return show(invitation)
-    parties = _shown(run, state) if across == Across.PARTIES else (followed(run, state),)
+    run, state, across = view.run, view.state, _across(view.state)
+    parties = state.lineup if across == Across.PARTIES else (followed(run, state),)
     epoch = run.epochs[-1] if across == Across.EPOCHS else state.epoch
     found = ask(accounts, across, epoch, parties, Explainer(samples=explainer(state).samples), state.positive)
     return show(accountability_charts, found, epoch=state.epoch)
 
 
 def _accountability_controls(run: Run, state: ViewState) -> list[Control]:
-    if not (across := measured_across(state)):
-        return []
-    ways = replace(
-        choice(MEASURED, state, [each.value for each in Across]),
-        labels=("by party", "by epoch", "against samples"),
-    )
-    return [*[party_choice(run, state)] * (across != Across.PARTIES), ways, Button("Close", MEASURED.to(""))]
+    party = [] if _across(state) == Across.PARTIES else [party_choice(run, state)]
+    ways = replace(choice(MEASURED, state, _ACROSS), labels=("by party", "by epoch", "against samples"))
+    return [*party, ways, Button("Close", MEASURED.to(""))]
 
 
-ACCOUNTABILITY = Panel(
-    "accountability",
-    "Accountability",
-    "How far the explanations can be relied on.",
-    _accountability,
-    _accountability_controls,
-    Lane.SLOW,
+INVITATION = Panel(
+    "measure", "Accountability", "How far the explanations can be relied on.", lambda _: show(invitation)
+)
+ACCOUNTABILITY = replace(
+    INVITATION, name="accountability", draw=_accountability, controls=_accountability_controls, lane=Lane.SLOW
 )

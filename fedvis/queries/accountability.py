@@ -10,7 +10,7 @@ from fedvis.analysis.attribution import Attribution, Method
 from fedvis.progress import steps
 from fedvis.queries.cache import remembered
 from fedvis.queries.explanations import attribution
-from fedvis.queries.models import explained_class, for_each_model, members
+from fedvis.queries.models import Parties, explained_class, for_each_model, members
 from fedvis.queries.subjects import kind_of, typical
 from fedvis.run import Run
 from fedvis.view.explaining import Case, Explainer
@@ -45,7 +45,7 @@ def accounts(
     run: Run,
     across: Across,
     epoch: int,
-    parties: tuple[str, ...] | None = None,
+    parties: Parties = None,
     explainer: Explainer = Explainer(),  # noqa: B008
     positive: int | None = None,
 ) -> Accounts:

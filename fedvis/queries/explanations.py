@@ -10,7 +10,15 @@ from fedvis.analysis.attribution import Attribution, Kind, Method, attribute
 from fedvis.progress import steps
 from fedvis.queries import selecting
 from fedvis.queries.cache import remembered
-from fedvis.queries.models import Member, class_score, explained_class, for_each_model, members, network
+from fedvis.queries.models import (
+    Member,
+    Parties,
+    class_score,
+    explained_class,
+    for_each_model,
+    members,
+    network,
+)
 from fedvis.queries.subjects import (
     BACKGROUND,
     REFERENCE,
@@ -89,7 +97,7 @@ def explain(
     run: Run,
     case: Case,
     epoch: int | None,
-    parties: tuple[str, ...] | None = None,
+    parties: Parties = None,
     explainer: Explainer = Explainer(),  # noqa: B008
     positive: int | None = None,
 ) -> Explanation:
@@ -122,7 +130,7 @@ def explain_mean(
     run: Run,
     selection: Selection | None,
     epoch: int,
-    parties: tuple[str, ...] | None = None,
+    parties: Parties = None,
     explainer: Explainer = Explainer(),  # noqa: B008
     positive: int | None = None,
     most: int = AVERAGED,

@@ -14,11 +14,13 @@ from fedvis.inference.runs import party_network
 from fedvis.progress import steps
 from fedvis.queries import selecting
 from fedvis.queries.cache import remembered_by_epoch
+from fedvis.queries.lineup import ordered_parties
 from fedvis.queries.scores import party_scores
 from fedvis.queries.subjects import subject
 from fedvis.run import Run
 from fedvis.view.explaining import Case, class_words
 from fedvis.view.selection import Selection
+from fedvis.view.state import Lineup
 
 if TYPE_CHECKING:
     from fedvis.inference.model import Network
@@ -27,6 +29,7 @@ _DISPUTED = 50  # how many of the most disputed instances come in turn
 
 T = TypeVar("T")
 Member = tuple[int, str]  # epoch, party
+Parties = tuple[str, ...] | Lineup | None  # by name, as the window shows them, or all
 
 network = remembered_by_epoch(party_network)
 
@@ -40,8 +43,11 @@ def lead_party(run: Run, epoch: int) -> str:
     return roster[0].name
 
 
-def members(run: Run, epochs: Sequence[int], parties: Sequence[str] | None) -> list[Member]:
+def members(run: Run, epochs: Sequence[int], parties: Parties) -> list[Member]:
     """Those of `parties`, or of all, that took part in each epoch."""
+    if isinstance(parties, Lineup):
+        ordered = ordered_parties(run, epochs[-1], parties.order)
+        parties = tuple(party for party in ordered if party not in parties.hidden)
     for party in parties or ():
         run.party(party)
     present = {epoch: {each.name for each in run.roster(epoch)} for epoch in epochs}
@@ -104,7 +110,7 @@ def what_if(
     run: Run,
     case: Case,
     epoch: int | None = None,
-    parties: tuple[str, ...] | None = None,
+    parties: Parties = None,
     positive: int | None = None,
 ) -> WhatIf:
     """Each party's score for the case, in one epoch or, by default, in all."""
@@ -117,8 +123,7 @@ def what_if(
         lambda *member: class_score(network(run, *member), target)(rows),
         "Running the models",
     )
-    answered = {party for _, party in done}
-    names = tuple(party for party in parties or run.parties if party in answered)
+    names = tuple(dict.fromkeys(party for _, party in done))
     scores = np.array(
         [[done.get((e, party), (np.nan, np.nan)) for party in names] for e in epochs], np.float32
     )

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fedvis.analysis.attribution import Kind
 from fedvis.analysis.networks import class_means, group_means, group_weights, node_groups
-from fedvis.errors import Lacking
+from fedvis.errors import FedvisError, Lacking
 from fedvis.inference.runs import model_rows
 from fedvis.queries import selecting
 from fedvis.queries.cache import remembered
@@ -62,6 +62,10 @@ def activity(run: Run, epoch: int, party: str) -> Activity:
     model, rows = network(run, epoch, party), typical_rows(run, REFERENCE)
     matrices = model.matrices(rows[0])
     layers = model.activations(rows, len(matrices))
+    if not np.isfinite(layers[-1]).all():
+        raise FedvisError(
+            f'The model of "{party}" gives NaN at epoch {epoch}: its weights or inputs hold some.'
+        )
     labels = run.labels[typical(run, REFERENCE)]
     if (labels < 0).all():
         labels = layers[-1].argmax(axis=1)
@@ -120,7 +124,12 @@ def diagram_on(run: Run, epoch: int, party: str, most: int, what: Case | Selecti
         for each in network(run, epoch, party).activations(rows, len(matrices))
     ]
     layers = tuple(
-        replace(old, means=group_means(new, old.groups)) for old, new in zip(whole.layers, means, strict=True)
+        replace(
+            old,
+            means=group_means(new, old.groups),
+            dead=old.dead & (group_means(abs(new), old.groups)[:, 0] == 0),
+        )
+        for old, new in zip(whole.layers, means, strict=True)
     )
     flows = [matrix * behind for matrix, behind in zip(matrices, means, strict=False)]
     return Diagram(party, (name,), layers, _edges(flows, layers), len(rows), among, flowing=True)

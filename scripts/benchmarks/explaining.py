@@ -14,6 +14,7 @@ from fedvis.panels.explaining import WHAT_IF
 from fedvis.sample import sample_path
 from fedvis.view.explaining import with_edit
 from fedvis.view.state import first_state
+from scripts.benchmarks._inputs import Row
 
 FEATURES, BACKGROUND, REPEATS = 41, 50, 5
 
@@ -45,7 +46,7 @@ class TimedModel:
         return min(runs)
 
 
-def against_packages(size: str, hidden: int) -> Iterator[tuple[str, str, str, bool]]:
+def against_packages(size: str, hidden: int) -> Iterator[Row]:
     """One instance each time. The packages' explainers are built beforehand; ours has no such step."""
     data = np.random.default_rng(1).normal(size=(2_000, FEATURES)).astype(np.float32)
     model, instance, few = TimedModel(hidden), data[0], data[1 : BACKGROUND + 1]
@@ -64,12 +65,12 @@ def against_packages(size: str, hidden: int) -> Iterator[tuple[str, str, str, bo
             f"{method}, {samples:,} samples, {size} model",
             f"{ours * 1e3:.1f} ms ({share:.0%} in the model) against {theirs * 1e3:.0f} ms "
             f"({their_share:.0%}): {theirs / ours:.1f} times faster",
-            f"{target} times" if held else "none: the model dominates",
+            f"{target} times" if held else "",
             theirs / ours >= target or not held,
         )
 
 
-def what_if_for_five() -> tuple[str, str, str, bool]:
+def what_if_for_five() -> Row:
     """From a typed domain to the drawn bars, on the sample, against one frame at 60 a second."""
     run = fedvis.open_run(sample_path())
     state = first_state(run).with_parties(tuple(run.parties[5:]))
@@ -85,13 +86,8 @@ def what_if_for_five() -> tuple[str, str, str, bool]:
     return "what if, five parties", figures, "100 ms", median <= 0.1
 
 
-def rows() -> Iterator[tuple[str, str, str, bool]]:
+def rows() -> Iterator[Row]:
     with threadpool_limits(1):
         yield from against_packages("small", 32)
         yield from against_packages("large", 512)
     yield what_if_for_five()
-
-
-if __name__ == "__main__":
-    for row in rows():
-        print(*row, sep=" | ")

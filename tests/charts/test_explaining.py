@@ -5,19 +5,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fedvis import FedvisError, Recorder
+from fedvis import FedvisError, Recorder, open_run
 from fedvis.charts.colours import DARK, diverging, shade
-from fedvis.charts.scene import Box, Dot, Line, Rect
+from fedvis.charts.scene import Box, Dot, Line, Raster, Rect
 from fedvis.errors import Lacking
 from fedvis.panels import explaining, networks
 from fedvis.panels.panel import placed
 from fedvis.panels.tabs import tabs
 from fedvis.run import TextEncoding, read_run
-from fedvis.view.explaining import MEASURED, case_of, edit_feature, many_selected, with_edit
+from fedvis.view.explaining import FOLLOWED, MEASURED, case_of, edit_feature, many_selected, with_edit
 from fedvis.view.selection import TruthIs
 from fedvis.view.state import choose_instance, first_state
 from tests.charts.test_layout import clashes
-from tests.networks import mlp, record
+from tests.networks import mlp, random_weights, record
 from tests.runs import random_run
 
 NUMBERS = np.random.default_rng(0)
@@ -135,3 +135,44 @@ def test_a_broken_model_fails_with_a_sentence_and_missing_weights_only_lack(tmp_
         with pytest.raises(FedvisError, match=r"not an ONNX file|no weights") as raised:
             panel.scene(run, first_state(run))
         assert raised.type is kind
+
+
+def awkward_runs(folder):
+    """Models with a diverged party, on instances that are few, constant, unlabelled or oddly named."""
+    odd, encoding = ["a##b", "100%s", "Ωμέγα 中文", "", "line\nbreak", "İ" * 300], TextEncoding("ab", 6)
+    features = {"a=b": np.zeros(6), "c, d": np.arange(6.0) ** 14}
+    cases = [
+        ([1, 2], {"labels": [0], "features": [[3.0]]}),
+        ([2, 1, 3], {"classes": ["x", "y", "z"], "features": features}),
+        ([6, 3, 3], {"labels": [0, 0, -1, 0, 0, 0], "classes": odd[:3], "text": odd, "encoding": encoding}),
+        ([6, 2], {"labels": [0, 1] * 3, "text": odd, "encoding": lambda text: encoding(text)}),
+        ([4, 2], {"labels": [0, 1], "images": np.zeros((2, 2, 2), np.uint8)}),
+    ]
+    for index, (widths, given) in enumerate(cases):
+        weights = random_weights(widths)
+        with Recorder(folder / f"{index}.h5", model=mlp(weights), **given) as recorder:
+            recorder.log(1, "sound", weights=weights)
+            recorder.log(1, "diverged", weights={name: each * np.nan for name, each in weights.items()})
+        yield open_run(folder / f"{index}.h5")
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_awkward_runs_give_a_chart_or_a_sentence(tmp_path):
+    for run in awkward_runs(tmp_path):
+        last = replace(quick(run), instance=run.size - 1)
+        views = [("explain", quick(run)), ("explain", MEASURED.put(last, "parties"))]
+        views += [("explain", explaining.METHOD.put(last, "lime"))]
+        views += [("network", networks.LOOK.put(last, look.value)) for look in networks.Look][:-1]
+        for tab, state in views:
+            for _, scene in scenes(run, state, tab):
+                places = [
+                    value
+                    for mark in scene.marks
+                    if not isinstance(mark, Raster)
+                    for value in np.ravel(mark[0])
+                ]
+                assert np.isfinite(places).all()
+                for target in scene.targets:
+                    scene.hit(*target.rect.middle, "tip")
+        with pytest.raises(FedvisError, match="NaN"):
+            networks.CLUSTERED.scene(run, FOLLOWED.put(last, "diverged"))

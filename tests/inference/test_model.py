@@ -150,4 +150,5 @@ def test_the_iris_model_with_a_zipmap(shared):
     stored = {each.name: np.array(each.floats) for each in model.graph.proto.graph.node[0].attribute}
     odds = expit(ROWS[:, :2] @ stored["coefficients"][:6].reshape(3, 2).T + stored["intercepts"])
     np.testing.assert_allclose(model.using().scores(ROWS[:, :2]), odds / odds.sum(axis=1)[:, None], atol=1e-5)
+    assert (model.using().matrices(ROWS[0, :2])[0].T.ravel() == stored["coefficients"][:6]).all()
     assert model.graph.classes == ["0", "1", "2"]

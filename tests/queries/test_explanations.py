@@ -10,6 +10,7 @@ from fedvis.queries.subjects import subject
 from fedvis.run import TextEncoding, read_run, side_by_side
 from fedvis.view.explaining import Case, Explainer
 from fedvis.view.selection import Instances
+from fedvis.view.state import Lineup, PartyOrder
 from tests.networks import forward, mlp, random_weights, record
 
 ROWS = np.random.default_rng(0).normal(size=(40, 6)).astype(np.float32)
@@ -175,3 +176,10 @@ def test_instances_with_missing_values_stay_out_of_the_background(tmp_path):
     )
     with pytest.raises(FedvisError, match="NaN"):
         explain(run, Case(5), 1)
+
+
+def test_the_windows_lineup_hides_and_orders_the_parties(table):
+    assert what_if(table[0], Case(0), 1, Lineup(("north",), PartyOrder.NAME)).parties == (
+        "federated",
+        "south",
+    )

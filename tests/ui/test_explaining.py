@@ -39,10 +39,10 @@ def test_clicks_choose_the_party_the_epoch_the_instance_and_the_measures(driver,
     assert driver.state.epoch == 1
     driver.press("Next disputed", panel="what-if")
     assert driver.state.instance == np.ptp(run.epoch_scores(1).values, axis=0).argmax()
-    driver.click("accountability", driver.where("accountability", "By party"))
+    driver.click("measure", driver.where("measure", "By party"))
     assert "Compacity" in driver.texts("accountability")
     driver.press("Close", panel="accountability")
-    assert "By party" in driver.texts("accountability")
+    assert "By party" in driver.texts("measure")
 
 
 def test_an_output_node_selects_its_class_and_a_point_its_instance(driver, run):
