@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -14,10 +14,11 @@ from fedvis.importers import words as w
 from fedvis.importers.arrays import Array, Values, coded, listed
 from fedvis.importers.classes import class_key
 from fedvis.importers.kinds import has_fractions
+from fedvis.importers.labels import Truth
 from fedvis.importers.paths import names_an_epoch
+from fedvis.importers.stacks import sums_to_one
 from fedvis.importers.words import Kind, kind_of, words
 
-Truth = Callable[[Array], Values | None]  # the class of each of an array's rows, NaN where unknown
 _TELLING = 0.3  # the correlation with the labels that chance does not reach
 
 
@@ -31,12 +32,9 @@ class Form(Enum):
 
 def describes_instances(array: Array) -> bool:
     """Whether it lies in a file or group such as `features` or `metadata`."""
-    return any(
-        set(words(name)) & (w.FEATURES | w.ABOUT)
-        and kind_of(name) in (Kind.FEATURES, None)
-        and set(words(name)) <= w.FEATURES | w.ABOUT | w.TESTING | w.INSTANCE
-        for name in array.path[:-1]
-    )
+    telling = w.FEATURES | w.ABOUT
+    names = (set(words(name)) for name in array.path[:-1])
+    return any(said & telling and said <= telling | w.TESTING | w.INSTANCE for said in names)
 
 
 def form_of(array: Array, classes: set[str]) -> Form:
@@ -100,19 +98,31 @@ class _Family:
 
     @cached_property
     def merit(self) -> float:
-        return max(_correlation(array, self.truth(array)) for array in self.sample[-3:])
+        return max(self._merit(array) for array in self.sample[-3:])
+
+    def _merit(self, array: Array) -> float:
+        if len(array.shape) == 1:
+            return _correlation(array, self.truth(array))
+        values = array.load()
+        if not array.is_text and any(sums_to_one(values, axis) for axis in range(values.ndim)):
+            return 1
+        vectors = np.moveaxis(values, int(np.argmax(values.shape)), -1).reshape(-1, max(values.shape))
+        probes = [array.holding(vector) for vector in vectors[-8:]]
+        return float(np.median([_correlation(probe, self.truth(probe)) for probe in probes]))
 
     @property
     def is_measure(self) -> bool:
         if kind_of(self.first.name) in (Kind.LABEL, Kind.ID, Kind.EPOCH) and self.form is Form.CLASS:
             return True
-        said = set(words(self.first.name))
-        return bool(said & (w.MEASURE | w.FEATURES | w.SPLIT)) and (self.first.column or said <= w.MEASURE)
+        said = words(self.first.name)
+        return bool((w.MEASURE | w.FEATURES | w.SPLIT).intersection(said)) and (
+            self.first.column or said[-1] in w.MEASURE
+        )
 
 
 def _correlation(array: Array, truth: Values | None) -> float:
     """The correlation ratio: 0 if the values are alike in every class, 1 if the class decides them."""
-    if truth is None or len(array.shape) > 1:
+    if truth is None:
         return 0.5  # nothing speaks against it
     values = (coded(array.load())[0] if array.is_text else array.load()).astype(np.float64)
     known = np.isfinite(values) & ~np.isnan(truth)
@@ -138,14 +148,17 @@ def likely_scores(
         homes[family.first.path[:-1], family.first.column].append(family)
     for array in named:
         scored[array.path[:-1], array.column].append(array)
+    alone = not named and not any(
+        family.merit > _TELLING for family in families if family.form is not Form.OTHER
+    )
     chosen = {
-        array for home, group in homes.items() for f in _choose(group, scored[home]) for array in f.members
+        a for home, group in homes.items() for f in _choose(group, scored[home], alone) for a in f.members
     }
     return [array for array in unnamed if array in chosen]
 
 
-def _choose(group: list[_Family], named: list[Array]) -> list[_Family]:
-    """The scores among the families of one table, group or folder."""
+def _choose(group: list[_Family], named: list[Array], alone: bool) -> list[_Family]:
+    """The scores among the families of one table, group or folder. If `alone`, no other scores are in sight."""
     features = [f for f in group if (f.form is Form.OTHER and not f.first.is_text) or f.is_measure]
     group = [
         f
@@ -167,7 +180,9 @@ def _choose(group: list[_Family], named: list[Array]) -> list[_Family]:
             return family.form is Form.PROBABILITY and family.merit > 0.5  # a model that no longer trains
         if not array.column:
             placed = names_an_epoch(array.path) or any(kind_of(name) is Kind.SCORE for name in array.path)
-            return placed or family.form is Form.PROBABILITY or family.merit > _TELLING or not soft
+            if placed or family.merit > _TELLING or alone:
+                return True
+            return len(array.shape) == 1 and (family.form is Form.PROBABILITY or not soft)
         if family.form is Form.CLASS:
             return 0.5 < family.merit < 0.999 if soft else family.merit > _TELLING or not features
         if named or (family.form is Form.SIGNED and features):
@@ -176,9 +191,10 @@ def _choose(group: list[_Family], named: list[Array]) -> list[_Family]:
                 family.form is Form.PROBABILITY or (not probable and not named)
             )
         if features and family.merit <= _TELLING and telling:
+            names = listed((other.first.name for other in group), 9, ",")
             raise FedvisError(
-                f"{array} lies between 0 and 1 but says little about the labels, so it may be a score or a feature."
-                f"\nName the scores with --score-columns, such as {listed((f.first.name for f in group), 9, ',')}."
+                f"{array} says little about the labels, so it may be a score or a feature.\n"
+                f"Name the scores with --score-columns, such as {names}."
             )
         return telling or not features
 

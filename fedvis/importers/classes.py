@@ -98,6 +98,7 @@ def find_classes(
         names = sorted(texts.values())
         if len(names) == 1 and width in (None, 2) and (side := _side(names[0])):
             names = [f"not {names[0]}", names[0]][::side]
+            return _named(names, [class_key(name) or name for name in names])
         if len(names) != (width or max(len(names), 2)):
             raise FedvisError(
                 f"The labels name {len(names)} classes ({listed(names)}), but the scores are for {width or 2}.\n"

@@ -59,6 +59,11 @@ class Coordinates:
                 self.used.add(coordinate)
                 values[axis] = [spelled(value) for value in coordinate.load().tolist()]
                 account.say(axis, f'from "{coordinate.name}"')
+            elif coordinate := self.of(array, axis):
+                raise FedvisError(
+                    f"{coordinate} has {coordinate.shape[0]:,} values, which fits no axis of {array}, "
+                    f"{array.shape}.\nCorrect it, or leave it out with --ignore."
+                )
             else:
                 values[axis] = [str(index + (axis == "epoch")) for index in range(length)]
                 account.say(axis, f"numbered along axis {axes.index(axis)} of {array.name}")

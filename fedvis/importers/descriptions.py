@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fedvis.errors import FedvisError
 from fedvis.importers import words as w
 from fedvis.importers.arrays import Account, Array, Values, coded, listed, same, spelled
 from fedvis.importers.candidates import describes_instances
@@ -66,6 +67,11 @@ def describe(
         ):
             found.text = np.array([*column.categories, ""], object)[column.values].tolist()
             account.say("text", f'"{name}"')
+        elif instances.ids is None and not options.id_column and _splits_into_copies(column, labels):
+            raise FedvisError(
+                f'The same labels come again for each value of "{name}", so it may tell models apart.\n'
+                "Name it with --epoch-column or --party-column, or keep all rows with --id-column row."
+            )
         elif _repeats(column, labels):
             account.leave_out(name, "repeats the label")
         elif column.categories is None and kind_of(name) not in (Kind.ID, Kind.OWNER, Kind.PARTY):
@@ -103,7 +109,18 @@ def _column(members: Sequence[Array], instances: Instances) -> Column:
 
 
 def _repeats(column: Column, labels: Values) -> bool:
-    return labels.max() > 0 and same(coded(column.values)[0], coded(labels)[0])
+    parts = (slice(1_000), slice(None))  # most columns differ at once
+    return labels.max() > 0 and all(same(coded(column.values[p])[0], coded(labels[p])[0]) for p in parts)
+
+
+def _splits_into_copies(column: Column, labels: Values) -> bool:
+    if len(np.unique(column.values[:1_000])) > 500:
+        return False
+    codes, distinct = coded(column.values)
+    if not 1 < len(distinct) <= len(labels) / 10 or codes.min() < 0 or np.ptp(np.bincount(codes)):
+        return False
+    copies = labels[np.argsort(codes, kind="stable")].reshape(len(distinct), -1)
+    return bool(np.ptp(copies[0]) and (copies == copies[0]).all())
 
 
 def _take_matrix(array: Array, instances: Instances, found: Descriptions, account: Account) -> None:

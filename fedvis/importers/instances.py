@@ -1,6 +1,6 @@
 """Decide what the instances are, and which of them each array's rows stand for."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
 from fedvis.importers.arrays import Array, Values, coded, listed, same, spelled
+from fedvis.importers.kinds import has_fractions
 from fedvis.importers.options import Options
 from fedvis.importers.scope import Companions
-from fedvis.importers.words import ROW_INDEX, id_rank
+from fedvis.importers.words import ROW_INDEX, Kind, id_rank, kind_of
 
 Rows = NDArray[np.integer] | slice  # positions in the run; -1 for a row that is no instance of it
 
@@ -62,27 +63,40 @@ def match_instances(
     scores: Sequence[Array],
     labels: Sequence[Array],
     ids: Sequence[Array],
-    texts: Sequence[Array],
+    others: Sequence[Array],
     options: Options,
 ) -> Instances:
-    label_of = cache(lambda a, find=Companions(labels, scores, "--label-column").of: find(a, a.shape[0]))
+    """Without `ids`, one of the `others` serves as them if it comes several times, in different orders."""
+    near = Companions(labels, scores, "--label-column")
+    label_of = cache(lambda array: near.of(array, array.shape[0]))
 
     def keyed_by(keys: Sequence[Array], own: bool) -> Callable[[Array], Array]:
         find = Companions(keys, scores, "--id-column").of
         return cache(lambda a: a if own and a.ids else replace(a, ids=find(a, a.shape[0]), rows=None))
 
-    ids = [a for a in ids if not a.column and len(a.shape) == 1]
-    keyed = keyed_by(ids, own=True)
+    keyed = keyed_by([a for a in ids if not a.column and len(a.shape) == 1], own=True)
     frames = [frame for array in (*scores, *labels) if (frame := keyed(array)).ids]
-    if not frames or (not options.id_column and all(map(_is_position, frames))):
-        texts = [text for text in texts if len(text.shape) == 1]
-        first = texts[0].load() if texts else None
-        if options.id_column or all(first is not None and same(text.load(), first) for text in texts):
-            return _by_position(scores, labels, label_of, options)
-        keyed = keyed_by([_as_ids(text) for text in texts], own=False)
-        if not all(keyed(score).ids for score in scores):
-            return _by_position(scores, labels, label_of, options)
-    return _Join(scores, labels, keyed, label_of, options).instances()
+    if frames and (options.id_column or not all(map(_is_position, frames))):
+        return _Join(scores, labels, keyed, label_of, options).instances()
+    families = defaultdict(list)
+    for array in others if not options.id_column else ():
+        if len(array.shape) == 1:
+            families[kind_of(array.name) is Kind.TEXT or array.name].append(array)
+    for family in filter(_could_be_keys, families.values()):
+        keyed = keyed_by([_as_ids(array) for array in family], own=False)
+        if all(keyed(score).ids for score in scores):
+            return _Join(scores, labels, keyed, label_of, options).instances()
+    return _by_position(scores, labels, label_of, options)
+
+
+def _could_be_keys(family: Sequence[Array]) -> bool:
+    first = family[0].load()
+    other = next((values for array in family[1:] if not same(values := array.load(), first)), None)
+    if other is None or has_fractions(family[0]):
+        return False
+    a, b = (set(map(spelled, values.tolist())) for values in (first, other))
+    is_text = kind_of(family[0].name) is Kind.TEXT
+    return is_text or (len(a) > max(2, 0.9 * len(first)) and len(a & b) > 0.5 * min(len(a), len(b)))
 
 
 def _is_position(array: Array) -> bool:
@@ -102,7 +116,7 @@ def _as_ids(text: Array) -> Array:
     """Text as ids. A text that comes again is another instance."""
     seen: Counter[str] = Counter()
     keys = []
-    for value in text.load().tolist():
+    for value in map(spelled, text.load().tolist()):
         keys.append(f"{value}\0{seen[value]}")
         seen[value] += 1
     return text.holding(np.array(keys, object), ids=None, rows=None)

@@ -1,16 +1,21 @@
 """Find the true labels, and bring them to one value for each instance."""
 
 from collections import defaultdict
+from collections.abc import Callable
 
 import numpy as np
 
 from fedvis.errors import FedvisError
-from fedvis.importers.arrays import Account, Array, coded, same, spelled
+from fedvis.importers.arrays import Account, Array, Values, coded, same, spelled
+from fedvis.importers.classes import Classes
+from fedvis.importers.instances import Conflict, Instances
 from fedvis.importers.kinds import PLAIN_LABEL, Sorted, has_fractions
 from fedvis.importers.options import Options
 from fedvis.importers.words import Kind, words
 
-_WEAK_NAMES = ("class", "true", "category", "outcome", "answer", "expected", "reference")
+Truth = Callable[[Array], Values | None]  # the class of each of an array's rows, NaN where unknown
+
+_WEAK_NAMES = ("class", "category", "outcome", "answer", "expected", "reference")
 
 
 def take_labels(kinds: Sorted, options: Options, account: Account) -> list[Array]:
@@ -53,14 +58,9 @@ def _one_for_each(array: Array) -> Array:
     values = np.atleast_1d(array.load().squeeze())
     if values.ndim == 1:
         return array.holding(values)
-    if (
-        values.ndim == 2
-        and not array.is_text
-        and np.isin(values, (0, 1)).all()
-        and len(values) >= values.shape[1]
-    ):
-        if (values.sum(axis=1) == 1).all():
-            return array.holding(values.argmax(axis=1))
+    is_tall = values.ndim == 2 and not array.is_text and len(values) >= values.shape[1]
+    if is_tall and np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all():
+        return array.holding(values.argmax(axis=1))
     copies = np.moveaxis(values, int(np.argmax(values.shape)), -1).reshape(-1, max(values.shape))
     if all(same(copy, copies[0]) for copy in copies):
         return array.holding(copies[0])
@@ -77,3 +77,21 @@ def _class_names(indices: Array, texts: Array) -> Array | None:
     return Array.of(
         texts.path, np.array([spelled(name) for _, name in sorted(zip(numbers, names, strict=True))])
     )
+
+
+def truth_of(instances: Instances, labels: Values) -> Truth:
+    return lambda array: None if (rows := instances.rows_of(array)) is None else labels[rows]
+
+
+def merged_labels(instances: Instances, classes: Classes) -> Values:
+    """The class of each instance, NaN where it is unknown."""
+    merged = np.full(instances.size, np.nan, np.float32)
+    for array in instances.labels:
+        try:
+            instances.spread(array, classes.indices(array, array.load()), merged)
+        except Conflict as which:
+            raise FedvisError(
+                f"{array}: {which} comes twice, with different labels.\n"
+                "Name the right ids with --id-column, or go by position with --id-column row."
+            ) from None
+    return merged

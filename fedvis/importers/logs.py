@@ -1,5 +1,6 @@
 """What was logged beside the scores: metrics, example counts, roles and weights."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,6 +17,8 @@ from fedvis.run import Role
 
 Slot = tuple[int, str]  # an epoch and a party
 
+_WEIGHTS = re.compile(r"(^|[_ .-])(model[_ -])?(weights|params|parameters|state[_ -]?dict)$", re.IGNORECASE)
+
 
 @dataclass
 class Log:
@@ -27,8 +30,8 @@ class Log:
 
 def weights_at(array: Array) -> int | None:
     """Where in its path the group of weights is that `array` lies in."""
-    groups = (i for i, name in enumerate(array.path[:-1]) if w.WEIGHTS.intersection(words(name)))
-    return next((i for i in groups if set(words(array.path[i])) <= w.WEIGHTS | {"model", "dict"}), None)
+    groups = (i for i, name in enumerate(array.path[:-1]) if _WEIGHTS.search(name))
+    return None if array.column or kind_of(array.name) in (Kind.SCORE, Kind.LABEL) else next(groups, None)
 
 
 def is_logged(array: Array) -> bool:
@@ -112,7 +115,7 @@ def _owner(array: Array) -> tuple[Array, str]:
     """The array under a path that leaves only epoch and party, and the name of what it holds."""
     path = array.path
     if (at := weights_at(array)) is not None:
-        return replace(array, path=path[:at] or ("",)), "/".join(path[at + 1 :])
+        return replace(array, path=(*path[:at], _WEIGHTS.sub("", path[at]))), "/".join(path[at + 1 :])
     at = _metric_at(array)
     at = len(path) - 1 if at is None or kind_of(array.name) in (Kind.EXAMPLES, Kind.ROLE) else at
     return replace(array, path=path[:at] + path[at + 1 :] or ("",), column=False), path[at]

@@ -2,25 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
 from fedvis.errors import FedvisError
 from fedvis.importers.arrays import Account, Array, Values, coded, listed, spelled, split_option
-from fedvis.importers.candidates import Form, Truth, describes_instances, form_of, likely_scores
-from fedvis.importers.classes import Classes, class_key, find_classes, spellings
+from fedvis.importers.classes import class_key, find_classes, spellings
 from fedvis.importers.cubes import Coordinates, find_axes, stated_axes
 from fedvis.importers.descriptions import Descriptions, describe
-from fedvis.importers.instances import Conflict, Instances, match_instances
+from fedvis.importers.finding import take_scores
+from fedvis.importers.instances import Instances, match_instances
 from fedvis.importers.kinds import Sorted, sort_by_kind
-from fedvis.importers.labels import take_labels
+from fedvis.importers.labels import merged_labels, take_labels, truth_of
 from fedvis.importers.logs import Log, Slot, is_logged, read_logs
 from fedvis.importers.options import Options
 from fedvis.importers.order import Order, settle_order
-from fedvis.importers.paths import Place, matches, names_an_epoch, places
+from fedvis.importers.paths import Place, places
 from fedvis.importers.scores import Scale, Score, best_of_each, with_scales
-from fedvis.importers.stacks import stack_classes
 from fedvis.importers.words import Kind
 
 
@@ -44,7 +42,7 @@ def plan_run(arrays: Sequence[Array], options: Options, account: Account) -> Pla
     logged = dict.fromkeys(array for array in arrays if is_logged(array) and array not in wanted)
     kinds = sort_by_kind([array for array in arrays if array not in logged], options)
     labels = take_labels(kinds, options, account)
-    found = _find_scores(kinds, labels, options, account)
+    found = take_scores(kinds, labels, options)
     coordinates = Coordinates(kinds, found or list(logged), options)
     if not found:
         if labels or any(array.column for array in kinds[None]):
@@ -82,77 +80,6 @@ def _no_scores(kinds: Sorted, options: Options) -> FedvisError:
     return FedvisError(
         f"{missed}{names and ' among ' + names}.\nName them with --score-columns or --pattern."
     )
-
-
-def _find_scores(kinds: Sorted, labels: list[Array], options: Options, account: Account) -> list[Array]:
-    """Remove the scores from `kinds`."""
-    classes = set(spellings(labels))
-    named, unnamed = kinds.pop(Kind.SCORE, []), kinds.pop(None, [])
-    order = {array.path: array for array in named}
-    if options.pattern:
-        kinds[None] = [array for array in named + unnamed if not matches(array.path, options.pattern)]
-        named, unnamed = (
-            [a for a in arrays if matches(a.path, options.pattern)] for arrays in (named, unnamed)
-        )
-    kinds[None] += [array for array in named if describes_instances(array) and not options.score_columns]
-    named = [array for array in named if not describes_instances(array) or options.score_columns]
-    if options.score_columns:
-        kinds[None] += unnamed
-        return stack_classes(named, classes, options)
-    stacked = stack_classes([a for a in named + unnamed if not describes_instances(a)], classes, options)
-    kinds[None] += filter(describes_instances, unnamed)
-    named = [array for array in stacked if array.classes or array.path in order]
-    unnamed = [array for array in stacked if not array.classes and array.path not in order]
-    lengths = {array.shape[0] for array in labels + kinds[Kind.ID]}
-    fitting = [a for a in unnamed if a.ids or not labels or lengths & set(a.shape) or _lies_in_an_epoch(a)]
-    truth = _provisional_truth([a for a in fitting + named if len(a.shape) == 1], labels, kinds, options)
-    likely = likely_scores(fitting, named, classes, truth) if labels or options.label_column or named else []
-    likely = likely or [a for a in fitting if not labels and not named and _could_be_scores(a)]
-    names = {(array.name, array.column) for array in likely}  # so that one cut short is refused, not left out
-    kinds[None] += [array for array in unnamed if (array.name, array.column) not in names]
-    return [a for a in stacked if a.classes or a.path in order or (a.name, a.column) in names]
-
-
-def _lies_in_an_epoch(array: Array) -> bool:
-    return names_an_epoch(array.path) and len(array.shape) == 1 and form_of(array, set()) is Form.PROBABILITY
-
-
-def _could_be_scores(array: Array) -> bool:
-    return not array.is_text and array.load().dtype.kind == "f"
-
-
-def _provisional_truth(arrays: list[Array], labels: list[Array], kinds: Sorted, options: Options) -> Truth:
-    """The labels as evidence of what is a score. Where rows cannot be matched yet, there is none."""
-
-    @cache
-    def matched() -> Truth:
-        keys = list(spellings(labels))
-        try:
-            instances = match_instances(arrays, labels, kinds[Kind.ID], [], options)
-            return _truth(
-                instances, _merged_labels(instances, Classes(keys, {k: i for i, k in enumerate(keys)}))
-            )
-        except FedvisError:
-            return lambda array: None
-
-    return lambda array: matched()(array) if labels and len(array.shape) == 1 else None
-
-
-def _truth(instances: Instances, labels: Values) -> Truth:
-    return lambda array: None if (rows := instances.rows_of(array)) is None else labels[rows]
-
-
-def _merged_labels(instances: Instances, classes: Classes) -> Values:
-    merged = np.full(instances.size, np.nan, np.float32)
-    for array in instances.labels:
-        try:
-            instances.spread(array, classes.indices(array, array.load()), merged)
-        except Conflict as which:
-            raise FedvisError(
-                f"{array}: {which} comes twice, with different labels.\n"
-                "If that column is not the id of an instance, name the right one with --id-column."
-            ) from None
-    return merged
 
 
 def _place_scores(
@@ -213,16 +140,16 @@ def _scoring(
     scores = best_of_each(with_scales(scores, options), many, account)
     if not scores:
         raise FedvisError("Every score is missing.")
-    instances = match_instances([s.array for s in scores], labels, kinds[Kind.ID], kinds[Kind.TEXT], options)
+    instances = match_instances([s.array for s in scores], labels, kinds[Kind.ID], others, options)
     for label in set(labels) - set(instances.labels):
         account.leave_out(label, "other labels")
     hard = [score.array for score in scores if score.width is None]
     width = max((score.width for score in scores if score.width), default=None)
     labelled = spellings(instances.labels)
     classes = find_classes(labelled, spellings(hard), width, _class_names(scores, labelled, kinds, options))
-    truth = _truth(instances, _merged_labels(instances, classes))
+    truth = truth_of(instances, merged_labels(instances, classes))
     order = settle_order(classes, scores, truth, options, account)
-    merged = _merged_labels(instances, order.classes)
+    merged = merged_labels(instances, order.classes)
     final = np.nan_to_num(1 - merged if order.positive == 0 else merged, nan=-1).astype(np.int16)
 
     unknown = f"; {count:,} unknown" if (count := np.count_nonzero(final < 0)) else ""

@@ -7,8 +7,8 @@ import numpy as np
 
 from fedvis.errors import FedvisError
 from fedvis.importers.arrays import Account, listed
-from fedvis.importers.candidates import Truth
 from fedvis.importers.classes import Classes, class_key, positive_by_name, reversed_classes
+from fedvis.importers.labels import Truth
 from fedvis.importers.options import Options
 from fedvis.importers.scores import Scale, Score, probabilities
 

@@ -75,6 +75,7 @@ def without_score_words(name: str) -> str:
     """`y_pred_atlas` and `atlas_predicted_labels` give `atlas`."""
     if (key := name.partition("="))[1] and w.kind_of(key[0]) in (w.Kind.PARTY, w.Kind.OWNER):
         return key[2]
+    name = re.sub(r"[_-](val_)?(loss|acc|accuracy|auc)[=_-]?\d*\.\d+", "", name)  # as checkpoints are named
     spans = list(w.WORD.finditer(name))
     if not any(span[0].lower() in w.SCORE for span in spans) or re.fullmatch(r"[pP]\d+", name):
         return name

@@ -102,7 +102,21 @@ def with_scales(scores: Sequence[Score], options: Options) -> list[Score]:
         scales |= {score: Scale(options.scores_are) for score in ranges if not score.array.is_text}
     open_ones = {score: extent for score, extent in ranges.items() if score not in scales}
     scale = _common_scale(open_ones)
+    _refuse_confidence(open_ones, {(score.epoch, score.party) for score in scales})
     return [replace(score, scale=scales.get(score, scale)) for score in ranges]
+
+
+def _refuse_confidence(ranges: dict[Score, _Range], accompanied: set[tuple[int, str]]) -> None:
+    """Scores that are never below one half look like the confidence in a class that is not given."""
+    if not ranges or any(len(s.array.shape) > 1 or (s.epoch, s.party) in accompanied for s in ranges):
+        return
+    first = next(iter(ranges))
+    wide = max(extent.high for extent in ranges.values()) > 0.9 and first.array.shape[0] >= 30
+    if min(extent.low for extent in ranges.values()) >= 0.5 and (wide or first.says(w.CONFIDENCE)):
+        raise FedvisError(
+            f"{first.array} is never below 0.5, so it may be the confidence in the predicted class.\n"
+            "Save that class beside it, or go on with --scores-are probabilities."
+        )
 
 
 def _common_scale(ranges: dict[Score, _Range]) -> Scale:
@@ -172,11 +186,6 @@ def _for_one_class(single: Score, hard: Score | None, account: Account) -> Score
     """A score that is never below one half may be the confidence in whichever class was predicted."""
     if np.nanmin(single.array.load()) < 0.5:
         return single
-    if hard is None and single.says(w.CONFIDENCE):
-        raise FedvisError(
-            f"{single.array} is never below 0.5, so it seems to be the confidence in a class that is not given.\n"
-            "Save the predicted class beside it, or the probability of the positive class."
-        )
     if hard is None or (len(set(hard.array.load().tolist())) < 2 and not single.says(w.CONFIDENCE)):
         return single
     account.leave_out(single.array, "the confidence in the predicted class")

@@ -13,7 +13,6 @@ from fedvis.errors import FedvisError
 from fedvis.importers import words as w
 from fedvis.importers.arrays import Array, Values, same
 from fedvis.importers.classes import class_key
-from fedvis.importers.options import Options
 from fedvis.importers.words import Kind, kind_of, words
 
 _GAP = " _-.=:()[]"
@@ -27,17 +26,21 @@ def sums_to_one(values: Values, axis: int) -> bool:
     return bool(sums.size and np.nanmin(values) >= 0 and (np.abs(sums - 1) <= slack).all())
 
 
-def stack_classes(arrays: Sequence[Array], classes: set[str], options: Options) -> list[Array]:
+def stack_classes(arrays: Sequence[Array], classes: set[str]) -> list[Array]:
     """`classes` are the keys of the labels' classes."""
     groups = defaultdict(list)
     for array in arrays:
         if len(array.shape) == 1 and not array.is_text:
             groups[array.path[:-1], array.epoch, array.party, array.shape].append(array)
     stacks: dict[Array, Array | None] = {}
-    for group in groups.values():
-        families = _families(group, classes)
+    found = [(group, _families(group, classes)) for group in groups.values()]
+    # A lone prob_0 is party 0, not class 0, if it has company in another epoch.
+    of_parties = {
+        s for _, each in found for s, m in each.items() if len(m) > 1 and not _are_classes(s, m, classes)
+    }
+    for group, families in found:
         for stem, members in families.items():
-            if _are_classes(stem, members, classes, options):
+            if (len(members) > 1 or stem not in of_parties) and _are_classes(stem, members, classes):
                 stacks |= dict.fromkeys(members.values())
                 stacks[next(iter(members.values()))] = _stack(stem, members)
         if not any(array in stacks for array in group) and (members := _named_freely(group, classes)):
@@ -65,7 +68,7 @@ def _spells(name: str, classes: set[str]) -> bool:
     return class_key(name) in classes
 
 
-def _are_classes(stem: str, members: dict[str, Array], classes: set[str], options: Options) -> bool:
+def _are_classes(stem: str, members: dict[str, Array], classes: set[str]) -> bool:
     said = words(stem)
     first = next(iter(members.values()))
     if (said and said[-1] in w.EPOCH | w.SHORT_EPOCH | w.PARTY | w.OWNER | w.FEATURES) or kind_of(

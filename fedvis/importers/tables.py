@@ -123,11 +123,16 @@ class _Splitter:
         return same(table[codes], values)
 
     def _party_keys(self) -> list[Column]:
-        found = [c for c in self.columns if c.kind in (Kind.PARTY, Kind.OWNER) and self._is_party_key(c)]
+        named = [column for column in self.columns if column.kind in (Kind.PARTY, Kind.OWNER)]
+        found = [c for c in named if self.options.party_column or (self.repeats and c.by_id is None)]
+        found = found or list(filter(self._is_party_key, named))
         found = [column for column in found if self._varies(column)] or found[:1]
         found.sort(key=lambda column: "name" in words(column.name), reverse=True)
         for column in found[::-1]:  # a client's id says nothing that its name does not
-            if any(other is not column and self._decides(other, column) for other in found):
+            complete = [
+                other for other in found if other is not column and self.table.by_row(other).min() >= 0
+            ]
+            if any(self._decides(other, column) for other in complete):
                 found.remove(column)
                 self.columns.remove(column)
                 self.account.leave_out(column.name, "follows from the party")
@@ -135,8 +140,6 @@ class _Splitter:
 
     def _is_party_key(self, column: Column) -> bool:
         """A column such as `site` may only say where an instance comes from."""
-        if self.options.party_column or (self.repeats and column.by_id is None):
-            return True
         kinds = {other.kind for other in self.columns}
         if not self.has_instances and (self.epoch or Kind.METRIC in kinds) and not self.repeats:
             return True
@@ -247,7 +250,8 @@ class _Splitter:
 
         def name(columns: Sequence[Column], group: int) -> str:
             cells = (keys[column][group : group + 1].tolist()[0] for column in columns)
-            text = "/".join(spelled(cell) for cell in cells if cell is not None and cell == cell)
+            parts = [spelled(cell) for cell in cells if cell is not None and cell == cell]
+            text = "/".join([part for part in parts if part != "local"] or parts)
             if columns and not text:
                 raise FedvisError(f'{"/".join(self.path)}: a row has nothing in "{columns[0].name}".')
             return text

@@ -42,7 +42,9 @@ ABOUT = _set("meta metadata info instances")
 MEASURE = _set(
     "ratio rate entropy length len frac fraction pct share weight count norm normalized scaled age"
 )
-MEASURE |= _set("is has flag correct time timestamp date seed fold threshold")
+MEASURE |= _set(
+    "is has flag mask embedding embeddings activations latent correct time timestamp date seed fold threshold"
+)
 SPLIT = TRAINING | _set("split subset fold")
 WEIGHTS = _set("weights params parameters state")
 
@@ -101,9 +103,14 @@ def kind_of(name: str) -> Kind | None:
         (Kind.ROLE, said and said <= {"role", "roles"}),
         (Kind.CLASSES, said == {"classes"} or ("names" in said and core and core <= CLASS | LABEL)),
         (Kind.FEATURE_NAMES, "names" in said and core and core <= FEATURES | {"column"}),
-        (Kind.METRIC, said & METRIC),
+        (Kind.METRIC, said & METRIC and not PREDICTION.intersection(words(name)[:1])),
         (Kind.SCORE, said & (SCORE - {"p"}) or "p" in words(name)[:1]),
-        (Kind.LABEL, said & LABEL or ("true" in said and said & {"y", "class"}) or "y" in words(name)[:1]),
+        (
+            Kind.LABEL,
+            said & LABEL
+            or ("true" in said and said <= {"true", "y", "class", "id"} | TESTING)
+            or "y" in words(name)[:1],
+        ),
         (
             Kind.ID,
             said & (ID | INDEX)

@@ -1,0 +1,75 @@
+"""Pick out the arrays that hold scores: by the user's options, by their names, or by their values."""
+
+import re
+from functools import cache
+
+import numpy as np
+
+from fedvis.errors import FedvisError
+from fedvis.importers.arrays import Array
+from fedvis.importers.candidates import Form, describes_instances, form_of, likely_scores
+from fedvis.importers.classes import Classes, spellings
+from fedvis.importers.instances import match_instances
+from fedvis.importers.kinds import Sorted, has_fractions
+from fedvis.importers.labels import Truth, merged_labels, truth_of
+from fedvis.importers.options import Options
+from fedvis.importers.paths import matches, names_an_epoch
+from fedvis.importers.stacks import stack_classes
+from fedvis.importers.words import Kind
+
+
+def take_scores(kinds: Sorted, labels: list[Array], options: Options) -> list[Array]:
+    """Remove the scores from `kinds`. What only looked like them joins the unnamed arrays."""
+    classes = set(spellings(labels))
+    named = list(map(_unbracketed, kinds.pop(Kind.SCORE, [])))
+    paths = {array.path for array in named}
+    eligible = []
+    for array in named + kinds.pop(None, []):
+        allowed = array.path in paths if options.score_columns else not describes_instances(array)
+        fits = not options.pattern or matches(array.path, options.pattern)
+        (eligible if allowed and fits else kinds[None]).append(array)
+    eligible = stack_classes(eligible, classes)
+    named = [array for array in eligible if array.classes or array.path in paths]
+    unnamed = [array for array in eligible if not array.classes and array.path not in paths]
+
+    lengths = {array.shape[0] for array in labels + kinds[Kind.ID]}
+    fitting = [a for a in unnamed if a.ids or not labels or lengths & set(a.shape) or _lies_in_an_epoch(a)]
+    if labels or named:
+        likely = likely_scores(fitting, named, classes, _evidence(fitting + named, labels, kinds, options))
+    else:
+        likely = list(filter(has_fractions, fitting))
+    names = {(array.name, array.column) for array in likely}  # so that one cut short is refused, not left out
+    others = dict.fromkeys(array for array in unnamed if (array.name, array.column) not in names)
+    kinds[None] += others
+    return [array for array in eligible if array not in others]
+
+
+def _unbracketed(array: Array) -> Array:
+    """A CSV file holds a list of scores in a cell as text: "[0.1, 0.9]"."""
+    if not array.is_text or len(array.shape) > 1 or not str(array.load()[0]).startswith("["):
+        return array
+    try:
+        return array.holding(np.array([re.findall(r"[^][,\s]+", str(cell)) for cell in array.load()], float))
+    except ValueError:
+        raise FedvisError(f"{array} must hold lists of numbers that are all of one length.") from None
+
+
+def _lies_in_an_epoch(array: Array) -> bool:
+    return names_an_epoch(array.path) and len(array.shape) == 1 and form_of(array, set()) is Form.PROBABILITY
+
+
+def _evidence(arrays: list[Array], labels: list[Array], kinds: Sorted, options: Options) -> Truth:
+    """The labels of each array's rows, as far as rows can be matched before the scores are known."""
+    keys = list(spellings(labels))
+    classes = Classes(keys, {key: index for index, key in enumerate(keys)})
+
+    @cache
+    def matched() -> Truth:
+        vectors = [array for array in arrays if len(array.shape) == 1] or labels
+        try:
+            instances = match_instances(vectors, labels, kinds[Kind.ID], kinds[Kind.TEXT], options)
+            return truth_of(instances, merged_labels(instances, classes))
+        except FedvisError:
+            return lambda array: None
+
+    return lambda array: matched()(array) if labels else None
