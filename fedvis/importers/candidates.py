@@ -158,7 +158,7 @@ def likely_scores(
 
 
 def _choose(group: list[_Family], named: list[Array], alone: bool) -> list[_Family]:
-    """The scores among the families of one table, group or folder. If `alone`, no other scores are in sight."""
+    """The scores among the families of one table, group or folder; `alone` if no others are in sight."""
     features = [f for f in group if (f.form is Form.OTHER and not f.first.is_text) or f.is_measure]
     group = [
         f

@@ -79,7 +79,7 @@ def find_classes(
     """From the classes in the labels and in hard predictions, the scores' width and any stated names."""
     if stated and width not in (None, len(stated)):
         raise FedvisError(
-            f"There are {len(stated)} class names ({listed(stated)}), but scores for {width} classes."
+            f"{len(stated)} classes are named ({listed(stated)}), but the scores are for {width}."
         )
     keys = [class_key(name) or name for name in stated]
     if len(set(keys)) < len(keys):
@@ -142,7 +142,7 @@ def _numbers(labelled: set[int], predicted: set[int], width: int | None) -> list
     if len(labelled) == width:
         return sorted(labelled)
     raise FedvisError(
-        f"The labels hold the classes {listed(sorted(labelled), 12)}, but the scores are for {width or 2} classes.\n"
+        f"The labels hold {listed(sorted(labelled), 12)}, but the scores are for {width or 2} classes.\n"
         "Name the labels with --label-column, or the classes in the order of the scores with --class-names."
     )
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -93,13 +94,14 @@ def _spread(score: Score, scoring: Scoring) -> Values:
         scoring.instances.spread(score.array, values, spread, again=False)
     except Conflict as which:
         raise FedvisError(
-            f"{score.array}: {which} comes twice, with different scores.\nIf another column tells the two rows "
-            "apart, name it with --epoch-column, --party-column (several, with commas between) or --id-column."
+            f"{score.array}: {which} comes twice, with different scores.\n"
+            "If another column tells the two rows apart, name it with --epoch-column, --id-column or "
+            "--party-column, which takes several."
         ) from None
     return spread
 
 
-def _instances(scoring: Scoring | None, roles: dict[str, Role]) -> dict[str, object]:
+def _instances(scoring: Scoring | None, roles: dict[str, Role]) -> dict[str, Any]:
     if scoring is None:
         return {}
     instances, order = scoring.instances, scoring.order

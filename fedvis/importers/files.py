@@ -27,7 +27,15 @@ _PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib", ".ckpt")
 # In a folder, these tell about an experiment. They are not its results.
 _PAPERWORK = "readme,license,licence,notes,requirements,manifest,config*,*config,args,hparams,settings,truth"
 # What the libraries raise on a damaged file.
-_DAMAGE = (ValueError, OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, OverflowError)
+_DAMAGE: tuple[type[Exception], ...] = (
+    ValueError,
+    OSError,
+    EOFError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    zlib.error,
+    OverflowError,
+)
 
 
 @dataclass(frozen=True)
@@ -57,7 +65,7 @@ class File:
                 f"{self.location} is not {self.options.file_encoding or 'UTF-8'} text. Save it as UTF-8, "
                 "or name its encoding, such as --file-encoding utf-16 or cp1252."
             ) from None
-        except (*_DAMAGE, *also) as error:
+        except _DAMAGE + also as error:
             raise FedvisError(f"{self.location} cannot be read: {str(error)[:300]}") from None
 
     def guarded(self, load: Callable[[], Values]) -> Callable[[], Values]:

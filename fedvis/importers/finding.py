@@ -23,7 +23,7 @@ def take_scores(kinds: Sorted, labels: list[Array], options: Options) -> list[Ar
     classes = set(spellings(labels))
     named = list(map(_unbracketed, kinds.pop(Kind.SCORE, [])))
     paths = {array.path for array in named}
-    eligible = []
+    eligible: list[Array] = []
     for array in named + kinds.pop(None, []):
         allowed = array.path in paths if options.score_columns else not describes_instances(array)
         fits = not options.pattern or matches(array.path, options.pattern)

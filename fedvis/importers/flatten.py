@@ -94,8 +94,9 @@ def _with_statements(arrays: list[Array], options: Options) -> list[Array]:
         if kind is Kind.EPOCH and not names_an_epoch(array.path[:-1]) and _as_epoch(array.load()) is not None:
             said[kind, array.name][array.path[:-1]] = array
         elif kind in (Kind.PARTY, Kind.OWNER) or array.name == "name":
-            if not any(map(w.is_party_name, array.path[:-1])) and not has_fractions(array):
-                said[Kind.PARTY, array.name][array.path[:-1]] = array
+            if any(map(w.is_party_name, array.path[:-1])) or has_fractions(array):
+                continue
+            said[Kind.PARTY, array.name][array.path[:-1]] = array
     spent: set[Array] = set()
     for (kind, _), scopes in sorted(said.items(), key=lambda item: _precedence(item[0][1])):
         values = {scope: array.load() for scope, array in scopes.items()}

@@ -92,7 +92,7 @@ class Column:
             return lambda values: values
         known = self.dictionary.values()
         if known.dtype == object:
-            return np.append(known, None).take
+            return np.append(known, np.array([None])).take
         return lambda codes: (known if codes.min(initial=0) >= 0 else np.append(known, np.nan)).take(codes)
 
 

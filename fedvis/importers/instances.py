@@ -141,13 +141,13 @@ def _by_position(
         nonlocal size
         codes, values = coded(label.load())
         names = list(map(spelled, values))
-        content = [names, codes.tobytes()]
+        content: list[object] = [names, codes.tobytes()]
         counts = frozenset(zip(["", *names], np.bincount(codes + 1).tolist(), strict=True))
         first, known, rows = sets.setdefault(counts, (label, content, slice(size, size + len(codes))))
         if content != known:
             raise FedvisError(
-                f"{first} and {label} hold the same labels in different orders, and nothing says which row is "
-                "which.\nSave an id with each row, and name it with --id-column."
+                f"{first} and {label} hold the same labels in different orders.\n"
+                "Save an id with each row, and name it with --id-column."
             )
         size = max(size, rows.stop)
         return rows
@@ -163,8 +163,8 @@ def _by_position(
             if other.shape[0] == score.shape[0]:
                 raise FedvisError(f"No labels belong to {score}. Name them with --label-column.")
             raise FedvisError(
-                f"{score} has {score.shape[0]:,} rows, but {other} has {other.shape[0]:,}, and there are no ids to "
-                "match them by.\nName the ids with --id-column, or leave it out with --ignore."
+                f"{score} has {score.shape[0]:,} rows, but {other} has {other.shape[0]:,}.\n"
+                "Name ids to match them by with --id-column, or leave it out with --ignore."
             )
     used = list(dict.fromkeys(filter(None, map(label_of, scores))))
     own |= {label: stretch(label) for label in used}
@@ -216,8 +216,8 @@ class _Join:
             return self.frames[0] if alike else None
         if alike and not same(first, np.arange(length)) and not self.options.id_column:
             raise FedvisError(
-                f"{array} has no ids: its rows may be in the order of {self.frames[0]}, or those ids may be positions "
-                f"in it.\nSay which with --id-column row, or --id-column {self.frames[0].ids.name}."  # type: ignore[union-attr]
+                f"{array} has no ids. Its rows may be in the order of {self.frames[0]}, or those ids may be "
+                "positions in it.\nFor the first, give --id-column row. For the second, name the ids with it."
             )
         return replace(array, ids=Array.of(("row",), np.arange(length)), rows=None)
 
@@ -226,14 +226,14 @@ class _Join:
         for array in (*self.labels, *self.scores):
             if not (frame := self.frame(array)) or not frame.ids:
                 raise FedvisError(
-                    f"{array} has no ids, so its {array.shape[0]:,} rows cannot be matched to those that have.\n"
+                    f"{array} has no ids, so its rows cannot be matched to those that have.\n"
                     "Save an id with each row, or match all rows by position with --id-column row."
                 )
             sources[frame.ids] = None
         every = [self.normal(ids) for ids in sources]
         if any(ids.dtype == object for ids in every):
-            self.index = {key: None for ids in every for key in _texts(ids)}
-            self.index = {key: row for row, key in enumerate(self.index)}
+            keys = dict.fromkeys(key for ids in every for key in _texts(ids))
+            self.index = {key: row for row, key in enumerate(keys)}
             self.ids = np.array(list(self.index), object)
         else:
             self.ids = every[0][:0]

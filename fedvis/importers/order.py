@@ -103,7 +103,7 @@ def _check_many(classes: Classes, scores: Sequence[Score], truth: Truth) -> None
     """Refuse if another order of the columns would be right far more often, for every model."""
     count = len(classes.names)
     gains = []
-    for score in scores if classes.guessed or min(classes.index.values()) != classes.index.get("0") else ():
+    for score in scores if classes.guessed or "0" not in classes.index else ():
         if (labels := truth(score.array)) is None:
             continue
         values = probabilities(score, classes)

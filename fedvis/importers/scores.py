@@ -163,8 +163,9 @@ def best_of_each(scores: Sequence[Score], many_classes: bool, account: Account) 
         single = next((s for s in (best, *others) if s.width == 2 and len(s.array.shape) == 1), None)
         if single and single.scale is Scale.PROBABILITIES and not many_classes and best in (hard, single):
             best = _for_one_class(single, hard, account)
-        for other in {*others, hard} - {best, None}:
-            account.leave_out(other.array, _reason(other, best))  # type: ignore[union-attr]
+        for other in others:
+            if other is not best and not (best is hard and other is single):
+                account.leave_out(other.array, _reason(other, best))
         chosen.append(best)
     return _without_argmax_copies(chosen, account)
 

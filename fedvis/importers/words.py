@@ -46,7 +46,6 @@ MEASURE |= _set(
     "is has flag mask embedding embeddings activations latent correct time timestamp date seed fold threshold"
 )
 SPLIT = TRAINING | _set("split subset fold")
-WEIGHTS = _set("weights params parameters state")
 
 METRIC = _set("loss losses acc accuracy accuracies auc auroc f1 precision recall fpr fnr tpr mse mae rmse")
 METRIC |= _set("epsilon seconds duration bytes perplexity")

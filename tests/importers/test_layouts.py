@@ -91,6 +91,11 @@ ARRAYS = {
     | keyed("{p}/round{e}/probs.npy"),
     "batches": {"y.npy": Y}
     | {f"round{e}/{p}/batch_{b}.npy": v[5 * b : 5 * b + 5] for e, p, v in EACH for b in range(12)},
+    "weights and embeddings beside": {"y.npy": Y, "data.npy": np.sin(np.arange(N * 8.0)).reshape(N, 8)}
+    | keyed("round{e}/{p}.npy")
+    | keyed("round{e}/{p}_weights.npz", change=lambda v: {"bias": v[:4]}),
+    "losses in the names": {"y.npy": Y}
+    | {f"{p}/preds_epoch{e:02}_loss0.{50 - e}.npy": v for e, p, v in EACH},
     "big-endian": {"y.npy": Y.astype(">i4")} | keyed("round{e}/{p}.npy", change=lambda v: v.astype(">f8")),
     "ids beside each array": {
         "r.h5": {"ids": IDS, "labels": Y}
@@ -162,6 +167,16 @@ TABLES = {
         "preds.csv": shuffled(TWO.rows(label=None)),
         "labels.csv": {"id": IDS[::-1], "label": Y[::-1]},
     },
+    "long with a model column": {
+        "r.csv": [
+            r | {"model": "global", "client": ""} if r["client"] == "global" else r | {"model": "local"}
+            for r in TWO.rows()
+        ]
+    },
+    "long with owners": {"r.csv": [r | {"client": r["id"] % 2} for r in TWO.rows(client="model")]},
+    "long with lists in cells": {"r.csv": [r | {"score": [1 - r["score"], r["score"]]} for r in TWO.rows()]},
+    "joined by an odd key": {"labels.csv": {"sha": DOMAINS, "label": Y}}
+    | {f"round{e}/{p}.csv": {"sha": DOMAINS[::-1], "score": v[::-1]} for e, p, v in EACH},
     "long in parts": {f"part-{i:05}.parquet": shuffled(TWO.rows())[i::3] for i in range(3)},
     "partitioned": {
         f"round={e}/client={p}/part-0.parquet": {"id": IDS, "label": Y, "score": v} for e, p, v in EACH

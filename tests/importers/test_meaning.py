@@ -208,6 +208,13 @@ def test_the_option_that_a_refusal_names_settles_it(name, tmp_path):
         ({"y.npy": Y, "round1/a.npy": P, "round2/a.npy": P[1:]}, "has 59 rows, but y has 60"),
         ({"y.npy": Y, "round1/a.npy": P, "round1/b.npy": P[1:]}, "has 59 rows, but y has 60"),
         ({"y.npy": Y, "preds_1.npy": P, "preds_2.npy": Q}, "could be epochs or parties"),
+        (
+            {"r.npz": {"y": Y} | {f"{m}_{n}": P for m in ("mlp", "cnn") for n in (64, 128)}},
+            "could be epochs or parties",
+        ),
+        ({"r.csv": TWO.rows(client="who", id=None)}, 'come again for each value of "who"'),
+        ({"r.csv": {"true": Y, "label": (P > 0.5) * 1, "score": both(P).max(1)}}, "--label-column"),
+        ({"r.npz": {"y": Y, "rounds": range(5), "clients": list("abcd"), "p": TWO.cube}}, "fits no axis"),
     ],
 )
 def test_what_cannot_be_right_is_refused_with_its_cause(files, cause, tmp_path):
@@ -250,7 +257,8 @@ def test_scores_without_labels_open_when_asked(tmp_path):
 def test_features_in_a_second_file_are_joined_by_id(tmp_path):
     files = {
         "results.csv": "id,actual,lr\n5,0,0.1\n6,1,0.9\n7,1,0.8",
-        "features.csv": ",id,credit_score,risk,job,site\n0,7,700,0.5,cook,n\n1,9,900,0.1,vet,n\n2,5,500,0.25,vet,s",
+        "features.csv": ",id,credit_score,risk,job,site\n"
+        "0,7,700,0.5,cook,n\n1,9,900,0.1,vet,n\n2,5,500,0.25,vet,s",
     }
     run = imported(tmp_path, files)
     assert (run.parties, run.feature_names) == (["lr"], ["credit_score", "risk", "job"])
@@ -323,3 +331,8 @@ def test_every_row_of_a_long_table_lands_in_its_cell(cells, name, tmp_path_facto
     ids = sorted({i for _, _, i in cells})
     expected = {(e, p): [cells.get((e, p, i), np.nan) for i in ids] for e, p, _ in cells}
     assert_holds(imported(tmp_path_factory.mktemp("long"), {name: rows}), expected, np.array(ids) % 2)
+
+
+def test_a_lone_numbered_column_is_a_party_if_it_has_company_later(tmp_path):
+    files = {"round1.csv": {"y": Y, "prob_0": P}, "round2.csv": {"y": Y, "prob_0": P, "prob_1": Q}}
+    assert_holds(imported(tmp_path, files), {(1, "0"): P, (2, "0"): P, (2, "1"): Q})

@@ -110,7 +110,7 @@ def _columns_of_records(records: list[dict[str, Any]]) -> dict[str, list[Any]] |
 
 
 def is_instance(record: dict[str, Any], records: int) -> bool:
-    """Whether a record with a list is one instance with a value for each class, not a model with its scores."""
+    """Whether a record is one instance with a list by class, rather than a model with all its scores."""
     kinds = {kind_of(key) for key, value in record.items() if not isinstance(value, dict | list)}
     longest = max((len(value) for value in record.values() if isinstance(value, list)), default=0)
     return Kind.LABEL in kinds or (Kind.ID in kinds and longest < records) or not longest
