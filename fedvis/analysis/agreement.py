@@ -1,9 +1,6 @@
 """How many instances each pair of parties treats alike."""
 
-from typing import Any
-
 import numpy as np
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from fedvis.analysis.compiled import kernel
@@ -13,9 +10,17 @@ from fedvis.analysis.threads import chunks
 _WORDS = 1 << 11  # 16 KB a party: one party's words stay in the first cache while the others pass
 
 
-@intrinsic
-def _ones(_context: Any, word: Any) -> Any:
-    return word(word), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])
+@kernel
+def _ones(word: np.uint64) -> np.uint64:
+    """The compiler knows this way of counting bits, and puts one instruction in its place."""
+    pairs, nibbles, octets = (
+        np.uint64(0x5555555555555555),
+        np.uint64(0x3333333333333333),
+        np.uint64(0x0F0F0F0F0F0F0F0F),
+    )
+    word = word - ((word >> np.uint64(1)) & pairs)
+    word = (word & nibbles) + ((word >> np.uint64(2)) & nibbles)
+    return (((word + (word >> np.uint64(4))) & octets) * np.uint64(0x0101010101010101)) >> np.uint64(56)
 
 
 @kernel

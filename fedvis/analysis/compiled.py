@@ -5,9 +5,8 @@ It notices a change in a kernel's own file only. After editing one that another 
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-from numba import njit
+from functools import cached_property
+from typing import Any, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -15,5 +14,25 @@ F = TypeVar("F", bound=Callable[..., Any])
 _MATH = {"reassoc", "contract", "nsz", "arcp"}
 
 
+class _Kernel:
+    """Stands in until the first call, so that the first chart does not wait for numba to load."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    @cached_property
+    def _compiled(self) -> Callable[..., Any]:
+        from numba import njit
+
+        names = self._function.__globals__
+        for name in self._function.__code__.co_names:  # numba must find the real ones that this one calls.
+            if isinstance(callee := names.get(name), _Kernel):
+                names[name] = callee._compiled
+        return njit(nogil=True, cache=True, fastmath=_MATH, error_model="numpy")(self._function)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._compiled(*arguments)
+
+
 def kernel(function: F) -> F:
-    return njit(nogil=True, cache=True, fastmath=_MATH, error_model="numpy")(function)
+    return cast(F, _Kernel(function))

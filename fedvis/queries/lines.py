@@ -163,7 +163,7 @@ def _extent(run: Run, layout: Layout, parties: tuple[str, ...]) -> tuple[float, 
 
 
 def _reach(run: Run, grouping: Grouping, to_seed: bool) -> float:
-    """A bound on the distances in scope. The triangle inequality gives one, unless coordinates are missing."""
+    """A bound on the distances in scope: the triangle inequality's, unless coordinates are missing."""
     bound, centres = np.sqrt(points(run, grouping).dimensions), anchors(run, grouping, False)
     if party_scores(run, grouping.epoch, grouping.positive).complete and run.labels.min() >= 0:
         between = max(

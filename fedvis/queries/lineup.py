@@ -6,6 +6,7 @@ import numpy as np
 
 from fedvis.errors import Lacking
 from fedvis.queries.cache import remembered
+from fedvis.queries.overlap import overlap
 from fedvis.queries.performance import confusion
 from fedvis.queries.scores import require_scores, scored_parties
 from fedvis.run import Run
@@ -50,8 +51,6 @@ def _by_accuracy(run: Run, epoch: int) -> list[int]:
 
 def _by_similarity(run: Run, epoch: int) -> list[int]:
     from scipy.cluster.hierarchy import leaves_list, linkage
-
-    from fedvis.queries.overlap import overlap
 
     apart = 1 - np.nan_to_num(overlap(run, epoch).agreement)
     return leaves_list(

@@ -1,7 +1,6 @@
 """Which instances a selection holds.
 
-A module that adds a kind of selection registers it with `evaluate`. Nothing here loads the compiler until a
-selection needs it.
+A module that adds a kind of selection registers it with `evaluate`.
 """
 
 from functools import reduce, singledispatch
@@ -9,6 +8,7 @@ from functools import reduce, singledispatch
 import numpy as np
 from numpy.typing import NDArray
 
+from fedvis.analysis import characters
 from fedvis.analysis.outcomes import Bits, pack
 from fedvis.errors import FedvisError
 from fedvis.queries.cache import remembered
@@ -105,8 +105,6 @@ def _truth(selection: kinds.TruthIs, run: Run) -> Mask:
 
 @evaluate.register
 def _text(selection: kinds.TextContains | kinds.CharacterAt, run: Run) -> Mask:
-    from fedvis.analysis import characters
-
     if (text := run.text) is None:
         raise FedvisError(f"{run.name} has no text to search.")
     if isinstance(selection, kinds.TextContains):

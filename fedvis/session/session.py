@@ -19,6 +19,7 @@ from fedvis.session.history import History
 from fedvis.session.workers import Job, Mailbox, Worker, in_words
 from fedvis.view.state import ViewState
 
+_HEAD_START = 0.1  # seconds
 _POLL = 0.25  # seconds between looks at the file
 
 Request = tuple[Run, Drawing, int, int, str]  # the arguments of `render`
@@ -120,6 +121,13 @@ class Session:
             slot.job, slot.scene, slot.stopped = None, self._sentence(slot, "Cancelled."), True
         else:
             slot.wanted = self._planned = None
+
+    def head_start(self) -> None:
+        """Give the charts over all epochs a moment alone: the others load numba, which takes the GIL."""
+        slots = [slot for slot in self.slots.values() if slot.panel.lane is Lane.WIDE]
+        self._workers[Lane.WIDE].submit({slot.panel.name: job for slot in slots if (job := self._want(slot))})
+        self._mailbox.wait(_HEAD_START if slots else 0)
+        self._mailbox.deliver()
 
     def update(self) -> None:
         plan = self.run, self.state, [(slot, slot.width, slot.height) for slot in self.slots.values()]

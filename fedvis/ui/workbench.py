@@ -89,9 +89,11 @@ class Workbench:
         history = session.history
         arrangement = session.run, session.state, size, self.playing, bool(history.past), bool(history.future)
         if arrangement != self._arranged:
-            self._arranged = arrangement
+            opening, self._arranged = not self._arranged, arrangement
             self._place_bars(size)
             self._place_cards(size.inset(_MARGIN, 72, _MARGIN, _MARGIN))
+            if opening:
+                session.head_start()
         session.update()
         for name, card in self.cards.items():
             card.show(session.slots[name])

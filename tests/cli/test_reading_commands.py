@@ -47,7 +47,7 @@ def test_a_bad_file_gets_its_cause_and_exit_2(command, tmp_path, name):
     for file, cause in {
         "none.h5": "no such file",
         "range.h5": 'epoch 4, party "north"',
-        "cut.h5": "truncated",
+        "cut.h5": "is cut off",
     }.items():
         result = command(name, tmp_path / file)
         assert (result.code, result.out) == (2, "")
