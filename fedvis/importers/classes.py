@@ -78,9 +78,7 @@ def find_classes(
 ) -> Classes:
     """From the classes in the labels and in hard predictions, the scores' width and any stated names."""
     if stated and width not in (None, len(stated)):
-        raise FedvisError(
-            f"{len(stated)} classes are named ({listed(stated)}), but the scores are for {width}."
-        )
+        raise FedvisError(f"The classes are said to be {listed(stated)}, but the scores are for {width}.")
     keys = [class_key(name) or name for name in stated]
     if len(set(keys)) < len(keys):
         raise FedvisError(f"A class is named twice among {listed(stated)}.")

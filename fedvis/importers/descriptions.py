@@ -95,8 +95,12 @@ def _column(members: Sequence[Array], instances: Instances) -> Column:
     merged = np.full(instances.size, np.nan)
     names: dict[str, int] = {}
     is_text = any(array.is_text for array in members)
+    last: tuple[slice, Values] | None = None
     for array in members:
-        values = array.load().ravel()
+        values, rows = array.load().ravel(), instances.rows_of(array)
+        if last and isinstance(rows, slice) and rows == last[0] and same(values, last[1]):
+            continue
+        last = (rows, values) if isinstance(rows, slice) else None
         if is_text:
             codes, distinct = coded(values)
             tidy = str if kind_of(array.name) is Kind.TEXT else spelled

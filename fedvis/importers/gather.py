@@ -29,6 +29,15 @@ class _Dictionary:
     def values(self) -> Values:
         return np.empty(0, object) if self._known is None else self._known.to_numpy(zero_copy_only=False)
 
+    def decoder(self) -> Callable[[Values], Values]:
+        if (many := self._known) is not None and len(
+            many
+        ) > 2**16:  # Python's strings are large: make them late
+            return lambda codes: _numbers(many.take(pa.array(codes, mask=codes < 0)))
+        known = self.values()
+        padded = np.append(known, np.array([None if known.dtype == object else np.nan]))
+        return lambda codes: (known if codes.min(initial=0) >= 0 else padded).take(codes)
+
     def codes(self, column: pa.Array) -> Values:
         if pa.types.is_dictionary(column.type):
             codes = _compact(np.append(self.codes(column.dictionary), -1))
@@ -88,12 +97,12 @@ class Column:
         return values != values if self.dictionary is None else values < 0
 
     def decoder(self) -> Callable[[Values], Values]:
-        if self.dictionary is None:
-            return lambda values: values
-        known = self.dictionary.values()
-        if known.dtype == object:
-            return np.append(known, np.array([None])).take
-        return lambda codes: (known if codes.min(initial=0) >= 0 else np.append(known, np.nan)).take(codes)
+        return self.dictionary.decoder() if self.dictionary is not None else lambda values: values
+
+    def cells(self, values: Values) -> list[object]:
+        """As Python's own values, which round no number; None or NaN where missing."""
+        known = None if self.dictionary is None else [*self.dictionary.values().tolist(), None]
+        return [known[value] if known else value for value in values.tolist()]
 
 
 @dataclass

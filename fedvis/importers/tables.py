@@ -4,11 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
 from fedvis.importers.arrays import (
@@ -25,6 +23,7 @@ from fedvis.importers.arrays import (
 )
 from fedvis.importers.formats.cells import table_of_batch
 from fedvis.importers.gather import Column, Gathered, gather
+from fedvis.importers.grouping import group_rows
 from fedvis.importers.kinds import kind_by_name
 from fedvis.importers.options import Options
 from fedvis.importers.words import (
@@ -180,7 +179,7 @@ class _Splitter:
             values = self.ids.decoder()(np.arange(len(self.ids.dictionary or ())))
             ids = Array.of((*self.path, self.ids.name), values, column=True)
         codes = {key: self._codes(key) for key in self.keys}
-        order, bounds = _groups(list(codes.values()), self.table.rows)
+        order, bounds = group_rows(list(codes.values()), self.table.rows)
         if len(bounds) * len(self.columns) > MOST_ARRAYS:
             names = listed(key.name for key in self.keys)
             raise FedvisError(
@@ -192,13 +191,8 @@ class _Splitter:
 
         starts = np.array([start for start, _ in bounds])
         firsts = starts if isinstance(order, slice) else order[starts]
-        places = self._places(
-            {
-                key: key.decoder()((codes[key] if key.dictionary else self.table.by_row(key))[firsts])
-                for key in codes
-            },
-            starts,
-        )
+        cells = {k: k.cells((codes[k] if k.dictionary else self.table.by_row(k))[firsts]) for k in codes}
+        places = self._places(cells, len(bounds))
         rows = ordered(self.ids) if self.ids and (self.repeats or self.keys) else None
         is_log = len(bounds) == self.table.rows and not self.ids and bool(self.keys)
         for column in self.columns:
@@ -245,11 +239,13 @@ class _Splitter:
         merged = [first.setdefault(folded(name), code) for code, name in enumerate(names)]
         return codes if len(first) == len(merged) else np.array([*merged, -1], codes.dtype).take(codes)
 
-    def _places(self, keys: dict[Column, Values], starts: Values) -> list[tuple[int | None, str | None, str]]:
+    def _places(
+        self, keys: dict[Column, list[object]], groups: int
+    ) -> list[tuple[int | None, str | None, str]]:
         """The epoch, the party and the class or metric of each group of rows."""
 
         def name(columns: Sequence[Column], group: int) -> str:
-            cells = (keys[column][group : group + 1].tolist()[0] for column in columns)
+            cells = (keys[column][group] for column in columns)
             parts = [spelled(cell) for cell in cells if cell is not None and cell == cell]
             text = "/".join([part for part in parts if part != "local"] or parts)
             if columns and not text:
@@ -265,7 +261,7 @@ class _Splitter:
                 name(self.parties, group) or None,
                 name(self.others, group),
             )
-            for group in range(len(starts))
+            for group in range(groups)
         ]
 
     def _epoch_number(self, cell: str) -> int:
@@ -283,28 +279,3 @@ def _suffixed(column: Column, suffix: str) -> str:
     if suffix and words(column.name) == ("value",):
         return suffix if not suffix.isdigit() else f"score_{suffix}"
     return f"{column.name}_{suffix}" if suffix and column.kind is not Kind.LABEL else column.name
-
-
-def _groups(keys: Sequence[Values], rows: int) -> tuple[slice | NDArray[Any], list[tuple[int, int]]]:
-    """An order that brings rows with equal keys together, and the bounds of each group in that order."""
-    if not keys:
-        return slice(None), [(0, rows)]
-    changes = np.zeros(rows - 1, bool)
-    for key in keys:
-        changes |= key[1:] != key[:-1]
-    if np.count_nonzero(changes) < min(MOST_ARRAYS, rows // 8):
-        starts = [0, *(np.flatnonzero(changes) + 1).tolist()]
-        if len(set(zip(*(key[starts].tolist() for key in keys), strict=True))) == len(starts):
-            return slice(None), list(zip(starts, [*starts[1:], rows], strict=True))
-    combined, count = np.zeros(rows, np.uint8), 1
-    for key in keys:
-        size = int(key.max()) + 2
-        if (count := count * size) >= 2**63:
-            raise FedvisError("The table's epoch and party columns have too many different values.")
-        wide = np.min_scalar_type(count)
-        combined = combined.astype(wide) * wide.type(size) + (key.astype(wide) + wide.type(1))
-    order = np.argsort(combined, kind="stable")
-    combined.sort(kind="stable")
-    starts = [0, *(np.flatnonzero(combined[1:] != combined[:-1]) + 1).tolist()]
-    bounds = zip(starts, [*starts[1:], rows], strict=True)
-    return order, sorted(bounds, key=lambda bound: order[bound[0]])
