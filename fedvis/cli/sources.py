@@ -22,13 +22,7 @@ _HELP = "A run, or results to import as they are. Several runs are set side by s
 def takes_run(command: Command) -> Command:
     """Give `command` the opened `Run` as its first argument, and print how an import was mapped."""
 
-    def opened(source: Source) -> object:
-        run = source.open()
-        if run.path not in source.paths:
-            print_mapping(run.notes.get("mapping", ()))
-        return run
-
-    return _with_source(command, opened, required=True)
+    return _with_source(command, lambda source: source.open(print_mapping), required=True)
 
 
 def takes_source(command: Command) -> Command:

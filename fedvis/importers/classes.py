@@ -99,7 +99,7 @@ def find_classes(
             return _named(names, [class_key(name) or name for name in names])
         if len(names) != (width or max(len(names), 2)):
             raise FedvisError(
-                f"The labels name {len(names)} classes ({listed(names)}), but the scores are for {width or 2}.\n"
+                f"The labels are {listed(names)}, but the scores are for {width or 2} classes.\n"
                 "Name the classes in the order of the scores with --class-names."
             )
         return _named(names, [class_key(name) or name for name in names], guessed=True)

@@ -144,7 +144,7 @@ def _roles(slots: list[Slot], logs: dict[Slot, Log], options: Options) -> dict[s
 def _tell(epochs: dict[int, list[str]], roles: dict[str, Role], account: Account) -> None:
     numbers = list(epochs)
     shown = (
-        listed(numbers, 8) if len(numbers) <= 8 else f"{len(numbers):,} from {numbers[0]} to {numbers[-1]}"
+        listed(numbers, 8) if len(numbers) <= 8 else f"{numbers[0]} to {numbers[-1]}, {len(numbers):,} in all"
     )
     if numbers == [1] and "epoch" not in account.decided:
         shown = "none is named, so all is epoch 1"

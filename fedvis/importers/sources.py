@@ -6,13 +6,14 @@ import atexit
 import os
 import shutil
 import tempfile
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedvis.errors import FedvisError
 from fedvis.files import replacing
-from fedvis.importers.options import Options
+from fedvis.importers.options import Options, flag
 
 if TYPE_CHECKING:
     from fedvis.run import Run
@@ -28,17 +29,25 @@ class Source:
     paths: tuple[Path, ...]
     options: Options = field(default_factory=Options)
 
-    def open(self) -> Run:
+    def open(self, tell: Callable[[list[str]], None] = lambda lines: None) -> Run:
+        """`tell` is given the mapping of each source that has to be imported."""
         from fedvis.inference.scoring import with_scores
         from fedvis.run import read_run, side_by_side
         from fedvis.run.counts_file import is_counts_file, read_counts
 
         if self._is_results():
-            return with_scores(read_run(self._imported(_private_folder() / f"{self._name()}.h5")))
+            run = read_run(self._imported(_private_folder() / f"{self._name()}.h5"))
+            tell(run.notes["mapping"])
+            return with_scores(run)
+        given = [flag(name) for name, value in asdict(self.options).items() if value]
+        if given and not any(Source((path,))._is_results() for path in self.paths):
+            raise FedvisError(f"{given[0]} is for results that are imported, but {self.paths[0]} is a run.")
         if any(map(is_counts_file, self.paths)):
             return read_counts(self.paths)
         if len(self.paths) > 1:
-            return side_by_side([Source((path,), self.options).open() for path in self.paths])
+            each = [Source((path,)) for path in self.paths]
+            each = [replace(one, options=self.options) if one._is_results() else one for one in each]
+            return side_by_side([one.open(tell) for one in each])
         return with_scores(read_run(self.paths[0]))
 
     def save(self, path: Path, overwrite: bool = False) -> Run:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -67,7 +68,7 @@ def measure(name: str, path: Path) -> tuple[float, float]:
     return min(times), peak / (1e6 if sys.platform == "darwin" else 1e3)
 
 
-def alone(function: Callable[..., object], *arguments: object):
+def alone(function: Callable[..., Any], *arguments: object) -> Any:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 

@@ -130,3 +130,9 @@ def test_a_native_run_loads_no_importer(tmp_path):
         "import sys, fedvis; fedvis.open_run(sys.argv[1]); print(*sys.modules)", tmp_path / "run.h5"
     ).split()
     assert not {"pyarrow", "fedvis.importers.convert"} & set(loaded)
+
+
+def test_a_run_shows_no_mapping_and_takes_no_mapping_option(command, table, tmp_path):
+    command("import", table, "-o", run := tmp_path / "run.h5")
+    assert command("summary", run, "--json").err == ""
+    assert "--axes is for results that are imported" in command("summary", run, "--axes", "instance").err
