@@ -153,6 +153,6 @@ def _shaped(rows: NDArray, graph: Graph) -> NDArray:
         shown, had = (" × ".join(str(size or "any") for size in sizes) for sizes in (wanted, given))
         raise FedvisError(
             f"The model takes {shown} values an instance, but the instances have {had}.\n"
-            "Record the array that it takes as model_inputs=."
+            "Give it the array that it was trained on; to a Recorder, as model_inputs=."
         )
     return np.ascontiguousarray(rows, graph.dtype)

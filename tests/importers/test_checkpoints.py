@@ -175,3 +175,11 @@ def test_the_real_dga_model_reads_its_domains(shared, tmp_path):
     run = imported(folder, tmp_path)
     found = run.scores(1, "morpheus")
     assert (found[run.labels == 1][:, None] > found[run.labels == 0]).mean() > 0.93
+
+
+def test_a_column_that_is_not_numbers_shows_in_the_error(tmp_path):
+    (folder := tmp_path / "source").mkdir()
+    (folder / "north.onnx").write_bytes(mlp(random_weights([3, 2])))
+    (folder / "test.csv").write_text("age,dose,rate,label\n1,2,3,0\n4,oops,6,1\n")
+    with pytest.raises(FedvisError, match="on the columns age, rate: The model takes 3 values"):
+        imported(folder, tmp_path)

@@ -32,6 +32,7 @@ _LAYOUT = (
 @dataclass(frozen=True)
 class Evaluation:
     rows: NDArray  # what the model takes
+    origin: str  # of the rows, in words
     labels: NDArray | None  # as the file spells them
     recorded: dict[str, Any]  # the arguments of `Recorder` that describe the instances
 
@@ -66,7 +67,7 @@ def read_evaluation(folder: Path, files: Sequence[Path], options: Options, accou
         account.say("instances", f"{len(rows):,}, from {origin}")
         account.say("label", f"from {labels}" if labels else "none found")
         recorded["columns"] = {a.name: a.load() for a in columns if a.is_text and a.shape == rows.shape[:1]}
-        return Evaluation(rows, labels.load() if labels else None, recorded)
+        return Evaluation(rows, origin, labels.load() if labels else None, recorded)
 
 
 def _arrays(files: Sequence[Path], options: Options, account: Account, handles: ExitStack) -> Kinds:

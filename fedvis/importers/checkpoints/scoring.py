@@ -42,6 +42,7 @@ def score_into(folder: Folder, target: Path, options: Options) -> None:
     evaluation = read_evaluation(folder.root, folder.data, options, account)
     with _naming(entries[0].file):
         first = load(entries[0].file)[1]
+    with _naming(f"{entries[0].file}, on {evaluation.origin}"):
         sample = first.scores(evaluation.rows[:1])
     count, stated = 2 if sample.ndim == 1 else sample.shape[1], first.model.graph
     classes, labels = classes_of(evaluation.labels, stated.classes, count, options)
@@ -164,7 +165,7 @@ def _from_graphs(entries: Sequence[Entry]) -> tuple[bytes, Load]:
 
 
 @contextmanager
-def _naming(file: Path) -> Iterator[None]:
+def _naming(file: Path | str) -> Iterator[None]:
     try:
         yield
     except FedvisError as error:
