@@ -22,6 +22,8 @@ class _Dictionary:
 
     def __init__(self) -> None:
         self._known: pa.Array | None = None
+        self._codes: Values = np.empty(0, np.int8)  # by value, for small whole numbers
+        self._tabled = 0  # how many known values that table has seen
 
     def __len__(self) -> int:
         return 0 if self._known is None else len(self._known)
@@ -41,6 +43,8 @@ class _Dictionary:
     def codes(self, column: pa.Array) -> Values:
         if pa.types.is_dictionary(column.type):
             codes = _compact(np.append(self.codes(column.dictionary), -1))
+            if len(codes) == 2 and not column.null_count:
+                return np.full(len(column), codes[0])
             return codes.take(_numbers(column.indices.fill_null(-1) if column.null_count else column.indices))
         if pa.types.is_floating(column.type):
             column = pc.if_else(pc.is_nan(column), None, column)
@@ -58,13 +62,21 @@ class _Dictionary:
 
     def _find(self, column: pa.Array) -> Values:
         if pa.types.is_integer(column.type) and not column.null_count and len(column):
-            values, known = _numbers(column), self.values()
-            low, high = known.min(initial=values.min()), known.max(initial=values.max())
+            values = _numbers(column)
+            low, high = int(values.min()), int(values.max())
             if low >= 0 and high < 16 * len(values):  # a look-up table beats hashing
-                table = np.full(int(high) + 1, -1, _holding(len(known)))
-                table[known] = np.arange(len(known))
-                return table.take(values)
+                table = self._table(high)
+                return np.full(len(values), table[low]) if low == high else table.take(values)
         return _numbers(pc.index_in(column, self._known).fill_null(-1))
+
+    def _table(self, high: int) -> Values:
+        if high >= len(self._codes) or self._tabled != len(self):
+            known = self.values()
+            self._codes = np.full(max(high + 1, len(self._codes)), -1, _holding(len(known)))
+            inside = np.flatnonzero((known >= 0) & (known < len(self._codes)))
+            self._codes[known[inside]] = inside
+            self._tabled = len(known)
+        return self._codes
 
 
 @dataclass(eq=False)

@@ -21,11 +21,12 @@ from fedvis.importers.sources import Source
 EPOCHS, PARTIES, INSTANCES = 10, ["atlas", "borealis", "cedar", "delta", "federated"], 200_000
 ROWS = EPOCHS * len(PARTIES) * INSTANCES
 REPEATS = 3
+TABLES = [(".csv", "in order"), (".csv", "5 digits"), (".csv", "shuffled"), (".parquet", "in order")]
 
 
-def write_table(path: Path, shuffled: bool) -> None:
+def write_table(path: Path, kind: str) -> None:
     rng = np.random.default_rng(0)
-    row = rng.permutation(ROWS) if shuffled else np.arange(ROWS)
+    row = rng.permutation(ROWS) if kind == "shuffled" else np.arange(ROWS)
     instance = row % INSTANCES
     table = pa.table(
         {
@@ -33,7 +34,7 @@ def write_table(path: Path, shuffled: bool) -> None:
             "client": pa.array(PARTIES).take(row // INSTANCES % len(PARTIES)),
             "sample_id": rng.choice(10 * INSTANCES, INSTANCES, replace=False)[instance],
             "y_true": (instance % 6 == 0).astype(np.int64),
-            "score": rng.random(ROWS, np.float32),
+            "score": rng.random(ROWS).round(5 if kind == "5 digits" else 16),
         }
     )
     if path.suffix == ".csv":
@@ -74,10 +75,10 @@ def alone(function: Callable[..., Any], *arguments: object) -> Any:
 
 
 def rows() -> Iterator[tuple[str, str, str, bool]]:
-    for suffix, shuffled in ((".csv", False), (".csv", True), (".parquet", False)):
+    for suffix, kind in TABLES:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "long" + suffix)
-            alone(write_table, path, shuffled)
+            alone(write_table, path, kind)
             readers = {
                 name: alone(measure, name, path)
                 for name in ("pyarrow", "polars", "duckdb")
@@ -87,7 +88,7 @@ def rows() -> Iterator[tuple[str, str, str, bool]]:
         fastest = min(readers, key=readers.__getitem__)
         ratio = seconds / readers[fastest][0]
         yield (
-            f"import 10M rows, {suffix[1:]}{', shuffled' * shuffled}",
+            f"import 10M rows, {suffix[1:]}, {kind}",
             f"{seconds:.2f} s, {memory:.0f} MB; {fastest} loads it in {readers[fastest][0]:.2f} s, "
             f"{readers[fastest][1]:.0f} MB: {ratio:.2f}x",
             "at most 2x",

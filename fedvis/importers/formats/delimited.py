@@ -3,8 +3,9 @@
 import csv
 import gzip
 import io
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -24,6 +25,7 @@ from fedvis.run.limits import MOST, check_unpacked
 
 _HEAD = 2**20  # characters that show the dialect
 _BLOCK = 2**20  # bytes in a batch, which must hold a whole row
+_MOST_THREADS = 16
 _SMALL = 2**18  # bytes of file below which every cell is looked at before any is typed
 
 
@@ -137,37 +139,45 @@ def _opened(file: File) -> Iterator[tuple[IO[bytes], Callable[[], None]]]:
 
 
 def _parsed(file: File, dialect: _Dialect, forms: list[str]) -> Iterator[pa.RecordBatch]:
-    """Arrow streams on one core, but parses a block of whole rows on all of them."""
-    types = {
-        str(i): arrow_type(form, name)
-        for i, (form, name) in enumerate(zip(forms, dialect.names, strict=True))
-    }
-    convert = pa.csv.ConvertOptions(
-        column_types=types, null_values=MISSING, decimal_point="," if "comma" in forms else "."
-    )
-    skip, size = dialect.skip, 2 * _BLOCK * max(4, pa.cpu_count())
-    with _opened(file) as (stream, tell):
-        while block := stream.read(size):
-            block += stream.readline(_BLOCK)
-            if not block.endswith(b"\n") and stream.read(1):
-                raise pa.ArrowInvalid("The rows do not end in line feeds.")
-            if quoted := b'"' in block:
-                odd, rest = block.count(b'"') % 2, []
-                while odd and len(rest) < 1_000 and (line := stream.readline(_BLOCK)):
-                    odd ^= line.count(b'"') % 2
-                    rest.append(line)
-                if odd:
-                    raise pa.ArrowInvalid("A quote is never closed.")
-                block += b"".join(rest)
-            table = pa.csv.read_csv(
-                pa.BufferReader(block),
-                pa.csv.ReadOptions(column_names=list(types), skip_rows=skip, block_size=_BLOCK),
-                pa.csv.ParseOptions(delimiter=dialect.delimiter, newlines_in_values=quoted),
-                convert,
-            )
-            skip = 0
+    """Arrow streams on one core only, so blocks of whole rows go to a pool of threads."""
+    types = dict(zip(map(str, range(dialect.width)), map(arrow_type, forms, dialect.names), strict=True))
+    point = "," if "comma" in forms else "."
+    convert = pa.csv.ConvertOptions(column_types=types, null_values=MISSING, decimal_point=point)
+
+    def parse(block: bytes, skip: int) -> list[pa.RecordBatch]:
+        table = pa.csv.read_csv(
+            pa.BufferReader(block),
+            pa.csv.ReadOptions(
+                column_names=list(types), skip_rows=skip, block_size=len(block), use_threads=False
+            ),
+            pa.csv.ParseOptions(delimiter=dialect.delimiter, newlines_in_values=b'"' in block),
+            convert,
+        )
+        return table.rename_columns(dialect.names).to_batches()
+
+    threads = min(pa.cpu_count(), _MOST_THREADS)
+    waiting: deque[Future[list[pa.RecordBatch]]] = deque()
+    with _opened(file) as (stream, tell), ThreadPoolExecutor(threads) as pool:
+        for index, block in enumerate(_blocks(stream)):
+            waiting.append(pool.submit(parse, block, 0 if index else dialect.skip))
             tell()
-            yield from table.rename_columns(dialect.names).to_batches()
+            if len(waiting) > 4 * threads:
+                yield from waiting.popleft().result()
+        for future in waiting:
+            yield from future.result()
+
+
+def _blocks(stream: IO[bytes]) -> Iterator[bytes]:
+    """Stretches that end at a line feed outside quotes."""
+    while block := stream.read(_BLOCK):
+        lines = [block]
+        quotes = block.count(b'"') if b'"' in block else 0
+        while (quotes % 2 or not lines[-1].endswith(b"\n")) and (line := stream.readline(_BLOCK)):
+            if len(lines) > 100:
+                raise pa.ArrowInvalid("A row does not end.")
+            quotes += line.count(b'"')
+            lines.append(line)
+        yield b"".join(lines)
 
 
 def _cells(file: File, dialect: _Dialect) -> Iterator[pa.RecordBatch]:
