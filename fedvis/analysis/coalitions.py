@@ -23,7 +23,7 @@ def leave_one_out(value: Game, players: int) -> NDArray[np.float64]:
 
 
 def shapley(value: Game, players: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Each player's value and its standard error: exact for few, else from random orders and their reverses."""
+    """Values and standard errors: exact for few players, else from random orders and their reverses."""
     if players <= MOST_EXACT:
         sets = np.arange(1 << players)
         values = np.array([value(each) for each in steps(sets.tolist(), "Scoring every coalition")])

@@ -1,4 +1,4 @@
-"""Cross-entropy of one sample under many weights. It comes from logits, as probabilities round off to 0 and 1."""
+"""Cross-entropy of one sample under many weights, from logits: probabilities round off to 0 and 1."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

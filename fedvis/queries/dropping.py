@@ -101,7 +101,7 @@ def _has_others(run: Run, epoch: int, dropped: tuple[str, ...]) -> bool:
 
 
 def with_dropped(run: Run, dropped: tuple[str, ...]) -> Run:
-    """`run` with one more global model: each epoch's average without these parties. Nothing is computed yet."""
+    """`run` with one more global model: each epoch's average without these parties. It is lazy."""
     run = as_recorded(run)
     dropped = tuple(name for name in dropped if name in run.parties)
     if not (dropped and run.has_model and run.size):

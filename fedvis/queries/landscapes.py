@@ -58,6 +58,12 @@ class Landscape:
     plane: Plane
     losses: NDArray[np.float64]  # (grid, grid), by the second axis and then the first, both rising
 
+    @property
+    def words(self) -> str:
+        plane, grid = self.plane, len(self.losses)
+        held = f"The plane holds {sum(plane.explained):.0%} of the variance. " if plane.explained else ""
+        return f"{held}{grid} × {grid} points, {plane.instances:,} instances. {plane.remark}".strip()
+
 
 def paths_of(run: Run) -> list[list[Checkpoint]]:
     """The main global model's checkpoints; with runs side by side, each run's."""

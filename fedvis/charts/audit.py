@@ -1,0 +1,147 @@
+"""The audit's verdict, and the evidence behind it."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from fedvis.charts import lettering
+from fedvis.charts.canvas import NORMAL, SMALL, Canvas
+from fedvis.charts.colours import faded
+from fedvis.charts.epochs import epoch_axes, party_lines, point_targets
+from fedvis.charts.guides import Entry, Span, legend
+from fedvis.charts.scene import Colour, Rect
+from fedvis.errors import Lacking
+from fedvis.queries.audit import Audit
+from fedvis.queries.cache import ask
+from fedvis.queries.damage import damage
+from fedvis.queries.evidence import Evidence, Sign
+from fedvis.run import Run
+from fedvis.view.state import Action, Setting, ViewState, reveal, toggled
+
+PARTY = Setting("audited party", "")
+SIGN = Setting("evidence", "")
+
+_MOST_CARDS, _MOST_FAULTS = 40, 8
+_SIZES = (Sign.SIZE, Sign.REACH, Sign.NORM)
+
+
+def dropping(party: str) -> Action:
+    return lambda state: replace(state, dropped=toggled(state.dropped, party))
+
+
+def _examine(party: str, state: ViewState) -> ViewState:
+    return SIGN.put(PARTY.put(state, party), "")
+
+
+def _to_damage(run: Run, party: str, threshold: float) -> Action:
+    if (selection := damage(run, party, threshold)) is None:
+        raise Lacking(f"The run shows no instance that {party} made wrong in its last epoch.")
+    return reveal(selection, epoch=selection.epoch)
+
+
+def _examined(found: Audit, party: str) -> str:
+    return party if party in found.judged else found.suspects[0].party if found.suspects else ""
+
+
+def verdict_cards(
+    canvas: Canvas, found: Audit, *, party: str, dropped: tuple[str, ...], threshold: float
+) -> None:
+    theme, width, party = canvas.theme, canvas.rect.width, _examined(found, party)
+
+    def paragraph(y: float, text: str, colour: Colour | None = None, size: float = NORMAL) -> float:
+        return canvas.paragraph(Rect(0, y, width, y), text, colour, size) + 5
+
+    def card(y: float, name: str, tag: str, text: str, accused: bool) -> float:
+        lines = len(lettering.wrapped(text, width - 22, SMALL))
+        buttons = accused and "scores" in found.had
+        rect = Rect(0, y, width, y + 33 + lines * SMALL * 1.45 + 28 * buttons)
+        canvas.box(rect, theme.background, theme.accent if name == party else theme.border, 6)
+        canvas.target(rect, tip="Click to see its evidence.", click=partial(_examine, name))
+        label = canvas.text(
+            width - 10, y + 15, tag, theme.warning if accused else theme.muted, size=SMALL, at="right middle"
+        )
+        canvas.party_dot(15, y + 15, name, 4)
+        canvas.text(25, y + 15, name, bold=True, room=label.left - 32)
+        canvas.paragraph(rect.inset(11, 27, 11), text, size=SMALL)
+        if buttons:
+            tip = "Cluster the instances that it made wrong in its last epoch."
+            first = canvas.button(
+                11, rect.bottom - 18, "Damaged instances", ask(_to_damage, name, threshold), tip
+            )
+            if "model" in found.had:
+                tip = "Show each epoch's average without it, as another party in every view."
+                canvas.button(
+                    first.right + 6,
+                    rect.bottom - 18,
+                    "Put it back" if name in dropped else "Drop it",
+                    dropping(name),
+                    tip,
+                )
+        return rect.bottom + 6
+
+    y = (
+        paragraph(2, found.verdict, theme.warning if found.suspects else None, 14 if found.judged else NORMAL)
+        + 2
+    )
+    if found.ledger:
+        words, faulty = found.ledger_words, bool(found.ledger.faults)
+        more = [f"And {len(words) - _MOST_FAULTS:,} more."] * (len(words) > _MOST_FAULTS)
+        heading = "The ledger does not hold." if faulty else "The ledger holds."
+        y = paragraph(
+            y, " ".join([heading, *words[:_MOST_FAULTS], *more]), theme.warning if faulty else None, SMALL
+        )
+    for suspect in found.suspects[:_MOST_CARDS]:
+        y = card(y, suspect.party, suspect.reason, "It" + suspect.text.removeprefix(suspect.party), True)
+    if found.judged:
+        y = paragraph(y + 2, f"{found.basis} {found.blind}", theme.muted, SMALL)
+    for odd in found.unusual[:_MOST_CARDS]:
+        y = card(y, odd.party, "unusual, not accused", "It" + odd.text.removeprefix(odd.party), False)
+    if max(len(found.suspects), len(found.unusual)) > _MOST_CARDS:
+        y = paragraph(y, "The command fedvis audit lists them all.", theme.muted, SMALL)
+    canvas.extend(y - 4)
+
+
+def evidence_lines(
+    canvas: Canvas, found: Audit, measured: Evidence, *, party: str, sign: str, epoch: int
+) -> None:
+    """By default, the measure that tells most against the examined party."""
+    party = _examined(found, party)
+    telling = next((each.sign for each in found.suspects if each.party == party), None)
+    usual = (
+        Sign.WORST_LOSS
+        if party and "scores" in found.had
+        else Sign.SIZE
+        if "weights" in found.had
+        else Sign.TEACHING
+    )
+    shown = Sign(sign) if sign in tuple(Sign) else telling or usual
+    values = np.where(np.isfinite(measured.signs[shown]), measured.signs[shown], np.nan)
+    if np.isnan(values).all():
+        canvas.message(
+            f"This run does not give the {shown}. {found.basis}" if found.judged else "There is no evidence."
+        )
+        return
+    names = measured.parties
+    columns = [names.index(party)] if party else list(range(len(names)))
+    entries = [
+        Entry(names[c], party=names[c], click=partial(_examine, "" if party else names[c])) for c in columns
+    ]
+    rect = legend(
+        canvas, canvas.rect, entries + [Entry("its peers", faded(canvas.theme.muted, 0.5))] * bool(party)
+    )
+    wide = shown in _SIZES and np.nanmax(values) > 30 * np.nanmin(values) > 0
+    plot = epoch_axes(canvas, rect, measured.epochs, Span.around(str(shown), values, log=bool(wide)), epoch)
+    if plot.up.low < 0 < plot.up.high:
+        canvas.rule(
+            (plot.rect.left, float(plot.y(0))), (plot.rect.right, float(plot.y(0))), canvas.theme.muted
+        )
+    if party:
+        peers = [(plot.x(measured.epochs), plot.y(each), faded(canvas.theme.muted, 0.7)) for each in values.T]
+        canvas.lines(plot.rect, peers)
+    party_lines(canvas, plot, measured.epochs, [names[c] for c in columns], values[:, columns])
+
+    def tip(row: int, column: int) -> str:
+        return f"{names[column]}, epoch {measured.epochs[row]}\n{shown}: {values[row, column]:.3g}\nDouble-click to examine it."
+
+    point_targets(canvas, plot, measured.epochs, values, tip, lambda _, column: PARTY.to(names[column]))

@@ -1,0 +1,146 @@
+from __future__ import annotations
+
+from textwrap import fill
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fedvis.cli.sources import takes_run
+from fedvis.cli.terminal import AsJson, print_json, print_table, printable
+from fedvis.errors import FedvisError
+
+if TYPE_CHECKING:
+    from fedvis.queries.audit import Audit
+    from fedvis.queries.contributions import Contributions
+    from fedvis.run import Run
+
+_FEW = 5  # parties, for whom Shapley values cost little more than leaving each out
+
+
+@takes_run
+def command(
+    run: Run,
+    epoch: Annotated[
+        int | None, typer.Option(help="The epoch of the contributions; the last by default.")
+    ] = None,
+    every_epoch: Annotated[
+        bool, typer.Option("--every-epoch", help="Give every epoch's contributions.")
+    ] = False,
+    shapley: Annotated[
+        bool | None,
+        typer.Option(help=f"Add Shapley values; by default, with up to {_FEW} parties.", show_default=False),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Name the parties that harm the federation, with the evidence, and say what each contributes."""
+    from dataclasses import asdict
+
+    from fedvis.queries.audit import audit
+    from fedvis.queries.scores import chosen_epoch
+
+    if every_epoch and epoch is not None:
+        raise FedvisError("Give --epoch or --every-epoch, not both.")
+    epochs = run.epochs if every_epoch else [chosen_epoch(run, epoch)]
+    found = audit(run)
+    replays, lacking = _replays(run, epochs, shapley)
+    if as_json:
+        parts = {
+            "contributions": [row for each in replays for row in _rows(each)],
+            "contributions_lack": lacking,
+        }
+        print_json(asdict(found) | parts)
+    else:
+        _print_audit(found)
+        _print_contributions(replays, lacking)
+
+
+def _replays(run: Run, epochs: list[int], shapley: bool | None) -> tuple[list[Contributions], str | None]:
+    """The verdict stands without them, so what keeps them from being computed is said and not raised."""
+    from fedvis.queries.contributions import Method, contributions
+
+    found, lacking = [], {}
+    for epoch in epochs:
+        try:
+            found.append(contributions(run, epoch))
+            if shapley or (shapley is None and len(found[-1].parties) <= _FEW):
+                found.append(contributions(run, epoch, Method.SHAPLEY))
+        except FedvisError as error:
+            lacking[epoch] = str(error)
+    return found, lacking.get(epochs[-1]) if epochs else None
+
+
+def _rows(found: Contributions) -> list[dict[str, Any]]:
+    def worth(values: Any) -> dict[str, Any]:
+        return dict(zip(("accuracy", "loss"), values, strict=True))
+
+    return [
+        {
+            "epoch": found.epoch,
+            "party": party,
+            "method": found.method,
+            **worth(values[:, 0]),
+            "standard_error": worth(errors[:, 0]),
+            "classes": dict(zip(found.classes, map(worth, values.T[1:]), strict=True)),
+            "instances": found.instances[0],
+            "reproduces_global": found.averaging.exact,
+        }
+        for party, values, errors in zip(found.parties, found.values, found.errors, strict=True)
+    ]
+
+
+def _say(text: str, indent: str = "") -> None:
+    print(
+        fill(
+            printable(text),
+            100,
+            initial_indent=indent,
+            subsequent_indent=" " * len(indent),
+            break_on_hyphens=False,
+            break_long_words=False,
+        )
+    )
+
+
+def _print_audit(found: Audit) -> None:
+    _say(found.verdict)
+    for suspect in found.suspects:
+        _say(suspect.text, f"  {suspect.reason}: ")
+    if found.unusual:
+        print("\nUnusual, but not accused:")
+        for odd in found.unusual:
+            _say(odd.text, "  - ")
+    if found.ledger:
+        print("\nThe ledger does NOT hold:" if found.ledger.faults else "\nThe ledger holds:")
+        for words in (*found.ledger_words, *[f"Its head is {found.ledger.head}."] * bool(found.ledger.head)):
+            _say(words, "  - ")
+    if found.judged:
+        print()
+        _say(f"{found.basis} {found.blind}")
+
+
+def _print_contributions(replays: list[Contributions], lacking: str | None) -> None:
+    import numpy as np
+
+    from fedvis.queries.dropping import REPLAY
+
+    for found in replays:
+        print(f"\nContribution in epoch {found.epoch} ({found.method}, {found.instances[0]:,} instances):")
+        rows = []
+        for party, (accuracy, loss) in zip(found.parties, found.values, strict=True):
+            worst = int(np.nanargmin(accuracy[1:]))
+            harm = f"{found.classes[worst]} {accuracy[1 + worst]:+.1%}" if accuracy[1 + worst] < 0 else "none"
+            rows.append([party, f"{accuracy[0]:+.1%}", f"{loss[0]:+.4f}", harm])
+        print_table(["party", "accuracy gained", "loss saved", "class harmed most"], rows, left=(0, 3))
+    if replays:
+        print()
+        for check in dict.fromkeys(
+            found.averaging.check
+            if found.averaging.exact
+            else f"Epoch {found.epoch}: {found.averaging.check}"
+            for found in replays
+        ):
+            _say(check)
+        _say(REPLAY)
+    if lacking:
+        print()
+        _say(lacking if replays else f"No contributions: {lacking}")

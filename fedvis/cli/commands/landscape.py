@@ -1,0 +1,98 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from fedvis.cli.sources import takes_run
+from fedvis.cli.terminal import AsJson, print_json, printable
+from fedvis.errors import FedvisError
+
+if TYPE_CHECKING:
+    from fedvis.panels.panel import Drawing
+    from fedvis.queries.landscapes import Checkpoint
+    from fedvis.run import Run
+
+_PLANES = "Through the global path, one epoch's local models, several runs' final models, or at random."
+_BETWEEN = "Draw the loss between two models instead. Each is PARTY, or PARTY@EPOCH."
+
+
+@takes_run
+def command(
+    run: Run,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="A .png, .svg or .pdf file.")] = None,
+    plane: Annotated[Literal["global", "local", "final", "random"], typer.Option(help=_PLANES)] = "global",
+    between: Annotated[tuple[str, str] | None, typer.Option(metavar="MODEL MODEL", help=_BETWEEN)] = None,
+    epoch: Annotated[int | None, typer.Option(help="The epoch; the last by default.")] = None,
+    grid: Annotated[int, typer.Option(min=3, max=201, help="Points along each side.")] = 25,
+    instances: Annotated[int, typer.Option(min=1, help="The most instances to take the loss on.")] = 1_000,
+    theme: Annotated[Literal["light", "dark"], typer.Option(help="The picture's colours.")] = "light",
+    as_json: AsJson = False,
+) -> None:
+    """Draw the loss surface with the models' paths. Several runs share one plane."""
+    from fedvis.charts.landscapes import interpolation_lines, loss_surface
+    from fedvis.panels.panel import show
+    from fedvis.queries import landscapes
+    from fedvis.queries.cache import ask
+    from fedvis.queries.scores import chosen_epoch
+    from fedvis.report.figures import FORMATS
+
+    if output is None and not as_json:
+        raise FedvisError("Say where the picture goes with -o landscape.png, or ask for --json.")
+    if output and (output.suffix[1:].lower() not in FORMATS or not output.parent.is_dir()):
+        raise FedvisError(f"{output}: give a .png, .svg or .pdf file in a folder that exists.")
+    epoch = chosen_epoch(run, epoch)
+    if between:
+        start, end = (_model(run, words, epoch) for words in between)
+        line = ask(landscapes.interpolations, start, (end,), instances)
+        (found,) = line(run)
+        figures = {
+            "start": start._asdict(),
+            "end": end._asdict(),
+            "losses": found.losses,
+            "barrier": found.barrier,
+        }
+        said = f"The loss goes from {found.losses[0]:.4g} to {found.losses[-1]:.4g}; the barrier is {found.barrier:.4g}."
+        drawing, title = show(interpolation_lines, line), "Loss between two models"
+    else:
+        asked = ask(landscapes.landscape, plane, epoch, grid, instances)
+        surface = asked(run)
+        drawn = surface.plane
+        models = zip(drawn.models, drawn.places, drawn.losses, strict=True)
+        figures = {
+            "plane": plane,
+            "explained": drawn.explained,
+            "instances": drawn.instances,
+            "bounds": drawn.bounds,
+            "losses": surface.losses,
+            "models": [{**model._asdict(), "place": place, "loss": loss} for model, place, loss in models],
+        }
+        said, drawing = surface.words, show(loss_surface, asked, epoch=epoch)
+        title = f"Loss landscape of {run.name}" + f", epoch {epoch}" * (plane in ("local", "random"))
+    if output:
+        _save(run, drawing, output, theme, title)
+    if as_json:
+        print_json(figures)
+    else:
+        print(printable(f"{said}\nWrote {output}."))
+
+
+def _model(run: Run, words: str, epoch: int) -> Checkpoint:
+    from fedvis.queries.landscapes import Checkpoint
+    from fedvis.queries.scores import chosen_epoch
+
+    name, _, number = words.rpartition("@")
+    if words in run.parties or not (name and number.removeprefix("-").isdecimal()):
+        return Checkpoint(epoch, run.party(words).name)
+    return Checkpoint(chosen_epoch(run, int(number)), run.party(name).name)
+
+
+def _save(run: Run, drawing: Drawing, output: Path, theme: str, title: str) -> None:
+    from fedvis.files import replacing
+    from fedvis.panels.panel import render
+    from fedvis.report.figures import figure
+
+    picture = figure(render(run, drawing, 760, 560, theme), theme, output.suffix[1:].lower(), title)
+    with replacing(output) as scratch:
+        scratch.write_bytes(picture)

@@ -1,0 +1,130 @@
+"""How the weights change, beside how the models do."""
+
+from functools import partial
+
+from fedvis.charts import weights as charts
+from fedvis.charts.diversity import embedding_maps
+from fedvis.charts.weights import LAYER, ZOOM_FROM, ZOOM_TO
+from fedvis.panels.controls import Button, Choice, Control, choice, chosen
+from fedvis.panels.panel import Context, Drawing, Lane, Panel, Split, Tab, across, down, show
+from fedvis.panels.performance import PERFORMANCE
+from fedvis.queries.cache import ask
+from fedvis.queries.diversity import output_maps, update_maps
+from fedvis.queries.updates import update_epochs, updates
+from fedvis.queries.weights import Measure, layer_update, update_history
+from fedvis.run import Run
+from fedvis.view.state import Setting, ViewState
+
+MEASURE = Setting("update measure", str(Measure.SIZE))
+FORM = Setting("layer form", "maps")
+EMBEDDED = Setting("embedded", "outputs")
+PERPLEXITY = Setting("perplexity", 100)
+
+_MEASURES, _FORMS = tuple(map(str, Measure)), ("maps", "lines")
+_EMBEDDED, _PERPLEXITIES = ("outputs", "updates"), (100, 30, 10)
+
+
+def _history(view: Context) -> Drawing:
+    state = view.state
+    history = ask(update_history, Measure(chosen(MEASURE, state, _MEASURES)), LAYER.of(state))
+    return show(charts.update_lines, history, epoch=state.epoch, hidden=state.lineup.hidden)
+
+
+UPDATES = Panel(
+    "updates",
+    "Updates",
+    "Weights less those the party started from, without buffers.",
+    _history,
+    lambda run, state: [choice(MEASURE, state, _MEASURES)],
+    Lane.WIDE,
+)
+LAYERS = Panel(
+    "layers",
+    "Layers",
+    "How far each layer moved. Click a row to see it below.",
+    lambda view: show(
+        charts.layer_sizes,
+        ask(updates, view.state.epoch),
+        hidden=view.state.lineup.hidden,
+        layer=LAYER.of(view.state),
+    ),
+    lambda run, state: [Button("All layers", partial(charts.with_layer, "") if LAYER.of(state) else None)],
+    Lane.WIDE,
+)
+SIMILARITY = Panel(
+    "similarity",
+    "Similarity",
+    "The cosine between updates: 1 is the same way, −1 opposite.",
+    lambda view: show(
+        charts.similarity_matrix, ask(updates, view.state.epoch), hidden=view.state.lineup.hidden
+    ),
+    lane=Lane.WIDE,
+)
+
+
+def _zoom(state: ViewState) -> tuple[float, float]:
+    return (ZOOM_FROM.of(state), ZOOM_TO.of(state)) if FORM.of(state) == "lines" else (0, 1)
+
+
+def _layer(view: Context) -> Drawing:
+    state = view.state
+    chart = charts.layer_lines if FORM.of(state) == "lines" else charts.layer_maps
+    return show(
+        chart, ask(layer_update, state.epoch, LAYER.of(state), _zoom(state)), hidden=state.lineup.hidden
+    )
+
+
+def _layer_controls(run: Run, state: ViewState) -> list[Control]:
+    out = [Button("Zoom out", charts.zoomed(0.0, 1.0))] if _zoom(state) != (0, 1) else []
+    return [*out, choice(FORM, state, _FORMS)]
+
+
+LAYER_UPDATE = Panel(
+    "layer-update",
+    "One layer",
+    "One scale for all. Where values share a pixel, the extreme shows.",
+    _layer,
+    _layer_controls,
+    Lane.WIDE,
+)
+
+
+def _diversity(view: Context) -> Drawing:
+    state, perplexity = view.state, chosen(PERPLEXITY, view.state, _PERPLEXITIES)
+    if EMBEDDED.of(state) == "updates" or not view.run.size:
+        return show(embedding_maps, ask(update_maps, perplexity), epoch=state.epoch)
+    return show(embedding_maps, ask(output_maps, state.epoch, perplexity), epoch=None)
+
+
+def _diversity_controls(run: Run, state: ViewState) -> list[Control]:
+    tip = "Perplexity: low shows local structure, high the whole"
+    return [
+        choice(EMBEDDED, state, _EMBEDDED if run.size else _EMBEDDED[1:], "What a point stands for"),
+        Choice(
+            PERPLEXITY.name, chosen(PERPLEXITY, state, _PERPLEXITIES), _PERPLEXITIES, PERPLEXITY.put, tip=tip
+        ),
+    ]
+
+
+DIVERSITY = Panel(
+    "diversity",
+    "Diversity",
+    "t-SNE. Parties that keep apart are diverse, and easier to identify.",
+    _diversity,
+    _diversity_controls,
+    Lane.SLOW,
+)
+
+
+def _layout(run: Run, state: ViewState) -> Split:
+    history = down((1, PERFORMANCE), (1, UPDATES))
+    if not update_epochs(run):
+        return across((1, history), (1, DIVERSITY))
+    return across(
+        (1, history),
+        (1.05, down((1, LAYERS), (1, LAYER_UPDATE))),
+        (1.05, down((1, SIMILARITY), (1, DIVERSITY))),
+    )
+
+
+TAB = Tab("weights", "Weights", 70, _layout)

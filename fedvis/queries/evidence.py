@@ -1,0 +1,175 @@
+"""What each local party did in each epoch, measured on its weights and on its scores."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.analysis.conduct import Floats, Move, cosine, log_odds, move
+from fedvis.progress import steps
+from fedvis.queries.cache import remembered
+from fedvis.queries.scores import passing_scores
+from fedvis.queries.updates import locals_of, update_epochs, updates
+from fedvis.run import Role, Run
+
+MOST_INSTANCES = 5_000
+_LEAST_OF_A_CLASS = 20
+
+
+class Sign(StrEnum):
+    """The first five need weights. Each value names an axis."""
+
+    SIZE = "update size, × peers'"
+    AGREEMENT = "cosine to the peers' update"
+    STEADINESS = "cosine to its last update"
+    ECHO = "cosine to the last global step"
+    NORM = "update size"
+    REACH = "score change, × peers'"
+    TEACHING = "separation of the classes gained"
+    KEPT = "separation of the classes kept"
+    RESPONSE = "response to the global model's move"
+    SCORE_ECHO = "cosine to the last global score change"
+    WORST_LOSS = "largest fall in a class's score"
+    SKEW = "skew"
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    epochs: tuple[int, ...]
+    parties: tuple[str, ...]  # the local ones
+    signs: dict[Sign, Floats]  # (epochs, parties), NaN where it could not be measured
+    moves: dict[tuple[int, int], Move]  # by row and column of `signs`
+    class_counts: Floats  # (parties, classes) as logged, else NaN
+    instances: int  # how many the scores were compared on
+    counted: bool  # whether sizes allow for the parties' examples
+
+    @property
+    def nbytes(self) -> int:
+        return sum(each.nbytes for each in self.signs.values()) + len(self.moves) * (
+            1_000 + 56 * self.class_counts.shape[1]
+        )
+
+
+@remembered
+def evidence(run: Run) -> Evidence:
+    parties = tuple(name for name in run.parties if run.party(name).role is Role.LOCAL)
+    columns = {name: column for column, name in enumerate(parties)}
+    signs = {sign: np.full((len(run.epochs), len(parties)), np.nan) for sign in Sign}
+    rows, moves = {epoch: row for row, epoch in enumerate(run.epochs)}, {}
+    instances = _balanced_sample(run)
+    for epoch, party, values, found in (*_from_weights(run), *_from_scores(run, instances)):
+        if party in columns:
+            for sign, value in values.items():
+                signs[sign][rows[epoch], columns[party]] = value
+            if found:
+                moves[rows[epoch], columns[party]] = found
+    examples, counts = (
+        np.full(signs[Sign.SIZE].shape, np.nan),
+        np.full((len(parties), len(run.classes)), np.nan),
+    )
+    for epoch, row in rows.items():
+        for party in (each for each in locals_of(run, epoch) if each.name in columns):
+            examples[row, columns[party.name]] = party.examples or np.nan
+            if any(key.startswith("class_count/") for key in party.metrics):
+                counts[columns[party.name]] = [party.metrics.get(f"class_count/{c}", 0) for c in run.classes]
+    signs[Sign.SIZE] = _against_peers(signs[Sign.NORM], examples)
+    signs[Sign.REACH] = _against_peers(signs[Sign.REACH], examples)
+    counts[counts.sum(axis=1) <= 0] = np.nan
+    return Evidence(
+        tuple(run.epochs), parties, signs, moves, counts, len(instances), bool(np.isfinite(examples).any())
+    )
+
+
+def peers_median(values: Floats) -> Floats:
+    """For each of (epochs, parties) values, the median of the others in its epoch; NaN with fewer than two."""
+    medians = np.full(values.shape, np.nan)
+    for row, out in zip(values, medians, strict=True):
+        order = np.argsort(row)[: np.count_nonzero(~np.isnan(row))]
+        if (others := len(order) - 1) >= 2:
+            middles = np.array([(others - 1) // 2, others // 2])
+            out[order] = row[order][middles + (middles >= np.arange(len(order))[:, None])].mean(axis=1)
+    return medians
+
+
+def _against_peers(sizes: Floats, examples: Floats) -> Floats:
+    """More examples mean more steps. Sizes grow with the root of their number, and at worst in proportion."""
+    with np.errstate(all="ignore"):
+        more = np.nan_to_num(examples / peers_median(examples), nan=1)
+        allowed = sizes / np.maximum(np.sqrt(more), more / 2)
+        return allowed / np.where((peers := peers_median(allowed)) > 0, peers, np.nan)
+
+
+Measured = Iterator[tuple[int, str, dict[Sign, float], Move | None]]
+
+
+def _from_weights(run: Run) -> Measured:
+    last: dict[str | None, NDArray] = {}
+    for epoch in steps(update_epochs(run), "Reading the updates"):
+        found = updates(run, epoch)
+        local = {party.name: party for party in locals_of(run, epoch)}
+        norms, cosines = found.norms, found.cosines
+        voting = np.array([name in local for name in found.parties], bool) & (norms > 0) & (norms < np.inf)
+        within = np.where(np.outer(voting, voting), cosines, 0)
+        for row, name in enumerate(found.parties):
+            if name in local and np.isfinite(found.starts[row]).all():
+                rest = within.sum() - 2 * within[row].sum() + within[row, row]
+                values = {
+                    Sign.NORM: np.nan_to_num(norms[row], nan=np.inf, posinf=np.inf),
+                    Sign.AGREEMENT: (within[row].sum() - 1) / rest**0.5
+                    if voting[row] and rest > 1e-9
+                    else np.nan,
+                    Sign.STEADINESS: cosine(found.sketch[row], last.get(name)),
+                    Sign.ECHO: cosine(found.sketch[row], last.get(local[name].parent)),
+                }
+                yield epoch, name, values, None
+        last.update(zip(found.parties, found.sketch, strict=True))
+
+
+def _balanced_sample(run: Run) -> NDArray[np.int64]:
+    """Every labelled instance, or equally many of each class where there are more."""
+    shuffled = np.random.default_rng(0).permutation(np.flatnonzero(run.labels >= 0))
+    if len(shuffled) <= MOST_INSTANCES:
+        return np.sort(shuffled)
+    by_class = shuffled[np.argsort(run.labels[shuffled], kind="stable")]
+    ranks = np.arange(len(by_class)) - np.searchsorted(run.labels[by_class], run.labels[by_class])
+    return np.sort(by_class[ranks < max(MOST_INSTANCES // len(run.classes), _LEAST_OF_A_CLASS)])
+
+
+def _from_scores(run: Run, instances: NDArray[np.int64]) -> Measured:
+    """Where no global model was scored, the mean of the local ones stands in for it."""
+    labels, starts = run.labels[instances], {}
+    last: dict[str | None, tuple[NDArray[np.float32], Floats]] = {}  # each party's change, and its start
+    for epoch in steps(run.epochs if len(instances) else [], "Reading the scores"):
+        scored = [party for party in run.roster(epoch) if party.scored and party.role is not Role.STANDALONE]
+        scores = passing_scores(run, epoch)
+        hard = any(party.hard for party in scored if party.role is Role.LOCAL)
+        odds: dict[str | None, Floats] = {
+            party.name: log_odds(scores.values[scores.parties.index(party.name)][instances], hard)
+            for party in scored
+        }
+        changes = {}
+        for party in scored:
+            if (start := starts.get(party.parent, starts.get(None))) is None:
+                continue
+            change = odds[party.name] - start
+            changes[party.name] = change.astype(np.float32), start
+            if party.role is Role.LOCAL and (found := move(start, odds[party.name], labels)):
+                values = {
+                    Sign.REACH: found.size,
+                    Sign.TEACHING: found.teaching,
+                    Sign.KEPT: found.kept,
+                    Sign.SKEW: found.skew,
+                    Sign.WORST_LOSS: np.nanmax(found.before - found.after),
+                    Sign.SCORE_ECHO: cosine(change, last[party.parent][0])
+                    if party.parent in last
+                    else np.nan,
+                }
+                if earlier := last.get(party.name):
+                    values[Sign.RESPONSE] = cosine(change - earlier[0], start - earlier[1])
+                yield epoch, party.name, values, found
+        last.update(changes)
+        starts = odds
+        if len(odds) > 2 and all(party.role is Role.LOCAL for party in scored):
+            starts[None] = np.mean(list(odds.values()), axis=0)

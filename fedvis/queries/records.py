@@ -1,0 +1,91 @@
+"""One party's evidence over a span of epochs, summed up beside its peers'."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.analysis.conduct import Floats, Move
+from fedvis.queries.evidence import Evidence, Sign, peers_median
+
+FEWEST_EPOCHS = 3
+
+
+def median(values: NDArray, fewest: int = FEWEST_EPOCHS) -> float:
+    known = values[~np.isnan(values)]
+    return float(np.median(known)) if len(known) >= fewest else np.nan
+
+
+class Federation:
+    """The evidence, with what all rules want to know of the peers."""
+
+    def __init__(self, evidence: Evidence, classes: Sequence[str]) -> None:
+        self.evidence, self.classes = evidence, classes
+        self.peers = {sign: peers_median(values) for sign, values in evidence.signs.items()}
+        self.shares = evidence.class_counts / evidence.class_counts.sum(axis=1, keepdims=True)
+        pooled = np.nansum(evidence.class_counts, axis=0)
+        self.usual = pooled / max(pooled.sum(), 1)  # each class's share of all the parties' examples
+
+    def rows(self, column: int) -> NDArray[np.int64]:
+        """The epochs in which a party can be set against two others or more."""
+        return np.flatnonzero(~np.isnan(np.fmin(self.peers[Sign.NORM], self.peers[Sign.KEPT])[:, column]))
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """One party over some epochs. A sign that is NaN makes every comparison false, and so no charge."""
+
+    federation: Federation
+    column: int
+    rows: NDArray[np.int64]
+    late: bool = False  # the span leaves out the party's first epochs
+
+    def series(self, sign: Sign) -> Floats:
+        values = self.federation.evidence.signs[sign][self.rows, self.column]
+        return values[~np.isnan(values)]
+
+    def __getitem__(self, sign: Sign) -> float:
+        return median(self.series(sign), 2 if sign in _OF_TWO_EPOCHS else FEWEST_EPOCHS)
+
+    def peers(self, sign: Sign) -> float:
+        return median(self.federation.peers[sign][self.rows, self.column], 2)
+
+    def top(self, sign: Sign) -> float:
+        """What nine epochs in ten stay below."""
+        return (
+            float(np.quantile(self.series(sign), 0.9, method="lower")) if np.isfinite(self[sign]) else np.nan
+        )
+
+    def early(self, sign: Sign) -> float:
+        return float(self.series(sign)[:FEWEST_EPOCHS].mean()) if np.isfinite(self[sign]) else np.nan
+
+    @cached_property
+    def moves(self) -> list[Move]:
+        moves = self.federation.evidence.moves
+        return [moves[row, self.column] for row in self.rows.tolist() if (row, self.column) in moves]
+
+    def of_classes(self, part: Callable[[Move], NDArray]) -> Floats:
+        if len(self.moves) < FEWEST_EPOCHS:
+            return np.full(len(self.federation.classes), np.nan)
+        return np.median([part(each) for each in self.moves], axis=0)
+
+    def rival(self, index: int) -> int:
+        return int(np.bincount([each.rival[index] for each in self.moves]).argmax())
+
+    @property
+    def shares(self) -> Floats:
+        """Of each class in the party's data, by its own count; an even share is 1."""
+        return self.federation.shares[self.column] * len(self.federation.classes)
+
+    @property
+    def weighed(self) -> bool:
+        return not np.isnan(self[Sign.NORM])
+
+    @property
+    def binary(self) -> bool:
+        return len(self.federation.classes) == 2
+
+
+_OF_TWO_EPOCHS = (Sign.STEADINESS, Sign.ECHO, Sign.SCORE_ECHO, Sign.RESPONSE)
