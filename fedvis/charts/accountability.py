@@ -80,11 +80,9 @@ def _measures(canvas: Canvas, rows: Sequence[Measured]) -> list[_Measure]:
             colours[:3],
             seconds,
         ),
-        _Measure("LIME score", Span.around("R² of the fit", fits, most=1.01), methods[:1], colours[:1], fits),
+        _Measure("LIME score", Span.around("R² of the fit", fits, most=1), methods[:1], colours[:1], fits),
         _Measure("Consistency", farthest, [*pairs, "mean"], [*colours[3:6], canvas.theme.text], distances),
-        _Measure(
-            "Compacity", Span.around("share of the top 5", shares, 0, 1.01), methods, colours[:3], shares
-        ),
+        _Measure("Compacity", Span.around("share of the top 5", shares, 0, 1), methods, colours[:3], shares),
     ]
 
 
