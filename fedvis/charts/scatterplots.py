@@ -79,7 +79,7 @@ def _dots(canvas: Canvas, cell: Rect, points: NDArray, colours: list[Colour]) ->
     for place, colour in zip((2 * (points - cell[:2])).tolist(), colours, strict=True):
         if not np.isnan(sum(place)):
             pen.circle(place, 4 if few else 2.2, faded(colour, 0.85 if few else 0.55))
-    canvas.raster(cell, np.divide(picture.reduce(2).convert("RGBA"), 255, dtype=np.float32))
+    canvas.raster(cell, np.asarray(picture.reduce(2).convert("RGBA"), np.float32) / np.float32(255))
 
 
 def _targets(
