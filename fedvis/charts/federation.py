@@ -24,9 +24,10 @@ from fedvis.queries.federation import STRAGGLING, Holdings, Progress, Rota
 from fedvis.queries.values import number
 from fedvis.view.selection import TruthIs
 from fedvis.view.state import change, reveal
+from fedvis.view.words import percent
 
 _MOST_BOXES = 1_200  # past this, the cells are one raster
-_TALLEST = 34
+_TALLEST = 64
 _FAILED, _STRAGGLER = (214, 69, 80, 255), (255, 110, 220, 255)  # Viridis has neither hue.
 
 
@@ -34,6 +35,12 @@ def in_units(name: str, most: float) -> tuple[str, float]:
     """A name with kB, MB or GB in place of many bytes, and how many bytes that unit is."""
     power = min(int(np.log10(most) // 3), 4) if "bytes" in name and 1 <= most < np.inf else 0
     return name.replace("bytes", ("bytes", "kB", "MB", "GB", "TB")[power]), 1000.0**power
+
+
+def _top(values: NDArray) -> float:
+    """Of a colour scale. Values that are all the same take its middle, not its glare."""
+    least, most = np.fmin.reduce(values, None), np.fmax.reduce(values, None)
+    return (2 * most if least == most else most) if most > 0 else 1
 
 
 def _frame(canvas: Canvas, rect: Rect, parties: Sequence[str], foot: float) -> Rect:
@@ -50,6 +57,10 @@ def _is_roomy(grid: Rect, shape: tuple[int, ...]) -> bool:
     return shape[0] * shape[1] <= _MOST_BOXES and min(grid.height / shape[0], grid.width / shape[1]) >= 8
 
 
+def _cell(grid: Rect, shape: tuple[int, ...], row: int, column: int) -> Rect:
+    return grid.cell(row, column, shape[0], shape[1], gap=2 if _is_roomy(grid, shape) else 0)
+
+
 def _shrunk(grid: Rect, values: NDArray) -> NDArray:
     """At most a cell a pixel, each the largest of those it stands for, so that no outlier is lost."""
     for axis, room in enumerate((grid.height, grid.width)):
@@ -61,13 +72,10 @@ def _shrunk(grid: Rect, values: NDArray) -> NDArray:
 
 def _tint(canvas: Canvas, grid: Rect, where: NDArray[np.bool_], colour: Colour) -> None:
     if where.any():
-        canvas.cells(
-            grid,
-            (
-                _shrunk(grid, where)[..., None] * np.array([0, 0, 0, colour[3] / 255])
-                + [*np.divide(colour[:3], 255), 0]
-            ).astype(np.float32),
-        )
+        shown = _shrunk(grid, where)
+        pixels = np.tile(np.float32(colour) / 255, (*shown.shape, 1))
+        pixels[~shown, 3] = 0
+        canvas.cells(grid, pixels)
 
 
 def _heat(canvas: Canvas, grid: Rect, shares: NDArray, label: Callable[[int, int], str]) -> None:
@@ -75,9 +83,7 @@ def _heat(canvas: Canvas, grid: Rect, shares: NDArray, label: Callable[[int, int
     if not _is_roomy(grid, shares.shape):
         canvas.cells(grid, shaded(_shrunk(grid, shares)))
         return
-    cells = {
-        (r, c): grid.cell(r, c, *shares.shape, gap=2) for r, c in np.argwhere(~np.isnan(shares)).tolist()
-    }
+    cells = {(r, c): _cell(grid, shares.shape, r, c) for r, c in np.argwhere(~np.isnan(shares)).tolist()}
     fit = all(
         box.height >= 13 and lettering.width(label(*at), 10) <= box.width - 2 for at, box in cells.items()
     )
@@ -92,7 +98,7 @@ def _fill(canvas: Canvas, grid: Rect, where: NDArray[np.bool_], colour: Colour, 
         _tint(canvas, grid, where, colour)
         return
     for row, column in np.argwhere(where).tolist():
-        canvas.box(box := grid.cell(row, column, *where.shape, gap=2), colour, rounding=3)
+        canvas.box(box := _cell(grid, where.shape, row, column), colour, rounding=3)
         if sign and box.height >= 13 and lettering.width(sign, SMALL) <= box.width:
             canvas.text(*box.middle, sign, ink_on(colour), size=SMALL, at="centre middle")
 
@@ -116,8 +122,7 @@ def rota_cells(canvas: Canvas, rota: Rota, *, epoch: int, stragglers: bool) -> N
         canvas.rect.inset(top=16 if x else 0),
         in_units(rota.name, most := np.fmax.reduce(values, None)),
     )
-    even = most == np.fmin.reduce(values, None)  # Equal values take the middle of the scale, not its glare.
-    span = Span(name, 0, (2 if even else 1) * most / unit if most > 0 else 1)
+    span = Span(name, 0, _top(values) / unit)
     if not np.isnan(most):
         rect = colour_bar(canvas, rect.inset(bottom=26), span)._replace(bottom=rect.bottom)
     grid = _frame(canvas, rect, rota.parties, 34)
@@ -127,7 +132,7 @@ def rota_cells(canvas: Canvas, rota: Rota, *, epoch: int, stragglers: bool) -> N
             _fill(canvas, grid, where, fill, "×" if key == "failed" else "")
     if _is_roomy(grid, shape):
         for row, column in np.argwhere(straggling).tolist():
-            canvas.box(grid.cell(row, column, *shape, gap=2).grown(-0.5), None, _STRAGGLER, 3, 2)
+            canvas.box(_cell(grid, shape, row, column).grown(-0.5), None, _STRAGGLER, 3, 2)
     else:
         _tint(canvas, grid, straggling, _STRAGGLER)
     _epoch_labels(canvas, grid, rota.epochs, epoch)
@@ -161,14 +166,14 @@ def _rota_target(rota: Rota, grid: Rect, row: int, column: int) -> Target:
         said.append(f"{rota.name}: {number(value)}")
     if rota.straggling[at]:
         said.append(f"A straggler: over {STRAGGLING} times the median time of the others.")
-    cell = grid.cell(row, column, *rota.values.shape, gap=2 if _is_roomy(grid, rota.values.shape) else 0)
+    cell = _cell(grid, rota.values.shape, row, column)
     return Target(cell, "\n".join(said), click=change(epoch=rota.epochs[column]))
 
 
 def class_holdings(canvas: Canvas, held: Holdings) -> None:
     shape, totals = held.counts.shape, held.counts.sum(axis=1, keepdims=True)
     shares = np.where(held.counts > 0, held.counts / np.where(totals > 0, totals, np.nan), np.nan)
-    span = Span("of the party's examples", 0, np.fmax.reduce(shares, None, initial=0.01), percent=True)
+    span = Span("of the party's examples", 0, min(_top(shares), 1), percent=True)
     rect = colour_bar(canvas, canvas.rect.inset(bottom=26), span)._replace(bottom=canvas.rect.bottom)
     pitch, most = (
         max(rect.width - widest(held.parties, rect.width * 0.3) - 7, 1) / shape[1],
@@ -187,20 +192,20 @@ def class_holdings(canvas: Canvas, held: Holdings) -> None:
         count, index = held.counts[row, column], held.indices[column]
         tip = (
             f"{held.parties[row]}, class {held.classes[column]}\n{number(count)} training examples: "
-            f"{lettering.percent(np.nan_to_num(shares[row, column]))} of the party's, and "
-            f"{lettering.percent(count / (held.counts[:, column].sum() or np.nan))} of the class's"
+            f"{percent(np.nan_to_num(shares[row, column]))} of the party's, and "
+            f"{percent(count / (held.counts[:, column].sum() or np.nan))} of the class's"
         )
         if index is None:
-            return Target(grid.cell(row, column, *shape), tip)
+            return Target(_cell(grid, shape, row, column), tip)
         tip += "\nClick to cluster the instances of this class."
-        return Target(grid.cell(row, column, *shape), tip, click=reveal(TruthIs((index,))))
+        return Target(_cell(grid, shape, row, column), tip, click=reveal(TruthIs((index,))))
 
     canvas.region(grid, at)
 
 
 def progress_lines(canvas: Canvas, found: Progress, *, epoch: int) -> None:
     result, (name, unit) = found.result, in_units(found.name, np.nanmax(found.spent))
-    spent, as_share = found.spent / unit, not result.logged and result.metric != "log_loss"
+    spent, as_share = found.spent / unit, result.share
     across = Span.around(name, spent, min(np.nanmin(spent), 0), whole=found.against == "epochs")
     up = Span.around(result.name, found.values, *((0, 1) if as_share else ()), percent=as_share)
     plot = axes(canvas, party_legend(canvas, canvas.rect, found.parties), across, up)
@@ -218,7 +223,7 @@ def progress_lines(canvas: Canvas, found: Progress, *, epoch: int) -> None:
 
     def at(x: float, y: float) -> Target:
         row, column = divmod(int(np.nan_to_num(np.hypot(xs - x, ys - y), nan=np.inf).argmin()), xs.shape[1])
-        value = lettering.percent(values[row, column], 2) if as_share else number(values[row, column])
+        value = percent(values[row, column], 2) if as_share else number(values[row, column])
         tip = f"{found.parties[column]}, epoch {result.epochs[row]}\n{result.name} {value}"
         tip += "" if found.against == "epochs" else f"\n{number(spent[row, column])} {name}"
         spot = Rect(xs[row, column], ys[row, column], xs[row, column], ys[row, column]).grown(5)

@@ -7,6 +7,7 @@ from fedvis.charts.canvas import SMALL, Canvas
 from fedvis.charts.colours import faded
 from fedvis.charts.scene import Point, Rect
 from fedvis.queries.federation import Topology, has_failed
+from fedvis.view.words import counted
 
 _HUB = 9
 _MOST_NAMES = 40
@@ -41,7 +42,7 @@ def topology_graph(canvas: Canvas, graph: Topology) -> None:
             hub,
             hubs[hub],
             _HUB,
-            f"serves {lettering.counted(len(served), 'party', 'parties')}",
+            f"serves {counted(len(served), 'party', 'parties')}",
         )
         taken.append(Rect(*hubs[hub], *hubs[hub]).grown(_HUB))
     for name, hub, turn in parties:

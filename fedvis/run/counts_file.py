@@ -10,6 +10,7 @@ import numpy as np
 from fedvis.errors import FedvisError
 from fedvis.files import replacing
 from fedvis.run.counted import CountedRun, ModelCounts, SiteCounts
+from fedvis.run.epochs import Role
 from fedvis.run.limits import MOST
 
 if TYPE_CHECKING:
@@ -54,6 +55,7 @@ def _converter() -> "Converter":
     converter.register_structure_hook(int, lambda value, _: _exactly(int, value))
     converter.register_structure_hook(bool, lambda value, _: _exactly(bool, value))
     converter.register_structure_hook(str, lambda value, _: _exactly(str, value).encode().decode())
+    converter.register_structure_hook(Role, lambda value, _: Role(value))
     return converter
 
 

@@ -33,8 +33,9 @@ def _cost(run: Run, state: ViewState) -> tuple[str, Sequence[str]]:
 
 
 def _costs(view: Context) -> Drawing:
-    found = ask(federation.costs, _cost(view.run, view.state)[0], view.state.lineup.hidden)
-    return show(rota_cells, found, epoch=view.state.epoch, stragglers=True)
+    metric = _cost(view.run, view.state)[0]
+    found = ask(federation.costs, metric, view.state.lineup.hidden)
+    return show(rota_cells, found, epoch=view.state.epoch, stragglers="seconds" in metric)
 
 
 def _cost_controls(run: Run, state: ViewState) -> list[Control]:
@@ -55,8 +56,10 @@ def _progress(view: Context) -> Drawing:
 def _privacy(view: Context) -> Drawing:
     if LOGGED + "epsilon" not in metrics(view.run):
         return say('If the training is private, log the total so far as metrics={"epsilon": …}.')
-    spent = ask(performance, LOGGED + "epsilon")
-    return show(performance_lines, spent, None, epoch=view.state.epoch, hidden=view.state.lineup.hidden)
+    shown = tuple(name for name in view.run.parties if name not in view.state.lineup.hidden)
+    return show(
+        performance_lines, ask(performance, LOGGED + "epsilon"), None, order=shown, epoch=view.state.epoch
+    )
 
 
 PARTICIPATION = Panel(

@@ -1,0 +1,51 @@
+"""The findings as one line: a numbered button for each, and the sentence of one."""
+
+from collections.abc import Callable
+
+from fedvis.charts import lettering
+from fedvis.charts.canvas import SMALL, Canvas
+from fedvis.charts.colours import faded
+from fedvis.charts.scene import Rect
+from fedvis.queries.findings import Findings
+from fedvis.queries.findings.finding import Place
+from fedvis.view.state import Action
+
+
+def findings_strip(
+    canvas: Canvas, found: Findings, *, shown: int, go: Callable[[int, Place], Action], remark: str
+) -> None:
+    theme, y, right = canvas.theme, canvas.rect.middle[1], canvas.rect.right
+    if remark:
+        said = canvas.text(right - 2, y, "reconstruction", theme.warning, size=SMALL, at="right middle")
+        canvas.target(said.grown(3), tip=remark, outlined=False)
+        right = said.left - 12
+    title = canvas.text(2, y, "Findings", size=SMALL, bold=True)
+    looked = "\n".join(["Findings", found.summary, *(silence.text for silence in found.silences)])
+    canvas.target(title.grown(3), tip=looked, outlined=False)
+    x = title.right + 8
+    if not found.findings:
+        said = canvas.note(x, y, f"Nothing stands out from the noise. {found.summary}", room=right - x)
+        canvas.target(said.grown(3), tip=looked, outlined=False)
+        return
+    shown = shown if 0 <= shown < len(found.findings) else 0
+    tips = [
+        f"{finding.headline}\n{finding.detail}\nClick to see it.".replace("\n\n", "\n")
+        for finding in found.findings
+    ]
+    for index, finding in enumerate(found.findings):
+        pill = Rect(x, y - 9, x + 20, y + 9)
+        canvas.box(pill, faded(theme.accent, 0.35) if index == shown else theme.raised, rounding=5)
+        canvas.text(
+            *pill.middle,
+            str(index + 1),
+            None if index == shown else theme.muted,
+            size=SMALL,
+            at="centre middle",
+        )
+        canvas.target(pill, tip=tips[index], click=go(index, finding.place))
+        x = pill.right + 3
+    finding, x = found.findings[shown], x + 6
+    end = canvas.text(x, y, finding.headline, size=SMALL, room=right - x).right
+    if finding.detail and (room := right - end - 5) > lettering.width("and so on", SMALL):
+        end = canvas.note(end + 5, y, finding.detail, room=room).right
+    canvas.target(Rect(x - 4, y - 10, end + 4, y + 10), tip=tips[shown], click=go(shown, finding.place))

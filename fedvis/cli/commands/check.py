@@ -1,0 +1,59 @@
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedvis.cli.sources import takes_run
+from fedvis.cli.terminal import AsJson, Epoch, print_json, printable
+from fedvis.cli.views import Threshold
+
+if TYPE_CHECKING:
+    from fedvis.run import Run
+
+
+@takes_run
+def command(
+    run: Run,
+    require: Annotated[list[str], typer.Option(metavar="RULE", help="A rule that must hold; give several.")],
+    baseline: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="RUN", help='What "baseline" stands for. Repeat it for files of counts.'),
+    ] = None,
+    epoch: Epoch = None,
+    threshold: Threshold = None,
+    as_json: AsJson = False,
+) -> None:
+    """Hold a run to rules. Exits with 0 if all hold, 1 if one does not, and 2 if one cannot be tried.
+
+    \b
+    A rule is about the main global model, unless it names a party:
+      fpr <= 0.01
+      recall >= 90% at fpr 0.001
+      accuracy >= 0.9 for north on site = north and age < 30
+      accuracy >= baseline - 0.01 on each site
+      precision > 0.8 for class cat
+      no suspects
+    """
+    from fedvis.importers.sources import open_run
+    from fedvis.queries.gate import check
+
+    before = open_run(*baseline) if baseline else None
+    gate = check(
+        run, require, epoch=epoch, threshold=0.5 if threshold is None else threshold, baseline=before
+    )
+    if as_json:
+        rules = [asdict(verdict) for verdict in gate.verdicts]
+        print_json({"passed": gate.passed, "epoch": gate.epoch, "finished": run.finished, "rules": rules})
+    else:
+        for verdict in gate.verdicts:
+            print(printable(verdict.text).replace("\n", " "))
+        held = sum(verdict.passed for verdict in gate.verdicts)
+        print(
+            f"{'Passed' if gate.passed else 'Failed'}: {held:,} of {len(gate.verdicts):,} hold at epoch "
+            f"{gate.epoch}{'' if run.finished else ' of an unfinished run'}."
+        )
+    if not gate.passed:
+        raise typer.Exit(1)

@@ -1,0 +1,96 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fedvis.cli.sources import takes_run
+from fedvis.cli.terminal import AsJson, print_json, print_table, printable
+from fedvis.cli.views import Threshold
+
+if TYPE_CHECKING:
+    from fedvis.queries.findings import Findings
+    from fedvis.queries.findings.finding import Finding
+    from fedvis.run import Run
+
+_MOST_ROWS = 24
+
+
+@takes_run
+def command(
+    run: Run,
+    threshold: Threshold = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Add the lesser findings, and what was looked for in vain.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Say what matters in a run, the most important first."""
+    from fedvis.queries.federation import reconstruction
+    from fedvis.queries.findings import findings
+
+    found = findings(run, 0.5 if threshold is None else threshold)
+    if as_json:
+        _print_json(found, reconstruction(run))
+        return
+    _print_wrapped(" ".join(filter(None, (reconstruction(run), found.summary))))
+    for number, finding in enumerate((*found.findings, *(found.further if everything else ())), 1):
+        _print_wrapped(finding.text, f"{number}. ")
+    if not found.findings:
+        _print_wrapped("Nothing stands out from the noise.")
+    if everything or not found.findings:
+        for silence in found.silences:
+            _print_wrapped(silence.text, "- ", end="\n")
+        print()
+    _print_sites(found, everything)
+    if found.findings and not everything:
+        more = f"{len(found.further)} more, and " if found.further else ""
+        print(f"--all adds {more}what was looked for in vain.")
+
+
+def _print_wrapped(text: str, mark: str = "", end: str = "\n\n") -> None:
+    """Only a terminal gets line breaks, so that a sentence stays one line in a pipe."""
+    import shutil
+    import sys
+    import textwrap
+
+    width = min(shutil.get_terminal_size().columns, 110) if sys.stdout.isatty() else sys.maxsize
+    if text:
+        print(
+            textwrap.fill(printable(text), width, initial_indent=mark, subsequent_indent=" " * len(mark)),
+            end=end,
+        )
+
+
+def _print_sites(found: Findings, everything: bool) -> None:
+    from fedvis.queries.findings.sites import site_table
+
+    header, rows = site_table(found.final, found.comparisons)
+    if rows and (everything or len(rows) <= _MOST_ROWS):
+        print_table(header, rows, left=(0, 1, 2, 7))
+        print()
+
+
+def _print_json(found: Findings, reconstruction: str) -> None:
+    from fedvis.queries.findings.finding import numbers
+
+    def plain(finding: Finding) -> dict[str, Any]:
+        view = {"tab": finding.place.tab, "epoch": finding.place.epoch}
+        return {"kind": finding.kind, "text": finding.text, "evidence": finding.evidence, "view": view}
+
+    print_json(
+        {
+            "summary": found.summary,
+            "epoch": found.final and found.final.epoch,
+            "party": found.final and found.final.party,
+            "findings": [plain(finding) for finding in found.findings],
+            "further": [plain(finding) for finding in found.further],
+            "not_found": [silence.text for silence in found.silences if silence.answered],
+            "unanswered": [silence.text for silence in found.silences if not silence.answered],
+            "sites": [
+                vars(each) | {"gain": numbers(each.gain), "verdict": each.verdict_words}
+                for each in found.comparisons
+            ],
+            "reconstruction": reconstruction or None,
+        }
+    )

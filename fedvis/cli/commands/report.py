@@ -1,0 +1,43 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedvis.cli.sources import takes_run
+from fedvis.cli.terminal import Epoch, printable
+from fedvis.cli.views import K, Positive, Threshold, View, chosen_view
+
+if TYPE_CHECKING:
+    from fedvis.run import Run
+
+
+@takes_run
+def command(
+    run: Run,
+    output: Annotated[Path, typer.Option("-o", "--output", help="Where to write it, as NAME.html.")],
+    sites: Annotated[bool, typer.Option("--sites", help="Add a page for each site.")] = False,
+    instances: Annotated[
+        bool,
+        typer.Option("--instances", help="Add raw instances: text, features, images, seeds, rare values."),
+    ] = False,
+    epoch: Epoch = None,
+    k: K = None,
+    threshold: Threshold = None,
+    positive: Positive = None,
+    view: View = None,
+) -> None:
+    """Write the findings and charts as one HTML file that works offline.
+
+    It holds no raw instance unless you ask for them, and it needs no display.
+    """
+    from fedvis.report.page import write_report
+
+    state = chosen_view(run, view, epoch, k, threshold, positive)
+    write_report(run, state, output, sites=sites, instances=instances)
+    print(
+        printable(
+            f"Wrote {output}. It holds {'raw instances' if instances and run.size else 'no raw instance'}."
+        )
+    )

@@ -1,0 +1,81 @@
+"""What matters in a run, in sentences. Each module asks its questions of the final model."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from fedvis.analysis.metrics import rate
+from fedvis.queries.cache import remembered
+from fedvis.queries.dropping import as_recorded
+from fedvis.queries.findings import averaging, gaps, history, labels, sites, suspects, weaknesses
+from fedvis.queries.findings.final import Final, final_counts, final_model
+from fedvis.queries.findings.finding import Finding, Silence, share
+from fedvis.queries.findings.sites import Comparison
+from fedvis.queries.scores import chosen_threshold
+from fedvis.run import Run
+from fedvis.view.words import counted, percent
+
+HANDFUL = 5
+
+# The most important first.
+_QUESTIONS: tuple[Callable[[Run, Final], Iterable[Finding | Silence]], ...] = (
+    history.decline,
+    gaps.grave_gaps,
+    history.forgotten_class,
+    sites.losing_sites,
+    averaging.averaging_loss,
+    weaknesses.worst_slice,
+    weaknesses.worst_class,
+    labels.label_errors,
+    sites.better_party,
+    weaknesses.worst_site,
+    sites.gaining_sites,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    summary: str  # how good the final model is
+    findings: tuple[Finding, ...]  # a handful at most, the most important first
+    further: tuple[Finding, ...]
+    silences: tuple[Silence, ...]
+    comparisons: tuple[Comparison, ...]
+    final: Final | None
+
+
+def findings(run: Run, threshold: float = 0.5) -> Findings:
+    """What matters about the run's final global model. A difference within noise is left out."""
+    return _findings(as_recorded(run), chosen_threshold(threshold) if run.binary else 0.5)
+
+
+@remembered
+def _findings(run: Run, threshold: float) -> Findings:
+    final = final_model(run, threshold)
+    answers = list(suspects.suspects(run))
+    judged = final if final and final_counts(run, final).any() else None
+    if judged:
+        answers += [answer for question in _QUESTIONS for answer in question(run, judged)]
+    else:
+        answers += gaps.grave_gaps(run, final)
+    answers += gaps.lesser_gaps(run, final)
+    found = tuple(answer for answer in answers if isinstance(answer, Finding))
+    return Findings(
+        _summary(run, judged) if judged else "",
+        found[:HANDFUL],
+        found[HANDFUL:],
+        tuple(answer for answer in answers if isinstance(answer, Silence)),
+        sites.comparisons(run, judged) if judged else (),
+        judged,
+    )
+
+
+def _summary(run: Run, final: Final) -> str:
+    counts = final_counts(run, final)
+    accuracy, fpr, fnr = (rate(name, counts) for name in ("accuracy", "fpr", "fnr"))
+    basis = counted(int(accuracy.n), "instance")
+    text = f"At epoch {final.epoch}, {final.party} is right on {share(accuracy)} of {basis}."
+    if not run.binary:
+        return text
+    return (
+        f"{text} At the threshold {final.threshold:g} its false-positive rate is {percent(float(fpr.value))} "
+        f"and its false-negative rate {percent(float(fnr.value))}."
+    )

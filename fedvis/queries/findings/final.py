@@ -1,0 +1,135 @@
+"""The model that the findings are about, and how any other fares beside it on the same instances."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.analysis import outcomes
+from fedvis.analysis.metrics import Counts, rate
+from fedvis.analysis.outcomes import Bits, Decisions
+from fedvis.analysis.statistics import Estimate, holm, mcnemar, paired_difference, ratio
+from fedvis.queries import counted, selecting
+from fedvis.queries.cache import remembered, remembered_by_epoch
+from fedvis.queries.counts import confusion, counted_parties
+from fedvis.queries.findings.finding import ALPHA, LEAST
+from fedvis.queries.scores import decisions, epoch_scores, party_row, truth_bits
+from fedvis.run import Run
+from fedvis.run.counted import CountedRun
+from fedvis.view.findings import OnlyRight
+
+
+@dataclass(frozen=True)
+class Final:
+    """The latest main global model with scores; in a run with none, the last epoch's most accurate party."""
+
+    epoch: int
+    party: str
+    threshold: float
+    is_global: bool
+
+
+def final_model(run: Run, threshold: float) -> Final | None:
+    for epoch in reversed(run.epochs):
+        if (main := run.main_global(epoch)) and main in counted_parties(run, epoch):
+            return Final(epoch, main, threshold, is_global=True)
+    for epoch in reversed(run.epochs):
+        if parties := counted_parties(run, epoch):
+            accuracy = rate("accuracy", confusion(run, epoch, threshold, None, None)).value
+            return Final(epoch, parties[int(np.nan_to_num(accuracy).argmax())], threshold, is_global=False)
+    return None
+
+
+def final_counts(run: Run, final: Final) -> Counts:
+    """TP, FP, TN and FN."""
+    row = counted_parties(run, final.epoch).index(final.party)
+    return confusion(run, final.epoch, final.threshold, None, None)[row]
+
+
+@remembered_by_epoch
+def _rows(run: Run, epoch: int) -> dict[str, int]:
+    """`party_row` searches, which thousands of parties would feel."""
+    return {party: row for row, party in enumerate(counted_parties(run, epoch))}
+
+
+@remembered_by_epoch
+def verdicts(run: Run, epoch: int, party: str, threshold: float) -> tuple[Bits, Bits]:
+    """Where a party is right, and where wrong. Unless its epoch is at hand, only its own scores are read."""
+    if epoch_scores.peek(run, epoch) or decisions.peek(run, epoch, threshold, None):
+        whole = decisions(run, epoch, threshold, None)
+        row = _rows(run, epoch).get(party) or party_row(run, epoch, party)
+        decided = Decisions(whole.yes[row, None], None if whole.scored is None else whole.scored[row, None])
+    elif run.binary:
+        decided = outcomes.decide(run.scores(epoch, party)[None], threshold, complete=False)
+    else:
+        said = outcomes.predict(run.scores(epoch, party)[None], complete=False)
+        decided = Decisions(outcomes.pack(said == run.labels), outcomes.pack(said >= 0))
+    tp, fp, tn, fn = decided.outcomes(*truth_bits(run, None))
+    return (tp | tn)[0], (fp | fn)[0]
+
+
+def paired(first: tuple[Bits, Bits], second: tuple[Bits, Bits], within: Bits | None = None) -> Counts:
+    """From two `verdicts`: both right, only the first, only the second, neither."""
+    cells = np.array([a & b for a in first for b in second])
+    return outcomes.count(cells if within is None else cells & within)
+
+
+def beside_final(run: Run, final: Final, epoch: int, party: str, site: str | None = None) -> Counts:
+    """`paired` of a party and the final model, on one site's instances or on all."""
+    if isinstance(run, CountedRun):
+        return counted.beside_final(run, epoch, party, final.threshold, site)
+    pair = (
+        verdicts(run, epoch, party, final.threshold),
+        verdicts(run, final.epoch, final.party, final.threshold),
+    )
+    return paired(*pair, None if site is None else _site_bits(run, site))
+
+
+@remembered
+def _site_bits(run: Run, site: str) -> Bits:
+    return outcomes.pack(np.equal(run.column("site").values, site_names(run).index(site)))
+
+
+def site_names(run: Run) -> tuple[str, ...]:
+    """The sites that own instances."""
+    if isinstance(run, CountedRun):
+        return tuple(run.sites)
+    return (run.column("site").categories or ()) if "site" in run.column_names else ()
+
+
+@dataclass(frozen=True, eq=False)
+class Duels:
+    """Several comparisons of a first model with a second, tested together."""
+
+    tables: Counts  # (comparisons, 4), as `paired` gives them
+    searched: int = 0  # if they were picked from many: how many
+
+    @cached_property
+    def gap(self) -> Estimate:
+        """The first one's accuracy less the second's."""
+        return paired_difference(self.tables[:, 1], self.tables[:, 2], self.tables.sum(axis=1))
+
+    @cached_property
+    def accuracies(self) -> NDArray[np.float64]:
+        """(comparisons, 2), on the instances that both scored."""
+        return ratio(self.tables[:, :1] + self.tables[:, 1:3], self.tables.sum(axis=1, keepdims=True))
+
+    @cached_property
+    def sign(self) -> NDArray[np.int64]:
+        """1 where the first is clearly better, -1 where the second is, and 0 within noise."""
+        p = np.where(self.gap.n > 0, mcnemar(self.tables[:, 1], self.tables[:, 2]), np.nan)
+        adjusted = p * self.searched if self.searched else holm(p)
+        clear = (adjusted < ALPHA) & (np.abs(self.gap.value) >= LEAST)
+        return np.sign(self.tables[:, 1] - self.tables[:, 2]) * clear
+
+
+def duels(tables: list[Counts], searched: int = 0) -> Duels:
+    return Duels(np.array(tables, np.int64).reshape(-1, 4), searched)
+
+
+@selecting.evaluate.register
+def _only_right(selection: OnlyRight, run: Run) -> selecting.Mask:
+    right, _ = verdicts(run, selection.epoch, selection.first, selection.threshold)
+    _, wrong = verdicts(run, selection.epoch, selection.second, selection.threshold)
+    return np.unpackbits((right & wrong).view(np.uint8), count=run.size).view(bool)

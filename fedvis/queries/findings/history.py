@@ -1,0 +1,125 @@
+"""What became of the global model over the epochs: a decline, and a class that it forgot."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.analysis.outcomes import Bits
+from fedvis.analysis.statistics import ratio
+from fedvis.errors import Lacking
+from fedvis.progress import steps
+from fedvis.queries import federation, selecting
+from fedvis.queries.counts import counted_parties
+from fedvis.queries.findings.final import Final, beside_final, duels, paired, verdicts
+from fedvis.queries.findings.finding import FEWEST, LEAST, Finding, Place, Silence, numbers, points
+from fedvis.run import Role, Run
+from fedvis.view.selection import TruthIs
+from fedvis.view.words import counted, percent
+
+_FORGOTTEN = 0.1  # of a class's accuracy
+_ONLY_HOLDER = 0.9  # of the class's training examples
+_CANDIDATES = 5
+
+
+def _lineage(run: Run, final: Final) -> list[tuple[int, str]]:
+    """The final model and its forerunners, each with its epoch."""
+    found = []
+    for epoch in run.epochs[: run.epochs.index(final.epoch) + 1]:
+        names = [
+            name for name in (final.party, run.main_global(epoch)) if name in counted_parties(run, epoch)
+        ]
+        found += [(epoch, str(name)) for name in names[:1]]
+    return found
+
+
+def decline(run: Run, final: Final) -> Iterator[Finding | Silence]:
+    if not (earlier := _lineage(run, final)[:-1]):
+        return
+    found = duels([beside_final(run, final, *model) for model in steps(earlier, "Comparing the epochs")])
+    if not found.gap.n.any():
+        yield Silence("The last epoch cannot be compared: it shares no instance with the others.", False)
+        return
+    if not (found.sign > 0).any():
+        yield Silence(f"No earlier epoch is clearly better than epoch {final.epoch}.")
+        return
+    best = int(np.where(found.sign > 0, found.gap.value, 0).argmax())
+    epoch, (then, now), gap = earlier[best][0], found.accuracies[best], found.gap[best]
+    close = np.flatnonzero(found.gap.value >= gap.value - LEAST)[-1]
+    since = [*earlier, (final.epoch, final.party)][close + 1][0]
+    yield Finding(
+        "decline",
+        f"{final.party} has declined from {percent(then)} accuracy at its best, epoch {epoch}, "
+        f"to {percent(now)} at the last, epoch {final.epoch}.",
+        f"On {counted(int(gap.n), 'instance')} that is {points(gap, 'lower')}. "
+        f"It has stayed below its best since epoch {since}.",
+        Place(epoch=epoch),
+        {"best_epoch": epoch, "best_accuracy": then, "last_epoch": final.epoch, "last_accuracy": now}
+        | {"since": since, "difference": numbers(gap)},
+    )
+
+
+def forgotten_class(run: Run, final: Final) -> Iterator[Finding | Silence]:
+    lineage = _lineage(run, final)
+    present = [_trained(run, epoch) for epoch, _ in lineage]
+    if all(before <= after for before, after in pairwise(present)):
+        return
+    if not run.size:
+        yield Silence("Counts cannot tell whether a class is forgotten when its holder sits out.", False)
+        return
+    judged = [verdicts(run, *model, final.threshold) for model in steps(lineage, "Following the classes")]
+    right, wrong = np.array([[_by_class(run, side) for side in pair] for pair in judged]).swapaxes(0, 1)
+    recall = np.where(right + wrong >= FEWEST, ratio(right, right + wrong), np.nan)
+    falls = np.nan_to_num(np.fmax.accumulate(recall) - recall)
+    for index in np.argsort(-falls.max(axis=0), kind="stable")[:_CANDIDATES].tolist():
+        low = int(falls[:, index].argmax())
+        if falls[low, index] < _FORGOTTEN:
+            break
+        peak = int(np.nanargmax(recall[:low, index]))
+        holder, how = _holder(run, index, lineage[peak][0], final.threshold)
+        last = max((place for place in range(low + 1) if holder in present[place]), default=low)
+        within = selecting.bits(run, TruthIs((index,)))
+        found = duels([paired(judged[last], judged[low], within)], searched=falls.size * len(falls))
+        if found.sign[0] > 0 and (gap := found.gap[0]).value >= _FORGOTTEN:
+            (then, now), (before, after) = found.accuracies[0], (lineage[last][0], lineage[low][0])
+            end = f" At the end it has {percent(recall[-1, index])}." if after != final.epoch else ""
+            yield Finding(
+                "forgotten-class",
+                f"Class {run.classes[index]} is forgotten when {holder}, {how}, sits out.",
+                f"On its {counted(int(gap.n), 'instance')} {final.party} falls from {percent(then)} at epoch "
+                f"{before} to {percent(now)} at epoch {after}: {points(gap, 'lower')}.{end}",
+                Place(epoch=after, scope=TruthIs((index,))),
+                {"class": run.classes[index], "party": holder, "epoch": after, "difference": numbers(gap)},
+            )
+            return
+    yield Silence("No class is forgotten when its holder sits out.")
+
+
+def _trained(run: Run, epoch: int) -> set[str]:
+    return {p.name for p in run.roster(epoch) if p.role is Role.LOCAL and not federation.has_failed(p)}
+
+
+def _by_class(run: Run, bits: Bits) -> NDArray[np.int64]:
+    from fedvis.analysis.counting import tally
+
+    return tally(bits, run.labels, len(run.classes))  # Only labelled instances are ever right or wrong.
+
+
+def _holder(run: Run, index: int, epoch: int, threshold: float) -> tuple[str | None, str]:
+    """By the logged class counts; without them, the one local model that knows the class far better."""
+    try:
+        held = federation.holdings(run, epoch)
+    except Lacking:
+        parties = [name for name in counted_parties(run, epoch) if name in _trained(run, epoch)]
+        counts = np.array(
+            [[_by_class(run, s)[index] for s in verdicts(run, epoch, p, threshold)] for p in parties]
+        )
+        recall = np.nan_to_num(ratio(counts[:, 0], counts.sum(axis=1))) if parties else np.zeros(0)
+        missed = np.sort(1 - recall)
+        alone = len(parties) > 1 and missed[1] >= min(2 * missed[0] + 0.02, missed[0] + _FORGOTTEN)
+        return parties[recall.argmax()] if alone else None, "whose model knows it best"
+    examples = held.counts[:, held.classes.index(run.classes[index])]
+    part = float(ratio(examples.max(), examples.sum()))
+    how = "its only holder" if part == 1 else f"which holds {percent(part, 0)} of it"
+    return held.parties[examples.argmax()] if part >= _ONLY_HOLDER else None, how

@@ -1,0 +1,88 @@
+"""Instances that every party gets wrong with confidence: likely label errors."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.analysis.statistics import mcnemar, wilson
+from fedvis.queries import selecting
+from fedvis.queries.cache import remembered
+from fedvis.queries.findings.final import Final
+from fedvis.queries.findings.finding import ALPHA, Finding, Place, Silence, numbers, share
+from fedvis.queries.scores import epoch_scores
+from fedvis.run import Run
+from fedvis.view.findings import SurelyWrong
+from fedvis.view.words import counted
+
+SURE = 0.9
+
+
+@dataclass(frozen=True, eq=False)
+class Accord:
+    wrong: NDArray[np.bool_]  # (instances,): all give one wrong class more than half
+    surely: NDArray[np.bool_]  # and are sure of it
+    labelled: int
+    expected: float  # how many would be surely wrong if the scores meant what they say
+
+
+@remembered
+def _accord(run: Run, epoch: int, sure: float) -> Accord:
+    """A party that gave classes has no confidence, so some other party must have scored the instance."""
+    scores, hard = epoch_scores(run, epoch), {party.name for party in run.roster(epoch) if party.hard}
+    lowest = np.fmin.reduce(scores.values)
+    if run.binary:
+        negative = 1 - np.fmax.reduce(scores.values)
+        said, least = lowest > negative, np.maximum(lowest, negative)
+    else:
+        said, least = lowest.argmax(axis=1), lowest.max(axis=1)
+    known = (run.labels >= 0) & (least >= 0)
+    if hard and not scores.complete:
+        soft = [
+            np.isnan(row).reshape(run.size, -1)[:, 0]
+            for p, row in zip(scores.parties, scores.values, strict=True)
+            if p not in hard
+        ]
+        known &= ~np.all(soft, axis=0)
+    confident, wrong = (
+        known & (least >= np.float32(sure) - 1e-7),
+        known & (least > 0.5) & (said != run.labels),
+    )
+    doubt = float(np.sum(1 - least, where=confident, dtype=np.float64))
+    return Accord(wrong, wrong & confident, int(np.count_nonzero(known)), doubt)
+
+
+@selecting.evaluate.register
+def _surely_wrong(selection: SurelyWrong, run: Run) -> selecting.Mask:
+    return _accord(run, selection.epoch, selection.sure).surely
+
+
+def label_errors(run: Run, final: Final) -> Iterator[Finding | Silence]:
+    """A model that is 95% sure errs now and then, which is no finding.
+
+    Wrong labels show as more sure errors than the scores allow for, or as more sure errors than unsure ones.
+    """
+    from scipy.special import gammainc
+
+    parties = [party for party in run.roster(final.epoch) if party.scored]
+    if all(party.hard for party in parties):
+        yield Silence("Likely label errors take each instance's probabilities to find.", False)
+        return
+    accord = _accord(run, final.epoch, SURE)
+    sure, unsure = (int(np.count_nonzero(each)) for each in (accord.surely, accord.wrong & ~accord.surely))
+    beyond_scores = sure > 1.5 * accord.expected and gammainc(sure, accord.expected) < ALPHA / 2
+    if not beyond_scores and not (sure > unsure and mcnemar(sure, unsure) < ALPHA):
+        yield Silence("No more instances are confidently wrong for every party than their scores allow for.")
+        return
+    part, classes = wilson(sure, accord.labelled), np.bincount(run.labels[accord.surely])
+    who = f"all {len(parties):,} parties" if parties[1:] else parties[0].name
+    mostly = f" {classes.max():,} of them are labelled {run.classes[classes.argmax()]}."
+    yield Finding(
+        "label-errors",
+        f"{sure:,} instances are confidently wrong for {who}: likely label errors, or a blind spot.",
+        f"Every score is at least {SURE:.0%} for one other class. They are {share(part)} of "
+        f"{counted(accord.labelled, 'instance')}.{mostly if classes.max() >= 0.8 * sure else ''}",
+        Place(epoch=final.epoch, scope=SurelyWrong(final.epoch, SURE)),
+        {"instances": sure, "share": numbers(part), "expected": accord.expected},
+    )

@@ -1,0 +1,149 @@
+"""Was federating worth it? The final model against each site's own models, and against other parties."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from fedvis.analysis.statistics import Estimate
+from fedvis.progress import steps
+from fedvis.queries.cache import remembered
+from fedvis.queries.counts import counted_parties
+from fedvis.queries.findings.final import Final, beside_final, duels, site_names
+from fedvis.queries.findings.finding import FEWEST, Finding, Place, Silence, numbers, points
+from fedvis.run import Role, Run
+from fedvis.view.selection import ValueIn
+from fedvis.view.words import listed, percent
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """The final model against one party's latest, on the instances that both scored."""
+
+    site: str | None  # whose data the party trained on
+    party: str
+    role: Role
+    epoch: int
+    own: bool  # on the site's own instances, not on all
+    accuracy: float
+    final_accuracy: float
+    gain: Estimate  # the final model's accuracy less the party's
+    verdict: int  # 1 if the final model is clearly better, -1 if clearly worse, else 0
+
+    @property
+    def verdict_words(self) -> str:
+        return {1: "gain", 0: "within noise", -1: "loss"}[self.verdict]
+
+
+@remembered
+def comparisons(run: Run, final: Final) -> tuple[Comparison, ...]:
+    """Those of one site come together."""
+    latest = {
+        name: epoch for epoch in run.epochs if epoch <= final.epoch for name in counted_parties(run, epoch)
+    }
+    owners, asked, tables = set(site_names(run)), [], []
+    parties = [party for party in map(run.party, latest) if party.role is not Role.GLOBAL or run.compared]
+    sites = {site: place for place, site in enumerate(dict.fromkeys(party.site for party in parties))}
+    for party in steps(sorted(parties, key=lambda party: sites[party.site]), "Comparing the sites"):
+        for site in (party.site, None) if party.site in owners else (None,):
+            table = beside_final(run, final, latest[party.name], party.name, site)[[0, 2, 1, 3]]
+            if party.name != final.party and table.sum() >= FEWEST:
+                asked.append((party.site, party.name, party.role, latest[party.name], site is not None))
+                tables.append(table)
+    found = duels(tables)
+    return tuple(
+        Comparison(*about, found.accuracies[i, 1], found.accuracies[i, 0], found.gap[i], int(found.sign[i]))
+        for i, about in enumerate(asked)
+    )
+
+
+def losing_sites(run: Run, final: Final) -> Iterator[Finding | Silence]:
+    """A standalone model tells what federating brought. A local one began as the global, and tells less."""
+    if not final.is_global or run.compared:
+        return
+    if not (own := [each for each in comparisons(run, final) if each.own]):
+        need = "each site's own models, and a column site that names the owner of each instance"
+        yield Silence(f"To tell whether federating paid on a site's own instances, record {need}.", False)
+    elif not (losses := [each for each in own if each.verdict < 0]):
+        yield Silence(f"No site's own model clearly beats {final.party} on the site's instances.")
+    else:
+        worst = min(losses, key=lambda each: (each.role is not Role.STANDALONE, float(each.gain.high)))
+        sites = _sites(worst, [each for each in losses if each.role is worst.role])
+        headline = (
+            f"On the site's own instances, federating did not pay for {sites}."
+            if worst.role is Role.STANDALONE
+            else f"On the site's own instances, the local model beats {final.party} at {sites}."
+        )
+        yield _finding(run, final, "site-loses", headline, worst)
+
+
+def gaining_sites(run: Run, final: Final) -> Iterator[Finding | Silence]:
+    alone = [each for each in comparisons(run, final) if each.role is Role.STANDALONE and each.site]
+    if final.is_global and (gains := [each for each in alone if each.verdict > 0]):
+        best = max(gains, key=lambda each: (each.own, float(each.gain.low)))
+        sites = _sites(best, [each for each in gains if each.own == best.own])
+        where = "On the site's own instances" if best.own else "Over all instances"
+        yield _finding(run, final, "site-gains", f"{where}, federating paid for {sites}.", best)
+
+
+def better_party(run: Run, final: Final) -> Iterator[Finding | Silence]:
+    rivals = [each for each in comparisons(run, final) if not each.own and each.epoch == final.epoch]
+    better = sorted((each for each in rivals if each.verdict < 0), key=lambda each: float(each.gain.value))
+    if better:
+        who = f"{listed([each.party for each in better])} {'are' if better[1:] else 'is'}"
+        yield _finding(run, final, "better-party", f"{who} more accurate than {final.party}.", better[0])
+    elif rivals and final.is_global:
+        yield Silence(f"No other party is clearly more accurate than {final.party} over all instances.")
+
+
+def _sites(first: Comparison, others: list[Comparison]) -> str:
+    return listed(list(dict.fromkeys(each.site for each in (first, *others))))
+
+
+def _finding(run: Run, final: Final, kind: str, headline: str, each: Comparison) -> Finding:
+    gain = each.gain
+    gap = gain if each.verdict > 0 else Estimate(-gain.value, -gain.high, -gain.low, gain.n)
+    where = f"On the {gain.n:,} instances of {each.site}" if each.own else f"On all {gain.n:,} instances"
+    model = f"the site's {each.role} model" if each.own else each.party
+    model += f" of epoch {each.epoch}" if each.epoch != final.epoch else ""
+    detail = (
+        f"{where}, {model} has {percent(each.accuracy)} accuracy and {final.party} "
+        f"{percent(each.final_accuracy)}, {points(gap, 'more' if each.verdict > 0 else 'less')}."
+    )
+    whole = next(other for other in comparisons(run, final) if other.party == each.party and not other.own)
+    if whole.gain.n != gain.n:
+        detail += (
+            f" On all instances they have {percent(whole.accuracy)} and {percent(whole.final_accuracy)}."
+        )
+    place = Place(epoch=each.epoch, scope=ValueIn("site", (each.site,)) if each.own else None)
+    return Finding(
+        kind, headline, detail, place, {"site": each.site, "party": each.party, "gain": numbers(gain)}
+    )
+
+
+def site_table(final: Final | None, found: Iterable[Comparison]) -> tuple[list[str], list[list[str]]]:
+    """The header and the rows that answer, for each site, whether federating was worth it."""
+    if not final or not final.is_global:
+        return [], []
+    header = [
+        "site",
+        "its model",
+        "on",
+        "instances",
+        "its accuracy",
+        final.party,
+        "gain in points",
+        "verdict",
+    ]
+    return header, [
+        [
+            each.site,
+            each.role + ("" if each.epoch == final.epoch else f", epoch {each.epoch}"),
+            "its own" if each.own else "all",
+            f"{each.gain.n:,}",
+            percent(each.accuracy),
+            percent(each.final_accuracy),
+            f"{100 * each.gain.value:+.1f} ({100 * each.gain.low:+.1f} to {100 * each.gain.high:+.1f})",
+            each.verdict_words,
+        ]
+        for each in found
+        if each.site
+    ]

@@ -1,0 +1,38 @@
+"""The audit's suspects, and breaks in a run's ledger."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fedvis.queries.audit import audit
+from fedvis.queries.findings.finding import Finding, Place, Silence
+from fedvis.run import Role, Run
+from fedvis.view.words import listed
+
+
+class Accusations(NamedTuple):
+    accused: list[tuple[str, str]]  # each party with a sentence
+    judged: bool  # False if the run gave the audit too little to go on
+    verdict: str
+
+
+def accusations(run: Run) -> Accusations:
+    found = audit(run)
+    faults = found.ledger.faults if found.ledger else ()
+    accused = [(f.party, f"The ledger is broken in epoch {f.epoch}: {f.party} {f.reason}.") for f in faults]
+    accused += [(suspect.party, suspect.text) for suspect in found.suspects]
+    verdict = f"{found.verdict} {found.blind}" if found.judged else found.verdict
+    return Accusations(accused, bool(found.judged), verdict)
+
+
+def suspects(run: Run) -> Iterator[Finding | Silence]:
+    accused, judged, verdict = accusations(run)
+    if not accused:
+        if any(run.party(name).role is Role.LOCAL for name in run.parties):
+            yield Silence(verdict, judged)
+        return
+    names, detail = (
+        list(dict.fromkeys(name for name, _ in accused)),
+        " ".join(text for _, text in accused[:3]),
+    )
+    place = Place("audit", party=names[0])
+    yield Finding("suspect", f"The audit suspects {listed(names)}.", detail, place, {"parties": names})

@@ -1,0 +1,230 @@
+"""Holds a run to rules. An undefined value fails its rule, and an unknown name is an error."""
+
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedvis.analysis.statistics import Estimate, wilson
+from fedvis.errors import FedvisError
+from fedvis.queries import selecting
+from fedvis.queries.counts import counted_parties
+from fedvis.queries.curves import curves
+from fedvis.queries.performance import NAMES, performance
+from fedvis.queries.scores import chosen_class, chosen_epoch, two_sided
+from fedvis.queries.values import values
+from fedvis.run import Column, Run
+from fedvis.run.counted import CountedRun
+from fedvis.view.rules import Condition, NoSuspects, Rule, number_in, parse_rule
+from fedvis.view.selection import Selection, TruthIs, ValueIn, ValueRange, all_of
+from fedvis.view.words import listed
+
+_HOLDS = {
+    "<=": operator.le,
+    ">=": operator.ge,
+    "<": operator.lt,
+    ">": operator.gt,
+    "=": operator.eq,
+    "!=": operator.ne,
+}
+_ALIASES = {"tpr": "recall", "sensitivity": "recall"}
+_UNTHRESHOLDED = ("auc", "log_loss")
+_MOST_SLICES = 1_000
+
+
+@dataclass(frozen=True)
+class Verdict:
+    rule: str
+    passed: bool
+    value: float = math.nan
+    bound: float = math.nan
+    low: float = math.nan  # the value's 95% interval
+    high: float = math.nan
+    instances: int | None = None
+    party: str | None = None
+    slice: str | None = None  # under "on each", which one
+    remark: str = ""
+
+    @property
+    def text(self) -> str:
+        said = f"{self.party} has {_digits(self.value, self.bound)}" if self.party else ""
+        said += "" if math.isnan(self.low) else f" (95% interval {self.low:.4g} to {self.high:.4g})"
+        said += f" on {self.instances:,} instances" if self.instances else ""
+        rule = self.rule + (f" [{self.slice}]" if self.slice else "")
+        return f"{'pass' if self.passed else 'FAIL'}  {rule}:  {'; '.join(filter(None, (said, self.remark)))}"
+
+
+def _digits(value: float, bound: float) -> str:
+    """As many as tell the value from its bound."""
+    apart = (digits for digits in range(4, 13) if f"{value:.{digits}g}" != f"{bound:.{digits}g}")
+    return "n/a" if math.isnan(value) else f"{value:.{next(apart, 4)}g}"
+
+
+@dataclass(frozen=True)
+class Gate:
+    epoch: int
+    verdicts: tuple[Verdict, ...]
+
+    @property
+    def passed(self) -> bool:
+        return all(verdict.passed for verdict in self.verdicts)
+
+
+def check(
+    run: Run,
+    rules: Sequence[str] | str,
+    *,
+    epoch: int | None = None,
+    threshold: float = 0.5,
+    baseline: Run | None = None,
+) -> Gate:
+    """Try each rule on an epoch, the last by default. A baseline is judged at its own last epoch."""
+    if not (parsed := [parse_rule(text) for text in ([rules] if isinstance(rules, str) else rules)]):
+        raise FedvisError('A gate needs a rule, such as --require "fpr <= 0.01".')
+    if baseline and not any(isinstance(rule, Rule) and rule.relative for rule in parsed):
+        raise FedvisError(
+            'No rule uses the baseline. One that does reads like "accuracy >= baseline - 0.01".'
+        )
+    epoch, verdicts = chosen_epoch(run, epoch), list[Verdict]()
+    for rule in parsed:
+        try:
+            if isinstance(rule, NoSuspects):
+                verdicts.append(_no_suspects(run, rule))
+            else:
+                verdicts += _verdicts(run, epoch, rule, threshold, baseline)
+        except FedvisError as error:
+            raise FedvisError(f'The rule "{rule.text}" cannot be tried.\n{error}') from None
+    return Gate(epoch, tuple(verdicts))
+
+
+def _no_suspects(run: Run, rule: NoSuspects) -> Verdict:
+    from fedvis.queries.findings.suspects import accusations
+
+    accused, judged, verdict = accusations(run)
+    remark = " ".join(text for _, text in accused) or verdict
+    return Verdict(
+        rule.text, judged and not accused, len(accused) if judged or accused else math.nan, 0, remark=remark
+    )
+
+
+def _verdicts(run: Run, epoch: int, rule: Rule, threshold: float, baseline: Run | None) -> Iterator[Verdict]:
+    if rule.relative and not baseline:
+        raise FedvisError("It needs a run to compare with. Give --baseline RUN.")
+    for label, conditions in _slices(run, rule):
+        party, found, remarks = _measured(run, epoch, rule, conditions, threshold)
+        value, bound = float(found.value), rule.bound
+        if baseline and rule.relative:
+            _, before, _ = _measured(baseline, chosen_epoch(baseline, None), rule, conditions, threshold)
+            bound += float(before.value)
+            said = f"{before.value:.6g}" + f" on {before.n:,} instances" * bool(before.n != found.n)
+            remarks.append(f"the baseline has {said if np.isfinite(before.value) else 'no value'}")
+        level = bound if math.isclose(value, bound, rel_tol=1e-12) else value  # 0.9 is at least 0.91 - 0.01.
+        passed = not math.isnan(value + bound) and _HOLDS[rule.comparison](level, bound)
+        interval = float(found.low), float(found.high), int(found.n) or None
+        yield Verdict(rule.text, passed, value, bound, *interval, party, label, "; ".join(remarks))
+
+
+def _slices(run: Run, rule: Rule) -> list[tuple[str | None, tuple[Condition, ...]]]:
+    if rule.each is None:
+        return [(None, rule.conditions)]
+    names = _column(run, rule.each)[0].categories
+    if not names or len(names) > _MOST_SLICES:
+        raise FedvisError(
+            f'"on each" takes a column of 1 to {_MOST_SLICES:,} names, and {rule.each} is not one.'
+        )
+    return [(f"{rule.each} = {name}", (*rule.conditions, Condition(rule.each, "=", name))) for name in names]
+
+
+def _measured(
+    run: Run, epoch: int, rule: Rule, conditions: Sequence[Condition], threshold: float
+) -> tuple[str, Estimate, list[str]]:
+    party, positive = _party(run, epoch, rule), chosen_class(run, rule.positive)
+    selection = all_of(*(_selection(run, condition) for condition in conditions))
+    metric = _ALIASES.get(rule.metric.lower(), rule.metric.lower())
+    metric = metric if metric in NAMES else rule.metric
+    threshold, remarks = threshold if rule.threshold is None else rule.threshold, []
+    result = performance(run, metric, threshold=threshold, positive=positive, selection=selection)
+    _check_sense(run, rule, metric, result.logged, two_sided(run, positive))
+    cell = run.epochs.index(epoch), run.parties.index(party)
+    if rule.fpr is not None:  # A deployed model has one threshold, so it is set on all instances.
+        point = None
+        if party in counted_parties(run, epoch):
+            point = curves(run, epoch, fprs=(rule.fpr,), positive=positive)[party].at_fpr[rule.fpr]
+        if point is None or math.isnan(point.threshold):
+            return party, wilson(0, 0), ["no threshold gives that FPR; it takes enough scored negatives"]
+        result = performance(run, metric, threshold=point.threshold, positive=positive, selection=selection)
+        remarks.append(f"at the threshold {point.threshold:.9g}, which gives an FPR of {point.fpr:.3g}")
+    found = Estimate(result.values, result.low, result.high, result.instances)[cell]
+    if np.isnan(found.value):
+        remarks.append(f"the {result.name} is undefined here")
+    elif result.logged:
+        remarks.append(result.name)
+    if run.size and not result.logged and (unscored := _unscored(run, epoch, party, selection)):
+        remarks.append(f"{unscored:,} labelled instances have no score")
+    return party, found, remarks
+
+
+def _unscored(run: Run, epoch: int, party: str, selection: Selection | None) -> int:
+    judged = performance(run, selection=selection).instances[
+        run.epochs.index(epoch), run.parties.index(party)
+    ]
+    return int(np.count_nonzero(selecting.mask(run, selection) & (run.labels >= 0)) - judged)
+
+
+def _party(run: Run, epoch: int, rule: Rule) -> str:
+    if rule.party is not None:
+        return run.party(rule.party).name
+    if (main := run.main_global(epoch)) is None:
+        raise FedvisError(
+            f"{run.name} has no global model in epoch {epoch}. "
+            f"Name a party, as in \"{rule.text} for '{run.roster(epoch)[0].name}'\", or give --global-party."
+            if run.roster(epoch)
+            else f"{run.name} has no party in epoch {epoch}."
+        )
+    return main
+
+
+def _check_sense(run: Run, rule: Rule, metric: str, logged: bool, sided: bool) -> None:
+    """Refuse a rule that would pass, or be tried, in another sense than its author's."""
+    if (rule.threshold, rule.fpr) != (None, None) and (logged or metric in _UNTHRESHOLDED or not sided):
+        hint = "" if sided else ' With many classes, add "for class NAME".'
+        raise FedvisError(f"Here {rule.metric} does not depend on a threshold.{hint}")
+    if not logged and metric != "log_loss" and not (-1 if rule.relative else 0) <= rule.bound <= 1:
+        raise FedvisError(f"{rule.metric} lies from 0 to 1. For a percentage, write {rule.bound:g}%.")
+    if metric == "auc" and isinstance(run, CountedRun):
+        raise FedvisError("Counts do not give the exact AUC. Ask for the recall at an FPR.")
+
+
+def _column(run: Run, name: str) -> tuple[Column, bool | None]:
+    """Its values, and whether it is a feature; None for the true class."""
+    if name in run.column_names or name in run.feature_names:
+        return values(run, name, feature := name not in run.column_names), feature
+    if name == "site" and isinstance(run, CountedRun):
+        return Column(run.labels, tuple(run.sites)), False
+    if name.lower() in ("class", "label", "truth"):
+        return Column(run.labels, tuple(run.classes)), None
+    known = ["class", *["site"] * isinstance(run, CountedRun), *run.column_names, *run.feature_names]
+    raise FedvisError(f'{run.name} has no column or feature "{name}". It has {listed(known, 20)}.')
+
+
+def _selection(run: Run, condition: Condition) -> Selection:
+    name, comparison, word = condition.name, condition.comparison, condition.value
+    column, feature = _column(run, name)
+    if (names := column.categories) is not None:
+        if word not in names:
+            raise FedvisError(f'In {run.name}, {name} is never "{word}". It is one of {listed(names, 20)}.')
+        if comparison not in ("=", "!="):
+            raise FedvisError(f"{name} holds names, which compare by = and != only.")
+        kept = [code for code, each in enumerate(names) if _HOLDS[comparison](each, word)]
+        return (
+            TruthIs(tuple(kept)) if feature is None else ValueIn(name, tuple(names[c] for c in kept), feature)
+        )
+    if (number := number_in(word)) is None:
+        raise FedvisError(f'{name} holds numbers, and "{word}" is not one.')
+    at = float(column.values.dtype.type(number)) if column.values.dtype.kind == "f" else number
+    above = math.nextafter(at, math.inf)
+    ends = {"<": (None, at), "<=": (None, above), "=": (at, above), ">=": (at, None), ">": (above, None)}
+    ranges = {sign: ValueRange(name, *bounds, bool(feature)) for sign, bounds in ends.items()}
+    return ranges["<"] | ranges[">"] if comparison == "!=" else ranges[comparison]

@@ -1,0 +1,135 @@
+"""One HTML file that needs nothing else: no script, no font, no network."""
+
+import json
+from base64 import b64encode
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from fedvis.errors import FedvisError, Lacking
+from fedvis.files import replacing
+from fedvis.progress import steps
+from fedvis.queries import federation
+from fedvis.queries.findings import Findings, findings
+from fedvis.queries.findings.finding import Finding
+from fedvis.queries.findings.sites import site_table
+from fedvis.queries.scores import evaluated, two_sided
+from fedvis.report.figures import figure
+from fedvis.report.sections import Chart, sections
+from fedvis.run import Run
+from fedvis.run.counted import CountedRun
+from fedvis.view.state import ViewState
+from fedvis.view.words import counted
+
+_NARROW, _WIDE = 460, 960
+# The sections that show a kind of finding, the best first. Any other is shown by the performance charts.
+_SHOWN_BY = {
+    "suspect": ("audit",),
+    "site-loses": ("sites",),
+    "site-gains": ("sites",),
+    "averaging-loss": ("instances", "slices"),
+    "label-errors": ("instances", "threshold"),
+    "worst-class": ("slices", "threshold"),
+    "worst-site": ("slices",),
+    "worst-slice": ("slices",),
+    "forgotten-class": ("federation",),
+}
+
+
+@dataclass(frozen=True)
+class _Picture:
+    chart: Chart
+    address: str  # a data URI
+
+
+def write_report(
+    run: Run, state: ViewState, path: Path, *, sites: bool = False, instances: bool = False
+) -> None:
+    """The findings, and charts at the state's epoch and threshold.
+
+    Raw instances get in only with `instances`. The state's selection never does: it may be one of them.
+    """
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise FedvisError(f"{path}: a report is a web page, so its name must end in .html.")
+    with replacing(path) as scratch:
+        kept = {name: getattr(state, name) for name in ("metric", "threshold", "positive", "lineup", "k")}
+        page = _page(run, ViewState(state.epoch, theme="light", **kept), sites, instances)
+        scratch.write_bytes(page.encode(errors="replace"))
+
+
+def _page(run: Run, state: ViewState, sites: bool, instances: bool) -> str:
+    found = findings(run, state.threshold)
+    parts = sections(run, state, found, sites, instances)
+    charts = [chart for part in parts for chart in part.charts]
+    pictures = {chart: _picture(run, chart) for chart in steps(charts, "Drawing the report")}
+    drawn = [(part, shown) for part in parts if (shown := list(filter(None, map(pictures.get, part.charts))))]
+    header, rows = site_table(found.final, found.comparisons)
+    anchors = {"sites": "Was it worth it for each site?"} if rows else {}
+    anchors |= {part.key: part.title for part, _ in drawn}
+    loader = PackageLoader("fedvis.report", ".")
+    pages = Environment(
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    return pages.get_template("report.html").render(
+        name=run.name,
+        about=_about(run),
+        reconstruction=federation.reconstruction(run),
+        instances=instances and run.size > 0,
+        found=found,
+        findings=[_told(finding, anchors, instances) for finding in (*found.findings, *found.further)],
+        anchors=anchors,
+        header=header,
+        rows=rows,
+        sections=drawn,
+        settings=list(_settings(run, state, found)),
+    )
+
+
+def _picture(run: Run, chart: Chart) -> _Picture | None:
+    try:
+        scene = chart.panel.scene(run, chart.state, _WIDE if chart.wide else _NARROW, chart.height)
+    except Lacking:
+        return None
+    return _Picture(chart, f"data:image/svg+xml;base64,{b64encode(figure(scene, 'light', 'svg')).decode()}")
+
+
+def _told(finding: Finding, anchors: Mapping[str, str], instances: bool) -> tuple[Finding, str | None]:
+    """The finding as the page words it, and the section that shows it."""
+    wanted = () if finding.kind == "gap" else (*_SHOWN_BY.get(finding.kind, ()), "performance")
+    said = finding if instances else replace(finding, headline=finding.discreet or finding.headline)
+    return said, next((key for key in wanted if key in anchors), None)
+
+
+def _about(run: Run) -> str:
+    sizes = (
+        (evaluated(run), "instance", None),
+        (len(run.parties), "party", "parties"),
+        (len(run.epochs), "epoch", None),
+    )
+    return ", ".join(counted(*size) for size in sizes)
+
+
+def _settings(run: Run, state: ViewState, found: Findings) -> Iterator[tuple[str, str]]:
+    """Of the run's notes only "settings" is told: the others may hold paths, or anything at all."""
+    yield "made with", f"fedvis {version('fedvis')}"
+    if found.final:
+        yield "findings are about", f"{found.final.party} at epoch {found.final.epoch}"
+    if evaluated(run) and two_sided(run, state.positive):
+        yield "positive class", run.classes[1 if state.positive is None else state.positive]
+        yield "threshold", f"{state.threshold:g}"
+    if state.lineup.hidden:
+        yield "parties hidden in the charts", ", ".join(state.lineup.hidden)
+    if isinstance(run, CountedRun):
+        yield "pooled from the counts of", ", ".join(run.sites)
+    for name, each in federation.behind(run).items():
+        noted = each.notes.get("settings")
+        for key, value in noted.items() if isinstance(noted, dict) else ():
+            yield f"{name}: {key}" if run.compared else key, _spelled(value)
+
+
+def _spelled(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

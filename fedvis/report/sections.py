@@ -1,0 +1,164 @@
+"""Which charts a report holds. Unless instances are asked for, only panels that draw counts get in."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+from fedvis.charts.slices import WORST, slice_table
+from fedvis.errors import FedvisError
+from fedvis.panels import clustering
+from fedvis.panels.confusion import CONFUSION
+from fedvis.panels.findings import at_place
+from fedvis.panels.panel import Context, Drawing, Panel, show
+from fedvis.panels.performance import PERFORMANCE
+from fedvis.panels.tabs import federation as hub
+from fedvis.panels.tabs import slices, threshold
+from fedvis.queries import federation
+from fedvis.queries.cache import Query, ask
+from fedvis.queries.counts import counted_parties
+from fedvis.queries.curves import shown_rows
+from fedvis.queries.findings import Findings
+from fedvis.queries.findings.final import site_names
+from fedvis.queries.findings.finding import FEWEST
+from fedvis.queries.findings.slicing import nameable, worst_slices
+from fedvis.queries.performance import LOGGED, metrics, performance
+from fedvis.queries.scores import two_sided
+from fedvis.queries.slices import TRUTH, Slices, slice_keys
+from fedvis.run import Run
+from fedvis.view.selection import ValueIn
+from fedvis.view.state import ViewState
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    panel: Panel
+    state: ViewState
+    hint: str = ""
+    wide: bool = False
+    height: int = 300
+
+
+@dataclass(frozen=True)
+class Section:
+    key: str  # its anchor in the page
+    title: str
+    charts: tuple[Chart, ...]
+    site: str | None = None
+
+
+def _slice_table(view: Context, found: Query[Slices]) -> Drawing:
+    rows = ask(shown_rows, view.state.epoch, view.state.lineup)
+    return show(slice_table, found, rows, metric="accuracy", order=WORST, clause=None, picks_class=False)
+
+
+def sections(run: Run, state: ViewState, found: Findings, sites: bool, instances: bool) -> list[Section]:
+    """`state` selects nothing. A chart that the run lacks the data for is dropped when it is drawn."""
+    if not run.epochs:
+        return []
+    at = f" at epoch {state.epoch}"
+    parts = [
+        Section("performance", "Performance", tuple(_performance(run, state))),
+        Section("slices", f"Classes, sites and slices{at}", tuple(_slices(run, state, found, instances))),
+        Section("threshold", f"Errors and thresholds{at}", tuple(_threshold(run, state))),
+        Section("audit", "Audit", tuple(_audit(state, found))),
+        Section("federation", "The federation", tuple(_federation(run, state))),
+        Section("instances", f"Instances{at}", tuple(_instances(run, state, found)) if instances else ()),
+    ]
+    return [*parts, *(_sites(run, state) if sites else ())]
+
+
+def _performance(run: Run, state: ViewState) -> Iterator[Chart]:
+    offered = metrics(run, state.positive)
+    usual = ("accuracy", "fpr", "fnr") if "accuracy" in offered else offered[:2]
+    for metric in dict.fromkeys(name for name in (*usual, state.metric) if name in offered):
+        name = performance(run, metric, threshold=state.threshold, positive=state.positive).name
+        yield Chart(name[0].upper() + name[1:], PERFORMANCE, replace(state, metric=metric))
+    if len(run.parties) > 1:
+        hint = "Of the row party's instances, the share that the column party treats alike."
+        yield Chart(f"Overlap at epoch {state.epoch}", clustering.OVERLAP, state, hint)
+
+
+def _slices(run: Run, state: ViewState, found: Findings, instances: bool) -> Iterator[Chart]:
+    named = [finding.place.by or finding.evidence.get("by") for finding in (*found.findings, *found.further)]
+    keys = dict.fromkeys(
+        key for key in (*[TRUTH] * (not run.binary), "site", *named) if key in slice_keys(run)
+    )
+    hint = "The worst first." + ("" if instances else f" A value is named from {FEWEST} instances up.")
+    for by in map(str, keys if counted_parties(run, state.epoch) else ()):
+        if instances or nameable(run, by):
+            table = ask(
+                worst_slices, state.epoch, by, state.threshold, state.positive, 1 if instances else FEWEST
+            )
+            panel, rows = (
+                replace(slices.SLICES, draw=partial(_slice_table, found=table)),
+                len(table(run).labels),
+            )
+            yield Chart(f"Accuracy by {by}", panel, state, hint, wide=True, height=130 + 20 * rows)
+
+
+def _threshold(run: Run, state: ViewState) -> Iterator[Chart]:
+    yield Chart("Confusion", CONFUSION, state, "Rows are the truth, columns what the party says.", wide=True)
+    if two_sided(run, state.positive):
+        yield Chart("ROC", threshold.ROC, state, "Dots mark the threshold.")
+        yield Chart("Precision and recall", threshold.PRECISION_RECALL, state, "Dots mark the threshold.")
+        yield Chart(
+            "Threshold for a false-positive rate", threshold.OPERATING, state, "What each party catches."
+        )
+    yield Chart("Calibration", threshold.CALIBRATION, state, threshold.CALIBRATION.hint)
+
+
+def _audit(state: ViewState, found: Findings) -> Iterator[Chart]:
+    from fedvis.panels.tabs import audit
+
+    for finding in found.findings:
+        if finding.place.tab == "audit":
+            yield Chart("Evidence", audit.EVIDENCE, audit.PARTY.put(state, finding.place.party), wide=True)
+
+
+def _federation(run: Run, state: ViewState) -> Iterator[Chart]:
+    if len(run.epochs) > 1:
+        yield Chart("Participation", hub.PARTICIPATION, state, "Who trained in which epoch.")
+    yield Chart("Classes held", hub.HOLDINGS, state, hub.HOLDINGS.hint)
+    yield Chart("Groups and servers", hub.TOPOLOGY, state, hub.TOPOLOGY.hint)
+    for metric, against in (("seconds", "seconds"), ("bytes_up", "bytes")):
+        if metric in federation.logged_costs(run):
+            yield Chart(
+                f"Cost in {federation.cost_name(run, metric)}", hub.COSTS, hub.COST.put(state, metric)
+            )
+            spent = f"simulated {against}" if federation.simulated(run, metric) else against
+            yield Chart(f"Progress against {spent}", hub.PROGRESS, hub.AGAINST.put(state, against))
+    if LOGGED + "epsilon" in metrics(run):
+        yield Chart("Privacy spent", hub.PRIVACY, state, hub.PRIVACY.hint)
+
+
+def _instances(run: Run, state: ViewState, found: Findings) -> Iterator[Chart]:
+    yield Chart("Clusters", clustering.CLUSTERS, state, "Instances that are scored alike.")
+    yield Chart("In common", clustering.PORTRAIT, state, "What the instances look like.")
+    yield Chart("Parallel coordinates", clustering.LINES, state, "A line for each instance.", wide=True)
+    yield Chart("Seeds", clustering.SEEDS, state, clustering.SEEDS.hint)
+    yield Chart("Where the parties disagree most", clustering.TABLE, state)
+    for number, finding in enumerate(found.findings, 1):
+        if finding.kind in ("averaging-loss", "label-errors"):
+            yield Chart(
+                f"Behind finding {number}", clustering.TABLE, at_place(state, finding.place), finding.headline
+            )
+
+
+def _sites(run: Run, state: ViewState) -> Iterator[Section]:
+    if not (names := site_names(run)):
+        raise FedvisError(f"{run.name} has no column site, so it has no sites to give a page each.")
+    trained = {run.party(name).site for name in run.parties}
+    for number, site in enumerate(names if nameable(run, "site") else [n for n in names if n in trained], 1):
+        own = state.with_scope(ValueIn("site", (site,)))
+        if performance(run, selection=own.scope).instances.max() >= FEWEST:
+            charts = (
+                Chart(
+                    "Accuracy on its instances",
+                    PERFORMANCE,
+                    replace(own, metric="accuracy"),
+                    "Faint: on all.",
+                ),
+                Chart(f"Confusion on its instances at epoch {state.epoch}", CONFUSION, own),
+            )
+            yield Section(f"site-{number}", f"Site {site}", charts, site)

@@ -1,0 +1,78 @@
+"""How often findings are false or missed, and how long they, the gate, the report and counts take."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from fedvis.panels.clustering import CLUSTERS, LINES, OVERLAP, PORTRAIT
+from fedvis.queries.cache import CACHE
+from fedvis.queries.findings import findings
+from fedvis.queries.gate import check
+from fedvis.queries.site_counts import site_counts
+from fedvis.report.page import write_report
+from fedvis.run import Run, read_run
+from fedvis.view.state import ViewState, first_state
+from scripts.benchmarks._inputs import MILLION, Row, large_run, milliseconds
+from scripts.benchmarks._planted import EFFECTS, planted_run
+
+_SEED = 1_000  # The tests use lower ones.
+
+
+def kinds(path: Path, seeds: int, effect: str | None, classes: int) -> list[set[str]]:
+    found = (findings(planted_run(path, _SEED + seed, effect, classes)) for seed in range(seeds))
+    return [{finding.kind for finding in each.findings} for each in found]
+
+
+def error_rates(path: Path, clean: int = 200, planted: int = 20) -> Iterator[Row]:
+    for classes in (2, 5):
+        false = [each for each in kinds(path, clean, None, classes) if each]
+        which = ", ".join(f"{kind} {count}" for kind, count in Counter(k for f in false for k in f).items())
+        measured = f"{len(false)} of {clean} runs have a finding" + (f" ({which})" if false else "")
+        yield f"nothing planted, {classes} classes", measured, "at most 5%", len(false) <= clean / 20
+    for effect in EFFECTS:
+        two, five = (
+            sum(effect in each for each in kinds(path, planted, effect, classes)) for classes in (2, 5)
+        )
+        measured = f"found in {two} of {planted} runs with 2 classes, and {five} with 5"
+        yield f"planted: {effect}", measured, "90%", min(two, five) >= 0.9 * planted
+
+
+def cold(path: Path, work: Callable[[Run], object]) -> float:
+    """From a run that was just opened, with kernels loaded and the file in the system's cache."""
+
+    def afresh(_: int) -> None:
+        CACHE.forget()
+        work(read_run(path))
+
+    afresh(0)
+    return milliseconds(afresh, range(3))
+
+
+def step_through(run: Run) -> None:
+    for epoch in run.epochs:
+        for panel in (OVERLAP, CLUSTERS, LINES, PORTRAIT):
+            panel.scene(run, ViewState(epoch), 540, 300)
+
+
+def timings(folder: Path) -> Iterator[Row]:
+    path = large_run(folder / "large.h5", MILLION, real=True, epochs=25).path
+    stepping, ours = cold(path, step_through), cold(path, findings)
+    measured = f"{ours:,.0f} ms; stepping through them {stepping:,.0f} ms: {ours / stepping:.2f} times"
+    yield "findings, 1M instances, 5 parties, 25 epochs", measured, "at most 1 time", ours <= stepping
+    others: dict[str, Callable[[Run], object]] = {
+        "a gate of three rules": lambda run: check(
+            run, ["fpr < 0.1 on each site", "recall > 0.1 at fpr 0.001", "auc > 0.5"]
+        ),
+        "the report": lambda run: write_report(run, first_state(run), folder / "report.html"),
+        "one site's counts": lambda run: site_counts(run, "party 0"),
+    }
+    for name, work in others.items():
+        took = cold(path, work)
+        yield f"{name}, the same run", f"{took:,.0f} ms: {took / stepping:.2f} times that stepping", "", True
+
+
+def rows() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield from timings(Path(folder))
+        yield from error_rates(Path(folder) / "planted.h5")

@@ -1,0 +1,198 @@
+import json
+
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+
+from fedvis.queries import selecting
+from fedvis.queries.findings import HANDFUL, findings
+from fedvis.run import Recorder, read_run, side_by_side
+from scripts.benchmarks._planted import EFFECTS, planted_run
+from tests.runs import random_run, write_run
+
+GLOBAL = {"all": "global"}
+
+
+def by_kind(run, threshold=0.5):
+    found = findings(run, threshold)
+    return {finding.kind: finding for finding in reversed((*found.findings, *found.further))}
+
+
+def wrong_on(rows, size=1000):
+    """Scores for alternating labels: unsure, and wrong on these rows."""
+    right = np.ones(size, bool)
+    right[rows] = False
+    return np.where(right == (np.arange(size) % 2 == 1), 0.7, 0.3)
+
+
+LABELS = np.arange(1000) % 2
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_runs_with_nothing_planted_seldom_have_a_finding(tmp_path, classes):
+    runs = (planted_run(tmp_path / f"{seed}.h5", seed, None, classes) for seed in range(100, 112))
+    assert sum(bool(findings(run).findings) for run in runs) <= 1
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+@pytest.mark.parametrize("effect", EFFECTS)
+def test_a_planted_effect_is_found_and_named(tmp_path, effect, classes):
+    found = findings(planted_run(tmp_path / "r.h5", 1, effect, classes))
+    named = {"forgotten-class": "south", "averaging-loss": "east knows about family f7", "worst-slice": "f7"}
+    named |= {"site-loses": "north", "site-gains": "north", "worst-class": "is 1", "worst-site": "west"}
+    assert len(found.findings) <= HANDFUL
+    assert named.get(effect, "") in next(each for each in found.findings if each.kind == effect).headline
+
+
+def test_a_decline_has_its_best_epoch_and_a_paired_interval(tmp_path):
+    wrong = {1: range(200), 2: range(50), 3: range(52), 4: range(90), 7: range(10, 150)}
+    run = write_run(
+        tmp_path / "r.h5", LABELS, {e: {"all": wrong_on(list(r))} for e, r in wrong.items()}, roles=GLOBAL
+    )
+    first = findings(run).findings[0]
+    assert first.text == (
+        "all has declined from 95.0% accuracy at its best, epoch 2, to 86.0% at the last, epoch 7. On 1,000 "
+        "instances that is 9.0 points lower (95% interval 7.0 to 11.0). "
+        "It has stayed below its best since epoch 4."
+    )
+    assert first.place.epoch == 2
+
+
+@pytest.mark.parametrize("lost", [14, 20, 26, 27, 28, 40])
+def test_a_decline_is_one_exactly_when_mcnemar_says_so(tmp_path, lost):
+    epochs = {1: {"all": wrong_on(list(range(10)))}, 2: {"all": wrong_on(list(range(10, 10 + lost)))}}
+    run = write_run(tmp_path / "r.h5", LABELS, epochs, roles=GLOBAL)
+    assert ("decline" in by_kind(run)) == (binomtest(lost, lost + 10).pvalue < 0.005)
+
+
+def test_a_certain_but_tiny_decline_is_no_finding(tmp_path):
+    labels = np.arange(20_000) % 2
+    epochs = {1: {"all": wrong_on([], 20_000)}, 2: {"all": wrong_on(list(range(60)), 20_000)}}
+    assert "decline" not in by_kind(write_run(tmp_path / "r.h5", labels, epochs, roles=GLOBAL))
+
+
+def test_comparisons_match_plain_counting_where_scores_and_labels_are_missing(tmp_path):
+    site = np.array(["a", "b"] * 300)
+    run = random_run(
+        tmp_path / "r.h5", 3, 600, ["all", "a", "b"], 3, gaps=0.2, columns={"site": site}, roles=GLOBAL
+    )
+    found = findings(run, 0.3)
+    ours = run.scores(3, "all")
+    assert [(each.party, each.own) for each in found.comparisons] == [
+        ("a", True),
+        ("a", False),
+        ("b", True),
+        ("b", False),
+    ]
+    for each in found.comparisons:
+        theirs = run.scores(each.epoch, each.party)
+        rows = ~np.isnan(ours + theirs) & (run.labels >= 0) & ((site == each.site) | (not each.own))
+        right = [np.mean((scores[rows] >= np.float32(0.3)) == run.labels[rows]) for scores in (ours, theirs)]
+        assert (each.gain.n, each.final_accuracy, each.accuracy) == (rows.sum(), *right)
+        assert each.gain.value == pytest.approx(right[0] - right[1])
+
+
+def test_a_slice_of_the_harder_class_is_not_a_finding_of_its_own(tmp_path):
+    family = np.where(LABELS, np.array(["x", "y"])[np.arange(1000) // 2 % 2], "benign")
+    epochs = {1: {"all": wrong_on(list(range(1, 400, 2)))}}
+    run = write_run(tmp_path / "r.h5", LABELS, epochs, columns={"family": family}, roles=GLOBAL)
+    assert list(by_kind(run)) == ["worst-class"]
+    assert "gets 300 of its 500 instances right" in by_kind(run)["worst-class"].detail
+
+
+def test_a_forgotten_class_names_its_logged_holder(tmp_path):
+    with Recorder(tmp_path / "r.h5", labels=LABELS, classes=["cat", "dog"]) as recorder:
+        for epoch in (1, 2, 3):
+            recorder.log(epoch, "a", metrics={"class_count/cat": 50})
+            recorder.log(epoch, "b", metrics={"failed": 1} if epoch == 2 else {"class_count/dog": 9})
+            lost = list(range(1, 600, 2)) if epoch == 2 else []
+            recorder.log(epoch, "all", role="global", scores=wrong_on(lost))
+    found = by_kind(read_run(tmp_path / "r.h5"))
+    assert found["forgotten-class"].headline == "Class dog is forgotten when b, its only holder, sits out."
+    assert "from 100.0% at epoch 1 to 40.0% at epoch 2" in found["forgotten-class"].detail
+    assert found["gap"].text == "A party failed 1 time: b."
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_a_finding_leads_to_the_instances_that_it_counts(tmp_path, classes):
+    run = planted_run(tmp_path / "labels.h5", 2, "label-errors", classes)
+    finding, scores = by_kind(run)["label-errors"], run.epoch_scores(run.epochs[-1]).values
+    scores = np.stack([1 - scores, scores], axis=-1) if classes == 2 else scores
+    sure = (scores >= 0.9).all(axis=0) & ~np.eye(classes, dtype=bool)[run.labels]
+    assert (selecting.mask(run, finding.place.scope) == sure.any(axis=1)).all()
+    assert finding.evidence["instances"] == sure.sum()
+    run = planted_run(tmp_path / "lost.h5", 2, "averaging-loss", classes)
+    finding = by_kind(run)["averaging-loss"]
+    assert selecting.count(run, finding.place.scope) == finding.evidence["lost"] > 20
+
+
+def test_gaps_are_told(tmp_path):
+    scores = [0.1] * 30 + [np.nan] * 10
+    run = write_run(
+        tmp_path / "r.h5", [-1] * 4 + [0] * 36, {1: {"all": scores}, 2: {"a": scores}}, roles=GLOBAL
+    )
+    assert [finding.text for finding in findings(run).findings] == [
+        "No instance is of class 1, so the false-negative rate is undefined. Epoch 2 has no scores of all, "
+        "so this is about epoch 1. all gave no score for 10 (27.8%) of 36 labelled instances.",
+        "4 (10.0%) of 40 instances have no label, and are left out.",
+    ]
+    unlabelled = write_run(tmp_path / "u.h5", [-1, -1], {1: {"a": [0.2, 0.9]}}, classes=["n", "p"])
+    assert findings(unlabelled).findings[0].headline.startswith("No instance has a label")
+    with Recorder(tmp_path / "empty.h5"):
+        pass
+    assert findings(read_run(tmp_path / "empty.h5")).findings[0].headline.startswith("No party has scores")
+
+
+def test_without_a_global_model_the_best_party_stands_in_and_that_is_said(tmp_path):
+    run = write_run(tmp_path / "r.h5", LABELS, {1: {"a": wrong_on(list(range(99))), "b": wrong_on([1, 2])}})
+    assert (
+        by_kind(run)["gap"].text == "No global model has scores, so this is about b, the most accurate party."
+    )
+
+
+def test_runs_side_by_side_say_which_is_better(tmp_path):
+    runs = [
+        write_run(tmp_path / f"{name}.h5", LABELS, {1: {"all": wrong_on(list(range(count)))}}, roles=GLOBAL)
+        for name, count in (("old", 20), ("new", 80))
+    ]
+    assert by_kind(side_by_side(runs))["better-party"].headline == "old is more accurate than new."
+
+
+def test_an_attacker_comes_first(tmp_path):
+    random, weights = np.random.default_rng(0), np.zeros(50)
+    with Recorder(tmp_path / "r.h5") as recorder:
+        for epoch in range(6):
+            sent = [
+                weights + (1 + 0.3 * random.standard_normal(50)) * (30 if name == "c" else 1)
+                for name in "abcde"
+            ]
+            for name, own in zip("abcde", sent, strict=True):
+                recorder.log(epoch, name, weights={"w": own}, examples=10)
+            recorder.log(epoch, "all", role="global", weights={"w": (weights := np.mean(sent, axis=0))})
+    first = findings(read_run(tmp_path / "r.h5")).findings[0]
+    assert (first.headline, first.place.tab, first.place.party) == ("The audit suspects c.", "audit", "c")
+
+
+def test_the_drifting_run_begins_with_its_decline(shared, command):
+    run = read_run(shared / "runs/dga-drifting.h5")
+    accuracy = {e: np.mean((run.scores(e, "federated") >= 0.5) == run.labels) for e in run.epochs}
+    best = max(accuracy, key=accuracy.get)
+    first = json.loads(command("findings", run.path, "--json").out)["findings"][0]
+    assert first["kind"] == "decline"
+    assert (
+        f"{accuracy[best]:.1%} accuracy at its best, epoch {best}, to {accuracy[10]:.1%} at the last"
+        in first["text"]
+    )
+
+
+def test_the_command_prints_sentences_and_the_sites(sample, command):
+    out = command("findings", sample.path, "--all").out
+    assert "\n2. Averaging lost what atlas knows about family hyphenated." in out
+    assert "- No earlier epoch is clearly better than epoch 10." in out
+    assert len([line for line in out.splitlines() if line.startswith("cedar ")]) == 4
+    assert command("findings", sample.path, "--threshold", "2").code == 2
+
+
+def test_a_name_cannot_drive_the_terminal(tmp_path, command):
+    run = write_run(tmp_path / "r.h5", LABELS, {1: {"\x1b[2J[bold]": wrong_on([])}})
+    assert "\\x1b[2J[bold] is right" in command("findings", run.path).out

@@ -1,0 +1,197 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import metrics
+
+from fedvis.errors import FedvisError
+from fedvis.queries.gate import check
+from fedvis.run import Recorder, read_run
+from fedvis.view.rules import parse_rule
+from tests.runs import random_run, write_run
+
+GLOBAL = {"all": "global"}
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    """In epoch 2 the global model has TP 3, FN 1, FP 1 and TN 5. Site x has no positive."""
+    scores = [0.9, 0.8, 0.6, 0.4, 0.7, 0.3, 0.2, 0.1, 0.1, 0.1]
+    return write_run(
+        tmp_path_factory.mktemp("gate") / "r.h5",
+        [1, 1, 1, 1, 0, 0, 0, 0, 0, 0],
+        {1: {"all": [0.0] * 10}, 2: {"on site": [1.0] * 10, "all": scores}},
+        classes=["benign", "dga"],
+        columns={"site": list("aaaaaaaxxx"), "age": np.arange(10)},
+        features={"dose": np.float32([0.1] * 5 + [0.2] * 5)},
+        roles=GLOBAL,
+    )
+
+
+@pytest.mark.parametrize(
+    ("rule", "value", "passed"),
+    [
+        ("accuracy >= 0.8", 0.8, True),
+        ("accuracy > 0.8", 0.8, False),
+        ("Accuracy≥80 %", 0.8, True),
+        ("FPR<=1e-2", 1 / 6, False),
+        ("tpr == .75", 0.75, True),
+        ("fnr < 0.1 at threshold 0.4", 0, True),
+        ("recall at fpr 0.2 >= 1", 1, True),
+        ("tpr@fpr=0.2 >= 100% on age < 4", 1, True),
+        ("accuracy >= 0.5 for 'on site'", 0.4, False),
+        ('accuracy of "on site" where class = dga >= 1', 1, True),
+        ("accuracy >= 0.9 on site != a", 1, True),
+        ("accuracy >= 0.9 on site = a and age > 2 and age <= 5", 1 / 3, False),
+        ("accuracy >= 0.9 on dose = 0.1", 0.6, False),
+        ("accuracy >= 0.9 on dose != 0.1", 1, True),
+        ("auc > 0.9", 22 / 24, True),
+    ],
+)
+def test_a_rule_has_its_value(tiny, rule, value, passed):
+    (verdict,) = check(tiny, rule).verdicts
+    assert (verdict.value, verdict.passed) == (pytest.approx(value), passed)
+
+
+@pytest.mark.parametrize("comparison", ["<=", ">=", "<", ">", "=", "!="])
+@pytest.mark.parametrize(
+    "rule", ["fnr {} 0.5 on site = x", "accuracy {} 0.5 on age > 99", "recall {} 0.5 at fpr 0.01"]
+)
+def test_an_undefined_value_never_passes(tiny, command, rule, comparison):
+    outcome = command("check", tiny.path, "--require", rule.format(comparison), "--json")
+    printed = json.loads(outcome.out)
+    assert (outcome.code, printed["passed"], printed["rules"][0]["value"]) == (1, False, None)
+
+
+@pytest.mark.parametrize(
+    ("rule", "cause"),
+    [
+        ("acuracy >= 0.5", 'no metric "acuracy"'),
+        ("accuracy >= 0.5 for nobody", 'no party "nobody"'),
+        ("accuracy >= 0.5 on planet = mars", 'no column or feature "planet"'),
+        ("accuracy >= 0.5 on site != mars", 'site is never "mars"'),
+        ("accuracy >= 0.5 on site < a", "compare by = and !="),
+        ("accuracy >= 0.5 on age < old", '"old" is not one'),
+        ("accuracy >= 0.5 on each age", "takes a column of"),
+        ("fpr <= 5", "write 5%"),
+        ("fpr <= nan", '"nan" stands where a number'),
+        ("fpr <= 0,01", '"0,01" stands where a number'),
+        ("fpr <= 1 or 1", '"or" stands where'),
+        ("fpr <= 0.1 >= 0", "twice"),
+        ("fpr <= 0.1 at threshold 0 at threshold 1", "twice"),
+        ("fpr <= 0.1 at threshold 0.2 at fpr 0.1", "both a threshold and"),
+        ("fpr <= 0.1 at threshold 7", "must lie from 0 to 1"),
+        ("auc > 0.1 at threshold 0.2", "does not depend on a threshold"),
+        ("fpr", "a comparison"),
+        ("", "a metric is missing"),
+        ("fpr < 1 for 'x", "not closed"),
+        ("accuracy >= baseline", "--baseline"),
+        ("__import__('os').getcwd() >= 0", "cannot be read"),
+    ],
+)
+def test_a_rule_that_cannot_be_tried_exits_with_2(tiny, command, rule, cause):
+    outcome = command("check", tiny.path, "--require", "accuracy >= 0", "--require", rule, "--json")
+    assert (outcome.code, outcome.out) == (2, "")
+    assert cause in outcome.err
+
+
+WORDS = (
+    "fpr auc <= = > for of class on each and at @ threshold baseline - + 0.5 5 % site age a all ' no suspects"
+)
+
+
+@given(st.lists(st.sampled_from(WORDS.split()) | st.text(max_size=3), max_size=9))
+def test_any_words_give_a_rule_or_a_plain_error(words):
+    try:
+        rule = parse_rule(" ".join(words))
+    except FedvisError as error:
+        assert "cannot be read" in str(error)
+    else:
+        assert getattr(rule, "comparison", "none needed")
+
+
+def test_the_command_prints_each_rule_with_its_value(tiny, command):
+    outcome = command(
+        "check", tiny.path, "--require", "fpr <= 0.1667", "--require", "accuracy > 0.9 on each site"
+    )
+    assert outcome.code == 1
+    assert [line.split(" (95%")[0] for line in outcome.out.splitlines()] == [
+        "pass  fpr <= 0.1667:  all has 0.16667",
+        "FAIL  accuracy > 0.9 on each site [site = a]:  all has 0.7143",
+        "pass  accuracy > 0.9 on each site [site = x]:  all has 1",
+        "Failed: 2 of 3 hold at epoch 2.",
+    ]
+    assert command("check", tiny.path, "--require", "fpr <= 0", "--epoch", 1).code == 0
+    assert command("check", tiny.path).code == 2
+
+
+def test_a_missing_global_model_never_passes(tmp_path, command):
+    run = write_run(
+        tmp_path / "r.h5", [0, 1], {1: {"all": [0, 1], "b": [0, 1]}, 2: {"a": [0, 1]}}, roles=GLOBAL
+    )
+    outcome = command("check", run.path, "--require", "accuracy >= 0")
+    assert (outcome.code, "no global model in epoch 2" in outcome.err) == (2, True)
+    assert check(run, "accuracy >= 1 for a").passed
+    assert not check(run, "accuracy >= 0 for b").passed
+
+
+def test_against_a_baseline(tiny, tmp_path, command):
+    better = write_run(tmp_path / "b.h5", tiny.labels, {5: {"all": [1] * 5 + [0] * 5}}, roles=GLOBAL)
+    for bound, passed in {
+        "baseline": False,
+        "baseline - 0.1": True,
+        "baseline-9%": False,
+        "baseline -.2": True,
+    }.items():
+        assert check(tiny, f"accuracy >= {bound}", baseline=better).passed == passed
+    assert check(tiny, "fnr <= baseline + 0.25", baseline=better).passed
+    outcome = command("check", tiny.path, "--require", "accuracy >= baseline", "--baseline", better.path)
+    assert (outcome.code, "the baseline has 0.9" in outcome.out) == (1, True)
+    assert command("check", tiny.path, "--require", "accuracy >= 0", "--baseline", better.path).code == 2
+    benign = write_run(tmp_path / "n.h5", [0, 0], {1: {"all": [0, 0]}}, roles=GLOBAL)
+    assert not check(tiny, "fnr != baseline", baseline=benign).passed
+
+
+def test_values_match_scikit_learn(tmp_path):
+    run = random_run(tmp_path / "two.h5", size=2000, parties=["all"], roles=GLOBAL)
+    fpr, tpr, _ = metrics.roc_curve(run.labels, run.scores(2, "all"), drop_intermediate=False)
+    assert check(run, "recall >= 0 at fpr 1%").verdicts[0].value == pytest.approx(tpr[fpr <= 0.01].max())
+    run = random_run(tmp_path / "many.h5", classes=4, parties=["all"], roles=GLOBAL)
+    scores = run.scores(2, "all")
+    wanted = {
+        "f1 > 0": metrics.f1_score(run.labels, scores.argmax(axis=1), average="macro"),
+        "precision > 0 for class 2": metrics.precision_score(run.labels == 2, scores[:, 2] >= 0.5),
+        "log_loss < 9": metrics.log_loss(run.labels, scores),
+    }
+    assert [each.value for each in check(run, list(wanted)).verdicts] == pytest.approx(
+        list(wanted.values()), 1e-5
+    )
+
+
+def test_logged_metrics_and_missing_scores_are_named(tmp_path):
+    with Recorder(tmp_path / "r.h5", labels=[0, 1, 1], notes={"simulated": ["seconds"]}) as recorder:
+        recorder.log(
+            1, "all", role="global", scores=[0, 1], rows=[0, 1], metrics={"seconds": 4, "epsilon": 2}
+        )
+    gate = check(read_run(tmp_path / "r.h5"), ["epsilon <= 3", "seconds < 4", "accuracy = 1"])
+    assert [each.passed for each in gate.verdicts] == [True, False, True]
+    assert "simulated" in gate.verdicts[1].text
+    assert "1 labelled instances have no score" in gate.verdicts[2].text
+
+
+@pytest.mark.parametrize(("scale", "epochs", "passed"), [(1, 6, True), (30, 6, False), (1, 1, False)])
+def test_no_suspects_takes_an_audit_that_could_judge(tmp_path, scale, epochs, passed):
+    random, weights = np.random.default_rng(0), np.zeros(50)
+    with Recorder(tmp_path / "r.h5") as recorder:
+        for epoch in range(epochs):
+            sent = (
+                weights
+                + (random.standard_normal(50) + 1 + 0.6 * random.standard_normal((5, 50)))
+                * np.c_[[1, 1, scale, 1, 1]]
+            )
+            for name, own in zip("abcde", sent, strict=True):
+                recorder.log(epoch, name, weights={"w": own}, examples=10)
+            recorder.log(epoch, "all", role="global", weights={"w": (weights := sent.mean(axis=0))})
+    assert check(read_run(tmp_path / "r.h5"), "No suspects").passed == passed

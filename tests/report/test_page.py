@@ -1,0 +1,148 @@
+import os
+import re
+import shutil
+import subprocess
+from base64 import b64decode
+from dataclasses import replace
+from html import escape, unescape
+
+import numpy as np
+import pytest
+
+from fedvis.queries.findings import findings
+from fedvis.report.page import write_report
+from fedvis.run import Recorder, read_run
+from fedvis.view.selection import Instances, TextContains
+from fedvis.view.state import first_state
+
+HOSTILE = "<script>document.title='owned'</script>--><b>{{ 7*7 }} $x^$"
+SIZE = 2_600
+ROW = 2_345  # the only instance of its site and of its ward, and the most disputed
+
+
+def everything(path):
+    """The page's text with that of its pictures, whose labels stand in comments."""
+    page = path.read_text("utf-8")
+    pictures = [b64decode(code).decode() for code in re.findall(r"base64,([^\"]+)", page)]
+    words = [
+        re.sub(r"base64,[^\"]+", "", page),
+        *re.findall(r"<!--.*?-->|<text.*?</text>", "".join(pictures)),
+    ]
+    return unescape("\n".join(words))
+
+
+@pytest.fixture(scope="module")
+def private(tmp_path_factory):
+    """Whatever is private has SECRET in it. The global model fails on one patient, whom a local one knows."""
+    rows, path = np.arange(SIZE), tmp_path_factory.mktemp("SECRET-folder") / "run.h5"
+    labels, failing = rows % 2, (rows // 25 == 3) | (rows == ROW)
+    columns = {
+        "site": ["SECRET-clinic" if row == ROW else ("north", HOSTILE)[row // 2 % 2] for row in rows],
+        "patient": [f"SECRET-patient-{row // 25}" for row in rows],
+        "ward": ["SECRET-ward" if row == ROW else "general" if row > 110 else "intensive" for row in rows],
+    }
+    with Recorder(
+        path,
+        labels=labels,
+        classes=["<i>no", "yes&"],
+        text=[f"SECRET{row}" for row in rows],
+        features=np.where(rows == ROW, 987_654, rows % 2)[:, None],
+        feature_names=["income"],
+        columns=columns,
+        notes={"settings": {"rate": 0.25, HOSTILE: HOSTILE}, "mapping": ["SECRET mapping"], "todo": "SECRET"},
+    ) as recorder:
+        for epoch in (1, 2):
+            for party in ("north", HOSTILE):
+                recorder.log(epoch, party, scores=np.where(rows == ROW, 1, 0.2 + 0.6 * labels))
+            recorder.log(
+                epoch, "all", role="global", scores=np.where(rows == ROW, 0, 0.2 + 0.6 * (labels ^ failing))
+            )
+    return read_run(path)
+
+
+@pytest.fixture(scope="module")
+def page(private):
+    """Made from a state that is all about one instance, as the window may hand it over."""
+    state = first_state(private).with_scope(Instances((ROW,))).with_clause("search", TextContains("SECRET"))
+    path = private.path.with_name("page.html")
+    write_report(private, replace(state, instance=ROW, seeds=(ROW,), pins=(state.scope,)), path, sites=True)
+    return path
+
+
+def test_by_default_it_holds_no_raw_instance(private, page):
+    assert (
+        "patient SECRET-patient-3" in findings(private).findings[1].text + findings(private).findings[0].text
+    )
+    text = everything(page)
+    assert re.findall(r".{0,30}(?:SECRET|SECR…|987,?654|9\.877e|2,?345).{0,30}", text) == []
+    assert "Averaging lost what north knows about one value of patient." in text
+    assert "<!-- false-positive rate -->" in text  # The pictures' labels were searched.
+
+
+def test_a_rare_value_is_joined_with_the_others_in_a_table_of_slices(page):
+    text = everything(page)
+    assert ("<!-- north -->" in text, "<!-- the others -->" in text) == (True, True)
+    assert re.findall(r"<h2>Site (\w+|<)", text) == ["<", "north"]
+
+
+def test_instances_come_on_request(private, command, tmp_path):
+    outcome = command("report", private.path, "-o", tmp_path / "raw.html", "--instances")
+    assert "It holds raw instances" in outcome.out
+    text = everything(tmp_path / "raw.html")
+    assert [secret in text for secret in (f"SECRET{ROW}", "SECRET-patient-3", "SECRET-clinic")] == [True] * 3
+
+
+def test_it_stands_alone_and_tells_the_settings(page):
+    text = page.read_text("utf-8")
+    assert {address[:5] for address in re.findall(r'(?:src|href)="([^#"][^"]*)', text)} == {"data:"}
+    assert set(re.findall(r'href="#([^"]+)', text)) <= set(re.findall(r'id="([^"]+)', text))
+    assert ("<script" in text, "url(" in text, "<dt>rate</dt><dd>0.25</dd>" in text) == (False, False, True)
+
+
+def test_it_replaces_only_a_web_page(private, command):
+    outcome = command("report", private.path, "-o", private.path)
+    assert (outcome.code, "must end in .html" in outcome.err) == (2, True)
+
+
+@pytest.mark.parametrize("epochs", [0, 2])
+def test_a_run_without_scores_has_a_report_too(tmp_path, command, epochs):
+    notes = {"simulated": ["seconds"], "reconstruction": "It is rebuilt."}
+    with Recorder(tmp_path / "r.h5", notes=notes) as recorder:
+        for epoch in range(epochs):
+            recorder.log(epoch, "a", examples=3, metrics={"seconds": 2, "loss": 1})
+    assert command("report", tmp_path / "r.h5", "-o", tmp_path / "r.html").code == 0
+    text = everything(tmp_path / "r.html")
+    assert ("No party has scores" in text, "It is rebuilt." in text) == (True, True)
+    assert ("Cost in simulated seconds" in text) == bool(epochs)
+    assert (
+        "no column site" in command("report", tmp_path / "r.h5", "-o", tmp_path / "r.html", "--sites").err
+        or not epochs
+    )
+
+
+# The report allows no script, so a page around it measures it, at a desktop's and a phone's width.
+PROBE = """<body><iframe width=1200 src=page.html></iframe>
+<iframe width=375 src=page.html></iframe><script>
+onload = () => document.body.textContent = [...document.querySelectorAll("iframe")].map(frame => {
+  const page = frame.contentDocument, root = page.documentElement, charts = [...page.images];
+  return [root.scrollWidth <= root.clientWidth ? "fits" : "overflows", page.title,
+    charts.length > 8 && charts.every(one => one.naturalWidth && one.width > 300) ? "drawn" : "broken",
+    page.querySelectorAll("script, b, i").length, page.querySelector(".site h2").textContent].join("|");
+}).join("\\n")</script>"""
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
+def test_in_a_real_browser(page, tmp_path):
+    (probe := page.with_name("probe.html")).write_text(PROBE)
+    quiet = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    quiet += " disable-component-update disable-sync allow-file-access-from-files dump-dom"
+    quiet += " no-sandbox" if hasattr(os, "geteuid") and os.geteuid() == 0 else ""
+    arguments = [
+        shutil.which("chromium"),
+        *(f"--{flag}" for flag in quiet.split()),
+        f"--user-data-dir={tmp_path}",
+    ]
+    dom = subprocess.run(
+        [*arguments, probe.as_uri()], capture_output=True, encoding="utf-8", timeout=120
+    ).stdout
+    assert dom.count(f"fits|run · fedvis report|drawn|0|Site {escape(HOSTILE, quote=False)}") == 2, dom
