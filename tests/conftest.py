@@ -1,3 +1,4 @@
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,8 @@ settings.register_profile(
     "quick", derandomize=True, max_examples=40, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # fedvis sets it too, but a test may load the library first
 
 ROOT = Path(__file__).parent.parent
 

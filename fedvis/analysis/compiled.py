@@ -30,8 +30,8 @@ class _Kernel:
                 names[name] = callee._compiled
         return njit(nogil=True, cache=True, fastmath=_MATH, error_model="numpy")(self._function)
 
-    def __call__(self, *arguments: Any) -> Any:
-        return self._compiled(*arguments)
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        return self._compiled(*arguments, **named)
 
 
 def kernel(function: F) -> F:

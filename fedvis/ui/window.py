@@ -154,8 +154,9 @@ class Window:
         """Draw until every visible panel is up to date."""
         calm = 0
         while calm < 3:
-            stirred, busy = self.frame(), self.errands.job or (self.bench and self.bench.session.busy)
-            calm = 0 if stirred or busy else calm + 1
+            self.frame()
+            busy = self.errands.job or (self.bench and self.bench.session.busy)
+            calm = 0 if busy else calm + 1
             self.mailbox.wait(_DOZE if busy else 0)
 
     def failures(self) -> list[str]:
