@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from fedvis.charts.canvas import Canvas
 from fedvis.charts.colours import faded
@@ -14,6 +14,7 @@ from fedvis.view.state import change
 
 _MOST_POINTS = 2_000  # past this, the lines of all but the global models are one raster
 _MOST_DOTS = 150
+_CROWD = 16  # parties; past this, all but the global models step back
 
 
 def epoch_axes(canvas: Canvas, rect: Rect, epochs: Sequence[int], up: Span, chosen: int | None) -> Plot:
@@ -32,26 +33,54 @@ def epoch_axes(canvas: Canvas, rect: Rect, epochs: Sequence[int], up: Span, chos
 def party_lines(
     canvas: Canvas,
     plot: Plot,
-    xs: Sequence[float],
+    xs: ArrayLike,
     parties: Sequence[str],
     values: NDArray,
     faint: bool = False,
 ) -> None:
-    """(points, parties) values. NaN leaves a gap, and global models lie on top."""
-    across, ys = plot.x(xs), plot.y(values)
+    """(points, parties) values, at `xs` that they share or of the same shape. NaN leaves a gap.
+
+    Global models lie on top. A party's line stands out while the pointer `lights` its name.
+    """
+    ys = plot.y(values)
+    across = np.broadcast_to(plot.x(xs).reshape(len(ys), -1), ys.shape)
     columns = sorted(range(len(parties)), key=lambda c: canvas.parties[parties[c]].role is Role.GLOBAL)
-    if values.size > _MOST_POINTS:
-        globals_ = [c for c in columns[-3:] if canvas.parties[parties[c]].role is Role.GLOBAL]
-        rest = [(across, ys[:, c], canvas.party_stroke(parties[c])[0]) for c in columns if c not in globals_]
-        canvas.lines(plot.rect, rest)
-        columns = globals_
+    strokes = [_simplified(across[:, column], ys[:, column]) for column in range(len(parties))]
+    leading = [c for c in columns[-3:] if canvas.parties[parties[c]].role is Role.GLOBAL and not faint]
+    crowded = len(parties) > _CROWD
+    opacity = 0.25 if faint else 0.5 if crowded else 1
+    if sum(len(xs) for xs, _ in strokes) > _MOST_POINTS:
+        colours = {c: faded(canvas.party_stroke(parties[c])[0], opacity) for c in columns if c not in leading}
+        canvas.lines(plot.rect, [(*strokes[c], colour) for c, colour in colours.items()])
+        columns = leading
     for column in columns:
         colour, width = canvas.party_stroke(parties[column])
-        canvas.line(across, ys[:, column], *((faded(colour, 0.25), 1) if faint else (colour, width)))
+        if len(strokes[column][0]) > plot.rect.width / 3:  # The sharp turns of a thick line would spike.
+            width = min(width, 1.4)
+        if column not in leading and opacity < 1:
+            colour, width = faded(colour, opacity), 1
+        elif crowded:
+            canvas.line(*strokes[column], canvas.theme.card, width + 3)
+        canvas.line(*strokes[column], colour, width)
         if values.size <= _MOST_DOTS and not faint:
-            for x, y in zip(across.tolist(), ys[:, column].tolist(), strict=True):
+            for x, y in zip(across[:, column].tolist(), ys[:, column].tolist(), strict=True):
                 if np.isfinite(y):
                     canvas.party_dot(x, y, parties[column], 2.6)
+
+    def light(overlay: Canvas, lit: object) -> None:
+        if not faint and lit in parties:
+            for colour, width in ((overlay.theme.card, 5), (overlay.parties[str(lit)].colour, 2.6)):
+                overlay.line(*strokes[parties.index(lit)], colour, width)
+
+    canvas.light(light)
+
+
+def _simplified(xs: NDArray, ys: NDArray) -> tuple[NDArray, NDArray]:
+    """Without the points that lie within a few pixels of the one before: they only fray a thick line."""
+    along = np.nancumsum(np.hypot(np.diff(xs, prepend=np.nan), np.diff(ys, prepend=np.nan))) // 4
+    ends = np.isnan(np.diff(xs + ys, prepend=np.nan) + np.diff(xs + ys, append=np.nan))
+    kept = ends | (np.diff(along, prepend=-1) > 0)
+    return xs[kept], ys[kept]
 
 
 def point_targets(
@@ -61,6 +90,7 @@ def point_targets(
     values: NDArray,
     tip: Callable[[int, int], str],
     double_click: Callable[[int, int], Step | None] = lambda row, column: None,
+    parties: Sequence[str] = (),
 ) -> None:
     """The nearest of (epochs, series) values answers the pointer. A click or a drag chooses the epoch."""
     xs, ys = plot.x(epochs), plot.y(values)
@@ -78,6 +108,7 @@ def point_targets(
             return Target(plot.rect, f"Epoch {epochs[row]}: n/a", outlined=False, **moves)  # type: ignore[arg-type]
         column = int(np.nanargmin(np.abs(ys[row] - y)))
         spot = Rect(xs[row], ys[row, column], xs[row], ys[row, column]).grown(5)
-        return Target(spot, tip(row, column), double_click=double_click(row, column), **moves)  # type: ignore[arg-type]
+        more = {"double_click": double_click(row, column), "lights": parties[column] if parties else None}
+        return Target(spot, tip(row, column), **moves, **more)  # type: ignore[arg-type]
 
     canvas.region(plot.rect.grown(4), at)

@@ -1,18 +1,24 @@
-"""The performance panel."""
+"""The performance panel, and how any panel over all epochs asks for its parties."""
 
 from dataclasses import replace
 
-from fedvis.charts.performance import NAMES, performance_lines
+from fedvis.charts.performance import performance_lines
 from fedvis.panels.controls import Choice, Control
 from fedvis.panels.panel import Context, Drawing, Lane, Panel, say, show
-from fedvis.queries.cache import ask
-from fedvis.queries.performance import metrics, performance
+from fedvis.queries.cache import Query, ask
+from fedvis.queries.curves import shown_order
+from fedvis.queries.performance import LOGGED, metric_name, metrics, performance
 from fedvis.run import Run
-from fedvis.view.state import ViewState
+from fedvis.view.state import PartyOrder, ViewState
 
 
-def _metric(run: Run, state: ViewState) -> str:
-    offered = metrics(run, state.positive)
+def lined_up(run: Run, state: ViewState) -> Query[tuple[str, ...]]:
+    """Every party that is not hidden, in order. It names the epoch only if the order depends on it."""
+    fixed = state.lineup.order in (PartyOrder.RECORDED, PartyOrder.NAME)
+    return ask(shown_order, run.epochs[0] if fixed else state.epoch, state.lineup)
+
+
+def _metric(state: ViewState, offered: tuple[str, ...]) -> str:
     return state.metric if state.metric in offered else offered[0]
 
 
@@ -20,37 +26,30 @@ def _draw(view: Context) -> Drawing:
     run, state = view.run, view.state
     if not run.epochs:
         return say("This run has no epochs yet.")
+    if not (offered := metrics(run, state.positive)):
+        return say("No party has scores or metrics. Log scores=, or metrics= such as accuracy and loss.")
+    metric = _metric(state, offered)
+    selection = None if metric.startswith(LOGGED) else state.selected()
     whole, part = (
-        ask(
-            performance,
-            _metric(run, state),
-            threshold=state.threshold,
-            positive=state.positive,
-            selection=each,
-        )
-        for each in (None, state.selected())
+        ask(performance, metric, threshold=state.threshold, positive=state.positive, selection=each)
+        for each in (None, selection)
     )
     return show(
-        performance_lines,
-        whole,
-        part if state.selected() else None,
-        epoch=state.epoch,
-        hidden=state.lineup.hidden,
+        performance_lines, whole, part if selection else None, lined_up(run, state), epoch=state.epoch
     )
 
 
 def _controls(run: Run, state: ViewState) -> list[Control]:
-    offered = metrics(run, state.positive)
-    labels = tuple(NAMES[metric] for metric in offered)
-    return [
-        Choice("metric", _metric(run, state), offered, lambda state, new: replace(state, metric=new), labels)
-    ]
+    if not (offered := metrics(run, state.positive)):
+        return []
+    labels = tuple(metric_name(run, metric, state.positive) for metric in offered)
+    return [Choice("metric", _metric(state, offered), offered, lambda s, new: replace(s, metric=new), labels)]
 
 
 PERFORMANCE = Panel(
     "performance",
     "Performance",
-    "A line for each party. Click to choose the epoch.",
+    "Shading is a 95% interval. Click to choose the epoch.",
     _draw,
     _controls,
     Lane.WIDE,

@@ -1,60 +1,108 @@
 """How each party does, epoch by epoch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedvis.analysis.curves import Curve, areas
+from fedvis.analysis.metrics import MEAN_RATES, RATES, Counts, log_loss, mean_rate, rate
+from fedvis.analysis.statistics import Estimate
 from fedvis.errors import FedvisError
 from fedvis.progress import steps
-from fedvis.queries import selecting
-from fedvis.queries.cache import remembered
-from fedvis.queries.scores import (
-    chosen_class,
-    chosen_threshold,
-    decisions,
-    scored_parties,
-    truth_bits,
-    two_sided,
-)
+from fedvis.queries import counts
+from fedvis.queries.cache import remembered, remembered_by_epoch
+from fedvis.queries.counts import confusion, counted_parties
+from fedvis.queries.scores import chosen_class, chosen_threshold, one_score, passing_scores, two_sided
 from fedvis.run import Run
-from fedvis.view.selection import HasOutcome, HasPairOutcome, Outcome, PairOutcome, Selection
+from fedvis.run.counted import CountedRun
+from fedvis.view.selection import Selection
 
-Counts = NDArray[np.int64]
-
-# Each rate as (hits, trials) from TP, FP, TN and FN.
-RATES: dict[str, Callable[[Counts, Counts, Counts, Counts], tuple[Counts, Counts]]] = {
-    "accuracy": lambda tp, fp, tn, fn: (tp + tn, tp + fp + tn + fn),
-    "fpr": lambda tp, fp, tn, fn: (fp, fp + tn),
-    "fnr": lambda tp, fp, tn, fn: (fn, fn + tp),
+LOGGED = "logged "  # before a logged metric's name, it tells that metric from a computed one
+_ENDS = 12  # epochs
+NAMES = {
+    "accuracy": "accuracy",
+    "fpr": "false-positive rate",
+    "fnr": "false-negative rate",
+    "precision": "precision",
+    "recall": "recall",
+    "f1": "F1",
+    "balanced_accuracy": "balanced accuracy",
+    "auc": "AUC",
+    "log_loss": "log loss",
 }
 
 
 @dataclass(frozen=True, eq=False)
 class Performance:
     metric: str
+    name: str  # the metric in words
     epochs: tuple[int, ...]
     parties: tuple[str, ...]
     values: NDArray[np.float64]  # (epochs, parties), NaN where absent or undefined
+    low: NDArray[np.float64]  # the 95% interval; NaN for a logged metric
+    high: NDArray[np.float64]
     instances: Counts  # (epochs, parties), how many each value rests on
     threshold: float
     positive: int | None
+    selection: Selection | None
+    logged: bool
     sided: bool
+    reachable: bool  # the run holds the instances behind the values
+
+    @property
+    def share(self) -> bool:
+        """Whether it reads best as a percentage."""
+        return not self.logged and self.metric in RATES
 
     def errors(self, epoch: int, party: str) -> Selection:
         """The instances that count against a party in this metric."""
-        if not self.sided:
-            return HasPairOutcome(party, party, PairOutcome.WRONG_ALIKE, epoch)
-        fp, fn = (
-            HasOutcome(party, kind, epoch, self.threshold, self.positive) for kind in (Outcome.FP, Outcome.FN)
-        )
-        return {"fpr": fp, "fnr": fn}.get(self.metric, fp | fn)
+        return counts.errors(self.sided, self.metric, epoch, party, self.threshold, self.positive)
+
+
+def computed_metrics(run: Run, positive: int | None = None) -> tuple[str, ...]:
+    from_counts = (*RATES, "auc") if two_sided(run, positive) else ("accuracy", *MEAN_RATES)
+    return from_counts if isinstance(run, CountedRun) else (*from_counts, "log_loss")
+
+
+def logged_metrics(run: Run) -> tuple[str, ...]:
+    return _logged_names(run, tuple(run.epochs))
+
+
+@remembered
+def _logged_names(run: Run, epochs: tuple[int, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for at in epochs for party in run.roster(at) for name in party.metrics))
+
+
+def _has_counts(run: Run, epochs: Sequence[int]) -> bool:
+    return any(counted_parties(run, epoch) for epoch in reversed(epochs))
 
 
 def metrics(run: Run, positive: int | None = None) -> tuple[str, ...]:
-    """The metrics that this run has."""
-    return tuple(RATES) if two_sided(run, positive) else ("accuracy",)
+    """The metrics worth a chart, the most telling first. To be quick, it looks at both ends of a long run."""
+    ends = (*run.epochs[:_ENDS], *run.epochs[_ENDS:][-_ENDS:])
+    logged = [name for name in _logged_names(run, ends) if not name.startswith("class_count/")]
+    logged.sort(key=lambda name: ("acc" not in name.casefold(), "loss" not in name.casefold()))
+    return (
+        *(computed_metrics(run, positive) if _has_counts(run, ends) else ()),
+        *(LOGGED + name for name in logged),
+    )
+
+
+def metric_name(run: Run, metric: str, positive: int | None) -> str:
+    if metric not in NAMES:
+        return f"{metric[len(LOGGED) :]} (simulated)" if _simulated(run, metric) else metric
+    if metric == "auc" and isinstance(run, CountedRun):
+        return "AUC (binned)"
+    is_mean = not two_sided(run, positive) and MEAN_RATES.get(metric) == metric
+    return f"mean {NAMES[metric]}" if is_mean else NAMES[metric]
+
+
+def _simulated(run: Run, metric: str) -> bool:
+    names = run.notes.get("simulated")
+    return isinstance(names, list) and metric.removeprefix(LOGGED) in names
 
 
 def performance(
@@ -65,50 +113,101 @@ def performance(
     positive: str | int | None = None,
     selection: Selection | None = None,
 ) -> Performance:
-    """A metric for every epoch and party. Unknown labels and missing scores are left out.
+    """A metric for every epoch and party, with its interval. Unknown labels and missing scores are left out.
 
-    With many classes, `positive` sets one class against the rest.
+    `metric` is accuracy, fpr, fnr, precision, recall, f1, balanced_accuracy, auc, log_loss, or a name that
+    was logged. With many classes, `positive` sets one against the rest.
     """
-    positive = chosen_class(run, positive)
-    if metric not in metrics(run, positive):
-        hint = " Set one class against the rest to get it." if metric in RATES else ""
-        raise FedvisError(
-            f'{run.name} has no metric "{metric}", only {", ".join(metrics(run, positive))}.{hint}'
+    positive, threshold = chosen_class(run, positive), chosen_threshold(threshold)
+    key, sided = _known(run, metric, positive), two_sided(run, positive)
+    if logged := key not in NAMES:
+        if selection is not None:
+            raise FedvisError(f'"{metric}" was logged for whole parties, so it has no value on a selection.')
+        found = _logged(run, key.removeprefix(LOGGED))
+    elif key == "accuracy" or (sided and key in RATES):
+        found = rate(key, confusions(run, threshold, positive, selection))
+    else:
+        table = _by_epoch(
+            run, partial(_estimates, metric=key, positive=positive, selection=selection), np.nan
         )
-    counts = confusions(run, chosen_threshold(threshold), positive, selection)
-    hits, trials = RATES[metric](*np.moveaxis(counts, -1, 0))
-    values = np.divide(hits, trials, out=np.full(hits.shape, np.nan), where=trials > 0)
+        value, low, high, n = np.moveaxis(table, -1, 0)
+        found = Estimate(value, low, high, np.nan_to_num(n).astype(np.int64))
+    about = metric, metric_name(run, key, positive), tuple(run.epochs), tuple(run.parties)
+    numbers = found.value, found.low, found.high, found.n
     return Performance(
-        metric,
-        tuple(run.epochs),
-        tuple(run.parties),
-        values,
-        trials,
-        threshold,
-        positive,
-        two_sided(run, positive),
+        *about, *numbers, threshold, positive, selection, logged, sided, run.size > 0 and not logged
     )
+
+
+def _known(run: Run, metric: str, positive: int | None) -> str:
+    """A computed metric wins over a logged one of the same name, unless the run has no scores."""
+    computed, scored = metric in computed_metrics(run, positive), _has_counts(run, run.epochs)
+    if computed and scored:
+        return metric
+    for name in (metric.removeprefix(LOGGED), metric):
+        if name in logged_metrics(run) and not (metric in NAMES and scored):
+            return LOGGED + name
+    if computed:
+        return metric
+    hint = " Set one class against the rest to get it." if metric in computed_metrics(run, 0) else ""
+    raise FedvisError(
+        f'{run.name} has no metric "{metric}". It has: {", ".join(metrics(run, positive)) or "none"}.{hint}'
+    )
+
+
+def _by_epoch(run: Run, measure: Callable[[Run, int], NDArray], absent: float) -> NDArray:
+    """(epochs, parties, 4) from each epoch's (counted parties, 4)."""
+    column = {name: index for index, name in enumerate(run.parties)}
+    table = np.full((len(run.epochs), len(column), 4), absent)
+    for row, epoch in enumerate(steps(run.epochs, "Scoring the epochs")):
+        if parties := counted_parties(run, epoch):
+            table[row, [column[name] for name in parties]] = measure(run, epoch)
+    return table
 
 
 @remembered
 def confusions(run: Run, threshold: float, positive: int | None, selection: Selection | None) -> Counts:
     """(epochs, parties, 4) TP, FP, TN and FN. With many classes, TP counts the right and FN the wrong."""
-    column = {name: index for index, name in enumerate(run.parties)}
-    counts = np.zeros((len(run.epochs), len(column), 4), np.int64)
-    for row, epoch in enumerate(steps(run.epochs, "Scoring the epochs")):
-        if parties := scored_parties(run, epoch):
-            counts[row, [column[name] for name in parties]] = confusion(
-                run, epoch, threshold, positive, selection
-            )
-    return counts
+    return _by_epoch(run, partial(confusion, threshold=threshold, positive=positive, selection=selection), 0)
 
 
-def confusion(
-    run: Run, epoch: int, threshold: float, positive: int | None, selection: Selection | None
-) -> Counts:
-    """One epoch of `confusions`, for its scored parties."""
-    positives, negatives = truth_bits(run, positive)
-    if selection is not None:
-        chosen = selecting.bits(run, selection)
-        positives, negatives = positives & chosen, negatives & chosen
-    return decisions(run, epoch, threshold, positive).confusion(positives, negatives)
+def _estimates(
+    run: Run, epoch: int, metric: str, positive: int | None, selection: Selection | None
+) -> NDArray:
+    # A selection's instances can change as the run grows, so only the whole is kept across snapshots.
+    return (_of_all if selection is None else _of_selection)(run, epoch, metric, positive, selection)
+
+
+def _estimate(
+    run: Run, epoch: int, metric: str, positive: int | None, selection: Selection | None
+) -> NDArray:
+    """(parties, 4) value, low, high and n, for a metric that takes more than four counts."""
+    if metric in MEAN_RATES:
+        return _packed(mean_rate(metric, counts.class_confusions(run, epoch, selection)))
+    if metric == "auc":
+        table = _packed(areas(counts.each_curve(run, epoch, positive, selection, Curve.sums))[0])
+    else:
+        sides = counts.selected_sides(run, positive, selection)
+        worst = np.where(sides < 0, np.float32(np.nan), (sides == 0) & two_sided(run, positive))
+        table = _packed(log_loss(one_score(run, passing_scores(run, epoch), positive).values, worst))
+    hard = counts.hard_parties(run, epoch)
+    table[[name in hard for name in counted_parties(run, epoch)]] = np.nan
+    return table
+
+
+_of_all, _of_selection = remembered_by_epoch(_estimate), remembered(_estimate)
+
+
+def _packed(found: Estimate) -> NDArray:
+    return np.stack([found.value, found.low, found.high, found.n], axis=-1)
+
+
+@remembered
+def _logged(run: Run, name: str) -> Estimate:
+    column = {party: index for index, party in enumerate(run.parties)}
+    values = np.full((len(run.epochs), len(column)), np.nan)
+    for row, epoch in enumerate(run.epochs):
+        for party in run.roster(epoch):
+            values[row, column[party.name]] = party.metrics.get(name, np.nan)
+    unknown = np.full(values.shape, np.nan)
+    return Estimate(values, unknown, unknown, np.zeros(values.shape, np.int64))

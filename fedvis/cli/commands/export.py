@@ -1,0 +1,35 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedvis.cli.sources import takes_run
+from fedvis.cli.terminal import AsJson, Epoch, print_json, printable
+from fedvis.cli.views import K, Positive, View, chosen_view
+
+if TYPE_CHECKING:
+    from fedvis.run import Run
+
+
+@takes_run
+def command(
+    run: Run,
+    output: Annotated[Path, typer.Option("-o", "--output", help="The file to write: .csv or .parquet.")],
+    epoch: Epoch = None,
+    k: K = None,
+    positive: Positive = None,
+    view: View = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write the instances with their scores and clusters. With --view, only those that it selects."""
+    from fedvis.report.export import export_instances
+    from fedvis.view.words import counted
+
+    state = chosen_view(run, view, epoch, k, positive=positive)
+    written = export_instances(run, state, output)
+    if as_json:
+        print_json({"file": str(output), "epoch": state.epoch, "instances": written})
+    else:
+        print(printable(f"Wrote {counted(written, 'instance')} of epoch {state.epoch} to {output}"))

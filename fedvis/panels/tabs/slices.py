@@ -1,0 +1,62 @@
+"""Any column by party. The panels beside the table follow the slice that is in focus."""
+
+from fedvis.analysis.metrics import RATES
+from fedvis.charts.slices import ORDERS, SOURCE, slice_table
+from fedvis.panels.confusion import CONFUSION
+from fedvis.panels.controls import Choice, Control, choice, chosen
+from fedvis.panels.panel import Context, Drawing, Panel, Split, Tab, across, down, show
+from fedvis.panels.performance import PERFORMANCE
+from fedvis.queries.cache import ask
+from fedvis.queries.curves import shown_rows
+from fedvis.queries.performance import NAMES
+from fedvis.queries.scores import two_sided
+from fedvis.queries.slices import TRUTH, slice_keys, slices
+from fedvis.run import Run
+from fedvis.view.state import Setting, ViewState
+
+BY = Setting("slices.by", "")
+METRIC = Setting("slices.metric", "accuracy")
+ORDER = Setting("slices.order", ORDERS[0])
+
+
+def _metrics(run: Run, state: ViewState) -> tuple[str, ...]:
+    return tuple(RATES) if two_sided(run, state.positive) else ("accuracy",)
+
+
+def _draw(view: Context) -> Drawing:
+    run, state = view.run, view.state
+    by = chosen(BY, state, list(slice_keys(run)))
+    return show(
+        slice_table,
+        ask(slices, state.epoch, by, state.threshold, state.positive, state.selected(but=SOURCE)),
+        ask(shown_rows, state.epoch, state.lineup),
+        metric=chosen(METRIC, state, _metrics(run, state)),
+        order=chosen(ORDER, state, ORDERS),
+        clause=state.clause(SOURCE),
+        picks_class=by == TRUTH and not run.binary,
+    )
+
+
+def _controls(run: Run, state: ViewState) -> list[Control]:
+    metrics, by = _metrics(run, state), choice(BY, state, list(slice_keys(run)), "Slice by")
+    labels = tuple(NAMES[metric] for metric in metrics)
+    metric = Choice(METRIC.name, chosen(METRIC, state, metrics), metrics, METRIC.put, labels)
+    return [by, *[metric] * (len(metrics) > 1), choice(ORDER, state, ORDERS)] if run.classes else []
+
+
+SLICES = Panel(
+    "slices",
+    "Slices",
+    "With 95% intervals. Click a slice to follow it, or a cell to cluster its errors.",
+    _draw,
+    _controls,
+)
+
+
+def _layout(run: Run, state: ViewState) -> Split:
+    if not two_sided(run, state.positive):
+        return across((7, SLICES), (5.4, CONFUSION))
+    return across((7, SLICES), (4.6, down((1, PERFORMANCE), (1, CONFUSION))))
+
+
+TAB = Tab("slices", "Slices", 50, _layout)

@@ -1,0 +1,78 @@
+"""Choosing a threshold: curves, calibration and confusion."""
+
+from fedvis.charts.confusion import class_buttons
+from fedvis.charts.curves import calibration_lines, operating_points, precision_recall, roc
+from fedvis.panels.confusion import CONFUSION, at_threshold
+from fedvis.panels.controls import Choice, Control, Toggle, chosen
+from fedvis.panels.panel import Context, Drawing, Panel, Split, Tab, across, down, show
+from fedvis.queries.cache import Query, ask
+from fedvis.queries.curves import FPRS, Curves, calibration, curves, shown_rows
+from fedvis.queries.scores import two_sided
+from fedvis.run import Run
+from fedvis.view.state import Setting, ViewState
+
+LOG_AXIS = Setting("roc.log", True)
+TARGET_FPR = Setting("threshold.fpr", FPRS[0])
+
+
+def _curves(state: ViewState) -> tuple[Query[Curves], Query]:
+    return ask(curves, state.epoch, positive=state.positive, selection=state.selected()), at_threshold(state)
+
+
+ROC = Panel(
+    "roc",
+    "ROC",
+    "Dots mark the threshold. Click a curve to move it.",
+    lambda view: show(roc, *_curves(view.state), log=LOG_AXIS.of(view.state)),
+    lambda run, state: [Toggle("log axis", LOG_AXIS.of(state), LOG_AXIS.put)],
+)
+PRECISION_RECALL = Panel(
+    "precision-recall",
+    "Precision and recall",
+    "Dots mark the threshold. Click a curve to move it.",
+    lambda view: show(precision_recall, *_curves(view.state)),
+)
+
+
+def _fpr_choice(run: Run, state: ViewState) -> list[Control]:
+    options = tuple(sorted(FPRS))
+    labels = tuple(f"FPR of {100 * fpr:g}%" for fpr in options)
+    return [Choice("fpr", chosen(TARGET_FPR, state, FPRS), options, TARGET_FPR.put, labels)]
+
+
+OPERATING = Panel(
+    "operating",
+    "Threshold for an FPR",
+    "What each party catches within this false-positive rate. Click one to take its threshold.",
+    lambda view: show(operating_points, *_curves(view.state), fpr=chosen(TARGET_FPR, view.state, FPRS)),
+    _fpr_choice,
+)
+
+
+def _calibration(view: Context) -> Drawing:
+    state = view.state
+    result = ask(calibration, state.epoch, state.positive, state.selected())
+    return show(calibration_lines, result, ask(shown_rows, state.epoch, state.lineup))
+
+
+CALIBRATION = Panel(
+    "calibration", "Calibration", "On the diagonal, a score means what it says.", _calibration
+)
+CLASSES = Panel(
+    "classes",
+    "One class against the rest",
+    "Curves and thresholds need two sides. Click the positive class.",
+    lambda view: show(class_buttons, classes=tuple(view.run.classes)),
+)
+
+
+def _layout(run: Run, state: ViewState) -> Split:
+    if not two_sided(run, state.positive):
+        return across((4, down((2, CLASSES), (3, CALIBRATION))), (7, CONFUSION))
+    return down(
+        (1.15, across((1, ROC), (1, PRECISION_RECALL), (1, CALIBRATION))),
+        (1, across((1, OPERATING), (1, CONFUSION))),
+    )
+
+
+TAB = Tab("threshold", "Threshold", 40, _layout)

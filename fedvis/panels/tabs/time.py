@@ -1,0 +1,102 @@
+"""Following instances through the epochs: from a fate to its list, and from a row to its scores."""
+
+from fedvis.charts import table
+from fedvis.charts.histories import SOURCE, fate_bars, flip_bars, instance_lines
+from fedvis.charts.performance import pinned_lines
+from fedvis.panels.clustering import TABLE
+from fedvis.panels.confusion import followed_party, party_choice
+from fedvis.panels.panel import Context, Drawing, Lane, Panel, Split, Tab, across, down, say, show
+from fedvis.panels.performance import lined_up
+from fedvis.queries.cache import Query, ask
+from fedvis.queries.histories import Fates, fates, instance_history, most_disputed, require_history
+from fedvis.queries.performance import Performance, performance
+from fedvis.run import Run
+from fedvis.view.selection import Selection
+from fedvis.view.state import ViewState
+
+
+def _fates(run: Run, state: ViewState) -> Query[Fates]:
+    """Of the selection before this tab narrowed it to a fate or a row."""
+    require_history(run)
+    return ask(
+        fates, state.threshold, state.positive, state.with_clause(table.SOURCE, None).selected(but=SOURCE)
+    )
+
+
+def _fate_bars(view: Context) -> Drawing:
+    run, state = view.run, view.state
+    return show(fate_bars, _fates(run, state), lined_up(run, state), clause=state.clause(SOURCE))
+
+
+def _flip_bars(view: Context) -> Drawing:
+    run, state = view.run, view.state
+    found = _fates(run, state)
+    return show(
+        flip_bars, found, party=followed_party(run, state), epoch=state.epoch, clause=state.clause(SOURCE)
+    )
+
+
+def _instance(view: Context) -> Drawing:
+    run, state = view.run, view.state
+    require_history(run)
+    if state.instance is None:
+        history = ask(most_disputed, state.selected(), state.positive)
+    else:
+        history = ask(instance_history, state.instance, state.positive)
+    return show(instance_lines, history, lined_up(run, state), epoch=state.epoch, threshold=state.threshold)
+
+
+def _followed(
+    run: Run, pins: tuple[Selection, ...], threshold: float, positive: int | None
+) -> list[tuple[str, Performance]]:
+    return [
+        (pin.words(run), performance(run, threshold=threshold, positive=positive, selection=pin))
+        for pin in pins
+    ]
+
+
+def _pins(view: Context) -> Drawing:
+    run, state = view.run, view.state
+    require_history(run)
+    if not state.pins:
+        return say("Select instances in any view and press Pin, to follow them through the epochs.")
+    followed = ask(_followed, state.pins, state.threshold, state.positive)
+    return show(pinned_lines, followed, lined_up(run, state), epoch=state.epoch)
+
+
+FATES = Panel(
+    "fates",
+    "Learnt and forgotten",
+    "What became of the instances. Click to list them.",
+    _fate_bars,
+    lane=Lane.WIDE,
+)
+FLIPS = Panel(
+    "flips",
+    "Flips",
+    "From wrong to right, and back. Click to list them.",
+    _flip_bars,
+    lambda run, state: [party_choice(run, state)],
+    Lane.WIDE,
+)
+INSTANCE = Panel(
+    "instance",
+    "One instance",
+    "Click a row of the table to follow another.",
+    _instance,
+    lane=Lane.WIDE,
+)
+PINS = Panel("pins", "Pinned", "The same instances in every epoch.", _pins, lane=Lane.WIDE)
+
+
+def _layout(run: Run, state: ViewState) -> Split:
+    if len(run.epochs) == 1:
+        return down((100, FATES), (1, across((2, TABLE), (3, INSTANCE), *[(2, PINS)] * bool(state.pins))))
+    if len(state.pins) < 2:
+        right = down((1, across((1, FLIPS), (1, PINS))), (1, INSTANCE))
+    else:
+        right = across((1, down((1, FLIPS), (1, INSTANCE))), (1, PINS))
+    return across((4.6, down((1, FATES), (1, TABLE))), (8, right))
+
+
+TAB = Tab("time", "Over time", 30, _layout)

@@ -1,0 +1,133 @@
+"""The selected instances as a table in a file."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pyarrow import csv, parquet
+
+from fedvis.errors import FedvisError
+from fedvis.files import replacing
+from fedvis.progress import steps
+from fedvis.queries import selecting
+from fedvis.queries.clusters import clustering
+from fedvis.queries.counts import hard_parties
+from fedvis.queries.lineup import shown_parties
+from fedvis.queries.scores import (
+    epoch_scores,
+    party_row,
+    party_scores,
+    predictions,
+    require_scores,
+    two_sided,
+)
+from fedvis.run import Run, Texts, is_run_file
+from fedvis.view.state import ViewState
+
+Field = tuple[str, Callable[[NDArray[np.intp]], pa.Array]]  # a heading, and the cells of some rows
+
+_CELLS = 1 << 22  # in one batch
+# Where a spreadsheet would see a formula: at the start of a cell, or after a character that it may split at.
+_FORMULA = r"(^|[;\t])([\s\p{Z}\p{C}]*[=+\-@＝＋－＠])"
+
+
+def export_instances(run: Run, state: ViewState, path: Path) -> int:
+    """Write the selected instances with the state's epoch and clusters, and give their number."""
+    is_csv = path.suffix.lower() == ".csv"
+    if not is_csv and path.suffix.lower() != ".parquet":
+        raise FedvisError(f"{path}: the name must end in .csv or .parquet.")
+    if path.is_dir() or is_run_file(path):
+        raise FedvisError(f"{path} is a {'folder' if path.is_dir() else 'run'}. Choose another name.")
+    if path.exists() and any(_within(path, source) for source in run.sources):
+        raise FedvisError(f"{path} is one of the files that {run.name} is read from. Choose another name.")
+    require_scores(run, state.epoch)
+    rows = np.flatnonzero(selecting.mask(run, state.selected()))
+    fields = [*_own_fields(run), *_score_fields(run, state)]
+    names = [name for name, _ in fields]
+    names = _distinct(_inert(pa.array(names)).to_pylist() if is_csv else names)
+
+    def table(part: NDArray[np.intp]) -> pa.Table:
+        columns = [cells(part) for _, cells in fields]
+        return pa.table([_inert(column) for column in columns] if is_csv else columns, names)
+
+    batch, writer = max(_CELLS // len(fields), 1_024), csv.CSVWriter if is_csv else parquet.ParquetWriter
+    with replacing(path) as scratch, scratch.open("wb") as file, writer(file, table(rows[:0]).schema) as out:
+        for start in steps(range(0, len(rows), batch), "Exporting"):
+            out.write_table(table(rows[start : start + batch]))
+    return len(rows)
+
+
+def _within(path: Path, source: Path) -> bool:
+    places = path, *path.absolute().parents, *path.resolve().parents
+    return source.exists() and any(source.samefile(place) for place in places)
+
+
+def _inert(cells: pa.Array) -> pa.Array:
+    """An apostrophe before each piece of text that a spreadsheet would run."""
+    if pa.types.is_dictionary(cells.type):
+        return _inert(cells.dictionary).take(cells.indices)
+    if cells.type not in (pa.string(), pa.large_string()):
+        return cells
+    return pc.replace_substring_regex(cells, _FORMULA, r"\1'\2")
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    taken: dict[str, None] = {}
+    for name in names:
+        while name in taken:
+            name += "_"
+        taken[name] = None
+    return list(taken)
+
+
+def _cells(
+    values: NDArray, categories: Sequence[str] | None = None
+) -> Callable[[NDArray[np.intp]], pa.Array]:
+    """Numbers, or codes into `categories`. NaN and a code of -1 are empty cells."""
+    if categories is None:
+        return lambda rows: pa.array(values[rows], from_pandas=True)
+    names = pa.array(categories, pa.string())
+
+    def cells(rows: NDArray[np.intp]) -> pa.Array:
+        codes = np.nan_to_num(values[rows], nan=-1).astype(np.int32)
+        return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), names)
+
+    return cells
+
+
+def _strings(text: Texts) -> pa.Array:
+    buffers = [None, pa.py_buffer(text.offsets), pa.py_buffer(text.data)]
+    try:
+        return pa.Array.from_buffers(pa.large_binary(), len(text), buffers).cast(pa.large_string())
+    except pa.ArrowInvalid:  # Bytes that are not UTF-8 are replaced, as they are on screen.
+        return pa.array(text, pa.large_string(), size=len(text))
+
+
+def _own_fields(run: Run) -> Iterator[Field]:
+    yield "instance", pa.array
+    if run.text is not None:
+        yield "text", _strings(run.text).take
+    yield "truth", _cells(run.labels, run.classes)
+    for name in run.column_names:
+        yield name, _cells(run.column(name).values, run.column(name).categories)
+    if run.features is not None:
+        for name, values in zip(run.feature_names, run.features.T, strict=True):
+            yield name, _cells(values, run.categories.get(name))
+
+
+def _score_fields(run: Run, state: ViewState) -> Iterator[Field]:
+    epoch, members = state.epoch, clustering(run, state.grouping).members
+    yield "cluster", lambda rows: pa.array(members[rows], mask=members[rows] < 0)
+    for party in shown_parties(run, epoch, state.lineup):
+        row = party_row(run, epoch, party)
+        if two_sided(run, state.positive):
+            of = "" if state.positive is None else f" for {run.classes[state.positive]}"
+            yield f"score of {party}{of}", _cells(party_scores(run, epoch, state.positive).values[row])
+            continue
+        yield f"prediction of {party}", _cells(predictions(run, epoch)[row], run.classes)
+        if party not in hard_parties(run, epoch):
+            for name, scores in zip(run.classes, epoch_scores(run, epoch).values[row].T, strict=True):
+                yield f"score of {party} for {name}", _cells(scores)

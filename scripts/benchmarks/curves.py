@@ -1,0 +1,109 @@
+"""Curves and metrics against scikit-learn, and the Threshold, Slices and Over time tabs on wide runs."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from sklearn import calibration as sk_calibration
+from sklearn import metrics as sk
+
+from fedvis.panels.confusion import CONFUSION
+from fedvis.panels.performance import PERFORMANCE
+from fedvis.panels.tabs import slices, threshold, time
+from fedvis.queries.cache import CACHE
+from fedvis.queries.curves import calibration, curves
+from fedvis.queries.performance import performance
+from fedvis.run import Run
+from fedvis.view.state import first_state
+from scripts.benchmarks._inputs import MILLION, Row, large_run, milliseconds
+
+TARGET = 10
+SHAPES = {
+    "10,000 instances": {"size": 10_000},
+    "200 parties": {"size": 20_000, "parties": 200},
+    "100 classes": {"size": 20_000, "classes": 100},
+    "500 epochs": {"size": 10_000, "epochs": 500},
+}
+
+
+def uncached(work: Callable[[], object], repeats: int = 3) -> float:
+    """The read from the file counts; loading the kernels does not."""
+
+    def afresh(_: int) -> None:
+        CACHE.forget()
+        work()
+
+    work()
+    return milliseconds(afresh, range(repeats))
+
+
+def against_scikit_learn(run: Run, name: str) -> Iterator[Row]:
+    """scikit-learn gets its scores in memory, and does one party; its time is multiplied by the parties."""
+    truth, scores = run.labels, run.scores(0, run.parties[0])
+
+    def their_curves() -> object:
+        sk.roc_curve(truth, scores), sk.precision_recall_curve(truth, scores)
+        return sk.roc_auc_score(truth, scores)
+
+    cases = {
+        "ROC and precision-recall with AUC": (lambda: curves(run), their_curves),
+        "AUC": (lambda: performance(run, "auc"), lambda: sk.roc_auc_score(truth, scores)),
+        "log loss": (lambda: performance(run, "log_loss"), lambda: sk.log_loss(truth, scores)),
+        "F1": (lambda: performance(run, "f1"), lambda: sk.f1_score(truth, scores >= 0.5)),
+        "calibration": (
+            lambda: calibration(run, 0, None, None),
+            lambda: sk_calibration.calibration_curve(truth, scores, n_bins=10),
+        ),
+    }
+    assert np.isclose(performance(run, "auc").values[0, 0], sk.roc_auc_score(truth, scores))
+    for work, (own, peer) in cases.items():
+        ours, theirs = uncached(own), len(run.parties) * milliseconds(lambda call: call(), [peer] * 3)
+        measured = f"{ours:.0f} ms against {theirs:,.0f} ms: {theirs / ours:.0f} times faster"
+        held = work != "calibration"
+        yield (
+            f"{work}, 1M {name} scores",
+            measured,
+            f"{TARGET} times" * held,
+            theirs / ours >= TARGET or not held,
+        )
+
+
+def tabs(run: Run, name: str) -> Row:
+    state = first_state(run)
+    sided = state if run.binary else replace(state, positive=1)
+    panels = {
+        "Threshold": (
+            sided,
+            threshold.ROC,
+            threshold.PRECISION_RECALL,
+            threshold.CALIBRATION,
+            threshold.OPERATING,
+            CONFUSION,
+        ),
+        "Slices": (state, slices.SLICES, CONFUSION),
+        "Over time": (state, time.FATES, time.FLIPS, time.INSTANCE),
+        "AUC chart": (replace(sided, metric="auc"), PERFORMANCE),
+    }
+    times = {
+        tab: uncached(lambda view=view, shown=shown: [panel.scene(run, view) for panel in shown], 1)
+        for tab, (view, *shown) in panels.items()
+    }
+    return (
+        f"tabs from the file, {name}",
+        ", ".join(f"{tab} {ms:,.0f} ms" for tab, ms in times.items()),
+        "",
+        True,
+    )
+
+
+def rows() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, real in (("real", True), ("synthetic", False)):
+            yield from against_scikit_learn(
+                large_run(Path(folder, f"{name}.h5"), MILLION, real, epochs=1), name
+            )
+        for name, shape in {"1M instances": {"size": MILLION}, **SHAPES}.items():
+            yield tabs(large_run(path := Path(folder, "wide.h5"), real=False, **shape), name)
+            path.unlink()
