@@ -14,7 +14,7 @@ from fedvis.importers.arrays import Values, narrowed, same
 from fedvis.importers.words import Kind, id_rank
 
 KEYS = (Kind.EPOCH, Kind.PARTY, Kind.OWNER)
-_CELLS = 2**21  # taken in at once
+_CELLS = 2**20  # taken in at once
 
 
 class _Dictionary:
@@ -64,7 +64,7 @@ class _Dictionary:
         if pa.types.is_integer(column.type) and not column.null_count and len(column):
             values = _numbers(column)
             low, high = int(values.min()), int(values.max())
-            if low >= 0 and high < 16 * len(values):  # a look-up table beats hashing
+            if low >= 0 and high < 64 * len(values):  # a look-up table beats hashing
                 table = self._table(high)
                 return np.full(len(values), table[low]) if low == high else table.take(values)
         return _numbers(pc.index_in(column, self._known).fill_null(-1))

@@ -37,6 +37,7 @@ class Source:
 
         if self._is_results():
             run = read_run(self._imported(_private_folder() / f"{self._name()}.h5"))
+            run.sources = self.paths
             tell(run.notes["mapping"])
             return with_scores(run)
         given = [flag(name) for name, value in asdict(self.options).items() if value]

@@ -58,15 +58,19 @@ def work(name: str, path: Path) -> Callable[[], object]:
     return lambda: duckdb.connect().execute("create table t as from query_table(?)", [str(path)])
 
 
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+
+
 def measure(name: str, path: Path) -> tuple[float, float]:
-    """The best time in seconds and the peak memory of the process in MB."""
-    run, times = work(name, path), []
+    """The best time in seconds, and the peak memory of the process in MB after the first time."""
+    run, times, peaks = work(name, path), [], []
     for _ in range(REPEATS):
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return min(times), peak / (1e6 if sys.platform == "darwin" else 1e3)
+        peaks.append(peak_megabytes())
+    return min(times), peaks[0]
 
 
 def alone(function: Callable[..., Any], *arguments: object) -> Any:
@@ -85,12 +89,11 @@ def rows() -> Iterator[tuple[str, str, str, bool]]:
                 if find_spec(name)
             }
             seconds, memory = alone(measure, "fedvis", path)
-        fastest = min(readers, key=readers.__getitem__)
-        ratio = seconds / readers[fastest][0]
+        ratio = seconds / min(readers.values())[0]
+        others = (f"{name} {t:.2f} s ({seconds / t:.1f}x), {m:.0f} MB" for name, (t, m) in readers.items())
         yield (
             f"import 10M rows, {suffix[1:]}, {kind}",
-            f"{seconds:.2f} s, {memory:.0f} MB; {fastest} loads it in {readers[fastest][0]:.2f} s, "
-            f"{readers[fastest][1]:.0f} MB: {ratio:.2f}x",
+            "; ".join([f"{seconds:.2f} s, {memory:.0f} MB", *others]),
             "at most 2x",
             ratio <= 2,
         )

@@ -161,7 +161,7 @@ def _parsed(file: File, dialect: _Dialect, forms: list[str]) -> Iterator[pa.Reco
         for index, block in enumerate(_blocks(stream)):
             waiting.append(pool.submit(parse, block, 0 if index else dialect.skip))
             tell()
-            if len(waiting) > 4 * threads:
+            if len(waiting) > 2 * threads:
                 yield from waiting.popleft().result()
         for future in waiting:
             yield from future.result()

@@ -13,7 +13,7 @@ from fedvis.importers.formats.documents import is_instance, unfolded
 from fedvis.progress import report
 from fedvis.run.limits import check_unpacked
 
-_CELLS = 2**21  # in a batch
+_CELLS = 2**20  # in a batch
 
 
 def read(file: File) -> Iterator[Array | Table]:
