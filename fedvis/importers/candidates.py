@@ -115,9 +115,10 @@ class _Family:
         if kind_of(self.first.name) in (Kind.LABEL, Kind.ID, Kind.EPOCH) and self.form is Form.CLASS:
             return True
         said = words(self.first.name)
-        return bool((w.MEASURE | w.FEATURES | w.SPLIT).intersection(said)) and (
-            self.first.column or said[-1] in w.MEASURE
-        )
+        if not (w.MEASURE | w.FEATURES | w.SPLIT).intersection(said if self.first.column else ()):
+            return bool(said) and said[-1] in w.MEASURE
+        graded = self.form is Form.PROBABILITY or (self.form is Form.CLASS and len(self.classes) > 2)
+        return not (graded and 0.65 < self.merit < 0.999)  # a model may be called `random_features`
 
 
 def _correlation(array: Array, truth: Values | None) -> float:

@@ -187,7 +187,8 @@ class _Splitter:
             )
 
         def ordered(column: Column) -> Values:
-            return self.table.by_row(column)[order]
+            values = self.table.by_row(column)
+            return values if isinstance(order, slice) else values.take(order)
 
         starts = np.array([start for start, _ in bounds])
         firsts = starts if isinstance(order, slice) else order[starts]

@@ -336,3 +336,9 @@ def test_every_row_of_a_long_table_lands_in_its_cell(cells, name, tmp_path_facto
 def test_a_lone_numbered_column_is_a_party_if_it_has_company_later(tmp_path):
     files = {"round1.csv": {"y": Y, "prob_0": P}, "round2.csv": {"y": Y, "prob_0": P, "prob_1": Q}}
     assert_holds(imported(tmp_path, files), {(1, "0"): P, (2, "0"): P, (2, "1"): Q})
+
+
+def test_a_model_may_have_a_name_that_sounds_like_a_feature(tmp_path):
+    scores = {"random_features": P, "weight_decay": Q}
+    run = imported(tmp_path, {"r.csv": {"y": Y, "weight": NOISE[0]} | scores})
+    assert_holds(run, at_epoch_one(scores))

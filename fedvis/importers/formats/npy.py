@@ -19,7 +19,7 @@ Opener = Callable[[], IO[bytes]]
 
 def read(file: File) -> Iterator[Array]:
     if file.suffix == ".npy":
-        yield from _arrays(partial(file.location.open, "rb"), file.location.stat().st_size, file.path, file)
+        yield from _arrays(lambda: file.location.open("rb"), file.location.stat().st_size, file.path, file)
         return
 
     # A folder may hold more archives than a process may keep open, so only a large one stays so.

@@ -23,7 +23,7 @@ def read(file: File) -> Iterator[Array | Table]:
         check_unpacked(str(file.location), rows * len(schema), file.location.stat().st_size)
         first = next(parquet.iter_batches(1), None)
         widths = {f.name: len(first[f.name][0].as_py() or ()) for f in schema if first and _is_list(f.type)}
-        if widths and not is_instance(first.to_pylist()[0], rows):
+        if first and widths and not is_instance(first.to_pylist()[0], rows):
             yield from unfolded(parquet.read().to_pylist(), file.path, file)
             return
 
