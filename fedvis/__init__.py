@@ -7,24 +7,39 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
-    "FedvisError": "fedvis.errors",
-    "Recorder": "fedvis.run",
-    "Run": "fedvis.run",
-    "open_run": "fedvis.importers.sources",
-    "performance": "fedvis.queries.performance",
-    "overlap": "fedvis.queries.overlap",
-    "cluster": "fedvis.queries.clusters",
-    "attribute": "fedvis.analysis.attribution",
+    "FedvisError": "errors",
+    "Recorder": "run",
+    "Run": "run",
+    "TextEncoding": "run",
+    "open_run": "importers.sources",
 }
-__all__ = list(_HOMES)
+_QUERIES = {
+    "performance": "queries.performance",
+    "overlap": "queries.overlap",
+    "cluster": "queries.clusters",
+    "curves": "queries.curves",
+    "slices": "queries.slices",
+    "findings": "queries.findings",
+    "check": "queries.gate",
+    "attribute": "analysis.attribution",
+    "explain": "queries.explanations",
+    "audit": "queries.audit",
+    "contributions": "queries.contributions",
+    "updates": "queries.updates",
+    "landscape": "queries.landscapes",
+}
+__all__ = [*_HOMES, *_QUERIES]
 
 
 def __getattr__(name: str) -> Any:
     if name == "flower":
         return import_module("fedvis.flower")
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'fedvis' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    found = getattr(import_module(f"fedvis.{(_HOMES | _QUERIES)[name]}"), name)
+    if name in _QUERIES:
+        found = import_module("fedvis.report.notebook").displayed(found)
+    return globals().setdefault(name, found)
 
 
 def __dir__() -> list[str]:

@@ -36,10 +36,11 @@ def chosen_view(
 
     state = first_state(run)
     if view:
+        import fedvis.panels.findings
         import fedvis.panels.tabs
         from fedvis.view.saved import load_view
 
-        fedvis.panels.tabs.tabs()  # Their modules define the kinds of selection.
+        fedvis.panels.tabs.tabs()  # These modules define the kinds of selection.
         state = load_view(view, run)
     if epoch is not None:
         state = replace(state, epoch=chosen_epoch(run, epoch))

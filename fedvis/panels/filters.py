@@ -51,7 +51,7 @@ def _party_controls(run: Run, state: ViewState) -> list[Control]:
 
 def _columns(run: Run) -> dict[str, tuple[str, bool]]:
     features = {f"feature: {name}": (name, True) for name in run.feature_names}
-    return {name: (name, False) for name in run.column_names} | features
+    return {name: (name, False) for name in sorted(run.column_names, key="site".__ne__)} | features
 
 
 def _values(view: Context) -> Drawing:
@@ -72,5 +72,4 @@ VALUES = Panel(
     _values,
     lambda run, state: [choice(_COLUMN, state, list(_columns(run)))] if _columns(run) else [],
 )
-STRIPS = [(22, CHIPS)]  # above every tab, with their heights
 SIDEBAR = down((1, PARTIES), (1, VALUES))

@@ -8,6 +8,7 @@ from pathlib import Path
 import dearpygui.dearpygui as dpg
 
 from fedvis.importers.options import Options, flag
+from fedvis.run import is_run_file
 from fedvis.ui.theme import Look, label
 
 _MOST_ENTRIES = 2_000
@@ -131,7 +132,9 @@ class Dialogs:
 
         def accept() -> None:
             path = typed()
-            if saving and path.exists() and path not in confirmed:
+            if saving and is_run_file(path):
+                dpg.set_value(warning, "That file is a run, and is never replaced from here.")
+            elif saving and path.exists() and path not in confirmed:
                 confirmed.append(path)
                 dpg.set_value(warning, "That file exists. Save again to replace it.")
             else:

@@ -71,6 +71,7 @@ class Errands:
             "Save the view…": partial(self.save_view, session),
             "Open a view…": partial(self._open_view, session),
             "Export the selection…": partial(self.export, session),
+            "Write a report…": partial(self._report, session),
         }
 
     def browse(self) -> None:
@@ -133,6 +134,14 @@ class Errands:
             export_instances(run, state, path)
 
         self._save("Export the selection, as .csv or .parquet", session, "-selection.csv", write)
+
+    def _report(self, session: Session) -> None:
+        def write(path: Path, run: Run = session.run, state: ViewState = session.state) -> None:
+            from fedvis.report.page import write_report
+
+            write_report(run, state, path)
+
+        self._save("Write a report, which holds no raw instance", session, "-report.html", write)
 
     def save_chart(self, session: Session, slot: Slot) -> None:
         def write(path: Path, run: Run = session.run, state: ViewState = session.state) -> None:

@@ -59,7 +59,11 @@ class Look:
         self._fill(self.card, {theme.card: "ChildBg"}, {})
         self._fill(self.lit, {hover: "Button"}, {})
         self._fill(self.quiet, {_CLEAR: "Button", theme.muted: "Text"}, {})
-        self._fill(self.dialog, {theme.card: "WindowBg"}, {"WindowPadding": (14, 12), "WindowRounding": (8,)})
+        self._fill(
+            self.dialog,
+            {theme.card: "WindowBg", faded(theme.muted, 0.7): "Border"},
+            {"WindowPadding": (14, 12), "WindowRounding": (8,)},
+        )
 
     def _fill(self, style: int, colours: dict[Colour, str], sizes: dict[str, tuple[int, ...]]) -> None:
         dpg.delete_item(style, children_only=True)

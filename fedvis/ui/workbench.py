@@ -11,7 +11,8 @@ from fedvis.charts.canvas import Canvas
 from fedvis.charts.colours import faded
 from fedvis.charts.scene import Mark, Rect, Scene
 from fedvis.panels.controls import Button
-from fedvis.panels.filters import SIDEBAR, SIDEBAR_OPEN, STRIPS
+from fedvis.panels.filters import CHIPS, SIDEBAR, SIDEBAR_OPEN
+from fedvis.panels.findings import FINDINGS
 from fedvis.panels.panel import across, down, placed
 from fedvis.panels.tabs import GROUPS, tab
 from fedvis.panels.toolbar import filter_controls, shared_controls, stepped
@@ -91,7 +92,7 @@ class Workbench:
         if arrangement != self._arranged:
             opening, self._arranged = not self._arranged, arrangement
             self._place_bars(size)
-            self._place_cards(size.inset(_MARGIN, 72, _MARGIN, _MARGIN))
+            self._place_cards(size.inset(_MARGIN, 72, _MARGIN, 6))
             if opening:
                 session.head_start()
         session.update()
@@ -165,7 +166,7 @@ class Workbench:
         layout = tab(state.tab).layout(run, state)
         if SIDEBAR_OPEN.of(state):
             layout = across((1, layout), (250, SIDEBAR))
-        places = list(placed(down(*STRIPS, (1, layout)), room, gap=7))
+        places = list(placed(down((22, CHIPS), (1, layout), (22, FINDINGS)), room, gap=7))
         for name in self.cards.keys() - {panel.name for panel, _ in places}:
             self.cards.pop(name).delete()
         for panel, _ in places:
