@@ -91,7 +91,7 @@ def class_matrix(canvas: Canvas, result: ClassConfusion) -> None:
     pitch = max(rect.width - left - 78, 1) / size
     top = column_room(names, pitch, most) + 20
     colour_bar(canvas, rect.inset(top=top - 7), span)
-    grid = rect.inset(left, top, 78, max(rect.height - top - 1.3 * pitch * size, 0))
+    grid = rect.inset(left, top, 78, max(rect.height - top - 1.3 * pitch * size, 5))
     more = f" ({result.left_out:,} less confused classes are left out)" if result.left_out else ""
     canvas.note(grid.middle[0], 0, f"{result.party} says{more}", at="centre top", room=grid.width)
     canvas.note(0, grid.middle[1], "true class", upright=True)

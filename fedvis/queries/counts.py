@@ -18,6 +18,7 @@ from fedvis.queries.scores import (
     chosen_epoch,
     decisions,
     one_score,
+    party_row,
     passing_scores,
     predictions,
     require_scores,
@@ -27,7 +28,8 @@ from fedvis.queries.scores import (
 )
 from fedvis.run import Run
 from fedvis.run.counted import CountedRun
-from fedvis.view.selection import HasOutcome, HasPairOutcome, Outcome, PairOutcome, Selection
+from fedvis.view.answers import Wrong
+from fedvis.view.selection import HasOutcome, Outcome, Selection
 
 R = TypeVar("R")
 
@@ -118,6 +120,12 @@ def errors(
 ) -> Selection:
     """The instances that count against a party in a metric."""
     if not sided:
-        return HasPairOutcome(party, party, PairOutcome.WRONG_ALIKE, epoch)
+        return Wrong(party, epoch)
     fp, fn = (HasOutcome(party, kind, epoch, threshold, positive) for kind in (Outcome.FP, Outcome.FN))
     return {"fpr": fp, "precision": fp, "fnr": fn, "recall": fn}.get(metric, fp | fn)
+
+
+@selecting.evaluate.register
+def _wrong(selection: Wrong, run: Run) -> selecting.Mask:
+    said = predictions(run, selection.epoch)[party_row(run, selection.epoch, selection.party)]
+    return (said != run.labels) & ((said | run.labels) >= 0)

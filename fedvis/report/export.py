@@ -27,7 +27,8 @@ from fedvis.queries.scores import (
 from fedvis.run import Run, Texts, is_run_file
 from fedvis.view.state import ViewState
 
-Field = tuple[str, Callable[[NDArray[np.intp]], pa.Array]]  # a heading, and the cells of some rows
+Cells = Callable[[NDArray[np.intp]], pa.Array]  # of some rows
+Field = tuple[str, Cells]
 
 _CELLS = 1 << 22  # in one batch
 # Where a spreadsheet would see a formula: at the start of a cell, or after a character that it may split at.
@@ -83,9 +84,7 @@ def _distinct(names: Sequence[str]) -> list[str]:
     return list(taken)
 
 
-def _cells(
-    values: NDArray, categories: Sequence[str] | None = None
-) -> Callable[[NDArray[np.intp]], pa.Array]:
+def _cells(values: NDArray, categories: Sequence[str] | None = None) -> Cells:
     """Numbers, or codes into `categories`. NaN and a code of -1 are empty cells."""
     if categories is None:
         return lambda rows: pa.array(values[rows], from_pandas=True)
@@ -111,11 +110,19 @@ def _own_fields(run: Run) -> Iterator[Field]:
     if run.text is not None:
         yield "text", _strings(run.text).take
     yield "truth", _cells(run.labels, run.classes)
-    for name in run.column_names:
-        yield name, _cells(run.column(name).values, run.column(name).categories)
+    columns = {
+        name: _cells(run.column(name).values, run.column(name).categories) for name in run.column_names
+    }
+    yield from columns.items()
     if run.features is not None:
         for name, values in zip(run.feature_names, run.features.T, strict=True):
-            yield name, _cells(values, run.categories.get(name))
+            cells = _cells(values, run.categories.get(name))
+            if name not in columns or not _spelled(run, cells).equals(_spelled(run, columns[name])):
+                yield name, cells
+
+
+def _spelled(run: Run, cells: Cells) -> pa.Array:
+    return cells(np.arange(run.size)).cast(pa.large_string())
 
 
 def _score_fields(run: Run, state: ViewState) -> Iterator[Field]:

@@ -20,6 +20,17 @@ class Says(Selection):
 
 
 @dataclass(frozen=True)
+class Wrong(Selection):
+    """With many classes: the party's likeliest class is not the true one."""
+
+    party: str
+    epoch: int
+
+    def words(self, run: Run) -> str:
+        return f"{self.party} wrong at epoch {self.epoch}"
+
+
+@dataclass(frozen=True)
 class ConfidenceRange(Selection):
     """With many classes: the score of the party's likeliest class. Both ends count."""
 
@@ -44,7 +55,7 @@ class Fate(StrEnum):
 
 def _judged(run: Run, threshold: float, positive: int | None) -> str:
     of = "" if positive is None else f" for {run.classes[positive]}"
-    return of + ("" if threshold == 0.5 else f" (threshold {threshold:.4g})")
+    return of + ("" if threshold == 0.5 else f" (threshold {threshold:.9g})")
 
 
 @dataclass(frozen=True)

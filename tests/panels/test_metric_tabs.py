@@ -23,7 +23,7 @@ from tests.charts.test_layout import clashes
 from tests.runs import random_run, write_run
 
 
-def scenes(run, state, width=1260, height=690):
+def scenes(run, state, width=1260, height=660):
     """Each panel at the size that it has in the window; a sentence where the run lacks what it needs."""
     found = {}
     for tab in (threshold.TAB, slices.TAB, time.TAB):
@@ -132,6 +132,14 @@ def test_a_cell_within_a_selection_reaches_just_what_it_counts(tmp_path):
     assert len(cells) >= 4
     for cell in cells:
         assert selecting.count(run, cell.click(state).selected()) == int(cell.tip.split()[1])
+
+
+def test_a_double_click_on_a_fate_clusters_it(tmp_path):
+    run = write_run(tmp_path / "r.h5", [1, 1], {1: {"a": [0.9, 0.9]}, 2: {"a": [0.9, 0.1]}})
+    state = replace(first_state(run), tab="time")
+    bar = next(each for each in time.FATES.scene(run, state).targets if each.tip.startswith("a: forgotten"))
+    after = bar.double_click(bar.click(state))
+    assert (after.tab, selecting.mask(run, after.scope).tolist()) == ("overview", [False, True])
 
 
 def test_the_new_selections_can_be_saved(tmp_path):

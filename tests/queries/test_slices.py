@@ -7,6 +7,7 @@ from sklearn.metrics import confusion_matrix
 
 from fedvis.queries import classes, selecting
 from fedvis.queries.curves import calibration
+from fedvis.queries.performance import performance
 from fedvis.queries.slices import TRUTH, slice_keys, slices
 from fedvis.view.selection import Instances
 from tests.runs import random_run, write_run
@@ -36,6 +37,13 @@ def test_slices_agree_with_masks(tmp_path, count, positive, gaps):
                 kept = selecting.mask(run, selection & CHOSEN) & (run.labels >= 0) & ~np.isnan(scores[:, 0])
                 cells = said & true, said & ~true, ~said & ~true, ~said & true
                 assert found.counts[row, column].tolist() == [np.sum(cell & kept) for cell in cells]
+
+
+@pytest.mark.parametrize("count", [2, 5])
+def test_a_partys_errors_are_those_that_were_counted(tmp_path, count):
+    run = random_run(tmp_path / "r.h5", classes=count, gaps=0.2)
+    _, fp, _, fn = slices(run, 2, TRUTH).counts[:, 0].sum(axis=0)
+    assert selecting.count(run, performance(run).errors(2, "p0")) == fp + fn > 0
 
 
 def test_a_class_matrix_is_scikit_learns(tmp_path):

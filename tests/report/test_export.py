@@ -85,6 +85,13 @@ def test_gaps_are_empty_and_clashing_names_are_kept_apart(tmp_path):
     assert (third["kind"], third["truth_"], third["prediction of hard"]) == ("y", "2", "2")
 
 
+def test_a_feature_that_repeats_a_column_is_written_once(tmp_path):
+    more = {"columns": {"age": [30, 40], "bmi": [1, 2]}, "features": {"age": [30.0, 40.0], "bmi": [1, 2.5]}}
+    run = write_run(tmp_path / "r.h5", [0, 1], {1: {"a": [0.1, 0.9]}}, **more)
+    export.export_instances(run, first_state(run), tmp_path / "x.csv")
+    assert list(read(tmp_path / "x.csv")[0])[2:6] == ["age", "bmi", "bmi_", "cluster"]
+
+
 def test_an_empty_selection_gives_the_headings_alone(tmp_path):
     run = random_run(tmp_path / "r.h5", parties=1)
     assert (

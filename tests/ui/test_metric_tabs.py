@@ -81,6 +81,3 @@ def test_from_a_fate_to_one_instance_and_a_pin(driver, sample):
     driver.click("table", (40, 110))
     assert (right[2] & ~right[3])[driver.state.instance]
     assert driver.texts("instance")[0] == sample.text[driver.state.instance]
-    driver.click("fates", driver.target("fates", "cedar: always right").middle, times=2)
-    assert driver.state.tab == "overview"
-    np.testing.assert_array_equal(selected(driver), right.all(axis=0))
