@@ -5,6 +5,7 @@ import sys
 from importlib import import_module
 
 import typer
+import typer.core
 
 from fedvis.cli import commands
 from fedvis.cli.terminal import progress_bars
@@ -12,6 +13,7 @@ from fedvis.errors import FedvisError
 
 
 def application() -> typer.Typer:
+    typer.core.HAS_RICH = False  # Typer 0.20 would escape the brackets of plain help for Rich.
     app = typer.Typer(
         no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
     )

@@ -30,7 +30,7 @@ def _search(state: ViewState, needle: str) -> ViewState:
 def _threshold(run: Run, state: ViewState, value: float) -> ViewState:
     if isinstance(run, CountedRun):
         return replace(state, threshold=float(run.thresholds[abs(run.thresholds - value).argmin()]))
-    return replace(state, threshold=min(max(round(value, 6), 0), 1))
+    return replace(state, threshold=min(max(float(f"{value:.7g}"), 0), 1))
 
 
 def shared_controls(run: Run, state: ViewState) -> list[Control]:

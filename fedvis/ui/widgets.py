@@ -40,6 +40,17 @@ def _labels(choice: Choice) -> list[str]:
     return list(labels)
 
 
+def _number_format(value: float) -> str:
+    """The toolkit rounds what is dragged or typed to this too, so it has more digits near the ends."""
+    return (
+        ""
+        if isinstance(value, int)
+        else " %.3g"
+        if 0.01 < value < 0.99 and value == round(value, 3)
+        else " %.7g"
+    )
+
+
 def _width(widget: Widget) -> float:
     name = lettering.width(lettering.showable(widget.name), NORMAL)
     match widget:
@@ -145,9 +156,7 @@ class Row:
                 dpg.configure_item(item, width=width - self._look.px(_caption(widget))[0])
                 dpg.set_value(item, int(widget.value))
             case Slider():
-                text = label(widget.text).replace("%", "%%") + (
-                    "" if isinstance(widget.value, int) else " %.4g"
-                )
+                text = label(widget.text).replace("%", "%%") + _number_format(widget.value)
                 dpg.configure_item(
                     item, min_value=widget.low, max_value=widget.high, format=text, width=width
                 )

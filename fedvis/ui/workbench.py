@@ -45,6 +45,7 @@ class Workbench:
             name: Row(look, self._root, session.apply)
             for name in ("tabs", "pages", "window", "shared", "filter")
         }
+        self._arrow = dpg.add_text("▸", parent=self._root)  # from the tabs to the chosen one's pages
         self._name = Surface(look, self._root)
         self._arranged: tuple = ()
         self._overlaid: tuple = ()
@@ -116,11 +117,14 @@ class Workbench:
             for title, group in GROUPS.items()
         ]
         group = next((group for group in GROUPS.values() if state.tab in group and len(group) > 1), {})
-        pages = [Command(title, partial(self._go, n), lit=n == state.tab) for n, title in group.items()]
+        pages = [
+            Command(text, partial(self._go, n), lit=n == state.tab, quiet=True) for n, text in group.items()
+        ]
         right = size.right - _MARGIN
         self._bars["window"].show(window, right - row_width(window), 8)
         self._bars["tabs"].show(names, _MARGIN, 8)
-        self._bars["pages"].show(pages, left := _MARGIN + row_width(names) + 24, 8)
+        self._bars["pages"].show(pages, left := _MARGIN + row_width(names) + 26, 8)
+        dpg.configure_item(self._arrow, show=bool(pages), pos=self._look.px(left - 18, 8))
         play = Command(
             "Pause" if self.playing else "Play",
             self.play,
