@@ -36,6 +36,14 @@ def _narrowed(run: CountedRun, selection: Selection | None) -> tuple[set[str], N
     return sites, classes
 
 
+def count(run: CountedRun, selection: Selection | None) -> int:
+    """The instances in a selection."""
+    sites, classes = _narrowed(run, selection)
+    if classes.all():
+        return sum(run.sites[site].instances for site in sites)
+    return int(sum(run.sites[site].class_sizes[classes].sum() for site in sites))
+
+
 def parties(run: CountedRun, epoch: int) -> tuple[str, ...]:
     """Those with counts at any site: the rows of every answer here."""
     return tuple(dict.fromkeys(model.party for _, model in run.models(epoch) if model.histograms is not None))

@@ -44,6 +44,13 @@ class SiteCounts:
     models: tuple[ModelCounts, ...]
 
     @property
+    def class_sizes(self) -> np.ndarray:
+        """(classes,): the labelled instances of each, as far as any model scored them."""
+        sides = [model.histograms.sum(axis=2) for model in self.models if model.histograms is not None]
+        sizes = [each[0] if len(self.classes) == 2 else each[:, 1] for each in sides]
+        return np.max([np.zeros(len(self.classes), np.int64), *sizes], axis=0)
+
+    @property
     def final(self) -> tuple[int, str | None]:
         last = max(model.epoch for model in self.models)
         return last, _main_global([model for model in self.models if model.epoch == last])

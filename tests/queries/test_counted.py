@@ -13,6 +13,7 @@ from fedvis.charts.scene import Rect
 from fedvis.errors import FedvisError, Lacking
 from fedvis.panels.panel import placed
 from fedvis.panels.tabs import tabs
+from fedvis.queries import counted, selecting
 from fedvis.queries.curves import curves
 from fedvis.queries.findings import findings
 from fedvis.queries.gate import check
@@ -79,6 +80,14 @@ def test_performance_equals_the_pooled_one(both, selection):
                 performance(r, metric, threshold=threshold, selection=selection) for r in (counts, run)
             )
             np.testing.assert_array_equal([ours.values, ours.low], [pooled.values, pooled.low])
+
+
+def test_a_selection_is_counted(both):
+    for selection in (None, ValueIn("site", ("a",)), ValueIn("site", ("b",)) & TruthIs((1,))):
+        assert counted.count(both[1], selection) == pytest.approx(
+            selecting.count(both[0], selection), rel=0.2
+        )
+    assert counted.count(both[1], ValueIn("site", ("a", "c"))) == 600
 
 
 def test_curves_pass_through_the_pooled_points(both):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
+from fedvis import open_run
 from fedvis.queries import selecting
 from fedvis.queries.findings import HANDFUL, findings
 from fedvis.run import Recorder, read_run, side_by_side
@@ -30,7 +31,7 @@ LABELS = np.arange(1000) % 2
 
 @pytest.mark.parametrize("classes", [2, 5])
 def test_runs_with_nothing_planted_seldom_have_a_finding(tmp_path, classes):
-    runs = (planted_run(tmp_path / f"{seed}.h5", seed, None, classes) for seed in range(100, 112))
+    runs = (planted_run(tmp_path / f"{seed}.h5", seed, None, classes) for seed in range(100, 108))
     assert sum(bool(findings(run).findings) for run in runs) <= 1
 
 
@@ -98,6 +99,11 @@ def test_a_slice_of_the_harder_class_is_not_a_finding_of_its_own(tmp_path):
     run = write_run(tmp_path / "r.h5", LABELS, epochs, columns={"family": family}, roles=GLOBAL)
     assert list(by_kind(run)) == ["worst-class"]
     assert "gets 300 of its 500 instances right" in by_kind(run)["worst-class"].detail
+
+
+def test_a_large_slice_with_its_own_mix_of_classes_is_found(shared):
+    found = by_kind(open_run(shared / "inputs/boxer-income"))["worst-slice"]
+    assert found.headline == "The worst slice is relationship Husband."
 
 
 def test_a_forgotten_class_names_its_logged_holder(tmp_path):

@@ -68,7 +68,9 @@ def _print_sites(found: Findings, everything: bool) -> None:
     header, rows = site_table(found.final, found.comparisons)
     if rows and (everything or len(rows) <= _MOST_ROWS):
         print_table(header, rows, left=(0, 1, 2, 7))
-        print()
+        print("A verdict allows for all rows being tested together, so it asks more than the 95% interval.\n")
+    elif rows:
+        print(f"The table of sites has {len(rows):,} rows, which --all prints.")
 
 
 def _print_json(found: Findings, reconstruction: str) -> None:

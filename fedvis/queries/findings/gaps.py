@@ -21,11 +21,10 @@ def sizes(run: Run) -> tuple[int, int]:
     return run.size, int(np.count_nonzero(run.labels >= 0))
 
 
-def _class_sizes(run: Run, final: Final) -> NDArray[np.int64]:
-    if not isinstance(run, CountedRun):
-        return np.bincount(run.labels + 1, minlength=len(run.classes) + 1)[1:]
-    sides = sum(m.histograms.sum(axis=2) for _, m in run.models(final.epoch) if m.histograms is not None)
-    return sides[0] if run.binary else sides[:, 1]  # type: ignore[index]
+def _class_sizes(run: Run) -> NDArray[np.int64]:
+    if isinstance(run, CountedRun):
+        return np.sum([site.class_sizes for site in run.sites.values()], axis=0)
+    return np.bincount(run.labels + 1, minlength=len(run.classes) + 1)[1:]
 
 
 def _finding(sentences: Iterator[str], place: Place) -> Iterator[Finding]:
@@ -47,7 +46,7 @@ def _grave(run: Run, final: Final | None) -> Iterator[str]:
         yield f"{lack}, so nothing here says how good the models are."
         yield "Give the Recorder labels=, and log scores= for each party."
         return
-    if missing := [run.classes[index] for index in np.flatnonzero(_class_sizes(run, final) == 0)]:
+    if missing := [run.classes[index] for index in np.flatnonzero(_class_sizes(run) == 0)]:
         undefined = "false-negative" if missing == run.classes[1:] else "false-positive"
         so = f"the {undefined} rate is undefined" if run.binary else "no figure here speaks for that"
         yield f"No instance is of class {listed(missing)}, so {so}."

@@ -48,12 +48,14 @@ def decline(run: Run, final: Final) -> Iterator[Finding | Silence]:
     epoch, (then, now), gap = earlier[best][0], found.accuracies[best], found.gap[best]
     close = np.flatnonzero(found.gap.value >= gap.value - LEAST)[-1]
     since = [*earlier, (final.epoch, final.party)][close + 1][0]
+    when = (
+        f"It has stayed below its best since epoch {since}." if since < final.epoch else "It fell at the end."
+    )
     yield Finding(
         "decline",
         f"{final.party} has declined from {percent(then)} accuracy at its best, epoch {epoch}, "
         f"to {percent(now)} at the last, epoch {final.epoch}.",
-        f"On {counted(int(gap.n), 'instance')} that is {points(gap, 'lower')}. "
-        f"It has stayed below its best since epoch {since}.",
+        f"On {counted(int(gap.n), 'instance')} that is {points(gap, 'lower')}. {when}",
         Place(epoch=epoch),
         {"best_epoch": epoch, "best_accuracy": then, "last_epoch": final.epoch, "last_accuracy": now}
         | {"since": since, "difference": numbers(gap)},

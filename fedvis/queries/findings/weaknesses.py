@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedvis.analysis.metrics import Counts
 from fedvis.analysis.statistics import holm, ratio, wilson
+from fedvis.analysis.surplus import surplus
 from fedvis.queries.counts import counted_parties
 from fedvis.queries.findings.final import Final, final_counts, site_names
 from fedvis.queries.findings.finding import ALPHA, FEWEST, LEAST, Finding, Place, Silence, numbers, share
@@ -37,17 +37,10 @@ def worst_slice(run: Run, final: Final) -> Iterator[Finding | Silence]:
         )
 
 
-def _at_least(hits: NDArray, trials: NDArray, chance: NDArray) -> NDArray[np.float64]:
-    """The binomial chance of so many hits or more."""
-    from scipy.special import betainc
-
-    return np.where(hits > 0, betainc(np.maximum(hits, 1), trials - hits + 1, np.minimum(chance, 1)), 1)
-
-
 def _errors(counts: Counts, by_side: bool) -> tuple[Counts, Counts]:
-    """The wrong and all, each (..., strata): positives and negatives apart, or together."""
-    wrong, size = counts[..., [3, 1]], counts[..., [3, 1]] + counts[..., [0, 2]]
-    return (wrong, size) if by_side else (wrong.sum(axis=-1, keepdims=True), size.sum(axis=-1, keepdims=True))
+    """The wrong and all, each (..., 2): positives and negatives apart, or all in the first stratum."""
+    strata = np.eye(2, dtype=np.int64) if by_side else np.array([[1, 0], [1, 0]])
+    return counts[..., [3, 1]] @ strata, (counts[..., [3, 1]] + counts[..., [0, 2]]) @ strata
 
 
 def _worst(run: Run, final: Final, kind: str, keys: list[str]) -> Finding | None:
@@ -56,11 +49,9 @@ def _worst(run: Run, final: Final, kind: str, keys: list[str]) -> Finding | None
     parts = [part for part in all_slices(run, final, keys) if part.counts[row].sum() >= FEWEST]
     wrong, size = _errors(np.array([part.counts[row] for part in parts], np.int64).reshape(-1, 4), by_side)
     all_wrong, all_size = _errors(final_counts(run, final), by_side)
-    overall = ratio(all_wrong, all_size)
-    outside = np.where(size < all_size, ratio(all_wrong - wrong, all_size - size), overall)
-    usual, elsewhere = (np.nansum(rates * size, axis=1) / size.sum(axis=1) for rates in (overall, outside))
     errors = wilson(wrong.sum(axis=1), size.sum(axis=1))
-    clear = holm(_at_least(wrong.sum(axis=1), errors.n, usual)) < ALPHA
+    elsewhere = ratio(all_wrong.sum() - wrong.sum(axis=1), all_size.sum() - errors.n)
+    clear = holm(surplus(wrong, size, all_wrong, all_size)) < ALPHA
     if not (clear := clear & (errors.value >= np.maximum(_WORSE * elsewhere, elsewhere + LEAST))).any():
         return None
     index = int(np.where(clear, errors.low, -1).argmax())
@@ -69,7 +60,7 @@ def _worst(run: Run, final: Final, kind: str, keys: list[str]) -> Finding | None
     headline, discreet = (f"The worst {kind} is {name.removeprefix(f'{kind} ')}." for name in part.names(run))
     detail = (
         f"{final.party} gets {right:,} of its {n:,} instances right, {share(accuracy)}, against "
-        f"{percent(others)} of the others{' with the same labels' if by_side else ''}."
+        f"{percent(others)} of the others."
     )
     evidence = {"by": part.by, "slice": part.label, "accuracy": numbers(accuracy), "others": others}
     return Finding(
