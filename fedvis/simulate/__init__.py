@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Settings", "simulate"]
 
-_EXTRA = ("torch", "opacus", "hstspreload", "cryptography")
+_EXTRA = ("torch", "opacus", "hstspreload")
 
 
 def simulate(

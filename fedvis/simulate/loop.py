@@ -1,6 +1,5 @@
 """From settings to a recorded run: load the task, then train, score and log one epoch after another."""
 
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -11,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from joblib import cpu_count
 
 from fedvis.errors import FedvisError
 from fedvis.progress import report
@@ -68,7 +68,7 @@ def assembled(settings: Settings, task: Task) -> Iterator[Federation]:
             stack.enter_context(
                 torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
             )
-        workers = ThreadPoolExecutor(settings.threads or (1 if on_gpu else os.cpu_count()))
+        workers = ThreadPoolExecutor(settings.threads or (1 if on_gpu else cpu_count()))
         stack.callback(workers.shutdown, cancel_futures=True)
         federation = Federation(settings, task, workers)
         stack.callback(federation.trainer.stop.set)

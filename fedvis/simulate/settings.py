@@ -70,7 +70,7 @@ _DEPENDENT: dict[str, tuple[str, tuple[str, ...], Any]] = {
     "servers": ("scheme", ("kdpfedavg",), 9),
     "topology": ("scheme", ("kdpfedavg",), "ring"),
     "sketch_rows": ("scheme", ("adapcomfl",), None),
-    "group": ("task", ("route-leaks",), 4),
+    "experiment": ("task", ("route-leaks",), 4),
 }
 
 
@@ -130,7 +130,7 @@ class Settings:
     servers: int = _option("Servers in kdpfedavg (9).", least=1)
     topology: Topology = _option("Links between kdpfedavg's servers (ring).")
     sketch_rows: int | None = _option("Fix adapcomfl's sketch, whatever the bandwidth.", least=1, most=100)
-    group: int = _option("Which of the four route-leaks experiments to set up (4).", least=1, most=4)
+    experiment: int = _option("Which of the four route-leaks set-ups to use (4).", least=1, most=4)
 
     weights: bool = _option("Record every model's weights.", True)
     device: Literal["auto", "cpu", "cuda"] = _option("Where to train; auto prefers a GPU.", "auto")

@@ -69,7 +69,7 @@ def systems() -> Iterator[Experiment]:
         return {name: getattr(usual, name) for name in ("epochs", "parties", "partition", "network")}
 
     for group in (3, 2, 1, 4):
-        choices = {"scheme": "fl-rld", "group": group, "standalone": True, "pooled": True}
+        choices = {"scheme": "fl-rld", "experiment": group, "standalone": True, "pooled": True}
         yield Experiment(f"fl-rld {group}", "route-leaks", choices)
     variants = {
         **{f"kdpfedavg {kind}": {"scheme": "kdpfedavg", "topology": kind} for kind in TOPOLOGIES},

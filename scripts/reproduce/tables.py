@@ -184,7 +184,7 @@ def _route_leaks(results: Results) -> None:
         others = (results.at(name, "accuracy", party) for party in ("pooled", "repository"))
         return [group, results.final(name), results.number(name, best_alone, scale=100), *others]
 
-    table("group | FL-RLD | best single AS | central | repository", map(row, (1, 2, 3, 4)))
+    table("experiment | FL-RLD | best single AS | central | repository", map(row, (1, 2, 3, 4)))
     curves = results.runs["fl-rld 4"][0]["deployment"]
     table(
         "ASes that joined | most peers first | most customers first | most providers first",

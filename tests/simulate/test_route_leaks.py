@@ -36,7 +36,7 @@ def test_a_provider_a_peer_and_two_customers_give_two_leaks_in_twelve():
     ("group", "even_sizes", "leaks"), [(1, False, 0.9), (2, True, 0.8), (3, False, 0.5), (4, True, 0.5)]
 )
 def test_the_four_groups(group, even_sizes, leaks):
-    parties = load_task(Settings("route-leaks", group=group)).split.parties.values()
+    parties = load_task(Settings("route-leaks", experiment=group)).split.parties.values()
     assert (len({len(rows) for rows in parties}) == 1) == even_sizes
     assert np.concatenate([rows.labels for rows in parties]).mean() == pytest.approx(leaks, abs=0.03)
 
@@ -59,7 +59,7 @@ def test_a_wrong_caida_line_is_named(tmp_path):
 
 
 def test_the_federation_beats_every_as_alone(trained):
-    run = trained("route-leaks", group=4, epochs=6, rate=1.0, batch=128, instances=500, standalone=True)
+    run = trained("route-leaks", experiment=4, epochs=6, rate=1.0, batch=128, instances=500, standalone=True)
     assert accuracy(run) > max(accuracy(run, name) for name in run.parties if name.endswith("alone")) + 0.05
 
 

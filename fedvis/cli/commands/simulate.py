@@ -5,7 +5,7 @@ import subprocess
 import sys
 from dataclasses import MISSING, Field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, get_args
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -27,7 +27,8 @@ def command(
 ) -> None:
     """Really train a federation and record it.
 
-    Most defaults depend on the task and the scheme; docs/simulating.md lists them.
+    TASK is dga, iris, digits or route-leaks, which need no data, or mnist, fashion-mnist, cifar10 or nsl-kdd
+    with --data. Most defaults depend on the task and the scheme; docs/simulating.md lists them.
     """
     settings = Settings(**choices)
     if output.exists() and not force:
@@ -82,7 +83,7 @@ def _parameter(setting: Field) -> inspect.Parameter:
     text, flag = setting.metadata["help"], "--" + setting.name.replace("_", "-")
     default = inspect.Parameter.empty if setting.default is MISSING else setting.default
     if setting.default is MISSING:
-        spelled = typer.Argument(metavar="TASK", help=f"{text} One of: {', '.join(get_args(setting.type))}.")
+        spelled = typer.Argument(metavar="TASK", help=text)
     elif setting.type is bool:
         spelled = typer.Option(f"{flag}/--no-{flag[2:]}" if default else flag, help=text, show_default=False)
     else:

@@ -90,7 +90,7 @@ class _Traffic:
         instances = settings.instances or max(len(SITES), int(scale * _SIZES.instances))
         rows = settings.rows or max(2, int(scale * _SIZES.party))
         fixed, rng = stream(FIXED, "held out"), stream(settings.seed, "split")
-        shares = map(len, np.array_split(np.arange(instances), len(SITES)))
+        shares = [len(range(home, instances, len(SITES))) for home in range(len(SITES))]
         evaluation = Rows.joined(
             [self._site(home, n, _DGA_INSTANCES, fixed) for home, n in enumerate(shares)]
         )

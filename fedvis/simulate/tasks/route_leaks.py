@@ -9,8 +9,8 @@ from fedvis.simulate.settings import Settings
 from fedvis.simulate.tasks.internet import INVENTED, Internet, invented, read_caida
 from fedvis.simulate.tasks.task import Rows, Scaling, Sizes, Split, Task, deal, held_out
 
-# Each party's (neighbours, customers). Sizes differ in groups 1 and 3; classes are lopsided in 1 and 2.
-GROUPS = {
+# Each party's (neighbours, customers). Sizes differ in 1 and 3; classes are lopsided in 1 and 2.
+EXPERIMENTS = {
     1: ((84, 5), (65, 2), (9, 3), (44, 3), (21, 1)),
     2: ((60, 1), (60, 2), (60, 13), (60, 5), (60, 10)),
     3: ((45, 13), (90, 26), (100, 29), (50, 15), (20, 6)),
@@ -22,7 +22,7 @@ _MOST_NEIGHBOURS = 500
 
 
 def load(settings: Settings) -> Task:
-    rng, wanted = stream(FIXED, "internet"), GROUPS[settings.group]
+    rng, wanted = stream(FIXED, "internet"), EXPERIMENTS[settings.experiment]
     internet = read_caida(settings.data) if settings.data else invented(rng)
     numbers = (
         _closest(internet, wanted, settings) if settings.data else [_join(internet, *w, rng) for w in wanted]
