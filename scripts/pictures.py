@@ -1,4 +1,4 @@
-"""Remake every picture of the manual, by following the guide in the real window: python -m scripts.pictures"""
+"""Remake the manual's pictures, by following the guide in the real window: python -m scripts.pictures"""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -43,6 +43,7 @@ def follow_guide(driver: Driver, seen: Callable[[str], None]) -> None:
 
 
 def save(driver: Driver, name: str) -> None:
+    driver.send("mousemove", 2, 2)
     driver.window.screenshot(path := FOLDER / f"{name}.png")
     Image.open(path).convert("RGB").save(path, optimize=True)
 

@@ -27,6 +27,7 @@ def cluster_histogram(
     pitch = min(max((canvas.rect.height - foot) / (k + 1), 17), 56)
     canvas.extend(pitch * (k + 1) + foot)
     room = canvas.rect.inset(32, right=widest(counts, 140) + 8)
+    longest = max(sizes[:k] or sizes) * (1.2 if found.rest > max(sizes[:k], default=found.rest) else 1)
     for index, (size, count, said) in enumerate(zip(sizes, counts, words, strict=True)):
         number, top = (index if index < k else -1), index * pitch
         row, colour = Rect(0, top, canvas.rect.right, top + pitch), theme.cluster(number)
@@ -34,13 +35,16 @@ def cluster_histogram(
         y = top + (pitch - thickness - (15 if pitch >= 32 else 0)) / 2
         if selection == clause:
             canvas.box(row, faded(theme.accent, 0.16), rounding=4)
-        bar = Rect(room.left, y, room.left + room.width * size / max(sizes), y + thickness)
+        bar = Rect(room.left, y, room.left + room.width * min(size / longest, 1), y + thickness)
         if size:
             canvas.box(
                 bar._replace(right=max(bar.right, bar.left + 2)),
                 faded(colour, 1 if focused is None else 0.25),
                 rounding=2,
             )
+        if size > longest:  # A large rest would leave the clusters no room, so its bar is cut.
+            for x in (bar.right - 14, bar.right - 8):
+                canvas.rule((x - 2, bar.bottom + 1), (x + 2, bar.top - 1), theme.card, 2.5)
         if focused is not None and index < k and focused[index]:
             canvas.box(
                 bar._replace(right=bar.left + max(bar.width * focused[index] / size, 2)), colour, rounding=2

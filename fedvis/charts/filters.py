@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import numpy as np
+
 from fedvis.charts.canvas import SMALL, Canvas
 from fedvis.charts.colours import faded
 from fedvis.charts.guides import widest
@@ -45,17 +47,19 @@ def value_list(canvas: Canvas, counts: ValueCounts, *, source: str, clause: Sele
     theme, chosen = canvas.theme, _alternatives(clause)
     numbers = [f"{count:,}" for count in counts.selected.tolist()]
     canvas.extend(_ROW * len(numbers))
-    for index, (label, selection) in enumerate(zip(counts.bins.labels, counts.bins.selections, strict=True)):
-        row = Rect(0, _ROW * index, canvas.rect.right, _ROW * (index + 1) - 2)
-        for count, colour in (
-            (counts.whole[index], theme.raised),
-            (counts.selected[index], faded(theme.accent, 0.3)),
-        ):
-            if count:
-                canvas.box(row.inset(right=row.width * (1 - count / counts.whole.max())), colour, rounding=3)
+    order = (
+        range(len(numbers)) if counts.bins.ordered else np.argsort(-counts.selected, kind="stable").tolist()
+    )
+    room = canvas.rect.width - widest(numbers, 90) - 16
+    for place, index in enumerate(order):
+        label, selection = counts.bins.labels[index], counts.bins.selections[index]
+        row = Rect(0, _ROW * place, canvas.rect.right, _ROW * (place + 1) - 2)
+        if count := counts.selected[index]:
+            bar = row.inset(right=row.width * (1 - count / counts.selected.max()))
+            canvas.box(bar, faded(theme.accent, 0.25), rounding=3)
         if selection in chosen:
             canvas.box(row, edge=theme.text, rounding=3)
-        canvas.text(5, row.middle[1], label, size=SMALL, room=row.width - widest(numbers, 90) - 16)
+        canvas.text(5, row.middle[1], label, size=SMALL, room=room)
         canvas.note(row.right - 4, row.middle[1], numbers[index], at="right middle")
         tip = f"{label}\n{numbers[index]} selected, of {counts.whole[index]:,}\nShift-click adds it."
         canvas.target(

@@ -29,7 +29,7 @@ _SMALLEST = 30, 22  # a cell below this width or height has no room for four lab
 def overlap_matrix(
     canvas: Canvas, whole: Overlap, part: Overlap | None, parties: tuple[str, ...], *, scope: Selection | None
 ) -> None:
-    """`part` counts the focus alone; it shows as a bar along the foot of each rectangle."""
+    """`part` counts the selection alone; it shows as a bar along the foot of each rectangle."""
     whole, part, size = whole.among(parties), part and part.among(parties), len(parties)
     colours = [canvas.parties[name].colour for name in parties]
     left = widest(parties, canvas.rect.width * 0.24)
@@ -101,7 +101,7 @@ def _cell(
         if part and (focused := int(part.counts[pair][index])):
             bar = rect.inset(top=rect.height - 2.5, right=rect.width - max(rect.width * focused / count, 2))
             canvas.box(bar, (255, 92, 138, 255))
-            tip += f"\n{focused:,} of them in focus (the pink bar)"
+            tip += f"\n{focused:,} of them selected (the pink bar)"
         selection = whole.selection(*pair, index)
         if selection == scope:
             canvas.box(rect.grown(1), edge=canvas.theme.text, rounding=2, width=2)

@@ -23,7 +23,7 @@ from fedvis.view.state import MOST_CLUSTERS, Action, ViewState, change
 
 
 def _overlap(view: Context) -> Drawing:
-    state, focused = view.state, view.state.selected() if view.state.focus else None
+    state, focused = view.state, view.state.selected()
     whole, part = (
         ask(overlap, state.epoch, threshold=state.threshold, positive=state.positive, selection=selection)
         for selection in (None, focused)

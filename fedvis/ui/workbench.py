@@ -45,7 +45,7 @@ class Workbench:
             name: Row(look, self._root, session.apply)
             for name in ("tabs", "pages", "window", "shared", "filter")
         }
-        self._arrow = dpg.add_text("▸", parent=self._root)  # from the tabs to the chosen one's pages
+        self._divider = dpg.add_text("│", color=look.theme.muted, parent=self._root)  # before a tab's pages
         self._name = Surface(look, self._root)
         self._arranged: tuple = ()
         self._overlaid: tuple = ()
@@ -124,7 +124,7 @@ class Workbench:
         self._bars["window"].show(window, right - row_width(window), 8)
         self._bars["tabs"].show(names, _MARGIN, 8)
         self._bars["pages"].show(pages, left := _MARGIN + row_width(names) + 26, 8)
-        dpg.configure_item(self._arrow, show=bool(pages), pos=self._look.px(left - 18, 8))
+        dpg.configure_item(self._divider, show=bool(pages), pos=self._look.px(left - 18, 8))
         play = Command(
             "Pause" if self.playing else "Play",
             self.play,

@@ -1,0 +1,58 @@
+"""How far each hot pass is from the speed of memory, on ten million instances, which no processor cache holds."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from fedvis.analysis import characters, density, groups, outcomes, paging
+from fedvis.analysis.distances import nearest_centres
+from fedvis.analysis.threads import chunks
+from fedvis.queries.clusters import clustering, points
+from fedvis.view.selection import Grouping
+from scripts.benchmarks._inputs import MILLION, Row, large_run, milliseconds
+
+
+def rows() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        run, grouping = large_run(Path(folder, "run.h5"), 10 * MILLION, True, epochs=1), Grouping(0, 4)
+        space, fit, text, n = points(run, grouping), clustering(run, grouping).fit, run.text, run.size
+        scores, everyone = space.scores, np.arange(n)
+        levels, flat = list(density.quantised(scores, 0, 1)), scores.reshape(-1).view(np.uint32)
+
+        def speed(work: Callable[[], object], size: int) -> float:
+            work()
+            return size / milliseconds(lambda _: work(), range(5)) / 1e6
+
+        best = speed(lambda: chunks(lambda a, b: flat[a:b].max(), len(flat), 1 << 22), flat.nbytes)
+        yield "reading memory, on all cores", f"{best:.1f} GB/s", "", True
+        # Each pass, with the bytes that it must read and write.
+        passes: dict[str, tuple[Callable[[], object], int]] = {
+            "read and check an epoch": (lambda: run.epoch_scores(0), 40 * n),
+            "outcomes as bits": (lambda: outcomes.decide(scores, 0.5, True), 20 * n),
+            "assign to 4 centres": (lambda: nearest_centres(space, fit.centres), 30 * n),
+            "scores to levels": (lambda: density.quantised(scores, 0, 1), 25 * n),
+            "count lines": (lambda: density.line_counts(levels, fit.members, 4, 720), 16 * n),
+            "count characters": (
+                lambda: characters.character_counts(text.data, text.offsets, everyone, fit.members, 4, 253),
+                text.data.nbytes + 18 * n,
+            ),
+            "search the text": (
+                lambda: characters.contains(text.data, text.offsets, "an"),
+                text.data.nbytes + 9 * n,
+            ),
+            "clusters' means and deviations": (
+                lambda: groups.mean_and_deviation(scores, fit.members, 4),
+                30 * n,
+            ),
+            "a sorted page": (lambda: paging.page(scores[0], None, 0, 20, True), 4 * n),
+        }
+        for work, (call, size) in passes.items():
+            reached = speed(call, size)
+            yield (
+                work,
+                f"{size / reached / 1e6:.0f} ms, {reached:.1f} GB/s: {reached / best:.0%} of that",
+                "",
+                True,
+            )
