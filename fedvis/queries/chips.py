@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 
 from fedvis.analysis.groups import histograms
 from fedvis.errors import FedvisError
-from fedvis.queries import selecting
+from fedvis.queries import counted, selecting
 from fedvis.queries.scores import evaluated
 from fedvis.queries.values import Binned, binned, values
 from fedvis.run import Run
+from fedvis.run.counted import CountedRun
 from fedvis.view.selection import Selection, all_of
 from fedvis.view.state import Clause
 
@@ -35,7 +36,11 @@ class Chips:
 def chips(run: Run, scope: Selection | None, focus: tuple[Clause, ...], pins: tuple[Selection, ...]) -> Chips:
     def count(selection: Selection | None) -> int:
         try:
-            return selecting.count(run, selection)
+            return (
+                counted.count(run, selection)
+                if isinstance(run, CountedRun)
+                else selecting.count(run, selection)
+            )
         except (
             FedvisError
         ):  # It names a party that has gone. The panels say so; its chip must stay removable.

@@ -1,4 +1,4 @@
-"""How far each hot pass is from the speed of memory, on ten million instances, which no processor cache holds."""
+"""How far each hot pass is from the speed of memory, on ten million instances: no cache holds those."""
 
 import tempfile
 from collections.abc import Callable, Iterator

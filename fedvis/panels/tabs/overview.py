@@ -4,10 +4,19 @@ from fedvis.panels.clustering import CLUSTERS, LINES, OVERLAP, PORTRAIT, TABLE
 from fedvis.panels.panel import Split, Tab, across, down
 from fedvis.panels.performance import PERFORMANCE
 from fedvis.run import Run
+from fedvis.run.counted import CountedRun
 from fedvis.view.state import ViewState
 
 
 def _layout(run: Run, state: ViewState) -> Split:
+    if isinstance(run, CountedRun):  # The views of instances would all be empty.
+        from fedvis.panels.confusion import CONFUSION
+        from fedvis.panels.tabs.slices import SLICES
+        from fedvis.panels.tabs.threshold import ROC
+
+        return down((1, across((2, PERFORMANCE), (3, SLICES))), (1, across((2, ROC), (3, CONFUSION))))
+    if not run.size:
+        return across((3, PERFORMANCE), (1, OVERLAP))
     portrait = [(2.9, PORTRAIT)] if run.has_text or run.has_features or run.has_images else []
     return down(
         (1.04, across((3.9, PERFORMANCE), (5.2, OVERLAP), (3.5, CLUSTERS))),
