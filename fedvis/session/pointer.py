@@ -10,7 +10,7 @@ from fedvis.queries.cache import Query
 from fedvis.session.session import Session
 
 _SLOP = 4  # pixels that a click may wander before it is a drag
-_DOUBLE = 0.4  # seconds between two clicks that make a double click
+_DOUBLE = 0.4  # seconds between two clicks that make a double click; on a slow display, three frames
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,13 @@ class Pointer:
         self._dragging = False
         self._gesture = object()
         self._clicked: tuple[float, Point] = (0, (0, 0))
+        self._frames = 0  # since the last click
         self._asked: Query | None = None
 
     def follow(self, now: Reading) -> bool:
         """Act on a frame's reading. Says whether anything has changed."""
         last, self._last = self._last, now
+        self._frames += 1
         if now == last:
             return False
         if now.left and not last.left:
@@ -82,7 +84,8 @@ class Pointer:
 
     def _click(self, press: Reading) -> None:
         (when, where), self._clicked = self._clicked, (time.monotonic(), press.position)
-        again = self._clicked[0] - when < _DOUBLE and math.dist(where, press.position) <= _SLOP
+        soon, self._frames = self._clicked[0] - when < _DOUBLE or (when and self._frames <= 3), 0
+        again = soon and math.dist(where, press.position) <= _SLOP
         if again and self._use(press, "double_click"):
             self._clicked = (0, where)
         else:

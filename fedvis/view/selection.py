@@ -95,7 +95,7 @@ class HasOutcome(Selection):
 
     def words(self, run: Run) -> str:
         of = "" if self.positive is None else f" for {run.classes[self.positive]}"
-        over = "" if self.threshold == 0.5 else f" (threshold {self.threshold:.4g})"
+        over = "" if self.threshold == 0.5 else f" (threshold {self.threshold:.7g})"
         return f"{self.party} {self.outcome}{of}{over} at epoch {self.epoch}"
 
 
