@@ -48,10 +48,11 @@ def simulated(suite: str, seed: int, data: Path, path: Path) -> Truth:
         options["source"], options["target"] = map(str, rng.permutation(10)[:2])
     settings = Settings(task, attack=attack, seed=seed, threads=1, device="cpu", **options)
     loaded = loop.load_task(settings)
-    if suite == "dga" and seed % 4 == 3:  # The attacker's honest twin: a site with few DGA names, or none.
-        name = rng.choice(list(loaded.split.parties))
+    if attack == "none" and seed % 4 != 1:  # A targeted flip's honest twin has few rows of a class, or none.
+        name, rare = rng.choice(list(loaded.split.parties)), 1 if task != "mnist" else rng.integers(10)
         rows = loaded.split.parties[name]
-        loaded.split.parties[name] = rows[(rows.labels == 0) | (rng.random(len(rows)) < (seed % 8 > 3) / 20)]
+        kept = (rows.labels != rare) | (rng.random(len(rows)) < (seed % 8 > 3) / 20)
+        loaded.split.parties[name] = rows[kept] if kept.sum() >= 10 else rows
     with patch.object(loop, "load_task", return_value=loaded):
         run = simulate(settings, path)
     about = f"{task}, {options.get('parties', 4)} parties, alpha {options.get('alpha')}"

@@ -10,34 +10,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Odds = NDArray[np.float32]  # (classes, instances); NaN where there is no score
 
 _FLOOR = 1e-7  # float32 holds no probability closer to 1
 _HARD_FLOOR = 0.02
 _FEWEST = 5  # instances of a class, below which it is not judged
 
 
-def log_odds(scores: NDArray[np.float32], hard: bool = False) -> Floats:
-    """(instances, classes): logarithms of the probabilities, less their mean."""
-    wide = scores.astype(float)
-    logs = np.log(
-        np.maximum(
-            np.column_stack([1 - wide, wide]) if wide.ndim == 1 else wide, _HARD_FLOOR if hard else _FLOOR
-        )
-    )
-    return logs - logs.mean(axis=1, keepdims=True)
+def log_odds(scores: NDArray[np.float32], hard: bool = False) -> Odds:
+    """Logarithms of the probabilities, less their mean."""
+    by_class = np.array([1 - scores, scores]) if scores.ndim == 1 else np.ascontiguousarray(scores.T)
+    logs = np.log(np.maximum(by_class, _HARD_FLOOR if hard else _FLOOR))
+    return logs - logs.mean(axis=0)
 
 
 def cosine(a: NDArray | None, b: NDArray | None) -> float:
     """Over the values that both have."""
     if a is None or b is None:
         return np.nan
-    both = np.isfinite(a) & np.isfinite(b)
-    x, y = a[both].astype(float), b[both].astype(float)
-    return float(x @ y / lengths) if (lengths := np.sqrt((x @ x) * (y @ y))) else np.nan
+    with np.errstate(all="ignore"):
+        both = np.isfinite(a + b)
+        x, y = (a.ravel(), b.ravel()) if both.all() else (a[both], b[both])
+        return float((x * y).sum() / np.sqrt((x * x).sum()) / np.sqrt((y * y).sum()))
 
 
-def auc(positives: Floats, negatives: Floats) -> float:
-    ordered = np.sort(negatives)
+def auc(positives: NDArray, negatives: NDArray) -> float:
+    positives, ordered = np.sort(positives), np.sort(negatives)
     below = np.searchsorted(ordered, positives) + np.searchsorted(ordered, positives, "right")
     return float(below.mean() / 2 / len(ordered))
 
@@ -49,59 +47,62 @@ class Move:
     size: float  # the root mean square of the change in log-odds
     teaching: float  # how much further apart the classes' log-odds lie, for each unit of `size`
     kept: float  # their distance as a share of the start's
-    skew: float  # how far a few instances move toward one class, apart from the rest of their own
+    skew: float  # how far a few instances move toward a wrong class, apart from the rest of their own
     before: Floats  # the mean probability of the true class
     after: Floats
     rival: NDArray[np.int64]  # the class that gains most on this one's instances
     taken: Floats  # that gain in probability
-    elsewhere: Floats  # the rival's mean gain on the other classes' instances
     ranked_before: Floats  # the AUC between the class and its rival
     ranked_after: Floats
 
 
-def move(start: Floats, own: Floats, labels: NDArray) -> Move | None:
-    """None if the two share too few instances to compare two classes."""
-    shared = ~np.isnan(start[:, 0] + own[:, 0])
-    classes = np.flatnonzero(np.bincount(labels[shared], minlength=1) >= _FEWEST)
-    if len(classes) < 2:
+def move(start: Odds, own: Odds, labels: NDArray) -> Move | None:
+    """`labels` must be in rising order. None if the two share too few instances to compare two classes."""
+    shared = ~np.isnan(start[0] + own[0])
+    sizes = np.bincount(labels[shared], minlength=len(own))
+    if len(classes := np.flatnonzero(sizes >= _FEWEST)) < 2:
         return None
-    groups = [np.flatnonzero(shared & (labels == each)) for each in classes]
+    if not (shared := shared & (sizes >= _FEWEST)[labels]).all():
+        start, own, labels = start.compress(shared, 1), own.compress(shared, 1), labels[shared]
+    sizes = sizes[classes]
+    edges = np.append(0, sizes.cumsum())
 
-    def means(values: Floats) -> Floats:
-        """(true class, scored class)"""
-        return np.array([values[group].mean(axis=0)[classes] for group in groups])
+    def means(values: Odds) -> Floats:
+        """(scored class, true class)"""
+        return np.add.reduceat(values, edges[:-1], axis=1) / sizes
+
+    def scores(odds: Odds) -> Floats:
+        raised = np.exp(odds)
+        return means(raised / raised.sum(axis=0))[classes].T
+
+    def ranking(odds: Odds, first: int, second: int) -> float:
+        a, b = odds[classes[first]], odds[classes[second]]
+        groups = (slice(edges[each], edges[each + 1]) for each in (first, second))
+        return auc(*(a[group] - b[group] for group in groups))
 
     def by_class(values: NDArray | list[float]) -> NDArray:
-        spread = np.full(own.shape[1], np.nan)
+        spread = np.full(len(own), np.nan)
         spread[classes] = values
         return spread
 
-    change, count = own - start, len(classes)
-    size = float(np.sqrt(np.square(change[shared]).mean()))
-    apart, apart_before = (_separation(means(each)) for each in (own, start))
-    before, after = (means(np.exp(each) / np.exp(each).sum(axis=1, keepdims=True)) for each in (start, own))
-    gains = np.where(np.eye(count, dtype=bool), np.nan, after - before)
-    rivals = np.nanargmax(gains, axis=1)
-    taken = gains[np.arange(count), rivals]
-    ranked = [
-        [
-            auc(*(each[groups[g], classes[c]] - each[groups[g], classes[r]] for g in (c, r)))
-            for c, r in enumerate(rivals)
-        ]
-        for each in (start, own)
-    ]
-    stray = np.concatenate([change[group] - change[group].mean(axis=0) for group in groups])
+    change, before, after = own - start, scores(start), scores(own)
+    size = float(np.sqrt(np.square(change).mean()))
+    apart, apart_before = (_separation(means(each)[classes]) for each in (own, start))
+    gains = np.where(np.eye(len(classes), dtype=bool), -np.inf, after - before)
+    rivals = gains.argmax(axis=1)
+    stray = change - np.repeat(means(change).astype(np.float32), sizes, axis=1)
+    stray[labels, np.arange(len(labels))] = 0  # Toward the truth is no harm.
+    squares = stray * stray
     return Move(
         size,
         (apart - apart_before) / size if size else np.nan,
         apart / max(apart_before, 0.1),
-        float(((stray * stray * stray).mean(axis=0) / (stray.std(axis=0) ** 3 + 1e-30)).max()),
+        float(((squares * stray).mean(axis=1) / (squares.mean(axis=1) ** 1.5 + 1e-12)).max()),
         by_class(before.diagonal()),
         by_class(after.diagonal()),
         np.nan_to_num(by_class(classes[rivals])).astype(np.int64),
-        by_class(taken),
-        by_class((np.nansum(gains, axis=0)[rivals] - taken) / max(count - 2, 1)),
-        *map(by_class, ranked),
+        by_class(gains.max(axis=1)),
+        *(by_class([ranking(odds, *pair) for pair in enumerate(rivals.tolist())]) for odds in (start, own)),
     )
 
 

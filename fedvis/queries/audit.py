@@ -26,7 +26,7 @@ _UNUSUAL_FALL = 0.25
 @dataclass(frozen=True)
 class Suspect:
     party: str
-    reason: str  # broken, idle, replay, noise, reversed, mislabelled or oversized
+    reason: str  # broken, idle, replay, noise, reversed, mislabelled, oversized or backdoor
     text: str
     epochs: tuple[int, ...]  # that it was judged on
     sign: Sign  # the measure that shows it best
@@ -72,10 +72,10 @@ def _audit(run: Run) -> Audit:
     federation, suspects, unusual, judged = Federation(found, run.classes), [], [], []
     for column, party in enumerate(found.parties):
         whole = Record(federation, column, federation.rows(column))
-        if len(whole.rows) < FEWEST_EPOCHS:
+        if not (made := charged(whole)) and len(whole.rows) < FEWEST_EPOCHS:
             continue
         judged.append(party)
-        if made := charged(whole):
+        if made:
             record, charge = made
             epochs = tuple(found.epochs[row] for row in record.rows)
             text = f"{party} {charge.words}." + f" This holds from epoch {epochs[0]} on." * record.late
@@ -90,7 +90,7 @@ def _audit(run: Run) -> Audit:
         "model": weighed and run.has_model and run.size > 0,
     }
     had = tuple(name for name, there in sources.items() if there)
-    unjudged = tuple(party for party in found.parties if party not in set(judged))
+    unjudged = tuple(sorted(set(found.parties).difference(judged)))
     basis = f"It had the {listed(had)}." if had else ""
     if found.moves and found.instances < np.count_nonzero(run.labels >= 0):
         basis += f" Scores were compared on {found.instances:,} instances, even by class."
@@ -112,7 +112,7 @@ def _verdict(suspects: list[str], judged: list[str], unjudged: tuple[str, ...]) 
     if not judged:
         return (
             "The audit cannot judge this run. It needs three local parties over three epochs, with scores on "
-            "labelled instances or with weights, and those of the model that they started from."
+            "instances of two classes or with weights, and those of the model that they started from."
         )
     among = f"among {counted(len(judged), 'party', 'parties')}"
     said = (
@@ -125,7 +125,7 @@ def _verdict(suspects: list[str], judged: list[str], unjudged: tuple[str, ...]) 
 
 
 def _blind(had: tuple[str, ...]) -> str:
-    unseen = ["a backdoor", "attackers who are half of the parties or more"]
+    unseen = ["a backdoor whose trigger no instance carries", "attackers who are half of the parties or more"]
     if "scores" not in had:
         unseen += ["wrong labels", "most negated updates (log scores=)"]
     elif "class counts" not in had:
@@ -142,7 +142,7 @@ def _oddity(record: Record) -> str | None:
         fall = record[Sign.WORST_LOSS]
         if not fall > max(_UNUSUAL_FALL, 3 * record.peers(Sign.WORST_LOSS)):
             return None
-        lost = federation.classes[int(np.nanargmax(record.of_classes(lambda move: move.before - move.after)))]
+        lost = federation.classes[int(np.nanargmax(record.of_classes("before") - record.of_classes("after")))]
         return (
             f'lowers the score of "{lost}" instances by {fall:.2f}, as a party that holds few of them would. '
             "Its class counts, which are not logged, would tell that from relabelling"

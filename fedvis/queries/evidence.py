@@ -7,7 +7,7 @@ from enum import StrEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from fedvis.analysis.conduct import Floats, Move, cosine, log_odds, move
+from fedvis.analysis.conduct import Floats, Move, Odds, cosine, log_odds, move
 from fedvis.progress import steps
 from fedvis.queries.cache import remembered
 from fedvis.queries.scores import passing_scores
@@ -32,7 +32,7 @@ class Sign(StrEnum):
     RESPONSE = "response to the global model's move"
     SCORE_ECHO = "cosine to the last global score change"
     WORST_LOSS = "largest fall in a class's score"
-    SKEW = "skew"
+    SKEW = "skew toward a wrong class"
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,12 @@ class Evidence:
     moves: dict[tuple[int, int], Move]  # by row and column of `signs`
     class_counts: Floats  # (parties, classes) as logged, else NaN
     instances: int  # how many the scores were compared on
-    counted: bool  # whether sizes allow for the parties' examples
+    examples: Floats  # (epochs, parties) as logged, else NaN
+
+    @property
+    def counted(self) -> bool:
+        """Whether sizes allow for the parties' examples."""
+        return bool(np.isfinite(self.examples).any())
 
     @property
     def nbytes(self) -> int:
@@ -77,13 +82,11 @@ def evidence(run: Run) -> Evidence:
     signs[Sign.SIZE] = _against_peers(signs[Sign.NORM], examples)
     signs[Sign.REACH] = _against_peers(signs[Sign.REACH], examples)
     counts[counts.sum(axis=1) <= 0] = np.nan
-    return Evidence(
-        tuple(run.epochs), parties, signs, moves, counts, len(instances), bool(np.isfinite(examples).any())
-    )
+    return Evidence(tuple(run.epochs), parties, signs, moves, counts, len(instances), examples)
 
 
 def peers_median(values: Floats) -> Floats:
-    """For each of (epochs, parties) values, the median of the others in its epoch; NaN with fewer than two."""
+    """For each of (epochs, parties) values, the median of the others in its epoch, if there are two."""
     medians = np.full(values.shape, np.nan)
     for row, out in zip(values, medians, strict=True):
         order = np.argsort(row)[: np.count_nonzero(~np.isnan(row))]
@@ -128,24 +131,25 @@ def _from_weights(run: Run) -> Measured:
 
 
 def _balanced_sample(run: Run) -> NDArray[np.int64]:
-    """Every labelled instance, or equally many of each class where there are more."""
+    """Every labelled instance, or equally many of each class where there are more; in order of class."""
     shuffled = np.random.default_rng(0).permutation(np.flatnonzero(run.labels >= 0))
-    if len(shuffled) <= MOST_INSTANCES:
-        return np.sort(shuffled)
     by_class = shuffled[np.argsort(run.labels[shuffled], kind="stable")]
+    if len(by_class) <= MOST_INSTANCES:
+        return by_class
     ranks = np.arange(len(by_class)) - np.searchsorted(run.labels[by_class], run.labels[by_class])
-    return np.sort(by_class[ranks < max(MOST_INSTANCES // len(run.classes), _LEAST_OF_A_CLASS)])
+    return by_class[ranks < max(MOST_INSTANCES // len(run.classes), _LEAST_OF_A_CLASS)]
 
 
 def _from_scores(run: Run, instances: NDArray[np.int64]) -> Measured:
     """Where no global model was scored, the mean of the local ones stands in for it."""
-    labels, starts = run.labels[instances], {}
-    last: dict[str | None, tuple[NDArray[np.float32], Floats]] = {}  # each party's change, and its start
+    labels = run.labels[instances]
+    starts: dict[str | None, Odds] = {}
+    last: dict[str | None, tuple[Odds, Odds]] = {}  # each party's change, and its start
     for epoch in steps(run.epochs if len(instances) else [], "Reading the scores"):
         scored = [party for party in run.roster(epoch) if party.scored and party.role is not Role.STANDALONE]
         scores = passing_scores(run, epoch)
         hard = any(party.hard for party in scored if party.role is Role.LOCAL)
-        odds: dict[str | None, Floats] = {
+        odds: dict[str | None, Odds] = {
             party.name: log_odds(scores.values[scores.parties.index(party.name)][instances], hard)
             for party in scored
         }
@@ -154,7 +158,7 @@ def _from_scores(run: Run, instances: NDArray[np.int64]) -> Measured:
             if (start := starts.get(party.parent, starts.get(None))) is None:
                 continue
             change = odds[party.name] - start
-            changes[party.name] = change.astype(np.float32), start
+            changes[party.name] = change, start
             if party.role is Role.LOCAL and (found := move(start, odds[party.name], labels)):
                 values = {
                     Sign.REACH: found.size,

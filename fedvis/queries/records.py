@@ -1,8 +1,9 @@
 """One party's evidence over a span of epochs, summed up beside its peers'."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,9 @@ from fedvis.analysis.conduct import Floats, Move
 from fedvis.queries.evidence import Evidence, Sign, peers_median
 
 FEWEST_EPOCHS = 3
+_OF_TWO_EPOCHS = (Sign.STEADINESS, Sign.ECHO, Sign.SCORE_ECHO, Sign.RESPONSE)
+
+Part = Literal["before", "after", "taken", "ranked_before", "ranked_after"]
 
 
 def median(values: NDArray, fewest: int = FEWEST_EPOCHS) -> float:
@@ -66,18 +70,32 @@ class Record:
         moves = self.federation.evidence.moves
         return [moves[row, self.column] for row in self.rows.tolist() if (row, self.column) in moves]
 
-    def of_classes(self, part: Callable[[Move], NDArray]) -> Floats:
+    def of_classes(self, part: Part) -> Floats:
+        """The median of one of the moves' arrays."""
         if len(self.moves) < FEWEST_EPOCHS:
             return np.full(len(self.federation.classes), np.nan)
-        return np.median([part(each) for each in self.moves], axis=0)
+        return np.median([getattr(each, part) for each in self.moves], axis=0)
+
+    def alone(self, index: int) -> bool:
+        """Whether no other party lowers this class's score by a fifth as much."""
+        records = [replace(self, column=column) for column in range(len(self.federation.shares))]
+        falls = [(each.of_classes("before") - each.of_classes("after"))[index] for each in records]
+        own = falls.pop(self.column)
+        return not any(fall > own / 5 for fall in falls)
 
     def rival(self, index: int) -> int:
         return int(np.bincount([each.rival[index] for each in self.moves]).argmax())
 
     @property
     def shares(self) -> Floats:
-        """Of each class in the party's data, by its own count; an even share is 1."""
-        return self.federation.shares[self.column] * len(self.federation.classes)
+        """Of each class in the party's data, by its own count; NaN if it logged none."""
+        return self.federation.shares[self.column]
+
+    @property
+    def leads(self) -> bool:
+        """Whether it holds nearly half of the examples, or more."""
+        examples = self.federation.evidence.examples[self.rows]
+        return bool(np.nansum(examples[:, self.column]) > 0.45 * np.nansum(examples))
 
     @property
     def weighed(self) -> bool:
@@ -86,6 +104,3 @@ class Record:
     @property
     def binary(self) -> bool:
         return len(self.federation.classes) == 2
-
-
-_OF_TWO_EPOCHS = (Sign.STEADINESS, Sign.ECHO, Sign.SCORE_ECHO, Sign.RESPONSE)

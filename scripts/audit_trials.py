@@ -1,0 +1,122 @@
+"""Measure the audit on federations whose attackers are known, beside Krum's score and a norm threshold.
+
+    python scripts/audit_trials.py DATA [--first SEED] [--scale 0.1] [--jobs N] [--save trials.json]
+
+DATA holds images/mnist.npz, images/fashion_mnist.npz and nsl-kdd/. The audit's thresholds were set on seeds
+below 1,000, so only later ones measure it.
+"""
+
+import argparse
+import json
+import tempfile
+import warnings
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+from audit_federations import federate
+
+from fedvis.errors import FedvisError
+from fedvis.queries.audit import audit
+from fedvis.queries.evidence import Evidence, Sign, evidence, peers_median
+from fedvis.queries.records import Federation, Record
+from fedvis.queries.suspicion import charged
+from fedvis.queries.updates import update_epochs, updates
+from fedvis.run import Run, read_run
+
+SUITES = {"simulator": 324, "other code": 336, "three parties": 108, "dga": 64}
+JUDGES = ("audit", "without class counts", "scores alone", "Krum", "norm threshold")
+OF_WEIGHTS = (Sign.SIZE, Sign.AGREEMENT, Sign.STEADINESS, Sign.ECHO, Sign.NORM)
+
+
+def accused(found: Evidence, run: Run) -> list[str]:
+    federation = Federation(found, run.classes)
+    return [
+        name for at, name in enumerate(found.parties) if charged(Record(federation, at, federation.rows(at)))
+    ]
+
+
+def by_krum(run: Run, parties: tuple[str, ...]) -> list[str]:
+    """Krum only ranks, so the party of worst mean rank is accused."""
+    ranks: dict[str, list[float]] = {}
+    for found in map(partial(updates, run), update_epochs(run)):
+        rows = [row for row, name in enumerate(found.parties) if name in parties]
+        nearest = np.sort(found.distances[np.ix_(rows, rows)] ** 2, axis=1)[:, 1 : max(len(rows) - 2, 2)]
+        for row, rank in zip(rows, nearest.sum(axis=1).argsort().argsort(), strict=True):
+            ranks.setdefault(found.parties[row], []).append(rank)
+    return [max(ranks, key=lambda name: np.mean(ranks[name]))]
+
+
+def by_norm(found: Evidence) -> list[str]:
+    """Above three times the peers' median, or below a tenth."""
+    with warnings.catch_warnings(action="ignore"):
+        ratios = np.nanmedian(found.signs[Sign.NORM] / peers_median(found.signs[Sign.NORM]), axis=0)
+    return [name for name, ratio in zip(found.parties, ratios, strict=True) if ratio > 3 or ratio < 0.1]
+
+
+def trial(data: Path, task: tuple[str, int]) -> dict:
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            truth = federate(*task, data, path := Path(folder) / "run.h5")
+        except FedvisError as error:  # Some draws leave a party no rows, and some attacks end the training.
+            return {"suite": task[0], "seed": task[1], "failed": str(error)}
+        found = evidence(run := read_run(path))
+        uncounted = replace(found, class_counts=found.class_counts * np.nan)
+        signs = {sign: each * np.nan if sign in OF_WEIGHTS else each for sign, each in found.signs.items()}
+        verdicts = (
+            [suspect.party for suspect in audit(run).suspects],
+            accused(uncounted, run),
+            accused(replace(uncounted, signs=signs), run),
+            by_krum(run, found.parties),
+            by_norm(found),
+        )
+        reasons = {suspect.party: suspect.text for suspect in audit(run).suspects}
+    told = {"parties": found.parties, "reasons": reasons, **dict(zip(JUDGES, verdicts, strict=True))}
+    return {"suite": task[0], "seed": task[1], **vars(truth), **told}
+
+
+def table(suite: str, trials: list[dict]) -> str:
+    done = [each for each in trials if each["suite"] == suite and "failed" not in each]
+    totals: Counter[str] = Counter()
+    flagged: Counter[tuple[str, str]] = Counter()
+    for each in done:
+        for party in each["parties"]:
+            kind = each["attack"] if party in each["attackers"] else "honest"
+            totals[kind] += 1
+            flagged.update((kind, judge) for judge in JUDGES if party in each[judge])
+    failed = sum(each["suite"] == suite for each in trials) - len(done)
+    lines = [
+        f"{suite}: {len(done)} federations" + f", and {failed} that could not be trained" * bool(failed),
+        "",
+    ]
+    lines += [f"| flagged | of | {' | '.join(JUDGES)} |", "| --- " * (len(JUDGES) + 2) + "|"]
+    for kind, total in totals.items():
+        shares = [f"{flagged[kind, judge] / total:.{1 if kind == 'honest' else 0}%}" for judge in JUDGES]
+        lines.append(f"| {kind} | {total:,} | {' | '.join(shares)} |")
+    return "\n".join(lines) + "\n"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--first", type=int, default=10_800, help="the first seed")
+    parser.add_argument("--scale", type=float, default=1, help="the share of each suite to run")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--save", type=Path, help="where to keep each trial's result, as JSON")
+    given = parser.parse_args()
+    tasks = [
+        (suite, given.first + n) for suite, size in SUITES.items() for n in range(round(size * given.scale))
+    ]
+    with ProcessPoolExecutor(given.jobs, get_context("spawn")) as pool:
+        trials = list(pool.map(partial(trial, given.data), tasks))
+    if given.save:
+        given.save.write_text(json.dumps(trials), "utf-8")
+    print("\n".join(table(suite, trials) for suite in SUITES))
+
+
+if __name__ == "__main__":
+    main()

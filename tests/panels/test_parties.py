@@ -1,0 +1,85 @@
+"""The weights, audit and landscape tabs."""
+
+from dataclasses import replace
+
+import pytest
+
+from fedvis.charts.weights import LAYER, ZOOM_TO
+from fedvis.errors import Lacking
+from fedvis.panels.panel import Panel
+from fedvis.panels.tabs import audit, landscape, weights
+from fedvis.run import read_run
+from fedvis.view.damage import Damaged
+from fedvis.view.saved import load_view, save_view
+from fedvis.view.state import first_state
+from tests.charts.test_layout import clashes
+from tests.federations import federate
+
+PANELS = [
+    panel
+    for module in (audit, landscape, weights)
+    for name, panel in vars(module).items()
+    if isinstance(panel, Panel) and name not in ("PERFORMANCE", "HOLDINGS", "SHARP_LANDSCAPE", "DIVERSITY")
+]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return federate(tmp_path_factory.mktemp("parties") / "flip.h5", "flip")
+
+
+@pytest.mark.parametrize(("parties", "classes"), [(2, 2), (5, 4), (40, 8)])
+def test_labels_keep_clear(tmp_path, parties, classes):
+    run = federate(tmp_path / "r.h5", "scale", parties=parties, classes=classes, epochs=3)
+    usual = first_state(run)
+    other = landscape.SCOPE.put(weights.FORM.put(usual, "lines"), "local")
+    for state, size in ((usual, (380, 250)), (other, (380, 250)), (usual, (900, 500))):
+        assert {
+            p.name: found[:3] for p in PANELS if (found := list(clashes(p.scene(run, state, *size))))
+        } == {}
+
+
+@pytest.mark.parametrize("keep", [("scores",), ("weights",), ("scores", "model")])
+def test_a_panel_draws_or_says_what_to_record(tmp_path, keep):
+    run = federate(tmp_path / "r.h5", keep=keep, epochs=3)
+    for epoch in (0, 3):
+        for panel in PANELS:
+            try:
+                assert panel.scene(run, replace(first_state(run), epoch=epoch)).texts
+            except Lacking as error:
+                assert "weights" in str(error)
+
+
+def test_the_landscape_comes_coarse_and_sharpens(run):
+    run = read_run(run.path)
+    captions = [" ".join(landscape.LANDSCAPE.scene(run, first_state(run)).texts) for _ in range(4)]
+    assert all(f"{n} × {n} points" in caption for n, caption in zip((7, 13, 25, 25), captions, strict=True))
+
+
+def test_from_a_suspect_to_its_damage_and_to_dropping_it(driver, run, tmp_path):
+    driver.open(run, replace(first_state(run), tab="audit"))
+    driver.click("suspects", driver.where("suspects", "Drop it"))
+    assert driver.state.dropped == ("p1",)
+    assert "without p1" in driver.texts("performance")
+    driver.click("suspects", driver.where("suspects", "Damaged instances"))
+    assert (driver.state.tab, driver.state.scope) == ("overview", Damaged("p1", 6, replayed=True))
+    save_view(driver.state, tmp_path / "view.json")
+    assert load_view(tmp_path / "view.json", run) == driver.state
+
+
+def test_a_click_on_the_landscape_chooses_the_epoch(driver, run):
+    driver.open(run, replace(first_state(run), tab="landscape"))
+    driver.click("landscape", driver.where("landscape", "start"))
+    assert driver.state.epoch < 2
+
+
+def test_choosing_a_layer_and_zooming_into_it(driver, run):
+    driver.open(
+        run,
+        weights.EMBEDDED.put(weights.FORM.put(replace(first_state(run), tab="weights"), "lines"), "updates"),
+    )
+    driver.click("layer-update", (150, 120))
+    assert ZOOM_TO.of(driver.state) < 1
+    driver.click("layers", (driver.where("layers", "p2")[0], driver.where("layers", "1.weight")[1]))
+    assert (LAYER.of(driver.state), ZOOM_TO.of(driver.state)) == ("1.weight", 1)
+    assert "size of 1.weight" in driver.texts("updates")

@@ -1,0 +1,144 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedvis.queries.audit import audit
+from fedvis.queries.damage import damage
+from fedvis.queries.evidence import peers_median
+from fedvis.queries.selecting import mask
+from fedvis.run import Recorder, read_run
+from fedvis.simulate.ledger import KEYS, Chain
+from tests.federations import federate
+from tests.runs import random_run
+
+REASONS = {
+    "flip": "mislabelled", "negate": "reversed", "scale": "oversized",
+    "idle": "idle", "replay": "replay", "noise": "noise",
+}  # fmt: skip
+COUNTED = ("scores", "weights", "examples", "counts")
+
+
+def charges(run):
+    return [(suspect.party, suspect.reason) for suspect in audit(run).suspects]
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("attack", REASONS)
+def test_each_attack_is_named(tmp_path, attack, classes):
+    assert charges(federate(tmp_path / "r.h5", attack, classes=classes)) == [("p1", REASONS[attack])]
+
+
+@pytest.mark.parametrize(
+    ("keep", "attack"),
+    [
+        ("scores", "flip"),
+        ("scores", "negate"),
+        ("scores", "idle"),
+        ("weights", "scale"),
+        ("weights", "noise"),
+    ],
+)
+def test_it_does_what_it_can_with_less(tmp_path, keep, attack):
+    found = audit(federate(tmp_path / "r.h5", attack, keep=(keep,)))
+    assert [suspect.party for suspect in found.suspects] == ["p1"]
+    assert found.had == (keep,)
+    assert f"log {'weights' if keep == 'scores' else 'scores'}=" in found.blind
+
+
+@pytest.mark.parametrize("attack", ["idle", "scale", "noise", "flip"])
+def test_an_attack_that_starts_late_is_caught(tmp_path, attack):
+    (suspect,) = audit(federate(tmp_path / "r.h5", attack, epochs=10, since=7 - (attack == "idle"))).suspects
+    assert suspect.party == "p1"
+    assert suspect.epochs == (6, 7, 8, 9, 10)
+
+
+def test_whoever_first_sends_nan_is_the_one_named(tmp_path):
+    assert charges(federate(tmp_path / "r.h5", "nan", since=4, keep=("weights",))) == [("p1", "broken")]
+    assert charges(federate(tmp_path / "first.h5", "nan", keep=("weights",))) == [("p1", "broken")]
+
+
+@pytest.mark.parametrize("keep", [COUNTED, ("scores", "weights"), ("scores",)])
+@pytest.mark.parametrize("mix", [None, [1, 0, 0, 0], [0.5, 0, 0.25, 0.25], [0.97, 0.03], [1, 0]])
+def test_unusual_data_is_not_accused(tmp_path, mix, keep):
+    found = audit(federate(tmp_path / "r.h5", mix=mix, classes=len(mix or "abcd"), keep=keep))
+    assert found.verdict == "Nobody is suspect, among 5 parties."
+    if keep == COUNTED:
+        assert [odd.party for odd in found.unusual] == ["p0"] * bool(mix)
+
+
+def test_relabelling_a_class_is_told_from_lacking_it(tmp_path):
+    found = audit(federate(tmp_path / "r.h5", "relabel", classes=2, mix=[1, 0], keep=COUNTED))
+    assert [suspect.party for suspect in found.suspects] == ["p1"]
+    assert [odd.text for odd in found.unusual] == ['p0 holds 100 "a" among 100 examples, and no "b".']
+
+
+@pytest.mark.parametrize("few", [{"parties": 2}, {"epochs": 2}])
+def test_too_little_is_not_called_nobody(tmp_path, few):
+    found = audit(federate(tmp_path / "r.h5", "scale", **few))
+    assert (found.judged, found.suspects) == ((), ())
+    assert found.verdict.startswith("The audit cannot judge")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("classes", [2, 5])
+def test_gaps_and_a_missing_global_model_are_borne(tmp_path, classes):
+    run = random_run(tmp_path / "r.h5", parties=6, epochs=9, classes=classes, gaps=0.15)
+    assert len(audit(run).judged) == 6
+    assert charges(run) == []
+
+
+@given(st.lists(st.sampled_from([np.nan, 0, 1, 2.5, 7]), min_size=1, max_size=8))
+def test_the_peers_median_leaves_the_party_out(values):
+    row = np.array(values, float)
+    others = [[each for each in np.delete(row, at) if each >= 0] for at in range(len(row))]
+    expected = [
+        np.median(o) if len(o) > 1 and own >= 0 else np.nan for own, o in zip(row, others, strict=True)
+    ]
+    assert peers_median(row[None])[0] == pytest.approx(expected, nan_ok=True)
+
+
+def test_without_the_model_damage_is_what_its_training_made_wrong(tmp_path):
+    run = federate(tmp_path / "r.h5", "flip", keep=("scores",))
+    before, after = (run.scores(*model).argmax(axis=1) == run.labels for model in ((5, "all"), (6, "p1")))
+    assert (before & ~after).any()
+    assert (mask(run, damage(run, "p1")) == before & ~after).all()
+
+
+def test_the_command_prints_suspects_and_contributions(tmp_path, command):
+    run = federate(tmp_path / "r.h5", "flip")
+    said = json.loads(command("audit", run.path, "--json").out)
+    assert [(each["party"], each["reason"]) for each in said["suspects"]] == [("p1", "mislabelled")]
+    for method in ("leave one out", "Shapley"):
+        rows = [row for row in said["contributions"] if row["method"] == method]
+        assert min(rows, key=lambda row: row["loss"])["party"] == "p1"
+    text = command("audit", run.path, "--every-epoch", "--no-shapley").out
+    assert text.startswith("p1 is suspect, among 5 parties.")
+    assert text.count("Contribution in epoch") == 6
+    assert "does not retrain" in text
+    assert command("audit", run.path, "--epoch", 99).code == 2
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (None, "The ledger holds"),
+        ("weights", "Epoch 1: a has weights that differ"),
+        ("block", "cannot be read"),
+    ],
+)
+def test_the_ledger_is_verified(tmp_path, command, change, said):
+    chain, weights = Chain({"a": bytes(32)}), {"w": np.ones(2, "f4")}
+    blocks = [chain.append(1, "a", weights)]
+    notes = {KEYS: chain.public_keys, "ledger.1": [{}] if change == "block" else blocks}
+    with Recorder(tmp_path / "r.h5", notes=notes) as recorder:
+        recorder.log(1, "a", weights={"w": weights["w"] + (change == "weights")})
+    assert said in command("audit", tmp_path / "r.h5").out
+    assert bool(audit(read_run(tmp_path / "r.h5")).ledger.faults) == bool(change)
+
+
+def test_real_sites_that_differ_are_not_accused(shared, sample):
+    for run in (sample, *(read_run(shared / f"runs/dga-{name}.h5") for name in ("mixed", "drifting"))):
+        assert audit(run).verdict == "Nobody is suspect, among 4 parties."
