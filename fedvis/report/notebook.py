@@ -5,9 +5,6 @@ from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
 
-# By name, so that no query is imported for the sake of another.
-_SHOWN = ("Performance", "Overlap", "Clustering", "Curves", "Slices", "Attribution", "Findings", "Gate")
-
 
 def displayed(query: Callable[..., Any]) -> Callable[..., Any]:
     """`query`, with results that Jupyter shows as a chart, and that have `to_table()` and `to_pandas()`."""
@@ -15,8 +12,6 @@ def displayed(query: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(query)
     def equipped(*arguments: Any, **options: Any) -> Any:
         plain = query(*arguments, **options)
-        if type(plain).__name__ not in _SHOWN:
-            return plain
         result = copy.copy(plain)  # The cache shares `plain`, and must not come to hold the run.
         vars(result).update(
             _repr_mimebundle_=_Display(plain, arguments[0] if arguments else options.get("run"), options),

@@ -11,23 +11,32 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedvis.analysis.attribution import Attribution
+from fedvis.charts.attributions import attribution_map
 from fedvis.charts.canvas import Canvas
 from fedvis.charts.clusters import cluster_histogram
 from fedvis.charts.colours import LIGHT, party_styles
+from fedvis.charts.contributions import contribution_grid
 from fedvis.charts.curves import roc
 from fedvis.charts.importance import importance_bars
+from fedvis.charts.landscapes import loss_surface
 from fedvis.charts.overlap import overlap_matrix
 from fedvis.charts.performance import performance_lines
 from fedvis.charts.slices import WORST, slice_table
+from fedvis.charts.weights import layer_sizes
+from fedvis.queries.audit import Audit
 from fedvis.queries.clusters import Clustering
+from fedvis.queries.contributions import Contributions, Worth
 from fedvis.queries.curves import Curves, shown_confusions
 from fedvis.queries.descriptions import descriptions
+from fedvis.queries.explanations import Explanation
 from fedvis.queries.findings import Findings
 from fedvis.queries.gate import Gate, Verdict
+from fedvis.queries.landscapes import Landscape
 from fedvis.queries.overlap import Overlap
 from fedvis.queries.performance import Performance
 from fedvis.queries.scores import chosen_class
 from fedvis.queries.slices import Slices
+from fedvis.queries.updates import Updates
 from fedvis.report.figures import figure
 from fedvis.run import Run
 from fedvis.view.state import Lineup
@@ -38,7 +47,7 @@ _SIZE = 640, 360
 
 def bundle(result: Any, run: Run, options: Mapping[str, Any]) -> tuple[dict, dict]:
     """What Jupyter shows, by media type, with the size of the picture."""
-    if isinstance(result, Findings | Gate):
+    if isinstance(result, Findings | Gate | Audit):
         lines = _sentences(result)
         html = (
             f"<p>{escape(lines[0])}</p><ol>{''.join(f'<li>{escape(line)}</li>' for line in lines[1:])}</ol>"
@@ -52,7 +61,13 @@ def bundle(result: Any, run: Run, options: Mapping[str, Any]) -> tuple[dict, dic
     }
 
 
-def _sentences(result: Findings | Gate) -> list[str]:
+def _sentences(result: Findings | Gate | Audit) -> list[str]:
+    if isinstance(result, Audit):
+        return [
+            f"{result.verdict} {result.blind}",
+            *(each.text for each in result.suspects),
+            *result.ledger_words,
+        ]
     if isinstance(result, Gate):
         return ["Passed." if result.passed else "Failed.", *(verdict.text for verdict in result.verdicts)]
     return [result.summary, *(finding.text for finding in result.findings)]
@@ -77,6 +92,14 @@ def _draw(canvas: Canvas, result: Any, run: Run, options: Mapping[str, Any]) -> 
         case Slices():
             rows = {party: row for row, party in enumerate(result.parties)}
             slice_table(canvas, result, rows, metric="accuracy", order=WORST, clause=None, picks_class=False)
+        case Explanation():
+            attribution_map(canvas, result, by_epoch=len({epoch for epoch, _ in result.members}) > 1)
+        case Updates():
+            layer_sizes(canvas, result, hidden=(), layer="")
+        case Contributions():
+            contribution_grid(canvas, result, worth=Worth.ACCURACY, dropped=(), threshold=0.5)
+        case Landscape():
+            loss_surface(canvas, result, epoch=result.plane.models[-1].epoch)
         case Attribution():
             importance_bars(canvas, result.values)
 
@@ -139,6 +162,35 @@ def _slices(result: Slices) -> Columns:
 def _attribution(result: Attribution) -> Columns:
     axes = dict(zip(("instance", "feature", "score"), map(range, result.values.shape), strict=False))
     return _grid(**axes) | {"value": result.values.ravel()}
+
+
+@columns.register
+def _explanation(result: Explanation) -> Columns:
+    epochs, parties = (np.repeat(each, len(result.names)) for each in zip(*result.members, strict=True))
+    parts = np.tile(result.names, len(result.members))
+    return {"epoch": epochs, "party": parties, "part": parts, "value": result.attributions.ravel()}
+
+
+@columns.register
+def _updates(result: Updates) -> Columns:
+    return _grid(party=result.parties, layer=result.layers) | {"norm": np.sqrt(result.squares).ravel()}
+
+
+@columns.register
+def _contributions(result: Contributions) -> Columns:
+    worths = {str(worth): result.of(worth).ravel() for worth in Worth}
+    return _grid(party=result.parties, on=("all classes", *result.classes)) | worths
+
+
+@columns.register
+def _landscape(result: Landscape) -> Columns:
+    across, up = (np.linspace(low, high, len(result.losses)).tolist() for low, high in result.plane.bounds)
+    return _grid(y=up, x=across) | {"loss": result.losses.ravel()}
+
+
+@columns.register
+def _audit(result: Audit) -> Columns:
+    return {name: [getattr(each, name) for each in result.suspects] for name in ("party", "reason", "text")}
 
 
 @columns.register

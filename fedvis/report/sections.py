@@ -7,7 +7,7 @@ from functools import partial
 from fedvis.charts.slices import WORST, slice_table
 from fedvis.errors import FedvisError
 from fedvis.panels import clustering
-from fedvis.panels.confusion import CONFUSION
+from fedvis.panels.confusion import CONFUSION, PARTY
 from fedvis.panels.findings import at_place
 from fedvis.panels.panel import Context, Drawing, Panel, show
 from fedvis.panels.performance import PERFORMANCE
@@ -26,7 +26,7 @@ from fedvis.queries.scores import two_sided
 from fedvis.queries.slices import TRUTH, Slices, slice_keys
 from fedvis.run import Run
 from fedvis.view.selection import ValueIn
-from fedvis.view.state import ViewState
+from fedvis.view.state import Lineup, ViewState
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,15 @@ class Section:
     site: str | None = None
 
 
+def _global_first(run: Run, epoch: int, lineup: Lineup) -> dict[str, int]:
+    """On a phone only the first columns of a table are in sight."""
+    return dict(
+        sorted(shown_rows(run, epoch, lineup).items(), key=lambda row: row[0] != run.main_global(epoch))
+    )
+
+
 def _slice_table(view: Context, found: Query[Slices]) -> Drawing:
-    rows = ask(shown_rows, view.state.epoch, view.state.lineup)
+    rows = ask(_global_first, view.state.epoch, view.state.lineup)
     return show(slice_table, found, rows, metric="accuracy", order=WORST, clause=None, picks_class=False)
 
 
@@ -56,6 +63,7 @@ def sections(run: Run, state: ViewState, found: Findings, sites: bool, instances
     """`state` selects nothing. A chart that the run lacks the data for is dropped when it is drawn."""
     if not run.epochs:
         return []
+    state = PARTY.put(state, found.final.party) if found.final else state
     at = f" at epoch {state.epoch}"
     parts = [
         Section("performance", "Performance", tuple(_performance(run, state))),
@@ -75,7 +83,7 @@ def _performance(run: Run, state: ViewState) -> Iterator[Chart]:
         name = performance(run, metric, threshold=state.threshold, positive=state.positive).name
         yield Chart(name[0].upper() + name[1:], PERFORMANCE, replace(state, metric=metric))
     if len(run.parties) > 1:
-        hint = "Of the row party's instances, the share that the column party treats alike."
+        hint = "The share of a row's instances that the column treats alike."
         yield Chart(f"Overlap at epoch {state.epoch}", clustering.OVERLAP, state, hint)
 
 
@@ -134,7 +142,8 @@ def _federation(run: Run, state: ViewState) -> Iterator[Chart]:
 
 def _instances(run: Run, state: ViewState, found: Findings) -> Iterator[Chart]:
     yield Chart("Clusters", clustering.CLUSTERS, state, "Instances that are scored alike.")
-    yield Chart("In common", clustering.PORTRAIT, state, "What the instances look like.")
+    if run.has_text or run.has_features or run.has_images:
+        yield Chart("In common", clustering.PORTRAIT, state, "What the instances look like.")
     yield Chart("Parallel coordinates", clustering.LINES, state, "A line for each instance.", wide=True)
     yield Chart("Seeds", clustering.SEEDS, state, clustering.SEEDS.hint)
     yield Chart("Where the parties disagree most", clustering.TABLE, state)

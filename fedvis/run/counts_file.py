@@ -104,6 +104,8 @@ def _faults(counts: SiteCounts) -> Iterator[str]:
         yield "its thresholds do not rise from 0 to 1"
     if not 0 <= counts.labelled <= counts.instances <= MOST["instances"]:
         yield "its numbers of instances are impossible"
+    if any(abs(model.epoch) >= 2**53 for model in counts.models):
+        yield "the number of an epoch is too large"
     if len({(model.epoch, model.party) for model in counts.models}) < len(counts.models):
         yield "it has a party twice in one epoch"
     for model in counts.models:

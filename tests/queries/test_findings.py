@@ -132,6 +132,12 @@ def test_a_finding_leads_to_the_instances_that_it_counts(tmp_path, classes):
     assert selecting.count(run, finding.place.scope) == finding.evidence["lost"] > 20
 
 
+def test_sure_models_that_err_independently_blame_no_label(tmp_path):
+    random, labels = np.random.default_rng(0), np.arange(5000) % 2
+    epoch = {name: np.abs((labels ^ (random.random(5000) < 0.15)) - 0.01) for name in ("a", "b", "all")}
+    assert not by_kind(write_run(tmp_path / "r.h5", labels, {1: epoch}, roles=GLOBAL))
+
+
 def test_gaps_are_told(tmp_path):
     scores = [0.1] * 30 + [np.nan] * 10
     run = write_run(

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import fedvis
 from fedvis.analysis.attribution import attribute
 from fedvis.queries.clusters import cluster
 from fedvis.queries.curves import curves
@@ -17,6 +18,7 @@ from fedvis.queries.overlap import overlap
 from fedvis.queries.performance import performance
 from fedvis.queries.slices import slices
 from fedvis.report.notebook import displayed
+from fedvis.view.explaining import Case, Explainer
 from tests.runs import random_run, write_run
 
 
@@ -50,6 +52,19 @@ def test_the_table_has_the_values_with_null_for_undefined(tmp_path):
     assert {"party": "b", "other": "b", "outcome": "FP", "count": 1, "share": 1} in counts
 
 
+def test_results_of_weights_and_models_show_too(sample):
+    results = {
+        fedvis.updates(sample, 10): "norm",
+        fedvis.contributions(sample, instances=50): "accuracy",
+        fedvis.landscape(sample, grid=3, instances=20): "loss",
+        fedvis.explain(sample, Case(0), 10, ("federated",), Explainer(samples=50)): "value",
+    }
+    for result, column in results.items():
+        assert "image/png" in result._repr_mimebundle_()[0]
+        assert result.to_table()[column].null_count < result.to_table().num_rows
+    assert "Nobody is suspect" in fedvis.audit(sample)._repr_mimebundle_()[0]["text/plain"]
+
+
 def test_attributions_need_no_run():
     result = displayed(attribute)(lambda rows: rows @ [2, -1], [[1, 1]], [[0, 0]])
     assert result.to_table()["value"].to_pylist() == pytest.approx([2, -1])
@@ -65,8 +80,8 @@ def test_sentences_stay_text(tmp_path):
 
 def test_the_display_costs_nothing_until_it_is_used(sample):
     code = (
-        "import sys, fedvis; from fedvis.report.notebook import displayed;"
-        f"displayed(fedvis.performance)(fedvis.open_run({str(sample.path)!r}));"
+        "import sys, fedvis;"
+        f"fedvis.performance(fedvis.open_run({str(sample.path)!r}));"
         "print({'matplotlib', 'pyarrow', 'PIL', 'fedvis.charts'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fedvis.analysis.metrics import rate
 from fedvis.analysis.statistics import mcnemar, wilson
 from fedvis.queries import selecting
 from fedvis.queries.cache import remembered
+from fedvis.queries.counts import confusion
 from fedvis.queries.findings.final import Final
 from fedvis.queries.findings.finding import ALPHA, Finding, Place, Silence, numbers, share
 from fedvis.queries.scores import epoch_scores
@@ -58,22 +60,29 @@ def _surely_wrong(selection: SurelyWrong, run: Run) -> selecting.Mask:
     return _accord(run, selection.epoch, selection.sure).surely
 
 
+def _well_above(count: int, expected: float) -> bool:
+    from scipy.special import gammainc  # Poisson's upper tail
+
+    return count > 1.5 * expected and gammainc(count, expected) < ALPHA / 2
+
+
 def label_errors(run: Run, final: Final) -> Iterator[Finding | Silence]:
-    """A model that is 95% sure errs now and then, which is no finding.
+    """A model that is 95% sure errs now and then, and several models err together by chance.
 
-    Wrong labels show as more sure errors than the scores allow for, or as more sure errors than unsure ones.
+    Wrong labels show as more shared errors than that chance gives, and of those more are sure than the scores
+    allow for, or than are unsure.
     """
-    from scipy.special import gammainc
-
     parties = [party for party in run.roster(final.epoch) if party.scored]
     if all(party.hard for party in parties):
         yield Silence("Likely label errors take each instance's probabilities to find.", False)
         return
     accord = _accord(run, final.epoch, SURE)
     sure, unsure = (int(np.count_nonzero(each)) for each in (accord.surely, accord.wrong & ~accord.surely))
-    beyond_scores = sure > 1.5 * accord.expected and gammainc(sure, accord.expected) < ALPHA / 2
-    if not beyond_scores and not (sure > unsure and mcnemar(sure, unsure) < ALPHA):
-        yield Silence("No more instances are confidently wrong for every party than their scores allow for.")
+    missed = 1 - rate("accuracy", confusion(run, final.epoch, 0.5, None, None)).value
+    shared = len(parties) == 1 or _well_above(sure, accord.labelled * float(np.nanprod(missed)))
+    piled = _well_above(sure, accord.expected) or (sure > unsure and mcnemar(sure, unsure) < ALPHA)
+    if not (shared and piled):
+        yield Silence("No more instances are confidently wrong for every party than chance allows for.")
         return
     part, classes = wilson(sure, accord.labelled), np.bincount(run.labels[accord.surely])
     who = f"all {len(parties):,} parties" if parties[1:] else parties[0].name
