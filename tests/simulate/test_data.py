@@ -11,6 +11,7 @@ from fedvis.simulate import Settings
 from fedvis.simulate.loop import load_task
 from fedvis.simulate.tasks.dga import ENCODING, SITES
 from fedvis.simulate.tasks.image_files import read_images
+from fedvis.simulate.tasks.nsl_kdd import FEATURES
 from fedvis.simulate.tasks.tables import read_domains
 from tests.conftest import ROOT
 from tests.simulate.figures import accuracy, column
@@ -98,6 +99,21 @@ def test_nsl_kdd_without_its_header_is_the_same(shared, tmp_path):
     )
     assert np.array_equal(ours.evaluation.inputs, theirs.evaluation.inputs)
     assert [len(rows) for rows in ours.parties.values()] == [1_500] * 10
+
+
+def test_nsl_kdd_columns_go_by_their_header(tmp_path):
+    lines = [[*FEATURES, "label"]]
+    lines += [
+        [str(n), "tcp", "http", "SF", *map(str, range(4, 41)), kind]
+        for n, kind in enumerate(["normal", "smurf"] * 20)
+    ]
+    (path := tmp_path / "train.csv").write_text(
+        "Connections\n" + "\n".join(";".join(line[::-1]).upper() for line in lines)
+    )
+    rows = load_task(Settings("nsl-kdd", data=path, parties=1, partition="iid")).split.evaluation
+    assert rows.inputs[0, 4:].tolist() == list(range(4, 41)) and np.array_equal(
+        rows.labels, rows.inputs[:, 0] % 2
+    )
 
 
 def idx(folder):

@@ -1,6 +1,5 @@
 """NSL-KDD as denial of service against normal connections."""
 
-import re
 from collections.abc import Iterator
 from itertools import dropwhile
 from pathlib import Path
@@ -21,7 +20,7 @@ dst_host_same_srv_rate dst_host_diff_srv_rate dst_host_same_src_port_rate dst_ho
 dst_host_serror_rate dst_host_srv_serror_rate dst_host_rerror_rate dst_host_srv_rerror_rate
 """.split()  # noqa: SIM905
 _TEXT = (1, 2, 3)
-_DURATION = re.compile(r"[-+]?\d[\d.,]*")
+_LABELS = ("label", "class", "attack")
 _COUNTS = [place for place, name in enumerate(FEATURES) if not name.endswith("_rate")]
 _DOS = "back land neptune pod smurf teardrop apache2 mailbomb processtable udpstorm".split()  # noqa: SIM905
 _SIZES = Sizes(party=1_500, instances=3_000, pretraining=500, public=500)
@@ -76,8 +75,8 @@ def _connections(path: Path) -> tuple[Rows, dict[int, np.ndarray]]:
 
 
 def _parsed(path: Path) -> Iterator[tuple[list[float], list[str]]]:
-    """Each connection's numbers, and its text features and kind. A title and a header may come first."""
-    for line, cells in dropwhile(lambda row: not _DURATION.fullmatch(row[1][0]), table(path)):
+    """Each connection's numbers, and its text features and kind."""
+    for line, cells in _in_order(path):
         try:
             if len(cells) <= len(FEATURES) or not all(cells[: len(FEATURES) + 1]):
                 raise ValueError(f"expected NSL-KDD's {len(FEATURES)} features and a label")
@@ -90,3 +89,17 @@ def _parsed(path: Path) -> Iterator[tuple[list[float], list[str]]]:
             numbers,
             [cells[1].lower(), cells[2].lower(), cells[3].upper(), cells[len(FEATURES)].lower().rstrip(".")],
         )
+
+
+def _in_order(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """The lines of data, past any title. A header, if there is one, gives the order of the columns."""
+    order: list[int] = []
+    for line, cells in dropwhile(lambda row: sum(map(bool, row[1])) < len(FEATURES) // 2, table(path)):
+        if any(cell.isdigit() for cell in cells):
+            yield line, [cells[place] for place in order if place < len(cells)] if order else cells
+            continue
+        header = [cell.lower() for cell in cells]
+        wanted = [*FEATURES, next((name for name in _LABELS if name in header), _LABELS[0])]
+        if missing := [name for name in wanted if name not in header]:
+            raise FedvisError(f"{path}, line {line}: the header lacks {', '.join(missing)}.")
+        order = [header.index(name) for name in wanted]
