@@ -73,7 +73,7 @@ def _shrunk(grid: Rect, values: NDArray) -> NDArray:
 def _tint(canvas: Canvas, grid: Rect, where: NDArray[np.bool_], colour: Colour) -> None:
     if where.any():
         shown = _shrunk(grid, where)
-        pixels = np.tile(np.float32(colour) / 255, (*shown.shape, 1))
+        pixels = np.tile(np.array(colour, np.float32) / 255, (*shown.shape, 1))
         pixels[~shown, 3] = 0
         canvas.cells(grid, pixels)
 
@@ -209,10 +209,8 @@ def progress_lines(canvas: Canvas, found: Progress, *, epoch: int) -> None:
     across = Span.around(name, spent, min(np.nanmin(spent), 0), whole=found.against == "epochs")
     up = Span.around(result.name, found.values, *((0, 1) if as_share else ()), percent=as_share)
     plot = axes(canvas, party_legend(canvas, canvas.rect, found.parties), across, up)
-    shared = np.array_equal(spent, np.broadcast_to(spent[:, :1], spent.shape), equal_nan=True)
     values = np.where(np.isnan(spent), np.nan, found.values)
-    for columns in [slice(None)] if shared else [slice(c, c + 1) for c in range(len(found.parties))]:
-        party_lines(canvas, plot, spent[:, columns][:, 0], found.parties[columns], values[:, columns])
+    party_lines(canvas, plot, spent, found.parties, values)
     xs, ys = plot.x(spent), plot.y(values)
     if epoch in result.epochs and len(found.parties) <= 12:
         row = result.epochs.index(epoch)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fedvis.errors import Lacking
 from fedvis.queries.cache import remembered
-from fedvis.queries.performance import Performance, logged_metrics, performance
+from fedvis.queries.performance import Performance, logged_metrics, performance, simulated
 from fedvis.queries.scores import chosen_epoch
 from fedvis.run import Party, Role, Run
 
@@ -27,12 +27,6 @@ _MOST_CELLS = 20_000_000
 def behind(run: Run) -> Mapping[str, Run]:
     """The runs that stand side by side in this one, or itself."""
     return run.compared or {run.name: run}
-
-
-def simulated(run: Run, metric: str) -> bool:
-    """Whether a logged metric was made up by a simulator, and not measured."""
-    listed = [each.notes.get("simulated") for each in behind(run).values()]
-    return any(isinstance(names, list) and metric in names for names in listed)
 
 
 def reconstruction(run: Run) -> str:
@@ -244,14 +238,13 @@ def _hubs(run: Run, epoch: int) -> dict[str, list[str]]:
     """From the note, or else from the parents, where the local parties start from several global models."""
     if hubs := _graph(run)[0]:
         return hubs
-    served: dict[str, list[str]] = {}
+    globals_, served = (
+        {name for name in run.parties if run.party(name).role is Role.GLOBAL},
+        dict[str, list[str]](),
+    )
     for party in run.roster(epoch):
-        if (
-            party.role is Role.LOCAL
-            and party.parent in run.parties
-            and run.party(party.parent).role is Role.GLOBAL
-        ):
-            served.setdefault(party.parent, []).append(party.name)
+        if party.role is Role.LOCAL and party.parent in globals_:
+            served.setdefault(str(party.parent), []).append(party.name)
     return served if len(served) > 1 else {}
 
 

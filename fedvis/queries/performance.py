@@ -93,16 +93,17 @@ def metrics(run: Run, positive: int | None = None) -> tuple[str, ...]:
 
 def metric_name(run: Run, metric: str, positive: int | None) -> str:
     if metric not in NAMES:
-        return f"{metric[len(LOGGED) :]} (simulated)" if _simulated(run, metric) else metric
+        return f"{metric[len(LOGGED) :]} (simulated)" if simulated(run, metric) else metric
     if metric == "auc" and isinstance(run, CountedRun):
         return "AUC (binned)"
     is_mean = not two_sided(run, positive) and MEAN_RATES.get(metric) == metric
     return f"mean {NAMES[metric]}" if is_mean else NAMES[metric]
 
 
-def _simulated(run: Run, metric: str) -> bool:
-    names = run.notes.get("simulated")
-    return isinstance(names, list) and metric.removeprefix(LOGGED) in names
+def simulated(run: Run, metric: str) -> bool:
+    """Whether a logged metric was not measured: in the run, or in any of those that it sets side by side."""
+    listed = [each.notes.get("simulated") for each in run.compared.values() or [run]]
+    return any(isinstance(names, list) and metric.removeprefix(LOGGED) in names for names in listed)
 
 
 def performance(

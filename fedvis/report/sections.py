@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+from fedvis.charts.histories import FOLLOWED
 from fedvis.charts.slices import WORST, slice_table
 from fedvis.errors import FedvisError
 from fedvis.panels import clustering
-from fedvis.panels.confusion import CONFUSION, PARTY
+from fedvis.panels.confusion import CONFUSION
 from fedvis.panels.findings import at_place
 from fedvis.panels.panel import Context, Drawing, Panel, show
 from fedvis.panels.performance import PERFORMANCE
@@ -21,7 +22,7 @@ from fedvis.queries.findings import Findings
 from fedvis.queries.findings.final import site_names
 from fedvis.queries.findings.finding import FEWEST
 from fedvis.queries.findings.slicing import nameable, worst_slices
-from fedvis.queries.performance import LOGGED, metrics, performance
+from fedvis.queries.performance import LOGGED, metrics, performance, simulated
 from fedvis.queries.scores import two_sided
 from fedvis.queries.slices import TRUTH, Slices, slice_keys
 from fedvis.run import Run
@@ -63,7 +64,7 @@ def sections(run: Run, state: ViewState, found: Findings, sites: bool, instances
     """`state` selects nothing. A chart that the run lacks the data for is dropped when it is drawn."""
     if not run.epochs:
         return []
-    state = PARTY.put(state, found.final.party) if found.final else state
+    state = FOLLOWED.put(state, found.final.party) if found.final else state
     at = f" at epoch {state.epoch}"
     parts = [
         Section("performance", "Performance", tuple(_performance(run, state))),
@@ -134,7 +135,7 @@ def _federation(run: Run, state: ViewState) -> Iterator[Chart]:
             yield Chart(
                 f"Cost in {federation.cost_name(run, metric)}", hub.COSTS, hub.COST.put(state, metric)
             )
-            spent = f"simulated {against}" if federation.simulated(run, metric) else against
+            spent = f"simulated {against}" if simulated(run, metric) else against
             yield Chart(f"Progress against {spent}", hub.PROGRESS, hub.AGAINST.put(state, against))
     if LOGGED + "epsilon" in metrics(run):
         yield Chart("Privacy spent", hub.PRIVACY, state, hub.PRIVACY.hint)

@@ -8,6 +8,7 @@ from fedvis.errors import Lacking
 from fedvis.panels.panel import placed
 from fedvis.panels.tabs import federation as tab
 from fedvis.queries import federation
+from fedvis.queries.performance import performance
 from fedvis.run import Recorder, read_run, side_by_side
 from fedvis.view.selection import TruthIs
 from fedvis.view.state import first_state
@@ -104,6 +105,7 @@ def test_simulated_times_and_reconstructions_say_so(run, tmp_path):
         drawn = dict(scenes(shown, tab.AGAINST.put(first_state(shown), "seconds")))
         assert "simulated seconds" in drawn["costs"].texts
         assert "simulated seconds so far" in drawn["progress"].texts
+        assert "simulated" in performance(shown, "seconds").name
         assert drawn["reconstruction"].texts == ["It is rebuilt."]
     assert "A reconstruction" in dict(scenes(made_up))["topology"].texts
     assert not [text for _, scene in scenes(run) for text in scene.texts if "simulated" in text]
@@ -158,5 +160,8 @@ def test_with_a_real_mouse(driver, run):
     assert "gave no model" in driver.window.bench.pointer.hovered.tip
     driver.click("progress", (60, 200))
     assert driver.state.epoch == 0
+    driver.choose("against", "bytes")
+    driver.choose("cost", "bytes sent")
+    assert ("kB so far" in driver.texts("progress"), "kB sent" in driver.texts("costs")) == (True, True)
     driver.click("holdings", driver.where("holdings", "5"))
     assert (driver.state.tab, driver.state.scope) == ("overview", TruthIs((1,)))
