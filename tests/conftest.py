@@ -15,6 +15,7 @@ settings.register_profile(
 settings.load_profile("quick")
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # fedvis sets it too, but a test may load the library first
+os.environ["FEDVIS_TRACEBACK"] = "1"  # so that no fault passes for a refusal
 
 ROOT = Path(__file__).parent.parent
 

@@ -1,5 +1,6 @@
 """The `fedvis` program: gathers the commands and turns errors into exit codes."""
 
+import os
 import pkgutil
 import sys
 from importlib import import_module
@@ -8,7 +9,7 @@ import typer
 import typer.core
 
 from fedvis.cli import commands
-from fedvis.cli.terminal import progress_bars
+from fedvis.cli.terminal import printable, progress_bars
 from fedvis.errors import FedvisError
 
 
@@ -32,8 +33,13 @@ def main(arguments: list[str] | None = None) -> None:
         with progress_bars():
             application()(arguments, prog_name="fedvis")
     except (FedvisError, OSError) as error:
-        print(error, file=sys.stderr)
+        print(printable(str(error)), file=sys.stderr)
         sys.exit(2)
     except MemoryError:
         print("This machine ran out of memory. docs/limits.md says what a run needs.", file=sys.stderr)
+        sys.exit(2)
+    except Exception as error:  # Python would exit with 1, which a CI job takes for a broken rule.
+        if os.environ.get("FEDVIS_TRACEBACK"):
+            raise
+        print(f"fedvis has a fault: {error!r}\nSet FEDVIS_TRACEBACK=1 to see where.", file=sys.stderr)
         sys.exit(2)
