@@ -1,13 +1,15 @@
 """A view state as a JSON file."""
 
 import json
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from cattrs import BaseValidationError, Converter, transform_error
 from cattrs.preconf.json import make_converter
 
+from fedvis.analysis.characters import POSITIONS, SYMBOLS
 from fedvis.errors import FedvisError
 from fedvis.files import replacing
 from fedvis.run import Run
@@ -52,22 +54,32 @@ def load_view(path: Path, run: Run) -> ViewState:
     return state if run.epochs else replace(state, epoch=0)
 
 
+def _fields(value: Any) -> Iterator[tuple[str, Any]]:
+    """Every named field within a state, however deep."""
+    if is_dataclass(value):
+        yield from vars(value).items()
+    for part in vars(value).values() if is_dataclass(value) else value if isinstance(value, tuple) else ():
+        yield from _fields(part)
+
+
 def _check(state: ViewState, run: Run, path: Path) -> None:
-    rows = [*state.seeds, *([] if state.instance is None else [state.instance])]
-    faults = {
-        f"epoch {state.epoch}, which {run.name} lacks": bool(run.epochs) and state.epoch not in run.epochs,
-        f"an instance that {run.name} lacks": not all(0 <= row < run.size for row in rows),
-        f"a class that {run.name} lacks": state.positive
-        not in (None, *range(0 if run.binary else len(run.classes))),
-        "a theme other than dark or light": state.theme not in ("dark", "light"),
-        "a threshold outside 0 to 1": not 0 <= state.threshold <= 1,
-        f"a k outside 1 to {MOST_CLUSTERS}": not 1 <= state.k <= MOST_CLUSTERS,
+    """A field's name means the same in the state and in every selection, so one rule serves them all."""
+    rows, classes, lacks = range(run.size), range(len(run.classes)), f"that {run.name} lacks"
+    rules: dict[str, tuple[Callable[[Any], bool], str]] = {
+        "epoch": (lambda epoch: epoch in run.epochs or not run.epochs, f"an epoch {lacks}"),
+        "instance": (lambda row: row is None or row in rows, f"an instance {lacks}"),
+        "seeds": (lambda seeds: all(row in rows for row in seeds), f"an instance {lacks}"),
+        "positive": (lambda c: c is None or (c in classes and not run.binary), f"a class {lacks}"),
+        "classes": (lambda chosen: all(c == -1 or c in classes for c in chosen), f"a class {lacks}"),
+        "threshold": (lambda threshold: 0 <= threshold <= 1, "a threshold outside 0 to 1"),
+        "k": (lambda k: 1 <= k <= MOST_CLUSTERS, f"a k outside 1 to {MOST_CLUSTERS}"),
+        "cluster": (lambda cluster: -1 <= cluster < MOST_CLUSTERS, "a cluster that cannot exist"),
+        "position": (lambda position: 0 <= position < POSITIONS, "a position outside the heatmap"),
+        "symbol": (SYMBOLS.__contains__, "a character outside the heatmap"),
+        "theme": (("dark", "light").__contains__, "a theme other than dark or light"),
     }
-    try:
-        for selection in filter(None, (state.selected(), *state.pins)):
-            selection.words(run)
-    except IndexError:
-        faults[f"a selection of a class that {run.name} lacks"] = True
-    for fault, found in faults.items():
-        if found:
-            raise FedvisError(f"{path}: the view has {fault}. Open it with the run that it was saved from.")
+    for name, value in _fields(state):
+        if name in rules and not rules[name][0](value):
+            raise FedvisError(
+                f"{path}: the view has {rules[name][1]} ({name} {value}). Open it with the run it was saved from."
+            )

@@ -1,8 +1,11 @@
 import json
+import re
+from contextlib import suppress
 
 import pytest
 
 from fedvis import FedvisError
+from fedvis.panels.clustering import TABLE
 from fedvis.view import selection as kinds
 from fedvis.view.saved import load_view, save_view
 from fedvis.view.state import Axis, Clause, Lineup, PartyOrder, ViewState
@@ -41,3 +44,21 @@ def test_a_view_that_does_not_fit_is_refused(tmp_path, sample, fields, cause):
     (tmp_path / "view.json").write_text(json.dumps({"fedvis_view": 1, "epoch": 3, **fields}))
     with pytest.raises(FedvisError, match=cause):
         load_view(tmp_path / "view.json", sample)
+
+
+def test_a_view_with_any_one_value_spoilt_is_refused_or_drawn(tmp_path, sample):
+    grouping, path = kinds.Grouping(3, 2, kinds.TruthIs((1,)), seeds=(5, 9)), tmp_path / "view.json"
+    parts = kinds.DistanceRange(grouping, 1, 0, 2), kinds.CharacterAt(2, "a"), kinds.Instances((4,))
+    focus = kinds.AnyOf(
+        (*parts, kinds.ScoreRange("atlas", 0, 1, 3), kinds.InCluster(kinds.Grouping(2, 4), 1))
+    )
+    save_view(
+        ViewState(3, focus=(Clause("a", focus),), first_row=3, settings=(("table.sort", "text"),)), path
+    )
+    text, drawn = path.read_text(), 0
+    for spot in re.finditer(r'(?<= )("[^"]*"|[\d.]+)(?=,?$)', text, re.MULTILINE):
+        for wrong in ("-7", "0", "1e30", "99999999999999999999", "NaN", '"xy"', "null", "[]", "{}"):
+            path.write_text(text[: spot.start()] + wrong + text[spot.end() :])
+            with suppress(FedvisError):
+                drawn += bool(TABLE.scene(sample, load_view(path, sample)).texts)
+    assert drawn > 20
