@@ -5,6 +5,7 @@ It notices a change in a kernel's own file only. After editing one that another 
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
@@ -28,7 +29,10 @@ class _Kernel:
         for name in self._function.__code__.co_names:  # numba must find the real ones that this one calls.
             if isinstance(callee := names.get(name), _Kernel):
                 names[name] = callee._compiled
-        return njit(nogil=True, cache=True, fastmath=_MATH, error_model="numpy")(self._function)
+        compiled = njit(nogil=True, fastmath=_MATH, error_model="numpy")(self._function)
+        with suppress(RuntimeError):  # No folder can be written, as in some containers: compile each time.
+            compiled.enable_caching()
+        return compiled
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         return self._compiled(*arguments, **named)

@@ -214,8 +214,10 @@ class Session:
                 self._mailbox.post(partial(self._adopt, run, trouble))
 
     def _adopt(self, run: Run, trouble: str) -> None:
+        """The view stays. Only a window that nobody has touched yet moves on with the newest epoch."""
+        untouched = not self.history.past and [self.state.epoch] == self._recorded.epochs[-1:]
         self._recorded, self.notice = run, trouble
-        if run.epochs and self.state.epoch not in run.epochs:
+        if run.epochs and (untouched or self.state.epoch not in run.epochs):
             self.history.state = replace(self.state, epoch=run.epochs[-1])
 
 

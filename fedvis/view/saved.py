@@ -80,6 +80,4 @@ def _check(state: ViewState, run: Run, path: Path) -> None:
     }
     for name, value in _fields(state):
         if name in rules and not rules[name][0](value):
-            raise FedvisError(
-                f"{path}: the view has {rules[name][1]} ({name} {value}). Open it with the run it was saved from."
-            )
+            raise FedvisError(f"{path}: the view has {rules[name][1]} ({name} {value}). Is it another run's?")
