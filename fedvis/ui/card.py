@@ -66,8 +66,10 @@ class Card:
         self.chart.show(slot.scene)
         if not slot.panel.title:
             return
-        job = slot.job if slot.job and time.monotonic() - slot.job.asked > _PATIENCE else None
+        waited = time.monotonic() - slot.job.asked if slot.job else 0
+        job = slot.job if waited > _PATIENCE else None
         doing, share = job.progress or ("Updating" if slot.scene else "Preparing", 0) if job else ("", 0)
+        doing += "…" * bool(job) + (f" {share:.0%}" if share else f" {waited:.0f} s" if waited > 2 else "")
         said = slot.panel, self._width, self._look.theme, doing, round(share, 2), slot.stopped
         if said != self._said:
             self._said = said
@@ -85,7 +87,7 @@ class Card:
             canvas.text(
                 0,
                 7,
-                f"{doing}…" + (f" {share:.0%}" if share else ""),
+                doing,
                 canvas.theme.accent,
                 size=11,
                 room=canvas.rect.width,
