@@ -122,7 +122,7 @@ def _audit(state: ViewState, found: Findings) -> Iterator[Chart]:
 
     for finding in found.findings:
         if finding.place.tab == "audit":
-            yield Chart("Evidence", audit.EVIDENCE, audit.PARTY.put(state, finding.place.party), wide=True)
+            yield Chart("Evidence", audit.EVIDENCE, audit.PARTY.put(state, finding.place.party))
 
 
 def _federation(run: Run, state: ViewState) -> Iterator[Chart]:
@@ -135,6 +135,7 @@ def _federation(run: Run, state: ViewState) -> Iterator[Chart]:
             yield Chart(
                 f"Cost in {federation.cost_name(run, metric)}", hub.COSTS, hub.COST.put(state, metric)
             )
+        if metrics(run):
             spent = f"simulated {against}" if simulated(run, metric) else against
             yield Chart(f"Progress against {spent}", hub.PROGRESS, hub.AGAINST.put(state, against))
     if LOGGED + "epsilon" in metrics(run):

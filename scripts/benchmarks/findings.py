@@ -16,7 +16,7 @@ from fedvis.view.state import ViewState, first_state
 from scripts.benchmarks._inputs import MILLION, Row, large_run, milliseconds
 from scripts.benchmarks._planted import EFFECTS, planted_run
 
-_SEED = 1_000  # The tests use lower ones.
+_SEED = 2_000  # The tests use lower ones.
 
 
 def kinds(path: Path, seeds: int, effect: str | None, classes: int) -> list[set[str]]:

@@ -167,7 +167,8 @@ def test_runs_side_by_side_say_which_is_better(tmp_path):
         write_run(tmp_path / f"{name}.h5", LABELS, {1: {"all": wrong_on(list(range(count)))}}, roles=GLOBAL)
         for name, count in (("old", 20), ("new", 80))
     ]
-    assert by_kind(side_by_side(runs))["better-party"].headline == "old is more accurate than new."
+    assert findings(side_by_side(runs)).findings[0].headline == "new is less accurate than old."
+    assert findings(side_by_side(runs[::-1])).findings[0].headline == "old is more accurate than new."
 
 
 def test_an_attacker_comes_first(tmp_path):

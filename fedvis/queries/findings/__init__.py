@@ -18,6 +18,7 @@ HANDFUL = 5
 
 # The most important first.
 _QUESTIONS: tuple[Callable[[Run, Final], Iterable[Finding | Silence]], ...] = (
+    sites.better_run,
     history.decline,
     gaps.grave_gaps,
     history.forgotten_class,

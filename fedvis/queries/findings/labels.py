@@ -51,7 +51,9 @@ def _accord(run: Run, epoch: int, sure: float) -> Accord:
         known & (least >= np.float32(sure) - 1e-7),
         known & (least > 0.5) & (said != run.labels),
     )
-    doubt = float(np.sum(1 - least, where=confident, dtype=np.float64))
+    rows = np.flatnonzero(confident)
+    given = scores.values[:, rows] if run.binary else scores.values[:, rows, said[rows]]
+    doubt = float(np.nanmean(np.minimum(given, 1 - given), axis=0).sum(dtype=np.float64))
     return Accord(wrong, wrong & confident, int(np.count_nonzero(known)), doubt)
 
 

@@ -84,7 +84,22 @@ def gaining_sites(run: Run, final: Final) -> Iterator[Finding | Silence]:
         yield _finding(run, final, "site-gains", f"{where}, federating paid for {sites}.", best)
 
 
+def better_run(run: Run, final: Final) -> Iterator[Finding | Silence]:
+    """Of runs side by side, the final model is the last one's."""
+    if not run.compared:
+        return
+    if not (clear := [each for each in comparisons(run, final) if each.verdict]):
+        yield Silence(f"No other run is clearly more or less accurate than {final.party}.")
+        return
+    best = min(clear, key=lambda each: float(each.gain.value))
+    others = listed([each.party for each in clear if each.verdict == best.verdict])
+    headline = f"{final.party} is {'more' if best.verdict > 0 else 'less'} accurate than {others}."
+    yield _finding(run, final, "better-run", headline, best)
+
+
 def better_party(run: Run, final: Final) -> Iterator[Finding | Silence]:
+    if run.compared:
+        return
     rivals = [each for each in comparisons(run, final) if not each.own and each.epoch == final.epoch]
     better = sorted((each for each in rivals if each.verdict < 0), key=lambda each: float(each.gain.value))
     if better:
