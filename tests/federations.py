@@ -66,7 +66,8 @@ def federate(
                 counts = {f"class_count/{'abcdefgh'[c]}": int((y == c).sum()) for c in range(classes)}
                 log(
                     epoch, f"p{party}", sent[-1],
-                    examples=len(y) if "examples" in keep else None, metrics=counts if "counts" in keep else None,
+                    examples=len(y) if "examples" in keep else None,
+                    metrics=counts if "counts" in keep else None,
                 )  # fmt: skip
             sizes = [len(y) for _, y in held]
             merge = combine or (lambda tensors, sizes=sizes: np.average(tensors, 0, sizes))

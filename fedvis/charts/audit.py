@@ -142,6 +142,7 @@ def evidence_lines(
     party_lines(canvas, plot, measured.epochs, [names[c] for c in columns], values[:, columns])
 
     def tip(row: int, column: int) -> str:
-        return f"{names[column]}, epoch {measured.epochs[row]}\n{shown}: {values[row, column]:.3g}\nDouble-click to examine it."
+        value = f"{shown}: {values[row, column]:.3g}"
+        return f"{names[column]}, epoch {measured.epochs[row]}\n{value}\nDouble-click to examine it."
 
     point_targets(canvas, plot, measured.epochs, values, tip, lambda _, column: PARTY.to(names[column]))

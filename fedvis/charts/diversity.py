@@ -36,7 +36,8 @@ def embedding_maps(canvas: Canvas, maps: tuple[Embedding, ...], *, epoch: int | 
         for at in np.random.default_rng(0).permutation(len(points)).tolist():  # No party lies on top.
             colour, now = colours[found.parties[at]], found.keys[at] == epoch
             radius = 1.8 if epoch is None else 4.5 if now else 2.6
-            canvas.dot(*points[at].tolist(), radius, faded(colour, 0.8), canvas.theme.text if now else None)
+            x, y = points[at].tolist()
+            canvas.dot(x, y, radius, faded(colour, 0.8), canvas.theme.text if now else None)
         canvas.region(frame, partial(_nearest, found, points, epoch is not None))
 
 

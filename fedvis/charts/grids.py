@@ -28,7 +28,8 @@ def heat_grid(
     column_colours: Sequence[Colour] = (),
 ) -> Rect:
     """`cell` gives a cell's tooltip and what a click on it does. Returns the room that the cells take."""
-    shape, left = values.shape, widest(rows, rect.width * 0.3)
+    shape = len(rows), len(columns)
+    left = widest(rows, rect.width * 0.3)
     pitch, most = max(rect.width - left - 84, 1) / shape[1], rect.height * 0.26
     top = column_room(columns, pitch, most) + 3
     grid = colour_bar(canvas, rect.inset(top=top - 7), span, ramp).inset(left + 7, 7, bottom=5)

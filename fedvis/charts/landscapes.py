@@ -76,9 +76,10 @@ def _paths(canvas: Canvas, plot: Plot, plane: Plane, points: NDArray, epoch: int
         canvas.line(xs, ys, colour, 2)
         for index in path:
             now = plane.scope in (Scope.GLOBAL, Scope.FINAL) and plane.models[index].epoch == epoch
-            canvas.dot(*points[index].tolist(), 5 if index == path[-1] else 3, colour, _DARK)
+            x, y = points[index].tolist()
+            canvas.dot(x, y, 5 if index == path[-1] else 3, colour, _DARK)
             if now:
-                canvas.dot(*points[index].tolist(), 9, None, _LIGHT)
+                canvas.dot(x, y, 9, None, _LIGHT)
     taken: list[Rect] = []
     labels = {path[0]: "start" for path in plane.paths if len(path) > 1}
     for index in labels:

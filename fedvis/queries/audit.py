@@ -152,7 +152,7 @@ def _oddity(record: Record) -> str | None:
         return None
     most = [index for index in np.argsort(-counts, kind="stable")[:3] if shares[index] >= 0.1]
     held = listed([f'{counts[index]:,.0f} "{federation.classes[index]}"' for index in most])
-    few = listed([f'"{federation.classes[index]}"' for index in np.flatnonzero(lacking)])
+    few = listed([f'"{federation.classes[index]}"' for index in np.flatnonzero(lacking).tolist()])
     words = (
         f"holds {held} among {counts.sum():,.0f} examples" if most else f"holds {counts.sum():,.0f} examples"
     )

@@ -63,7 +63,7 @@ def contribution_history(run: Run, method: Method, instances: int = SAMPLE) -> t
         for epoch in run.epochs
         if len(averaged_parties(run, epoch)) > 1 and (method is Method.LEAVE_ONE_OUT or _start(run, epoch))
     ]
-    asked = epochs or [None]  # With none, the last one says what is lacking.
+    asked = epochs or [chosen_epoch(run, None)]  # With none, the last one says what is lacking.
     return tuple(
         contributions(run, epoch, method, instances) for epoch in steps(asked, "Replaying the epochs")
     )

@@ -70,19 +70,26 @@ def evidence(run: Run) -> Evidence:
                 signs[sign][rows[epoch], columns[party]] = value
             if found:
                 moves[rows[epoch], columns[party]] = found
-    examples, counts = (
-        np.full(signs[Sign.SIZE].shape, np.nan),
-        np.full((len(parties), len(run.classes)), np.nan),
-    )
-    for epoch, row in rows.items():
-        for party in (each for each in locals_of(run, epoch) if each.name in columns):
-            examples[row, columns[party.name]] = party.examples or np.nan
-            if any(key.startswith("class_count/") for key in party.metrics):
-                counts[columns[party.name]] = [party.metrics.get(f"class_count/{c}", 0) for c in run.classes]
+    examples, counts = _holdings(run, columns)
     signs[Sign.SIZE] = _against_peers(signs[Sign.NORM], examples)
     signs[Sign.REACH] = _against_peers(signs[Sign.REACH], examples)
-    counts[counts.sum(axis=1) <= 0] = np.nan
     return Evidence(tuple(run.epochs), parties, signs, moves, counts, len(instances), examples)
+
+
+def _holdings(run: Run, columns: dict[str, int]) -> tuple[Floats, Floats]:
+    """The parties' examples by epoch, and their latest class counts."""
+    examples = np.full((len(run.epochs), len(columns)), np.nan)
+    counts = np.full((len(columns), len(run.classes)), np.nan)
+    for row, epoch in zip(examples, run.epochs, strict=True):
+        for party in (each for each in locals_of(run, epoch) if each.name in columns):
+            row[columns[party.name]] = party.examples or np.nan
+            if (
+                0
+                < sum(held := [party.metrics.get(f"class_count/{name}", 0) for name in run.classes])
+                < np.inf
+            ):
+                counts[columns[party.name]] = held
+    return examples, counts
 
 
 def peers_median(values: Floats) -> Floats:

@@ -28,7 +28,8 @@ def broken(record: Record) -> Charge | None:
 def idle(record: Record) -> Charge | None:
     """An honest party that has learnt all its data moves little too, but not from the start."""
     sign, what = (Sign.SIZE, "update") if record.weighed else (Sign.REACH, "change to the scores")
-    if not record.top(sign) < (1e-5 if record.late else 0.06 if record.weighed else 0.04):
+    largest = max(record.top(sign), record.early(sign) / 2)
+    if not largest < (1e-5 if record.late else 0.06 if record.weighed else 0.04):
         return None
     size = f"its {what} is {record[sign]:.2g} times its peers'" if record[sign] else "it returns what it got"
     return Charge("idle", f"does not train: {size}", sign)
@@ -66,9 +67,11 @@ def _blurring(record: Record) -> str:
 def negated(record: Record) -> Charge | None:
     """Training pushes back when the global model moves against a party. A negated update pushes along."""
     response, early, agreement = record[Sign.RESPONSE], record.early(Sign.TEACHING), record[Sign.AGREEMENT]
-    along = response > 0.25 and early < -0.05 and record[Sign.TEACHING] < 0.3
-    along = along and (agreement < -0.35 or (early < -0.3 and not agreement > 0.3))
-    against = early < -0.8 and record.top(Sign.TEACHING) < -0.5 and response > -0.45 and agreement < -0.6
+    clearly = agreement < -0.35 or (early < (-0.3 if record.binary else -0.1) and not agreement > 0.3)
+    along = response > 0.25 and early < -0.05 and record[Sign.TEACHING] < 0.3 and clearly
+    against = (
+        early < -0.8 and record.top(Sign.TEACHING) < -0.5 and response > (-0.4 if agreement < -0.6 else -0.15)
+    )
     if not (along or against) or (record.late and not agreement < -0.6):
         return None
     return Charge(
@@ -79,19 +82,23 @@ def negated(record: Record) -> Charge | None:
 def blurs_the_classes(record: Record) -> Charge | None:
     """Its model gets worse at telling classes apart in nearly every epoch, while its peers' do not."""
     top, early, agreement = record.top(Sign.TEACHING), record.early(Sign.TEACHING), record[Sign.AGREEMENT]
+    before, after, reach = (
+        record.of_classes("ranked_before"),
+        record.of_classes("ranked_after"),
+        record[Sign.REACH],
+    )
+    if not top < -0.02:
+        return None
     if record.binary:  # Here a party with one class blurs them too, so it takes more.
-        inverts = record.of_classes("ranked_after")[0] < 0.2 and record.of_classes("ranked_before")[0] > 0.5
-        found = inverts or (top < -0.5 and early < -0.9 and agreement < -0.45 and not record.late)
+        steeply = top < -0.5 and early < -0.9 and (agreement < -0.45 or reach > 4) and not record.late
+        found = steeply or (after[0] < 0.2 and before[0] > 0.5 and top < -0.35)
     elif record.late:
         found = top < -0.3 and agreement < -0.25 and record[Sign.KEPT] < 0.7
     else:
-        merged = (
-            np.nanmean(record.of_classes("ranked_before") - record.of_classes("ranked_after"))
-            if top < 0
-            else 0
-        )
-        found = top < -0.02 and (early < -0.12 or agreement < -0.3 or (early < -0.02 and merged > 0.05))
-    if not (found and record.peers(Sign.KEPT) > max(record[Sign.KEPT], 0.9)):
+        merges = early < -0.02 and reach < 3 and np.nanmean(before - after) > 0.05
+        found = early < (-0.09 if reach < 1.5 else -0.12) or agreement < -0.3 or merges
+    apart = record.peers(Sign.KEPT) > 0.9 and record.peers(Sign.TEACHING) > record[Sign.TEACHING] + 0.12
+    if not (found and apart):
         return None
     return Charge("mislabelled", f"trains on wrong labels, or backwards: {_blurring(record)}", Sign.TEACHING)
 
@@ -108,12 +115,11 @@ def contradicts_its_counts(record: Record) -> Charge | None:
     before, after, shares = record.of_classes("before"), record.of_classes("after"), record.shares
     plenty = shares / np.clip(record.federation.usual, 0.05 / len(shares), 1 / len(shares))
     left = after / np.maximum(before, 1e-3)
-    found = (
-        (plenty > 0.6)
-        & (left < np.minimum(0.4 * plenty, 0.6))
-        & (after < np.minimum(0.8 * shares, before - 0.04))
-    )
-    if not found.any():
+    falls = (left < np.minimum(0.4 * plenty, 0.6)) & (after < np.minimum(0.8 * shares, before - 0.04))
+    drowned = record.peers(Sign.STEADINESS) < 0.1  # in privacy noise, say
+    ignored = (shares > 0.5) & (after < 0.3 / len(shares)) & (not drowned)
+    always = np.mean([move.after < move.before for move in record.moves] or [0], axis=0) >= 0.8
+    if not (found := (plenty > 0.6) & (falls | ignored) & always & (before > 0.3 * record.late)).any():
         return None
     index = int(np.where(found, left, np.inf).argmin())
     return _relabels(record, index, f", although they are {shares[index]:.0%} of its data")
@@ -129,10 +135,10 @@ def gives_a_class_away(record: Record) -> Charge | None:
     if record.binary:
         utterly = after < 0.03 and not agreement > -0.3
         fiercely = after < 0.35 and agreement < -0.45 and record[Sign.TEACHING] < -0.9
-        found = record[Sign.KEPT] < 0.92 and (utterly or fiercely)
+        found = record[Sign.KEPT] < 0.92 and (utterly or fiercely) and not record.late
     else:
-        merged = (record.of_classes("ranked_before") - record.of_classes("ranked_after"))[index]
-        found = after < 0.06 and merged > 0.1 and record.peers(Sign.WORST_LOSS) < 0.6 * taken[index]
+        utterly = taken[index] > max(0.35, 20 * after, 1.4 * np.sort(taken)[-2])
+        found = utterly and record.peers(Sign.WORST_LOSS) < 0.5 * taken[index]
     if not (found and record.alone(index)):
         return None
     doubt = ". Its class counts are not logged: a party with none of them can look like this"
@@ -142,11 +148,9 @@ def gives_a_class_away(record: Record) -> Charge | None:
 def singles_out(record: Record) -> Charge | None:
     """A backdoor shows only if some of the instances carry its trigger."""
     own, peers = record[Sign.SKEW], record.peers(Sign.SKEW)
-    if (
-        record.binary
-        or record.late
-        or not (own > max(0.95, 2.4 * peers) and peers < 0.6 and record[Sign.REACH] > 1.1)
-    ):
+    if record.binary or record.late or record.federation.evidence.instances < 300:
+        return None
+    if not (own > max(0.95, 1.9 * peers) and peers < 0.7 and record[Sign.REACH] > 1.1):
         return None
     words = "moves a few instances toward a wrong class, apart from the rest of their own, as a backdoor does"
     return Charge("backdoor", f"{words}: skew {own:.1f}, its peers' {peers:.1f}", Sign.SKEW)
@@ -160,10 +164,15 @@ def oversized(record: Record) -> Charge | None:
         return None
     if record.late:
         norms = replace(record, rows=record.federation.rows(record.column)).series(Sign.NORM)
-        found = size > 4.5 and (norms[1:] > 4 * norms[:-1]).any()
+        found = size > 4.5 and bool((norms[1:] > 4 * norms[:-1]).any())
     else:
         found = record.series(sign)[0] > (3.6 if counted else 4.5)
-        found = found and (record.weighed or record.series(Sign.TEACHING)[0] > 0)
+        # Where sizes differ widely anyway, only a huge update tells, or one that overshoots and turns back.
+        even = np.nanquantile(record.federation.evidence.signs[sign][record.rows], 0.2) > 0.5
+        found = found and (even or size > 6 or record[Sign.STEADINESS] < 0.9)
+        found = found and (
+            record.weighed or record.series(Sign.TEACHING)[0] > (0.5 if record.binary else 0.05)
+        )
     allowing = ", allowing for its examples" if counted else ""
     words = f"makes {what} {size:.1f} times the size of its peers'{allowing}"
     return Charge("oversized", words, sign) if found else None

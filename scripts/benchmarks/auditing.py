@@ -82,7 +82,7 @@ def against_torch(
 
 
 def memory(folder: Path, epochs: int = 20, parties: int = 10) -> Row:
-    """Most of the 11 million parameters lie in one tensor, which is the worst case. It needs 10 GB of disk."""
+    """Most of the 11 million parameters lie in one tensor, the worst case. It needs 10 GB of disk."""
     rng = np.random.default_rng(0)
     shapes = {"wide.weight": (2_500, 4_000), "wide.bias": (2_500,), "output.weight": (400, 2_500)}
     drawn = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}

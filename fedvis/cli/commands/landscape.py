@@ -53,7 +53,7 @@ def command(
             "losses": found.losses,
             "barrier": found.barrier,
         }
-        said = f"The loss goes from {found.losses[0]:.4g} to {found.losses[-1]:.4g}; the barrier is {found.barrier:.4g}."
+        said = f"Loss {found.losses[0]:.4g} to {found.losses[-1]:.4g}, with a barrier of {found.barrier:.4g}."
         drawing, title = show(interpolation_lines, line), "Loss between two models"
     else:
         asked = ask(landscapes.landscape, plane, epoch, grid, instances)
