@@ -73,7 +73,7 @@ def _shrunk(grid: Rect, values: NDArray) -> NDArray:
 def _tint(canvas: Canvas, grid: Rect, where: NDArray[np.bool_], colour: Colour) -> None:
     if where.any():
         shown = _shrunk(grid, where)
-        pixels = np.tile(np.array(colour, np.float32) / 255, (*shown.shape, 1))
+        pixels = np.tile(np.divide(colour, 255).astype(np.float32), (*shown.shape, 1))
         pixels[~shown, 3] = 0
         canvas.cells(grid, pixels)
 
