@@ -38,7 +38,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'fedvis' has no attribute {name!r}")
     found = getattr(import_module(f"fedvis.{(_HOMES | _QUERIES)[name]}"), name)
     if name in _QUERIES:
-        found = import_module("fedvis.report.notebook").displayed(found)
+        found = import_module("fedvis.api").public(found)
     return globals().setdefault(name, found)
 
 

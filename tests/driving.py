@@ -125,6 +125,7 @@ class Driver:
         (x, y), (width, height) = dpg.get_item_rect_min(item), dpg.get_item_rect_size(item)
         self.send("mousemove", round(x + along * width), round(y + height / 2))
         self.send("click", 1)
+        self.window.settle()
 
     def choose(self, name, label):
         """Open a drop-down list, and click one of its first 20 entries."""
@@ -132,7 +133,7 @@ class Driver:
         place = dpg.get_item_configuration(item)["items"].index(label)
         (x, y), (_, height) = dpg.get_item_rect_min(item), dpg.get_item_rect_size(item)
         self.press(item)
-        self.send("mousemove", round(x + 20), round(y + height + 7 + 20 * place))
+        self.send("mousemove", round(x + 20), round(y + height + 12 + 20 * place))
         self.send("click", 1)
 
     def name_file(self, path):

@@ -4,7 +4,7 @@ from fedvis.charts.canvas import Canvas
 from fedvis.charts.lines import distance_lines
 from fedvis.charts.portraits import Subject, draw_portrait
 from fedvis.charts.scene import Rect
-from fedvis.queries.descriptions import Descriptions
+from fedvis.queries.descriptions import Descriptions, Profile
 from fedvis.queries.lines import Lines
 from fedvis.queries.portraits import Portrait
 from fedvis.view.selection import InCluster, Selection, all_of
@@ -19,6 +19,7 @@ def cluster_details(
     found: Descriptions,
     portrait: Portrait | None,
     lines: Lines,
+    means: Profile | None,
     *,
     portrayed: Selection | None,
     cell: Selection | None,
@@ -42,7 +43,7 @@ def cluster_details(
             left = body.inset(right=body.width * 0.58)
             draw_portrait(canvas, left, portrait, Subject(cluster, all_of(within, portrayed), within, cell))
             body = body.inset(left=left.width + 16)
-        distance_lines(canvas, body, lines, cluster, SOURCE, brush)
+        distance_lines(canvas, body, lines, cluster, SOURCE, brush, means)
 
 
 def _heading(canvas: Canvas, row: Rect, found: Descriptions, cluster: int, focused: int | None) -> None:

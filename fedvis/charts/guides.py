@@ -1,6 +1,7 @@
 """Axes, labels, legends and colour bars that never overlap, whatever the room."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -77,6 +78,10 @@ class Span:
             n * step
             for n in range(math.ceil(self.low / step - 1e-9), math.floor(self.high / step + 1e-9) + 1)
         ]
+        if (
+            len(values) < 2 and most < 20 and len(finer := self.ticks(2.5 * most)) > 1
+        ):  # One tick is no scale.
+            return [finer[0], finer[-1]]
         return [(value, f"{scale * value:{form}}{sign}") for value in values]
 
 
@@ -124,6 +129,22 @@ def widest(labels: Sequence[str], most: float, size: float = SMALL) -> float:
     return min(max((lettering.width(lettering.showable(label), size) for label in labels), default=0), most)
 
 
+def _shared_start(labels: Sequence[str]) -> int:
+    columns = enumerate(zip(*labels, strict=False))
+    return next((place for place, letters in columns if len(set(letters)) > 1), min(map(len, labels)))
+
+
+def told_apart(labels: Sequence[str], room: float) -> list[str]:
+    """Labels that would be cut to the same text give up their common beginning instead."""
+    alike = defaultdict(list)
+    for label in labels:
+        alike[lettering.shortened(label, room, SMALL)].append(label)
+    starts = {
+        label: _shared_start(group) for group in alike.values() if len(set(group)) > 1 for label in group
+    }
+    return [f"…{label[max(starts[label] - 1, 0) :]}" if label in starts else label for label in labels]
+
+
 def row_labels(
     canvas: Canvas,
     x: float,
@@ -133,7 +154,7 @@ def row_labels(
     colours: Sequence[Colour] = (),
 ) -> None:
     """Labels that end at `x`. Where rows are too close, only every few are named."""
-    every = math.ceil(13 / abs(ys[1] - ys[0])) if len(ys) > 1 else 1
+    every, labels = math.ceil(13 / abs(ys[1] - ys[0])) if len(ys) > 1 else 1, told_apart(labels, room)
     for index in range(0, len(labels), every):
         colour = colours[index] if colours else canvas.theme.muted
         canvas.text(x, ys[index], labels[index], colour, size=SMALL, at="right middle", room=room)
@@ -172,7 +193,7 @@ def column_labels(
 ) -> list[Rect]:
     """Labels below or above `y`: level if they fit, or else upright and thinned. Gives the room of each."""
     lines, room = _level_lines(labels, pitch), column_room(labels, pitch, most)
-    top = y - room if above else y
+    top, labels = y - room if above else y, told_apart(labels, room) if lines is None else labels
     for index in range(0, len(labels), math.ceil(13 / pitch) if lines is None else 1):
         colour, x = colours[index] if colours else canvas.theme.muted, xs[index]
         if lines is None:
@@ -205,7 +226,7 @@ def legend(canvas: Canvas, rect: Rect, entries: Sequence[Entry], most_rows: int 
         if x > rect.left and x + width > rect.right and row < most_rows - 1:
             x, row = rect.left, row + 1
         y = rect.top + _ROW * row + 7
-        if row == most_rows - 1 and x + width + (66 if index < len(entries) - 1 else 0) > rect.right:
+        if row == most_rows - 1 and x + width + (80 if index < len(entries) - 1 else 0) > rect.right:
             canvas.note(x, y, f"+{len(entries) - index:,} more", room=rect.right - x)
             break
         if entry.party is not None:

@@ -27,7 +27,7 @@ from fedvis.view.selection import InCluster, Selection, all_of, parts_of
 from fedvis.view.state import Action, Axis, Setting, ViewState, toggled
 
 FITTED = Setting("lines.fitted", False)
-_DARKEST = 24  # viridis starts here for lines: its very first colours vanish on a dark card
+_RAMP = {"dark": (24, 255), "light": (0, 215)}  # the part of viridis in which a thin line shows on a card
 
 
 @dataclass(frozen=True)
@@ -64,13 +64,31 @@ class _Frame:
         canvas.raster(Rect(left, top - 1, right, top + 0.5), image[:1], opacity)
         canvas.raster(Rect(left, bottom - 0.5, right, bottom + 1), image[-1:], opacity)
 
+    def mean(self, canvas: Canvas, means: Profile, cluster: int) -> None:
+        values = {
+            Axis("party", name): x
+            for name, x in zip(means.parties, means.means[cluster].tolist(), strict=True)
+        }
+        self.trace(
+            canvas,
+            Trace(-1, cluster, values),
+            canvas.theme.cluster(cluster),
+            min(max(self.pitch / 4, 1.5), 2.6),
+        )
+
     def trace(self, canvas: Canvas, trace: Trace, colour: Colour, width: float) -> None:
         ys = [self.y(scale, trace.values.get(scale.axis, np.nan)) for scale in self.scales]
         canvas.line(self.xs, ys, colour, width)
 
 
 def cluster_lines(
-    canvas: Canvas, lines: Lines, means: Profile | None, *, clause: Selection | None, hidden: tuple[int, ...]
+    canvas: Canvas,
+    lines: Lines,
+    means: Profile | None,
+    *,
+    clause: Selection | None,
+    hidden: tuple[int, ...],
+    threshold: float | None,
 ) -> None:
     """All clusters in one plot, each in its colour. `means` helps where single lines tell little."""
     k, theme = len(lines.whole.sizes), canvas.theme
@@ -87,6 +105,7 @@ def cluster_lines(
         )
         for c in range(k)
     ]
+    entries += [] if threshold is None else [Entry("+ threshold")]
     entries += [Entry("thick: each cluster's mean")] if means else []
     frame = _frame(canvas, legend(canvas, canvas.rect, entries), lines)
     colours = (np.array([faded(theme.cluster(c), c not in hidden) for c in range(k)]) / 255).astype(
@@ -97,12 +116,16 @@ def cluster_lines(
     )
     if lines.focus and not lines.traces:
         frame.picture(canvas, shading.by_group(lines.focus.counts, colours), 0.6 if means else 1)
-    for cluster, row in enumerate(means.means.tolist() if means else ()):
+    for cluster in range(k):
         if means and cluster not in hidden:
-            mean = Trace(
-                -1, cluster, {Axis("party", name): x for name, x in zip(means.parties, row, strict=True)}
-            )
-            frame.trace(canvas, mean, theme.cluster(cluster), min(max(frame.pitch / 4, 1.5), 2.6))
+            frame.mean(canvas, means, cluster)
+    scored = [
+        (x, scale) for x, scale in zip(frame.xs, frame.scales, strict=True) if scale.axis.kind == "party"
+    ]
+    for x, scale in scored if len(scored) <= 40 else ():
+        if threshold is not None and scale.low < threshold < scale.high:
+            y = round(frame.y(scale, threshold))
+            canvas.rule((x - 4, y), (x + 4, y), theme.text, 1.5)
     for trace in lines.traces:
         if trace.cluster not in hidden:
             frame.trace(canvas, trace, theme.cluster(trace.cluster), 1.4)
@@ -115,10 +138,16 @@ def cluster_lines(
 
 
 def distance_lines(
-    canvas: Canvas, rect: Rect, lines: Lines, cluster: int | None, source: str, clause: Selection | None
+    canvas: Canvas,
+    rect: Rect,
+    lines: Lines,
+    cluster: int | None,
+    source: str,
+    clause: Selection | None,
+    means: Profile | None = None,
 ) -> None:
     """One cluster, or all if None, coloured by the distance to the own centre."""
-    ramp = VIRIDIS[np.linspace(_DARKEST, 255, 256).astype(int)]
+    ramp = VIRIDIS[np.linspace(*_RAMP[canvas.theme.name], 256).astype(int)]
     rect = colour_bar(canvas, rect, Span("distance to own centre", 0, lines.furthest), ramp)
     frame, group = _frame(canvas, rect, lines), cluster or 0
 
@@ -126,9 +155,11 @@ def distance_lines(
         assert density.tints is not None
         return shading.by_tint(density.counts[group], density.tints[group], ramp)
 
-    frame.picture(canvas, image(lines.whole), 0.18 if lines.focus else 1)
+    frame.picture(canvas, image(lines.whole), 0.18 if lines.focus else 0.4 if means else 1)
     if lines.focus:
         frame.picture(canvas, image(lines.focus), 1)
+    if means:
+        frame.mean(canvas, means, group)
     within = None if cluster is None else InCluster(lines.layout.grouping, cluster)
     _axes(canvas, frame, lines, source, clause if within in (None, *parts_of(clause)) else None, within)
 
@@ -159,7 +190,7 @@ def _frame(canvas: Canvas, rect: Rect, lines: Lines) -> _Frame:
     first, last = lines.scales[0], lines.scales[-1]
     left, right = (_ticks(scale, rect.height - 40) for scale in (first, last))
     margins = [widest([label for _, label in ticks], rect.width * 0.16) for ticks in (left, right)]
-    inner = rect.inset(margins[0] + 26, 9, max(margins[1] + 10, 20))
+    inner = rect.inset(margins[0] + 26, 9, max(margins[1] + 10, 20) + 14 * (last.axis.kind == "distance"))
     names = [_name(lines, scale.axis) for scale in lines.scales]
     below = column_room(names, _Frame(inner, lines.scales).pitch, rect.height * 0.27) + 10
     frame = _Frame(inner.inset(bottom=below), lines.scales, rect.height * 0.27)
@@ -168,6 +199,8 @@ def _frame(canvas: Canvas, rect: Rect, lines: Lines) -> _Frame:
         canvas.note(inner.right + 8, frame.y(last, value), label, room=margins[1])
     name = {"party": lines.score, "truth": "truth", "distance": "distance"}[first.axis.kind]
     canvas.note(rect.left, frame.rect.middle[1], name, upright=True, room=frame.rect.height)
+    if last.axis.kind == "distance":
+        canvas.note(rect.right, frame.rect.middle[1], "distance", at="right middle", upright=True)
     return frame
 
 

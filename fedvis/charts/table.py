@@ -115,7 +115,7 @@ def _rows(canvas: Canvas, page: Page, spare: float, sortable: bool) -> list[Rect
     """Draw the header and the cells, keep `spare` pixels free on the right, and give each row's rectangle."""
     theme, width, by = canvas.theme, canvas.rect.width - spare, page.order.by
     plot = min(max(14 * len(page.parties), width * 0.2), width * 0.27)
-    valued = any(row.value for row in page.rows)
+    valued = any(row.value for row in page.rows) and (width > 350 or by != Order().by)
     value = widest(["spread ▼", *(row.value for row in page.rows)], width * 0.18) + 4 if valued else 0
     truth = widest(["truth ▼", *(row.truth for row in page.rows)], width * 0.17) + 8
     named = "text" if page.has_text else "instance"

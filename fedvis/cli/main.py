@@ -4,6 +4,7 @@ import os
 import pkgutil
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 import typer.core
@@ -13,6 +14,14 @@ from fedvis.cli.terminal import printable, progress_bars
 from fedvis.errors import FedvisError
 
 
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"fedvis {version('fedvis')}")
+        raise typer.Exit
+
+
 def application() -> typer.Typer:
     typer.core.HAS_RICH = False  # Typer 0.20 would escape the brackets of plain help for Rich.
     app = typer.Typer(
@@ -20,7 +29,9 @@ def application() -> typer.Typer:
     )
 
     @app.callback()
-    def fedvis() -> None:
+    def fedvis(
+        _: Annotated[bool, typer.Option("--version", callback=_version, help="Print the version.")] = False,
+    ) -> None:
         """See inside federated learning: instance, party and epoch together. Start with: fedvis open"""
 
     for module in pkgutil.iter_modules(commands.__path__):

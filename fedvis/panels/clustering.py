@@ -8,9 +8,9 @@ from fedvis.charts.lines import FITTED, cluster_lines, seed_lines
 from fedvis.charts.overlap import overlap_matrix
 from fedvis.panels.controls import Button, Choice, Control, Number, chosen
 from fedvis.panels.panel import Context, Drawing, Panel, show
-from fedvis.queries.cache import ask
+from fedvis.queries.cache import Query, ask
 from fedvis.queries.clusters import any_k, focused_sizes, suggested_k
-from fedvis.queries.descriptions import descriptions, profile
+from fedvis.queries.descriptions import Profile, descriptions, profile
 from fedvis.queries.lines import Layout, lines
 from fedvis.queries.lineup import shown_parties
 from fedvis.queries.overlap import overlap
@@ -89,13 +89,19 @@ def _axis_controls(run: Run, state: ViewState) -> list[Control]:
     )
 
 
+def _means(view: Context) -> Query[Profile] | None:
+    """Single lines tell little with hard labels or many parties, so the clusters' means are drawn too."""
+    state, roster = view.state, view.run.roster(view.state.epoch) if view.run.epochs else ()
+    shown = [party for party in roster if party.scored and party.name not in state.lineup.hidden]
+    return ask(profile, state.grouping) if len(shown) > 16 or any(party.hard for party in shown) else None
+
+
 def _lines(view: Context) -> Drawing:
     state = view.state
     counted = ask(lines, _layout(state), state.focused())
-    roster = view.run.roster(state.epoch) if view.run.epochs else ()
-    shown = [party for party in roster if party.scored and party.name not in state.lineup.hidden]
-    means = ask(profile, state.grouping) if len(shown) > 16 or any(party.hard for party in shown) else None
-    return show(cluster_lines, counted, means, clause=state.clause("lines"), hidden=state.hidden_clusters)
+    marks = {"clause": state.clause("lines"), "hidden": state.hidden_clusters}
+    threshold = state.threshold if two_sided(view.run, state.positive) else None
+    return show(cluster_lines, counted, _means(view), threshold=threshold, **marks)
 
 
 LINES = Panel(
@@ -125,6 +131,7 @@ def _details(view: Context) -> Drawing:
         ask(descriptions, state.grouping, state.threshold),
         ask(portrait, state.grouping, portrayed),
         ask(lines, _layout(state, "centre"), state.focused()),
+        _means(view),
         portrayed=portrayed,
         cell=state.clause(portraits.SOURCE),
         brush=state.clause(details.SOURCE),

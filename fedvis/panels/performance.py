@@ -49,7 +49,7 @@ def _controls(run: Run, state: ViewState) -> list[Control]:
 PERFORMANCE = Panel(
     "performance",
     "Performance",
-    "Shading is a 95% interval. Click to choose the epoch.",
+    "With 95% intervals. Double-click a point for its errors.",
     _draw,
     _controls,
     Lane.WIDE,

@@ -21,7 +21,7 @@ class Chip:
     source: str
     selection: Selection
     words: str
-    count: int  # of this selection alone
+    count: int  # of this selection alone; a clause of the focus is counted within the scope
 
 
 @dataclass(frozen=True)
@@ -46,14 +46,14 @@ def chips(run: Run, scope: Selection | None, focus: tuple[Clause, ...], pins: tu
         ):  # It names a party that has gone. The panels say so; its chip must stay removable.
             return 0
 
-    def chip(source: str, selection: Selection) -> Chip:
-        return Chip(source, selection, selection.words(run), count(selection))
+    def chip(source: str, selection: Selection, within: Selection | None = None) -> Chip:
+        return Chip(source, selection, selection.words(run), count(all_of(within, selection)))
 
     return Chips(
         evaluated(run),
         count(all_of(scope, *(clause.selection for clause in focus))),
         chip("scope", scope) if scope else None,
-        tuple(chip(clause.source, clause.selection) for clause in focus),
+        tuple(chip(clause.source, clause.selection, scope) for clause in focus),
         tuple(chip("pin", pin) for pin in pins),
     )
 

@@ -108,7 +108,7 @@ def spelling(look: Characters, cluster: int) -> str:
     own, whole = look.counts[cluster].sum(axis=0), look.overall.sum(axis=0)
     if not own.any():
         return ""
-    ratio = own.sum() / look.sizes[cluster] / (whole.sum() / look.overall[0].sum())
+    ratio = own.sum() / look.sizes[cluster] / (whole.sum() / look.instances)
     length = "long " if ratio > 1.15 else "short " if ratio < 0.85 else ""
     kinds = {"digits": _DIGITS, "hyphens": [ALPHABET.index("-")], "other characters": [len(ALPHABET)]}
     marked = [

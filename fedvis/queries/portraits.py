@@ -26,6 +26,7 @@ class Characters:
     sizes: Counts  # (clusters,)
     counts: Counts  # (clusters, positions, symbols)
     overall: Counts  # (positions, symbols), of the whole run
+    instances: int  # of the whole run
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +88,7 @@ def _characters(run: Run, members: NDArray[np.int16], sizes: Counts) -> Characte
     rows = np.flatnonzero(members != largest)
     counts = characters.character_counts(text.data, text.offsets, rows, members, k, len(overall))
     counts[largest] = overall - counts.sum(axis=0)
-    return Characters(sizes, counts[:k], overall)
+    return Characters(sizes, counts[:k], overall, run.size)
 
 
 @remembered

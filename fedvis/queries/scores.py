@@ -58,8 +58,8 @@ def chosen_class(run: Run, name: str | int | None) -> int | None:
 
 
 def chosen_k(run: Run, k: int) -> int:
-    if not 1 <= min(k, max(run.size, 1)) <= MOST_CLUSTERS:
-        raise FedvisError(f"k must be from 1 to {MOST_CLUSTERS}, and {k:,} is not.")
+    if k != int(k) or not 1 <= min(k, max(run.size, 1)) <= MOST_CLUSTERS:
+        raise FedvisError(f"k must be a whole number from 1 to {MOST_CLUSTERS}, and {k:,} is not.")
     return min(int(k), MOST_CLUSTERS)
 
 

@@ -73,12 +73,12 @@ def page(
     length: int,
     to_seed: bool = False,
 ) -> Page:
-    total = selecting.count(run, selection)
+    parties, total = shown_parties(run, grouping.epoch, lineup), selecting.count(run, selection)
     first = max(min(first, total - 1), 0) // length * length
     rows = _sorted_rows(run, grouping, selection, order, first, first + length)
     return Page(
         order,
-        shown_parties(run, grouping.epoch, lineup),
+        parties,
         profile(run, grouping),
         tuple(clustering(run, grouping).seeds.tolist()),
         tuple(_row(run, grouping, order.by, trace) for trace in traces(run, grouping, rows, to_seed)),

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pyarrow import csv, parquet
 
 from fedvis.errors import FedvisError
-from fedvis.files import replacing
+from fedvis.files import replacing, spare_inputs
 from fedvis.progress import steps
 from fedvis.queries import selecting
 from fedvis.queries.clusters import clustering
@@ -42,8 +42,7 @@ def export_instances(run: Run, state: ViewState, path: Path) -> int:
         raise FedvisError(f"{path}: the name must end in .csv or .parquet.")
     if path.is_dir() or is_run_file(path):
         raise FedvisError(f"{path} is a {'folder' if path.is_dir() else 'run'}. Choose another name.")
-    if path.exists() and any(_within(path, source) for source in run.sources):
-        raise FedvisError(f"{path} is one of the files that {run.name} is read from. Choose another name.")
+    spare_inputs(path, run.sources)
     require_scores(run, state.epoch)
     rows = np.flatnonzero(selecting.mask(run, state.selected()))
     fields = [*_own_fields(run), *_score_fields(run, state)]
@@ -59,11 +58,6 @@ def export_instances(run: Run, state: ViewState, path: Path) -> int:
         for start in steps(range(0, len(rows), batch), "Exporting"):
             out.write_table(table(rows[start : start + batch]))
     return len(rows)
-
-
-def _within(path: Path, source: Path) -> bool:
-    places = path, *path.absolute().parents, *path.resolve().parents
-    return source.exists() and any(source.samefile(place) for place in places)
 
 
 def _inert(cells: pa.Array) -> pa.Array:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, fields
+from dataclasses import fields
 from pathlib import Path
 
 import dearpygui.dearpygui as dpg
@@ -51,19 +51,26 @@ class Dialogs:
         self._window = 0
 
     def _open(self, title: str, width: float, height: float) -> int:
+        """A card on a veil over the window. The toolkit's own modals may not open after one another."""
         self.close()
-        width, height = self._look.px(width, height)
-        corner = (
-            (dpg.get_viewport_client_width() - width) // 2,
-            max((dpg.get_viewport_client_height() - height) // 2, 0),
+        whole, look = (dpg.get_viewport_client_width(), dpg.get_viewport_client_height()), self._look
+        width, height = (
+            min(size, room - 20) for size, room in zip(look.px(width, height), whole, strict=True)
         )
-        self._window = dpg.add_window(
-            pos=corner, width=width, height=height, no_title_bar=True, no_resize=True, popup=True
+        fixed = dict.fromkeys(("no_title_bar", "no_resize", "no_move", "no_scrollbar"), True)
+        self._window = dpg.add_window(pos=(0, 0), width=20_000, height=20_000, **fixed)
+        dpg.bind_item_theme(self._window, look.veil)
+        corner = (whole[0] - width) // 2, (whole[1] - height) // 2
+        card = dpg.add_child_window(pos=corner, width=width, height=height, parent=self._window)
+        dpg.bind_item_theme(card, look.dialog)
+        dpg.bind_item_font(dpg.add_text(label(title), parent=card), look.bold)
+        dpg.add_button(
+            label="×",
+            pos=(width - look.px(38)[0], look.px(12)[0]),
+            callback=lambda: self.close(),
+            parent=card,
         )
-        dpg.configure_item(self._window, min_size=(width, height), max_size=(width, height))
-        dpg.bind_item_theme(self._window, self._look.dialog)
-        dpg.bind_item_font(dpg.add_text(label(title), parent=self._window), self._look.bold)
-        return self._window
+        return card
 
     def _closing(self, then: Callable[[], None]) -> Callable[[], None]:
         def run() -> None:
@@ -86,7 +93,7 @@ class Dialogs:
             dpg.add_selectable(label=name, callback=self._closing(run), parent=self._window)
 
     def keys(self) -> None:
-        window = self._open("Keys and mouse", 760, 58 + 20 * len(KEYS))
+        window = self._open("Keys and mouse", 760, 64 + 20 * len(KEYS))
         for row, (keys, effect) in enumerate(KEYS.items()):
             dpg.add_text(keys, pos=self._look.px(14, 42 + 20 * row), parent=window)
             dpg.configure_item(self._say(effect, window), pos=self._look.px(200, 42 + 20 * row))
@@ -94,34 +101,30 @@ class Dialogs:
     def mapping(
         self, lines: Sequence[str], options: Options, trouble: bool, apply: Callable[[Options], None]
     ) -> None:
-        window = self._open("How the files are read", 900, 640)
-        self._say("\n".join(lines), window, trouble)
-        dpg.add_separator(parent=window)
-        boxes = {}
-        for option in fields(Options):
-            value, name = asdict(options)[option.name] or "", flag(option.name)
-            boxes[option.name] = dpg.add_input_text(
-                label=name,
-                hint=option.metadata["help"],
-                default_value=value,
-                width=self._look.px(700)[0],
-                parent=window,
-            )
+        window = self._open("How the files are read", 920, 720)
+        boxes: dict[str, int] = {}
 
         def again() -> None:
             corrected = Options(**{name: dpg.get_value(box).strip() or None for name, box in boxes.items()})
             self.close()
             apply(corrected)
 
-        with dpg.group(horizontal=True, parent=window):
-            dpg.add_button(label="Read again", callback=again)
-            dpg.add_button(label="Close", callback=lambda: self.close())
+        body = dpg.add_child_window(height=self._look.px(-32)[0], border=False, parent=window)
+        self._say("\n".join(lines), body, trouble)
+        dpg.add_separator(parent=body)
+        for option in fields(Options):
+            box = boxes[option.name] = dpg.add_input_text(
+                label=flag(option.name), callback=again, parent=body
+            )
+            dpg.configure_item(box, hint=option.metadata["help"], width=self._look.px(700)[0], on_enter=True)
+            dpg.set_value(box, getattr(options, option.name) or "")
+        dpg.add_button(label="Read again", callback=again, parent=window)
 
     def pick(self, title: str, start: Path, chosen: Callable[[Path], None], saving: bool = False) -> None:
         """Choose a file or folder to open, or name a file to save. Replacing one takes a second click."""
         window, confirmed = self._open(title, 640, 470), []
         box = dpg.add_input_text(width=-1, on_enter=True, parent=window)
-        listing = dpg.add_child_window(height=self._look.px(-38)[0], border=False, parent=window)
+        listing = dpg.add_child_window(height=self._look.px(-32)[0], border=False, parent=window)
         with dpg.group(horizontal=True, parent=window) as foot:
             button = dpg.add_button(label="Save" if saving else "Open")
             dpg.add_button(label="Cancel", callback=lambda: self.close())
@@ -132,7 +135,10 @@ class Dialogs:
 
         def accept() -> None:
             path = typed()
-            if saving and is_run_file(path):
+            if saving and path.is_dir():
+                dpg.set_value(box, str(path / start.name))
+                go(path)
+            elif saving and is_run_file(path):
                 dpg.set_value(warning, "That file is a run, and is never replaced from here.")
             elif saving and path.exists() and path not in confirmed:
                 confirmed.append(path)
@@ -143,12 +149,8 @@ class Dialogs:
 
         def go(path: Path) -> None:
             folder = path if path.is_dir() else path.parent
-            dpg.set_value(
-                box,
-                os.fsencode(folder / typed().name if saving and path.is_dir() else path).decode(
-                    errors="replace"
-                ),
-            )
+            shown = folder / typed().name if saving and path.is_dir() else path
+            dpg.set_value(box, os.fsencode(shown).decode(errors="replace"))
             dpg.delete_item(listing, children_only=True)
             try:
                 entries = sorted(

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fedvis.errors import FedvisError
+from fedvis.files import spare_inputs
 from fedvis.importers.options import Options
 from fedvis.importers.sources import Source
 from fedvis.run import Run, is_run_file
@@ -39,6 +40,9 @@ class Errands:
             ), False
         return (text, trouble) if time.monotonic() < until else ("", False)
 
+    def say(self, text: str, trouble: bool) -> None:
+        self._said = text, trouble, time.monotonic() + _LINGER * (1 + 2 * trouble)
+
     def close(self) -> None:
         self._worker.close()
         self._worker.join(5)
@@ -53,7 +57,7 @@ class Errands:
         def done(result: Any) -> None:
             self.job, trouble = None if self.job is job else self.job, isinstance(result, Exception)
             text = ("" if failed(result) else in_words(result)) if trouble else then(result)
-            self._said = text, trouble, time.monotonic() + _LINGER * (1 + 2 * trouble)
+            self.say(text, trouble)
 
         self.job = job = Job(work, done)
         self._said = f"{doing}…", False, 0
@@ -63,16 +67,19 @@ class Errands:
         entries: dict[str, Callable[[], None]] = {"Open…": self.browse, "Open the sample": self.open_sample}
         if session is None:
             return entries
-        if self._source and session.run.path not in self._source.paths and "mapping" in session.run.notes:
-            entries["Correct the mapping…"] = partial(
-                self._correct, self._source, session.run.notes["mapping"], False
-            )
+
         return entries | {
             "Save the view…": partial(self.save_view, session),
             "Open a view…": partial(self._open_view, session),
             "Export the selection…": partial(self.export, session),
             "Write a report…": partial(self._report, session),
         }
+
+    def mapping_of(self, run: Run) -> Callable[[], None] | None:
+        """What shows an imported run's mapping, and lets the user correct it."""
+        if self._source and run.path not in self._source.paths and "mapping" in run.notes:
+            return partial(self._correct, self._source, run.notes["mapping"], False)
+        return None
 
     def browse(self) -> None:
         self._dialogs.pick(
@@ -103,8 +110,12 @@ class Errands:
         self._dialogs.mapping(lines, source.options, trouble, again)
 
     def _save(self, title: str, session: Session, ending: str, write: Callable[[Path], None]) -> None:
+        def save(path: Path) -> None:
+            spare_inputs(path, session.run.sources)
+            write(path)
+
         def chosen(path: Path) -> None:
-            self._start(f"Saving {path.name}", partial(write, path), lambda _: f"Saved {path}")
+            self._start(f"Saving {path.name}", partial(save, path), lambda _: f"Saved {path}")
 
         self._dialogs.pick(title, Path(Path(session.run.name).stem + ending), chosen, saving=True)
 

@@ -24,7 +24,9 @@ class Look:
         dpg.bind_font(self.regular)
         self.textures = dpg.add_texture_registry()
         # Each style keeps its identity and is filled again when the theme changes.
-        self.base, self.card, self.lit, self.quiet, self.dialog = (dpg.add_theme() for _ in range(5))
+        self.base, self.card, self.lit, self.quiet, self.veil, self.dialog = (
+            dpg.add_theme() for _ in range(6)
+        )
         dpg.bind_theme(self.base)
 
     def px(self, *units: float) -> list[int]:
@@ -44,11 +46,10 @@ class Look:
             pressed: "FrameBgActive ButtonActive HeaderActive TextSelectedBg",
             faded(theme.accent, 0.55): "SliderGrab",
             theme.accent: "SliderGrabActive CheckMark",
-            (0, 0, 0, 140): "ModalWindowDimBg",
             _CLEAR: "ChildBg ScrollbarBg NavHighlight BorderShadow",
         }
         sizes = {
-            "WindowPadding": (0, 0),
+            "WindowPadding": (0, 5),
             "FramePadding": (8, 5),
             "ItemSpacing": (6, 6),
             "FrameRounding": (5,),
@@ -57,11 +58,12 @@ class Look:
         sizes |= {"WindowBorderSize": (0,), "GrabMinSize": (10,)}
         self._fill(self.base, colours, sizes)
         self._fill(self.card, {theme.card: "ChildBg"}, {})
+        self._fill(self.veil, {(0, 0, 0, 150): "WindowBg"}, {})
         self._fill(self.lit, {hover: "Button"}, {})
         self._fill(self.quiet, {_CLEAR: "Button", theme.muted: "Text"}, {})
         self._fill(
             self.dialog,
-            {theme.card: "WindowBg", faded(theme.muted, 0.7): "Border"},
+            {theme.card: "ChildBg"},
             {"WindowPadding": (14, 12), "WindowRounding": (8,)},
         )
 

@@ -32,6 +32,7 @@ from fedvis.ui.widgets import Command, Row, Widget, row_width
 from fedvis.ui.workbench import Workbench
 from fedvis.view.state import ViewState, first_state
 
+_LEAST = 1100, 680  # units that the layout needs; a smaller window is drawn at a smaller scale
 _FRAME = 1 / 60
 _AFTERGLOW = (
     0.3  # seconds of frames after the last input: the toolkit hands out queued input one frame at a time
@@ -55,10 +56,9 @@ class Window:
             "x_pos": max((screen.width - width) // 2, 0),
             "y_pos": max((screen.height - height) // 2, 0),
         }
-        dpg.create_viewport(
-            title="fedvis", width=width, height=height, min_width=640, min_height=480, **corner
-        )
-        self.look = Look(screen.scale)
+        self.look = Look(min(screen.scale, width / _LEAST[0], height / _LEAST[1]))
+        least = dict(zip(("min_width", "min_height"), self.look.px(*_LEAST), strict=True))
+        dpg.create_viewport(title="fedvis", width=width, height=height, **least, **corner)
         self.look.wear(THEMES["dark"])
         self.bench: Workbench | None = None
         self.dialogs = Dialogs(self.look)
@@ -104,7 +104,13 @@ class Window:
         if self.bench:
             self.bench.close()
         session = Session(run, state or replace(first_state(run), theme=self.look.theme.name), self.mailbox)
+        correct = self.errands.mapping_of(run)
         commands: list[Widget] = [
+            *(
+                [Command("Imported", correct, "See how the files were read, and correct it", lit=True)]
+                if correct
+                else []
+            ),
             Command("File", lambda: self.dialogs.menu(self.errands.menu(session), self.size.right - 10, 36)),
             Command("?", self.dialogs.keys, "Keys and mouse (F1)"),
         ]
@@ -116,7 +122,10 @@ class Window:
     def frame(self, wait: bool = False) -> bool:
         """Take in the input and draw. Says whether there was any. With `wait`, sleep until there is."""
         calls = dpg.get_callback_queue() or ()
-        dpg.run_callbacks(calls)
+        try:
+            dpg.run_callbacks(calls)
+        except (OSError, RuntimeError) as error:  # from a path typed into the picker, such as one too long
+            self.errands.say(str(error), trouble=True)
         self.mailbox.deliver()
         stirred = bool(calls)
         if bench := self.bench:

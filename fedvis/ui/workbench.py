@@ -169,7 +169,7 @@ class Workbench:
         run, state = self.session.run, self.session.state
         layout = tab(state.tab).layout(run, state)
         if SIDEBAR_OPEN.of(state):
-            layout = across((1, layout), (250, SIDEBAR))
+            layout = across((1, layout), (236, SIDEBAR))
         places = list(placed(down((22, CHIPS), (1, layout), (22, FINDINGS)), room, gap=7))
         for name in self.cards.keys() - {panel.name for panel, _ in places}:
             self.cards.pop(name).delete()

@@ -120,3 +120,16 @@ def test_means_and_deviations_equal_numpys(tmp_path):
 def test_a_bad_question_names_its_cause(sample, arguments, cause):
     with pytest.raises(fedvis.FedvisError, match=cause):
         fedvis.cluster(sample, **arguments)
+
+
+def test_a_mask_or_positions_serve_as_a_selection(sample):
+    positive = sample.labels == 1
+    for scope in (positive, np.flatnonzero(positive).tolist()):
+        assert np.array_equal(fedvis.cluster(sample, scope=scope).members >= 0, positive)
+    with pytest.raises(fedvis.FedvisError, match="4,800 booleans"):
+        fedvis.cluster(sample, scope=positive[1:])
+
+
+def test_empty_texts_make_no_cluster_short(tmp_path):
+    run = random_run(tmp_path / "r.h5", size=4, text=["", "", "abc", "def"])
+    assert "names" not in descriptions(run, Grouping(1, k=1), 0.5).words[0]

@@ -267,7 +267,11 @@ def test_the_file_picker_imports_and_the_mapping_can_be_corrected(driver, sample
         None,
     )
     driver.press("File")
-    driver.press(driver.labelled("Correct the mapping…"))
+    driver.press(driver.labelled("Save the view…"))
+    driver.name_file(tmp_path / "r.csv")
+    driver.press(driver.labelled("Save"))
+    assert "is read from" in driver.window.errands.notice[0]
+    driver.press("Imported")
     driver.press(driver.labelled("--global-party"), along=0.2)
     driver.type("south")
     driver.press(driver.labelled("Read again"))
