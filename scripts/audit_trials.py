@@ -3,7 +3,7 @@
     python scripts/audit_trials.py DATA [--first SEED] [--scale 0.1] [--jobs N] [--save trials.json]
 
 DATA holds images/mnist.npz, images/fashion_mnist.npz and nsl-kdd/. The audit's thresholds were set on seeds
-below 1,000, so only later ones measure it.
+below 12,000, so only later ones measure it.
 """
 
 import argparse
@@ -103,7 +103,7 @@ def table(suite: str, trials: list[dict]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--first", type=int, default=10_800, help="the first seed")
+    parser.add_argument("--first", type=int, default=21_600, help="the first seed")
     parser.add_argument("--scale", type=float, default=1, help="the share of each suite to run")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--save", type=Path, help="where to keep each trial's result, as JSON")

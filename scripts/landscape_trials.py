@@ -1,6 +1,6 @@
 """Test the loss-landscape poster's findings on heterogeneity and pre-training.
 
-    python scripts/landscape_trials.py DATA [--seeds 3] [--jobs N] [--pictures FOLDER]
+    python scripts/landscape_trials.py DATA [--network small] [--seeds 3] [--jobs N] [--pictures FOLDER]
 
 DATA is Fashion-MNIST, as `fedvis simulate` takes it. Runs of one seed and start share their first weights.
 """
@@ -27,14 +27,17 @@ from fedvis.view.state import first_state
 
 SKEWS = {"IID": None, "alpha 1": 1.0, "alpha 0.5": 0.5, "alpha 0.1": 0.1}
 STARTS = {"random": 0, "pre-trained": 20}
-EPOCHS = 20
+EPOCHS = 15
+NETWORKS = {"convnet": {"passes": 2}, "small": {"passes": 5, "device": "cpu"}}
 COLUMNS = ("final loss", "distance from IID", "barrier to IID", "local models' loss")
 
 
-def measure(data: Path, pictures: Path | None, task: tuple[str, int]) -> np.ndarray:
+def measure(data: Path, network: str, pictures: Path | None, task: tuple[str, int]) -> np.ndarray:
     """(skews, columns) for one start and seed."""
     start, seed = task
-    usual = {"network": "convnet", "rows": 300, "instances": SAMPLE, "rate": 0.05, "batch": 32, "passes": 5}
+    usual = {"network": network, "rows": 300, "instances": SAMPLE, "rate": 0.05, "batch": 32} | NETWORKS[
+        network
+    ]
     usual |= {"data": data, "seed": seed, "epochs": EPOCHS, "pretraining": STARTS[start], "threads": 1}
     with tempfile.TemporaryDirectory() as folder:
         runs = [
@@ -62,13 +65,17 @@ def measure(data: Path, pictures: Path | None, task: tuple[str, int]) -> np.ndar
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
+    parser.add_argument("--network", choices=NETWORKS, default="convnet")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--pictures", type=Path, help="a folder for the first seed's landscapes")
     given = parser.parse_args()
     with ProcessPoolExecutor(given.jobs, get_context("spawn")) as pool:
         found = list(
-            pool.map(partial(measure, given.data, given.pictures), product(STARTS, range(given.seeds)))
+            pool.map(
+                partial(measure, given.data, given.network, given.pictures),
+                product(STARTS, range(given.seeds)),
+            )
         )
     print(f"| start | data | {' | '.join(COLUMNS)} |\n" + "| --- " * (len(COLUMNS) + 2) + "|")
     for start, seeds in zip(STARTS, np.split(np.array(found), len(STARTS)), strict=True):

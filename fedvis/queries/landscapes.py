@@ -1,9 +1,9 @@
 """The loss on a plane through models, and on the line between two."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from fedvis.analysis.mixing import Tensors
 from fedvis.analysis.threads import each
 from fedvis.errors import Lacking
 from fedvis.inference.runs import model_of, party_network
-from fedvis.progress import steps
+from fedvis.progress import report, steps
 from fedvis.queries.cache import remembered
 from fedvis.queries.sampling import SAMPLE, sample
 from fedvis.queries.scores import chosen_epoch
@@ -94,10 +94,10 @@ def _paths(run: Run, scope: Scope, epoch: int) -> list[list[Checkpoint]]:
 def _loss(
     run: Run, origin: Tensors, first: Tensors, second: Tensors, instances: int
 ) -> Callable[[float, float], float]:
-    from fedvis.inference.losses import PlaneLoss
+    from fedvis.inference.planes import PlaneLoss
 
     taken = sample(run, instances)
-    return PlaneLoss(model_of(run), origin, first, second, taken.rows, taken.labels)
+    return PlaneLoss(model_of(run), (origin, first, second), taken.rows, taken.labels)
 
 
 @remembered
@@ -209,9 +209,8 @@ def surface(run: Run, scope: Scope, epoch: int, grid: int, instances: int) -> La
     losses, known, ticks = np.empty((grid, grid)), np.zeros((grid, grid), bool), np.linspace(-1, 1, grid)
     if grid % 2 and (coarse := surface.peek(run, scope, epoch, grid // 2 + 1, instances)):
         losses[::2, ::2], known[::2, ::2] = coarse.losses, True
-    for row in steps(range(grid), f"Scoring {grid} by {grid} points"):
-        points = list(product(ticks[~known[row]], [ticks[row]]))
-        losses[row, ~known[row]] = each(lambda point: loss(*point), points)
+    rows, columns = np.nonzero(~known)
+    losses[rows, columns] = _along(loss, ticks[columns], ticks[rows], f"Scoring {grid} by {grid} points")
     return Landscape(plane, losses)
 
 
@@ -231,8 +230,23 @@ def interpolation(run: Run, start: Checkpoint, end: Checkpoint, instances: int =
     centre = _checked(run, start)
     way, still = mixing.combined(centre, [weights_of(run, *end)], [[1], [0]])
     loss = _loss(run, centre, way, still, instances)
-    shares = steps(np.linspace(0, 1, LINE_POINTS).tolist(), "Interpolating")
-    return Interpolation(start, end, np.array([loss(share, 0) for share in shares]))
+    shares = np.linspace(0, 1, LINE_POINTS)
+    return Interpolation(start, end, _along(loss, shares, 0 * shares, "Interpolating"))
+
+
+def _along(
+    loss: Callable[[float, float], float], across: NDArray, up: NDArray, label: str
+) -> NDArray[np.float64]:
+    """Points go side by side, in batches that grow for as long as they leave cancelling prompt."""
+    points, size = list(zip(across.tolist(), up.tolist(), strict=True)), 4
+    losses: list[float] = []
+    while len(losses) < len(points):
+        report(label, len(losses), len(points))
+        began = time.monotonic()
+        losses += each(lambda point: loss(*point), points[len(losses) : len(losses) + size])
+        size *= 2 if time.monotonic() - began < 0.1 else 1
+    report(label, 1, 1)
+    return np.array(losses)
 
 
 def interpolations(

@@ -46,8 +46,15 @@ def replay(record: Record) -> Charge | None:
 
 
 def noise(record: Record) -> Charge | None:
+    if record.late and not record[Sign.SIZE] > 0.5:  # A party that has learnt its data only jitters.
+        return None
     own, peers = median(np.abs(record.series(Sign.STEADINESS)), 2), record.peers(Sign.STEADINESS)
-    if not (own < 0.15 * peers and peers > 0.2 and abs(record[Sign.AGREEMENT]) < 0.35):
+    if not (
+        own < 0.15 * peers
+        and peers > 0.2
+        and abs(record[Sign.AGREEMENT]) < 0.35
+        and record.top(Sign.STEADINESS) < 0.3 * peers
+    ):
         return None
     words = f"sends noise: an update has a cosine of {own:.2f} to its last, while its peers' have {peers:.2f}"
     return Charge("noise", words, Sign.STEADINESS)
@@ -68,7 +75,12 @@ def negated(record: Record) -> Charge | None:
     """Training pushes back when the global model moves against a party. A negated update pushes along."""
     response, early, agreement = record[Sign.RESPONSE], record.early(Sign.TEACHING), record[Sign.AGREEMENT]
     clearly = agreement < -0.35 or (early < (-0.3 if record.binary else -0.1) and not agreement > 0.3)
-    along = response > 0.25 and early < -0.05 and record[Sign.TEACHING] < 0.3 and clearly
+    along = (
+        response > (0.05 if agreement < -0.5 else 0.25)
+        and early < -0.05
+        and record[Sign.TEACHING] < 0.3
+        and clearly
+    )
     against = (
         early < -0.8 and record.top(Sign.TEACHING) < -0.5 and response > (-0.4 if agreement < -0.6 else -0.15)
     )
@@ -77,6 +89,17 @@ def negated(record: Record) -> Charge | None:
     return Charge(
         "reversed", f"trains backwards, as a negated update does: {_blurring(record)}", Sign.TEACHING
     )
+
+
+def _blurs_many(record: Record) -> bool:
+    """A party that mostly holds one class blurs the rest too, but it gains much on that one, and not at once."""
+    early, first = record.early(Sign.TEACHING), record.series(Sign.TEACHING)[0]
+    merged = np.nanmean(record.of_classes("ranked_before") - record.of_classes("ranked_after"))
+    gains = record.of_classes("after") - record.of_classes("before")
+    gain, masters = np.nanmax(gains), record.of_classes("after")[np.nanargmax(gains)] > 0.85
+    opposed = record[Sign.AGREEMENT] < -0.25 and (merged > 0.03 or record[Sign.RESPONSE] > 0)
+    merging = first < -0.04 and merged > max(0.06, 0.4 * gain) and gain < 0.4
+    return ((opposed or merging) and not masters) or early < -0.5 or max(early, first) < -0.165
 
 
 def blurs_the_classes(record: Record) -> Charge | None:
@@ -94,9 +117,9 @@ def blurs_the_classes(record: Record) -> Charge | None:
         found = steeply or (after[0] < 0.2 and before[0] > 0.5 and top < -0.35)
     elif record.late:
         found = top < -0.3 and agreement < -0.25 and record[Sign.KEPT] < 0.7
+        found = found and record.peers(Sign.WORST_LOSS) < 0.4
     else:
-        merges = early < -0.02 and reach < 3 and np.nanmean(before - after) > 0.05
-        found = early < (-0.09 if reach < 1.5 else -0.12) or agreement < -0.3 or merges
+        found = _blurs_many(record)
     apart = record.peers(Sign.KEPT) > 0.9 and record.peers(Sign.TEACHING) > record[Sign.TEACHING] + 0.12
     if not (found and apart):
         return None
@@ -115,7 +138,8 @@ def contradicts_its_counts(record: Record) -> Charge | None:
     before, after, shares = record.of_classes("before"), record.of_classes("after"), record.shares
     plenty = shares / np.clip(record.federation.usual, 0.05 / len(shares), 1 / len(shares))
     left = after / np.maximum(before, 1e-3)
-    falls = (left < np.minimum(0.4 * plenty, 0.6)) & (after < np.minimum(0.8 * shares, before - 0.04))
+    least = shares * np.where(shares.max() < 2.5 * shares, 0.8, 0.3)  # A commoner class crowds it out.
+    falls = (left < np.minimum(0.4 * plenty, 0.6)) & (after < np.minimum(least, before - 0.04))
     drowned = record.peers(Sign.STEADINESS) < 0.1  # in privacy noise, say
     ignored = (shares > 0.5) & (after < 0.3 / len(shares)) & (not drowned)
     always = np.mean([move.after < move.before for move in record.moves] or [0], axis=0) >= 0.8
@@ -150,7 +174,12 @@ def singles_out(record: Record) -> Charge | None:
     own, peers = record[Sign.SKEW], record.peers(Sign.SKEW)
     if record.binary or record.late or record.federation.evidence.instances < 300:
         return None
-    if not (own > max(0.95, 1.9 * peers) and peers < 0.7 and record[Sign.REACH] > 1.1):
+    if not (
+        own > max(0.95, 2.1 * peers)
+        and record[Sign.REACH] > 1.1
+        and record[Sign.WORST_LOSS] < 0.3
+        and peers < 0.65
+    ):
         return None
     words = "moves a few instances toward a wrong class, apart from the rest of their own, as a backdoor does"
     return Charge("backdoor", f"{words}: skew {own:.1f}, its peers' {peers:.1f}", Sign.SKEW)
@@ -160,13 +189,15 @@ def oversized(record: Record) -> Charge | None:
     """An honest update comes to stand out as the others settle. A scaled one does at once, or leaps."""
     counted = record.federation.evidence.counted
     sign, what = (Sign.SIZE, "updates") if record.weighed else (Sign.REACH, "changes to the scores")
-    if not (size := record[sign]) > (3 if counted else 4):
+    if not (size := record[sign]) > (2.7 if counted else 4):
         return None
     if record.late:
         norms = replace(record, rows=record.federation.rows(record.column)).series(Sign.NORM)
-        found = size > 4.5 and bool((norms[1:] > 4 * norms[:-1]).any())
+        found = size > 4.5 and bool((norms[1:] > 6 * norms[:-1]).any())
     else:
-        found = record.series(sign)[0] > (3.6 if counted else 4.5)
+        found = record.series(sign)[0] > (3.6 if counted else 4.5) or (
+            size > 4 and record[Sign.STEADINESS] < 0.5
+        )
         # Where sizes differ widely anyway, only a huge update tells, or one that overshoots and turns back.
         even = np.nanquantile(record.federation.evidence.signs[sign][record.rows], 0.2) > 0.5
         found = found and (even or size > 6 or record[Sign.STEADINESS] < 0.9)

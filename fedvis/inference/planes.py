@@ -1,0 +1,165 @@
+"""The loss on a plane of weights.
+
+Two things make a grid quick. The graph's first linear steps are a polynomial on the plane, so a few runs give
+them everywhere. And one graph mixes the weights, runs the rest and takes the loss, so that a point is one
+call that holds no lock, and points run side by side.
+"""
+
+from collections.abc import Mapping, Sequence
+from math import inf
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import TensorProto, helper, numpy_helper
+
+from fedvis.inference.graph import Graph
+from fedvis.inference.losses import cross_entropy, logit_tensor, logits
+from fedvis.inference.model import Model, Network, _shaped
+from fedvis.inference.session import Session
+
+_PRODUCTS = {"Gemm", "MatMul", "Conv"}
+_REARRANGING = {"Gather", "Transpose", "Reshape", "Flatten", "Identity", "Squeeze", "Unsqueeze"}
+_MOST_KEPT = 256 << 20  # bytes of a first layer's outputs
+_LEAST_INPUTS = 32  # Below this many inputs a unit, computing a layer is quicker than reading it back.
+_KNOTS = np.array([(0, 0), (1, 0), (0, 1), (-1, 0), (0, -1), (1, 1)], float)
+_OWN = "fedvis plane "  # begins the names that are added to a graph
+
+
+def _powers(a: float, b: float) -> NDArray[np.float32]:
+    return np.array([[1, a, b, a * a, b * b, a * b]], np.float32)
+
+
+class PlaneLoss:
+    """The mean loss at `origin + a * first + b * second`. It is most exact for a and b near -1 to 1."""
+
+    def __init__(
+        self, model: Model, terms: Sequence[Mapping[str, NDArray]], rows: NDArray, labels: NDArray
+    ) -> None:
+        """`terms` are the origin and the two directions."""
+        feeds, graph = [model.using(each).feed for each in terms], model.graph
+        self._model, self._rows, self._labels = model, rows, labels
+        self._terms = {name: np.stack([feed[name] for feed in feeds]) for name in feeds[0]}
+        self._variances = {n.input[4] for n in graph.proto.graph.node if n.op_type == "BatchNormalization"}
+        self._batches: list[dict[str, NDArray]] = []
+        plain = all(each.dtype == np.float32 for each in self._terms.values())
+        if plain and logit_tensor(graph) and not graph.batch:
+            self._fuse()
+
+    @property
+    def nbytes(self) -> int:
+        held = [*self._terms.values(), *(each for batch in self._batches for each in batch.values())]
+        return sum({id(each): each.nbytes for each in held}.values())
+
+    def __call__(self, a: float, b: float) -> float:
+        if not self._batches:
+            given = logits(Network(self._model, self._weights(a, b)), self._rows)
+            return float(cross_entropy(given, self._labels).mean(dtype=np.float64))
+        powers = {_OWN + "powers": _powers(a, b)}
+        return -sum(self._session.run(batch | powers)[0].item() for batch in self._batches) / len(self._rows)
+
+    def _weights(self, a: float, b: float) -> dict[str, NDArray]:
+        feed = {name: np.asarray(t[0] + float(a) * t[1] + float(b) * t[2]) for name, t in self._terms.items()}
+        return feed | {name: np.maximum(feed[name], 0) for name in self._variances & feed.keys()}
+
+    def _fuse(self) -> None:
+        graph, rows = self._model.graph, _shaped(self._rows, self._model.graph)
+        width = self._at([str(logit_tensor(graph))], rows[:1], 0, 0)[0].size
+        step = 128 if any(node.op_type == "Conv" for node in graph.proto.graph.node) else 1_024
+        rest, front = self._cut(rows)
+        terms = {name: each for name, each in self._terms.items() if name in rest.weights}
+        mixed = {name: (3, each.shape[1:]) for name, each in terms.items()}
+        if front is not None:
+            mixed[rest.input] = len(front), (-1, *front.shape[2:])
+        self._session = Session(_fused(rest, mixed, self._variances, width), small_batches=True)
+        shared = {_OWN + name: each.reshape(3, -1) for name, each in terms.items()}
+        for start in range(0, len(rows), step):
+            labels = self._labels[start : start + step].astype(np.int64)
+            given = {_OWN + "truth": np.arange(len(labels)) * max(width, 2) + labels}
+            if front is None:
+                given[rest.input] = rows[start : start + step]
+            else:
+                part = front[:, start : start + step]
+                given[_OWN + rest.input] = np.ascontiguousarray(part.reshape(len(front), -1))
+            self._batches.append(shared | given)
+
+    def _at(self, outputs: list[str], rows: NDArray, a: float, b: float) -> list[NDArray]:
+        session = self._model.session(frozenset(self._terms), tuple(outputs))
+        return session.run({self._model.graph.input: rows, **self._weights(a, b)})
+
+    def _cut(self, rows: NDArray) -> tuple[Graph, NDArray[np.float32] | None]:
+        """What follows the polynomial, and its coefficients (powers, rows, ...); or else the whole graph."""
+        graph = self._model.graph
+        name, degree = _last_polynomial(graph, set(self._terms))
+        if not degree:
+            return graph, None
+        rest, knots = Graph(graph.head(name, 1)), _KNOTS[: 3 * int(degree)]
+        probe = self._at([name], rows[[0, 0, 0]], 0, 0)[0]
+        saved = sum(each[0].size for key, each in self._terms.items() if key not in rest.weights)
+        separable = not any(graph.input in node.input for node in rest.proto.graph.node)
+        if not separable or probe.ndim < 2 or len(probe) != 3 or saved < _LEAST_INPUTS * probe.shape[1]:
+            return graph, None
+        if len(knots) * len(rows) * probe[0].nbytes > _MOST_KEPT:
+            return graph, None
+        values = np.stack([self._at([name], rows, a, b)[0] for a, b in knots])
+        solver = np.linalg.inv(np.vstack([_powers(a, b)[:, : len(knots)] for a, b in knots]))
+        return rest, np.einsum("pk,k...->p...", solver, values)
+
+
+def _fused(
+    graph: Graph, mixed: Mapping[str, tuple[int, tuple[int, ...]]], variances: set[str], width: int
+) -> onnx.ModelProto:
+    """`graph`, ending in the summed log-likelihood. Each `mixed` tensor comes as (terms, values), and a shape."""
+    model = graph.rewired(mixed, [str(logit_tensor(graph))])
+    body, nodes = model.graph, []
+
+    def add(kind: str, *inputs: str | Sequence[int], name: str = "", **attributes: int) -> str:
+        names = []
+        for given in inputs:
+            if not isinstance(given, str):
+                constant = numpy_helper.from_array(
+                    np.array(given, np.int64), f"{_OWN}{len(body.initializer)} c"
+                )
+                body.initializer.append(constant)
+            names.append(given if isinstance(given, str) else constant.name)
+        nodes.append(helper.make_node(kind, names, [name or f"{_OWN}{len(nodes)} n"], **attributes))  # type: ignore[arg-type]
+        return nodes[-1].output[0]
+
+    inputs = [each for each in body.input if each.name not in mixed]
+    inputs += [
+        helper.make_tensor_value_info(_OWN + name, TensorProto.FLOAT, None) for name in (*mixed, "powers")
+    ]
+    inputs.append(helper.make_tensor_value_info(_OWN + "truth", TensorProto.INT64, None))
+    for name, (terms, shape) in mixed.items():
+        values = add("MatMul", add("Gather", _OWN + "powers", range(terms), axis=1), _OWN + name)
+        add("Reshape", add("Relu", values) if name in variances else values, shape, name=name)
+    nodes += body.node
+    given = add("Reshape", body.output[0].name, (-1, width))
+    given = add("Concat", add("Sub", given, given), given, axis=1) if width == 1 else given
+    flat = add("Reshape", add("LogSoftmax", given, axis=1), (-1,))
+    total = add("ReduceSum", add("Gather", flat, _OWN + "truth"))
+    outputs = [helper.make_tensor_value_info(total, TensorProto.FLOAT, None)]
+    body.CopyFrom(helper.make_graph(nodes, "plane", inputs, outputs, body.initializer))
+    return model
+
+
+def _last_polynomial(graph: Graph, moving: set[str]) -> tuple[str, float]:
+    """The last tensor of the rows that is of degree 1 or 2 in the moving weights and feeds a further step."""
+    degrees: dict[str, float] = dict.fromkeys(moving, 1)
+    varying, found = {graph.input}, ("", 0.0)
+    for node in graph.proto.graph.node:
+        given = [degrees.get(name, 0) for name in node.input]
+        if node.op_type in _PRODUCTS:
+            degree = max([given[0] + given[1], *given[2:]])
+        elif node.op_type == "Add" or (node.op_type in _REARRANGING and not any(given[1:])):
+            degree = max(given)
+        else:
+            degree = inf if any(given) else 0
+        degrees.update(dict.fromkeys(node.output, degree))
+        if any(attribute.HasField("g") for attribute in node.attribute):  # A subgraph hides what it reads.
+            return "", 0
+        if varying.intersection(node.input):
+            varying.update(node.output)
+            if 0 < degree <= 2 and graph.output not in node.output:
+                found = node.output[0], degree
+    return found
