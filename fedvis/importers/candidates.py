@@ -19,6 +19,7 @@ from fedvis.importers.paths import names_an_epoch
 from fedvis.importers.stacks import sums_to_one
 from fedvis.importers.words import Kind, kind_of, words
 
+_FRACTION = re.compile(r" *(-\d+|0)[.,]\d.*")
 _TELLING = 0.3  # the correlation with the labels that chance does not reach
 
 
@@ -40,7 +41,6 @@ def describes_instances(array: Array) -> bool:
 def form_of(array: Array, classes: set[str]) -> Form:
     values = array.load().ravel()
     if array.is_text:
-        refuse_spoiled(array)
         keys = set(map(class_key, coded(values)[1])) - {None}
         return Form.EMPTY if not keys else Form.CLASS if keys <= classes else Form.OTHER
     values = values[values == values]
@@ -56,13 +56,20 @@ def form_of(array: Array, classes: set[str]) -> Form:
     return Form.SIGNED if values.min() < 0 else Form.OTHER
 
 
-def refuse_spoiled(array: Array) -> None:
-    """One stray word makes a column of scores text, and it must not pass for anything else then."""
-    names = coded(array.load().ravel())[1] if array.is_text else []
-    fractions = sum(name.strip()[:2] in ("0.", "0,") for name in names[:1_000])
-    if fractions >= max(2, 0.6 * len(names[:1_000])):
-        strays = (name for name in names if class_key(name) and not re.fullmatch(r"[\d.e+ -]+", name))
-        raise FedvisError(f'{array} holds "{next(strays, names[0])}" among numbers. Correct that cell.')
+def refuse_spoiled(arrays: Sequence[Array]) -> None:
+    """One stray word makes a column of scores text in every epoch. It must not pass for anything else."""
+
+    def is_mostly_fractions(array: Array) -> bool:
+        cells = coded(array.load().ravel()[:1_000])[1]
+        return sum(bool(_FRACTION.fullmatch(cell)) for cell in cells) >= max(2, 0.6 * len(cells))
+
+    spoiled = [array for array in arrays if array.is_text and is_mostly_fractions(array)]
+    for array in spoiled:
+        for cell in coded(array.load().ravel())[1]:
+            if class_key(cell) and not re.fullmatch(r"[\d.eE+ -]+", cell):
+                raise FedvisError(f'{array} holds "{cell}" among numbers. Correct that cell, or empty it.')
+    if spoiled:
+        raise FedvisError(f"{spoiled[0]} holds numbers as text. Save only numbers and empty cells in it.")
 
 
 @dataclass
@@ -83,6 +90,7 @@ class _Family:
 
     @cached_property
     def form(self) -> Form:
+        refuse_spoiled(self.members)
         forms = {form_of(array, self.classes) for array in dict.fromkeys(self.sample)}
         order = (Form.SIGNED, Form.PROBABILITY, Form.OTHER, Form.CLASS, Form.EMPTY)
         return next(form for form in order if form in forms)
@@ -137,8 +145,7 @@ def _correlation(array: Array, truth: Values | None) -> float:
 def likely_scores(
     unnamed: Sequence[Array], named: Sequence[Array], classes: set[str], truth: Truth
 ) -> list[Array]:
-    for array in named:
-        refuse_spoiled(array)
+    refuse_spoiled(named)
     by_name = defaultdict(list)
     for array in unnamed:
         by_name[array.name, array.column, array.path[:-1] if describes_instances(array) else ()].append(array)

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
-from fedvis.importers import words as w
 from fedvis.importers.arrays import Array, Values, coded, folded, listed, spelled
 from fedvis.run.limits import MOST
+from fedvis.run.positive import side
 
 _UNKNOWN = frozenset(
     {"", "nan", "na", "n/a", "#n/a", "null", "<na>", "?", "-", "unknown", "unlabeled", "unlabelled"}
@@ -23,8 +23,9 @@ def class_key(value: object) -> str | None:
     if text.startswith("b'") and text.endswith("'"):
         text = text[2:-1]
     text = {"true": "1", "false": "0"}.get(text, text)
+    is_short = len(text) < 16 and "_" not in text  # to Python, 0_1 is a number
     try:
-        return None if text in _UNKNOWN else spelled(float(text)) if len(text) < 16 else text
+        return None if text in _UNKNOWN else spelled(float(text)) if is_short else text.replace(" ", "_")
     except ValueError:
         return text.replace(" ", "_")
 
@@ -73,6 +74,19 @@ class Classes:
         return found if min(found) >= 0 and len(set(found)) == len(found) else None
 
 
+def check_predictions(labelled: dict[str, str], predicted: dict[str, str]) -> None:
+    """Most predicted classes must occur among the labels. Numbers may still stand for names."""
+    forms = set(map(_is_whole, labelled))
+    alike = [key for key in predicted if _is_whole(key) in forms and key not in _IGNORED]
+    strangers = [predicted[key] for key in alike if key not in labelled]
+    if len(strangers) > max(len(alike) / 2, len(labelled) == 1):
+        raise FedvisError(
+            f"The predictions ({listed(strangers, 4)}) match none of the labels "
+            f"({listed(labelled.values(), 4)}).\nSpell them alike, name all classes with --class-names, "
+            "or say what the scores are with --scores-are."
+        )
+
+
 def find_classes(
     labelled: dict[str, str], predicted: dict[str, str], width: int | None, stated: Sequence[str]
 ) -> Classes:
@@ -94,8 +108,8 @@ def find_classes(
     if texts:
         texts |= {key: key for key in labelled if key not in texts and key not in _IGNORED}
         names = sorted(texts.values())
-        if len(names) == 1 and width in (None, 2) and (side := _side(names[0])):
-            names = [f"not {names[0]}", names[0]][::side]
+        if len(names) == 1 and width in (None, 2) and (step := side(names[0])):
+            names = [f"not {names[0]}", names[0]][::step]
             return _named(names, [class_key(name) or name for name in names])
         if len(names) != (width or max(len(names), 2)):
             raise FedvisError(
@@ -143,21 +157,6 @@ def _numbers(labelled: set[int], predicted: set[int], width: int | None) -> list
         f"The labels hold {listed(sorted(labelled), 12)}, but the scores are for {width or 2} classes.\n"
         "Name the labels with --label-column, or the classes in the order of the scores with --class-names."
     )
-
-
-def _side(name: str) -> int:
-    """1 if the name is that of a positive class, -1 if of a negative one, else 0."""
-    said = set(w.words(name))
-    return (
-        -1
-        if said & w.NEGATIVE or name.startswith("<")
-        else int(bool(said & w.POSITIVE) or name.startswith(">"))
-    )
-
-
-def positive_by_name(names: Sequence[str]) -> int | None:
-    first, second = map(_side, names)
-    return None if first == second else int(second > first)
 
 
 def reversed_classes(classes: Classes) -> Classes:

@@ -23,6 +23,7 @@ from fedvis.importers.options import Options
 from fedvis.importers.scores import Scale, Score
 from fedvis.progress import steps
 from fedvis.run import Column, Recorder, Role
+from fedvis.run.scores import TIED, ties_classes
 
 _MOST_GAPS = 2**31
 
@@ -37,7 +38,7 @@ def convert(paths: Sequence[Path], target: Path, options: Options) -> None:
         try:
             found = read_files(paths, options, account, handles)
             arrays = flatten(found, options, account)
-            check_options(account.seen, options)
+            check_options(account, options)
             plan = plan_run(arrays, options, account)
             if not plan.scoring and not plan.logs:
                 raise FedvisError("It holds no scores and no metrics by epoch.")
@@ -59,20 +60,21 @@ def _write(plan: Plan, target: Path, options: Options, account: Account) -> None
         _check_size(scoring)
     roles = _roles(slots, plan.logs, options)
     _tell(epochs, roles, account)
-    with Recorder(target, notes={"mapping": account.lines()}, **_instances(scoring, roles)) as recorder:
+    with Recorder(target, **_instances(scoring, roles)) as recorder:
         for epoch, parties in steps(epochs.items(), "Writing the run"):
             logs = [plan.logs.get((epoch, party), Log()) for party in parties]
             scores = [scoring.scores.get((epoch, party)) if scoring else None for party in parties]
             recorder.log_epoch(
                 epoch,
                 parties,
-                [_spread(score, scoring) if score and scoring else None for score in scores],
+                [_spread(score, scoring, account) if score and scoring else None for score in scores],
                 roles=[roles[party] for party in parties],
                 hard=[bool(score and score.scale is Scale.CLASSES) for score in scores],
                 weights=[{name: a.load() for name, a in log.weights.items()} or None for log in logs],
                 examples=[log.examples for log in logs],
                 metrics=[log.metrics or None for log in logs],
             )
+        recorder.note("mapping", account.lines())
 
 
 def _check_size(scoring: Scoring) -> None:
@@ -87,7 +89,7 @@ def _check_size(scoring: Scoring) -> None:
         )
 
 
-def _spread(score: Score, scoring: Scoring) -> Values:
+def _spread(score: Score, scoring: Scoring, account: Account) -> Values:
     values = scoring.order.probabilities(score)
     spread = np.full((scoring.instances.size, *values.shape[1:]), np.nan, np.float32)
     try:
@@ -98,6 +100,8 @@ def _spread(score: Score, scoring: Scoring) -> Values:
             "If another column tells the two rows apart, name it with --epoch-column, --id-column or "
             "--party-column, which takes several."
         ) from None
+    if score.scale is Scale.LOGITS and ties_classes(spread, scoring.labels):
+        account.say("caution", TIED)
     return spread
 
 

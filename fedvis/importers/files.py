@@ -86,6 +86,7 @@ def read_files(
         file = File(location, path, suffix, options, account, handles)
         if reason := _reason_to_skip(file, in_folder):
             account.leave_out("/".join(parts[location]), reason)
+            account.seen += [path] * is_called(path, options.ignore)
             continue
         reader = next(name for name, suffixes in _READERS.items() if suffix in suffixes)
         with file.reading(KeyError, TypeError):

@@ -28,7 +28,7 @@ def take_scores(kinds: Sorted, labels: list[Array], options: Options) -> list[Ar
         allowed = array.path in paths if options.score_columns else not describes_instances(array)
         fits = not options.pattern or matches(array.path, options.pattern)
         (eligible if allowed and fits else kinds[None]).append(array)
-    eligible = stack_classes(eligible, classes)
+    eligible = stack_classes(eligible, classes, options.pattern)
     named = [array for array in eligible if array.classes or array.path in paths]
     unnamed = [array for array in eligible if not array.classes and array.path not in paths]
 
@@ -45,11 +45,12 @@ def take_scores(kinds: Sorted, labels: list[Array], options: Options) -> list[Ar
 
 
 def _unbracketed(array: Array) -> Array:
-    """A CSV file holds a list of scores in a cell as text: "[0.1, 0.9]"."""
-    if not array.is_text or len(array.shape) > 1 or not str(array.load()[0]).startswith("["):
+    """A CSV file holds a list of scores in a cell as text: "[0.1, 0.9]" or "tensor([0.1, 0.9])"."""
+    if not array.is_text or len(array.shape) > 1 or not re.match(r"(\w+\()?\[", str(array.load()[0])):
         return array
     try:
-        return array.holding(np.array([re.findall(r"[^][,\s]+", str(cell)) for cell in array.load()], float))
+        lists = (re.sub(r"^\w+\(|[^]]*\)$|np\.\w+\(|\)", "", str(cell)) for cell in array.load())
+        return array.holding(np.array([re.findall(r"[^][,\s]+", cell) for cell in lists], float))
     except ValueError:
         raise FedvisError(f"{array} must hold lists of numbers that are all of one length.") from None
 

@@ -14,6 +14,7 @@ from fedvis.importers.arrays import Account, Array, Table, Values, coded, spelle
 from fedvis.importers.kinds import has_fractions, kind_by_name
 from fedvis.importers.options import Options
 from fedvis.importers.paths import names_an_epoch
+from fedvis.importers.splits import of_one_set
 from fedvis.importers.words import Kind, kind_of, words
 
 Item = TypeVar("Item", Array, Table)
@@ -41,7 +42,7 @@ def flatten(found: Sequence[Array | Table], options: Options, account: Account) 
         tables += [table_of_arrays(path, group) for path, group in long_groups]
         for path, parts in _by_whole(tables):
             arrays += split(parts[0] if len(parts) == 1 else joined(path, parts), options, account)
-    return _without_training_data(_with_statements(arrays, options), options, account)
+    return of_one_set(_with_statements(arrays, options), options, account)
 
 
 def _by_whole(items: Sequence[Item]) -> Iterator[tuple[tuple[str, ...], list[Item]]]:
@@ -123,26 +124,3 @@ def _precedence(name: str) -> tuple[bool, bool]:
 def _as_epoch(value: Values) -> int | None:
     text = spelled(value.item())
     return int(text) if re.fullmatch(r"-?[0-9]{1,18}", text) else None
-
-
-def _without_training_data(arrays: list[Array], options: Options, account: Account) -> list[Array]:
-    def speaks_of(array: Array, vocabulary: frozenset[str]) -> bool:
-        names = array.path[:-1] if array.column and kind_of(array.name) is None else array.path
-        said = {word for name in names for word in words(name)}
-        return bool(array.shape and said & vocabulary) and kind_of(array.name) is not Kind.METRIC
-
-    if not any(speaks_of(array, w.TESTING) and not speaks_of(array, w.TRAINING) for array in arrays):
-        return arrays
-    kept = []
-    for array in arrays:
-        wanted = array.is_called(options.score_columns) or array.is_called(options.label_column)
-        if (
-            speaks_of(array, w.TRAINING)
-            and not speaks_of(array, w.TESTING)
-            and not wanted
-            and not options.pattern
-        ):
-            account.leave_out(array, "of the training set")
-        else:
-            kept.append(array)
-    return kept

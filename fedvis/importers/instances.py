@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
 from fedvis.importers.arrays import Array, Values, coded, listed, same, spelled
+from fedvis.importers.keys import ids_of, is_position, respellings, unmatched
 from fedvis.importers.kinds import has_fractions
 from fedvis.importers.options import Options
 from fedvis.importers.scope import Companions
-from fedvis.importers.words import ROW_INDEX, Kind, id_rank, kind_of
+from fedvis.importers.words import Kind, kind_of
 
 Rows = NDArray[np.integer] | slice  # positions in the run; -1 for a row that is no instance of it
 
@@ -76,7 +77,7 @@ def match_instances(
 
     keyed = keyed_by([a for a in ids if not a.column and len(a.shape) == 1], own=True)
     frames = [frame for array in (*scores, *labels) if (frame := keyed(array)).ids]
-    if frames and (options.id_column or not all(map(_is_position, frames))):
+    if frames and (options.id_column or not all(map(is_position, frames))):
         return _Join(scores, labels, keyed, label_of, options).instances()
     families = defaultdict(list)
     for array in others if not options.id_column else ():
@@ -97,19 +98,6 @@ def _could_be_keys(family: Sequence[Array]) -> bool:
     a, b = (set(map(spelled, values.tolist())) for values in (first, other))
     is_text = kind_of(family[0].name) is Kind.TEXT
     return is_text or (len(a) > max(2, 0.9 * len(first)) and len(a & b) > 0.5 * min(len(a), len(b)))
-
-
-def _is_position(array: Array) -> bool:
-    """Whether the ids are only an index that counts the rows."""
-    assert array.ids
-    if id_rank(array.ids.name) != ROW_INDEX or array.ids.is_text:
-        return False
-    return bool((np.diff(_ids(array)) == 1).all()) and (array.ids.column or _ids(array)[0] == 0)
-
-
-def _ids(array: Array) -> Values:
-    assert array.ids
-    return array.ids.load() if array.rows is None else array.ids.load()[array.rows]
 
 
 def _as_ids(text: Array) -> Array:
@@ -209,8 +197,8 @@ class _Join:
             return self.keyed(label)
         if not self.frames:
             return None
-        first = _ids(self.frames[0])
-        alike = len(first) == length and all(same(_ids(frame), first) for frame in self.frames)
+        first = ids_of(self.frames[0])
+        alike = len(first) == length and all(same(ids_of(frame), first) for frame in self.frames)
         every = [self.normal(ids) for ids in {frame.ids for frame in self.frames}]
         if not all(ids.dtype != object and ids.min() >= 0 and ids.max() < length for ids in every):
             return self.frames[0] if alike else None
@@ -222,38 +210,44 @@ class _Join:
         return replace(array, ids=Array.of(("row",), np.arange(length)), rows=None)
 
     def instances(self) -> Instances:
-        sources: dict[Array, None] = {}
+        ids_by: dict[Array, Array] = {}
         for array in (*self.labels, *self.scores):
             if not (frame := self.frame(array)) or not frame.ids:
                 raise FedvisError(
                     f"{array} has no ids, so its rows cannot be matched to those that have.\n"
                     "Save an id with each row, or match all rows by position with --id-column row."
                 )
-            sources[frame.ids] = None
+            ids_by[array] = frame.ids
+        sources = dict.fromkeys(ids_by.values())
         every = [self.normal(ids) for ids in sources]
         if any(ids.dtype == object for ids in every):
-            keys = dict.fromkeys(key for ids in every for key in _texts(ids))
+            scored, labelled = ({ids_by[a] for a in arrays} for arrays in (self.scores, self.labels))
+            aliases = {} if scored <= labelled else respellings(self._keys(scored), self._keys(labelled))
+            keys = dict.fromkeys(key for ids in every for key in _texts(ids) if key not in aliases)
+            self.ids = np.array(list(keys), object)
             self.index = {key: row for row, key in enumerate(keys)}
-            self.ids = np.array(list(self.index), object)
+            self.index |= {alias: self.index[key] for alias, key in aliases.items()}
         else:
             self.ids = every[0][:0]
             for start in range(0, len(every), 16):
                 merged = np.sort(np.concatenate([self.ids, *every[start : start + 16]]))
                 self.ids = merged[np.append(True, merged[1:] != merged[:-1])]
-        self._check_overlap()
+        self._check_overlap(ids_by)
         names = listed(f'"{ids.name}"' for ids in sources)
+        if loose := [label for label in self.labels if not self.keyed(label).ids]:
+            names += f", but {listed(loose, 2)} by position"
         return Instances(len(self.ids), self.rows_of, self.labels, f"matched by {names}", self.ids)
 
-    def _check_overlap(self) -> None:
+    def _keys(self, sources: set[Array]) -> set[str]:
+        return {key for ids in sources for key in _texts(self.normal(ids))}
+
+    def _check_overlap(self, ids_by: dict[Array, Array]) -> None:
         labelled = np.zeros(len(self.ids), bool)
         for label in self.labels:
             labelled[self.rows_of(label)] = True
         for score in self.scores if self.labels and not labelled.all() else ():
             if not labelled[self.rows_of(score)].any():
-                raise FedvisError(
-                    f"No id of {score} is among those of {self.labels[0]}.\n"
-                    "Name the ids with --id-column, or match rows by position with --id-column row."
-                )
+                raise unmatched(ids_by[score], ids_by[self.labels[0]])
 
     def rows_of(self, array: Array) -> Rows | None:
         if not (frame := self.frame(array)):

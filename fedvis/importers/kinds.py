@@ -7,8 +7,9 @@ import numpy as np
 
 from fedvis.errors import FedvisError
 from fedvis.importers import words as w
-from fedvis.importers.arrays import Array, is_called, listed, split_option
+from fedvis.importers.arrays import Account, Array, is_called, listed, split_option
 from fedvis.importers.options import Options, flag
+from fedvis.importers.paths import is_spelled_by
 from fedvis.importers.words import Kind, kind_of, words
 
 Sorted = dict[Kind | None, list[Array]]
@@ -29,6 +30,8 @@ _GROUPS = {Kind.LABEL: PLAIN_LABEL, Kind.ID: w.ID | w.INDEX | w.INSTANCE, Kind.T
 
 def kind_by_name(path: tuple[str, ...], options: Options) -> Kind | None:
     guess = kind_of(path[-1])
+    if guess is Kind.METRIC and is_spelled_by(path, options.pattern):
+        guess = None
     for kind, field in NAMED_BY.items():
         names = getattr(options, field)
         inherits = guess is None or guess is kind
@@ -78,10 +81,12 @@ def has_fractions(array: Array) -> bool:
     )
 
 
-def check_options(names: Sequence[tuple[str, ...]], options: Options) -> None:
+def check_options(account: Account, options: Options) -> None:
     """Refuse an option that names nothing, rather than guess after all."""
-    paths = set(names)
-    for field in NAMED_BY.values():
+    if options.split not in (None, "", "all") and "split" not in account.decided:
+        raise FedvisError(f"--split {options.split}: no path or column names such a set.")
+    paths = set(account.seen)
+    for field in (*NAMED_BY.values(), "ignore"):
         whole = getattr(options, field)
         if (
             not whole

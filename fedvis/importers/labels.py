@@ -15,7 +15,7 @@ from fedvis.importers.words import Kind, words
 
 Truth = Callable[[Array], Values | None]  # the class of each of an array's rows, NaN where unknown
 
-_WEAK_NAMES = ("class", "category", "outcome", "answer", "expected", "reference")
+_WEAK_NAMES = ("class", "category", "outcome", "diagnosis", "answer", "expected", "reference")
 
 
 def take_labels(kinds: Sorted, options: Options, account: Account) -> list[Array]:
@@ -92,6 +92,7 @@ def merged_labels(instances: Instances, classes: Classes) -> Values:
         except Conflict as which:
             raise FedvisError(
                 f"{array}: {which} comes twice, with different labels.\n"
-                "Name the right ids with --id-column, or go by position with --id-column row."
+                "Name the true labels with --label-column or the right ids with --id-column. "
+                "If every party has its rows in one order, --id-column row goes by position."
             ) from None
     return merged

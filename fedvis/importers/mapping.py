@@ -7,17 +7,18 @@ import numpy as np
 
 from fedvis.errors import FedvisError
 from fedvis.importers.arrays import Account, Array, Values, coded, listed, spelled, split_option
-from fedvis.importers.classes import class_key, find_classes, spellings
+from fedvis.importers.classes import check_predictions, class_key, find_classes, spellings
 from fedvis.importers.cubes import Coordinates, find_axes, stated_axes
 from fedvis.importers.descriptions import Descriptions, describe
 from fedvis.importers.finding import take_scores
 from fedvis.importers.instances import Instances, match_instances
+from fedvis.importers.keys import with_shared_keys
 from fedvis.importers.kinds import Sorted, sort_by_kind
 from fedvis.importers.labels import merged_labels, take_labels, truth_of
 from fedvis.importers.logs import Log, Slot, is_logged, read_logs
 from fedvis.importers.options import Options
 from fedvis.importers.order import Order, settle_order
-from fedvis.importers.paths import Place, places
+from fedvis.importers.paths import Place, is_spelled_by, places
 from fedvis.importers.scores import Scale, Score, best_of_each, with_scales
 from fedvis.importers.words import Kind
 
@@ -38,7 +39,9 @@ class Plan:
 
 
 def plan_run(arrays: Sequence[Array], options: Options, account: Account) -> Plan:
+    arrays = with_shared_keys(arrays, options)
     wanted = {a for a in arrays if a.shape and a.is_called(options.score_columns)}
+    wanted |= {a for a in arrays if a.shape and is_spelled_by(a.path, options.pattern)}
     logged = dict.fromkeys(array for array in arrays if is_logged(array) and array not in wanted)
     kinds = sort_by_kind([array for array in arrays if array not in logged], options)
     labels = take_labels(kinds, options, account)
@@ -46,7 +49,7 @@ def plan_run(arrays: Sequence[Array], options: Options, account: Account) -> Pla
     coordinates = Coordinates(kinds, found or list(logged), options)
     if not found:
         if labels or any(array.column for array in kinds[None]):
-            raise _no_scores(kinds, options)
+            raise _no_scores(arrays, options)
         return Plan(None, read_logs(list(logged), [], coordinates, account))
     if not labels and not options.label_column:
         discrete = [a.name for a in kinds[None] if len(a.shape) == 1 and len(coded(a.load())[1]) <= 20]
@@ -74,8 +77,8 @@ _DESCRIBING = (
 )
 
 
-def _no_scores(kinds: Sorted, options: Options) -> FedvisError:
-    names = listed((array.name for arrays in kinds.values() for array in arrays), 12)
+def _no_scores(arrays: Sequence[Array], options: Options) -> FedvisError:
+    names = listed(("/".join(array.path) for array in arrays), 12)
     missed = f"No array matches --pattern {options.pattern}" if options.pattern else "No scores were found"
     return FedvisError(
         f"{missed}{names and ' among ' + names}.\nName them with --score-columns or --pattern."
@@ -143,10 +146,13 @@ def _scoring(
     instances = match_instances([s.array for s in scores], labels, kinds[Kind.ID], others, options)
     for label in set(labels) - set(instances.labels):
         account.leave_out(label, "other labels")
-    hard = [score.array for score in scores if score.width is None]
+    hard = [score.predicted or score.array for score in scores if score.width is None or score.predicted]
     width = max((score.width for score in scores if score.width), default=None)
     labelled = spellings(instances.labels)
-    classes = find_classes(labelled, spellings(hard), width, _class_names(scores, labelled, kinds, options))
+    predicted, names = spellings(hard), _class_names(scores, labelled, kinds, options)
+    if not names and options.scores_are != Scale.CLASSES:
+        check_predictions(labelled, predicted)
+    classes = find_classes(labelled, predicted, width, names)
     truth = truth_of(instances, merged_labels(instances, classes))
     order = settle_order(classes, scores, truth, options, account)
     merged = merged_labels(instances, order.classes)
@@ -161,6 +167,8 @@ def _scoring(
     for scale in dict.fromkeys(score.scale for score in scores):
         what = "predicted classes" if scale is Scale.CLASSES else scale
         account.say("score", f"{what} in {listed((s.array.name for s in scores if s.scale is scale), 3)}")
+    if given := [score.predicted.name for score in scores if score.predicted]:
+        account.say("score", f"each for the class in {listed(given, 3)}")
     if order.positive is not None:
         account.say("positive class", order.classes.names[order.positive])
     others += [array for array in kinds[Kind.ID] if array.column]

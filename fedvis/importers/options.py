@@ -32,6 +32,7 @@ class Options:
         "The positive one of two classes: a single score is its probability."
     )
     global_party: str | None = _option("The party that is the global model, or 'none'.")
+    split: str | None = _option("The set of instances to show, such as test or val, or 'all'.")
     ignore: str | None = _option(
         "Files, arrays or columns to leave out, with commas between; * is a wildcard."
     )

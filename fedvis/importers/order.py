@@ -7,10 +7,11 @@ import numpy as np
 
 from fedvis.errors import FedvisError
 from fedvis.importers.arrays import Account, listed
-from fedvis.importers.classes import Classes, class_key, positive_by_name, reversed_classes
+from fedvis.importers.classes import Classes, class_key, reversed_classes
 from fedvis.importers.labels import Truth
 from fedvis.importers.options import Options
 from fedvis.importers.scores import Scale, Score, probabilities
+from fedvis.run.positive import positive_by_name
 
 _SAMPLE = 12  # arrays of scores, from the last epoch back
 
@@ -33,7 +34,7 @@ class Order:
 
 
 def _is_single(score: Score, classes: Classes) -> bool:
-    unnamed = classes.columns_of(score.array) is None
+    unnamed = classes.columns_of(score.array) is None and not score.predicted
     return unnamed and len(score.array.shape) == 1 and score.scale is not Scale.CLASSES
 
 
@@ -41,7 +42,9 @@ def settle_order(
     classes: Classes, scores: Sequence[Score], truth: Truth, options: Options, account: Account
 ) -> Order:
     """`truth` gives indices into `classes`."""
-    unnamed = [s for s in scores if not s.array.is_text and classes.columns_of(s.array) is None]
+    unnamed = [
+        s for s in scores if not (s.predicted or s.array).is_text and classes.columns_of(s.array) is None
+    ]
     sample = sorted(unnamed, key=lambda score: score.epoch)[-_SAMPLE:]
     if len(classes.names) > 2:
         if options.positive_class:

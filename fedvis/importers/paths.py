@@ -35,12 +35,25 @@ def places(arrays: Sequence[Array], pattern: str | None = None) -> list[Place]:
     found = _with_named_epochs(found, arrays)
     if all(place.epoch is None for place in found):
         found = _with_bare_epochs(found, arrays)
-    return _with_parties(found, arrays)
+    return _shortened(_with_parties(found, arrays))
 
 
 def matches(path: tuple[str, ...], pattern: str) -> re.Match[str] | None:
     whole, anywhere = _compiled(pattern)
     return whole.search("/".join(path)) or anywhere.search("/".join(path))
+
+
+def is_spelled_by(path: tuple[str, ...], pattern: str | None) -> bool:
+    """Whether `pattern` takes in the last name of `path` along with its word for a metric."""
+    match = pattern and w.METRIC.intersection(w.words(pattern.rpartition("/")[2])) and matches(path, pattern)
+    return bool(match and match.end() == len(match.string))
+
+
+def ends_in_a_field(path: tuple[str, ...], pattern: str | None) -> bool:
+    """Whether `pattern` says that the number at the end of `path` is an epoch or a party."""
+    if not pattern or not (match := matches(path, pattern)):
+        return False
+    return any(v.isdecimal() and match.end(k) == len(match.string) for k, v in match.groupdict().items())
 
 
 @lru_cache
@@ -75,7 +88,7 @@ def without_score_words(name: str) -> str:
     """`y_pred_atlas` and `atlas_predicted_labels` give `atlas`."""
     if (key := name.partition("="))[1] and w.kind_of(key[0]) in (w.Kind.PARTY, w.Kind.OWNER):
         return key[2]
-    name = re.sub(r"[_-](val_)?(loss|acc|accuracy|auc)[=_-]?\d*\.\d+", "", name)  # as checkpoints are named
+    name = w.FIGURE.sub("", name)
     spans = list(w.WORD.finditer(name))
     if not any(span[0].lower() in w.SCORE for span in spans) or re.fullmatch(r"[pP]\d+", name):
         return name
@@ -172,6 +185,19 @@ def _with_bare_epochs(found: list[Place], arrays: Sequence[Array]) -> list[Place
     if all(array.column and array.path[:-1] == arrays[0].path[:-1] for array in arrays):
         return found
     raise _ambiguous(f"The numbers in {listed(arrays, 3)} could be epochs or parties.")
+
+
+def _shortened(found: list[Place]) -> list[Place]:
+    """`north/app_north` and `north_test` are `north`, if every party's name has that form."""
+    split = {place.party: place.party.partition("/") for place in found}
+    heads = {head for head, _, tail in split.values() if head and head in tail}
+    if len(heads) == len(split):
+        return [replace(place, party=split[place.party][0]) for place in found]
+    for word in w.TESTING:
+        ends = re.compile(rf"^{word}[_ .-]|[_ .-]{word}$", re.IGNORECASE)
+        if all(ends.search(place.party) for place in found):
+            return [replace(place, party=without_score_words(ends.sub("", place.party))) for place in found]
+    return found
 
 
 def _ambiguous(problem: str) -> FedvisError:

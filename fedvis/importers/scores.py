@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,11 +12,12 @@ from numpy.typing import NDArray
 from fedvis.errors import FedvisError
 from fedvis.importers import words as w
 from fedvis.importers.arrays import Account, Array, Values, narrowed
-from fedvis.importers.classes import Classes
+from fedvis.importers.classes import Classes, spellings
 from fedvis.importers.kinds import has_fractions
 from fedvis.importers.options import Options
 from fedvis.importers.stacks import sums_to_one
 from fedvis.progress import steps
+from fedvis.run.scores import BELOW_HALF
 from fedvis.run.scoring import probabilities as from_logits
 
 _ROUNDING = 1e-4
@@ -29,12 +31,16 @@ class Scale(StrEnum):
     CLASSES = "classes"
 
 
+_HALF = {Scale.PROBABILITIES: 0.5, Scale.PERCENT: 50}
+
+
 @dataclass(frozen=True)
 class Score:
     array: Array  # (rows,) or (rows, classes)
     epoch: int
     party: str
     scale: Scale = Scale.PROBABILITIES
+    predicted: Array | None = None  # the class that each score is for, where it is a confidence
 
     @property
     def width(self) -> int | None:
@@ -137,7 +143,8 @@ def _common_scale(ranges: dict[Score, _Range]) -> Scale:
         return Scale.LOGITS
     raise FedvisError(
         f"{culprit.array} has scores from {extent.low:.6g} to {extent.high:.6g}, {problem}.\n"
-        f"Correct them, or say what all scores are with --scores-are {' | '.join(list(Scale)[1:4])}."
+        "Correct them (a missing score is an empty cell or NaN), "
+        f"or say what all scores are with --scores-are {' | '.join(list(Scale)[1:4])}."
     )
 
 
@@ -147,6 +154,12 @@ def best_of_each(scores: Sequence[Score], many_classes: bool, account: Account) 
     def rank(score: Score) -> tuple[bool, bool, bool, bool]:
         useless = (many_classes and score.width == 2) or score.says(w.CONFIDENCE)
         return useless, score.scale is Scale.CLASSES, len(score.array.shape) == 1, score.scale is Scale.LOGITS
+
+    @cache
+    def is_confidence(series: tuple[str, frozenset[str]]) -> bool:
+        """Scores that are in no epoch below one half are for whichever class was predicted."""
+        own = (score for score in scores if score.series == series and score.scale is not Scale.CLASSES)
+        return all(np.nanmin(score.array.load()) >= _HALF.get(score.scale, np.inf) for score in own)
 
     slots = defaultdict(list)
     for score in scores:
@@ -161,10 +174,10 @@ def best_of_each(scores: Sequence[Score], many_classes: bool, account: Account) 
                 )
         hard = next((score for score in (best, *others) if score.scale is Scale.CLASSES), None)
         single = next((s for s in (best, *others) if s.width == 2 and len(s.array.shape) == 1), None)
-        if single and single.scale is Scale.PROBABILITIES and not many_classes and best in (hard, single):
-            best = _for_one_class(single, hard, account)
+        if single and not many_classes and best in (hard, single):
+            best = _for_predicted(single, hard) if hard and is_confidence(single.series) else single
         for other in others:
-            if other is not best and not (best is hard and other is single):
+            if other.array not in (best.array, best.predicted):
                 account.leave_out(other.array, _reason(other, best))
         chosen.append(best)
     return _without_argmax_copies(chosen, account)
@@ -183,14 +196,10 @@ def _is_argmax(hard: Score, soft: Score) -> bool:
     return np.array_equal(hard.array.load(), values.argmax(axis=1) if values.ndim > 1 else values >= edge)
 
 
-def _for_one_class(single: Score, hard: Score | None, account: Account) -> Score:
-    """A score that is never below one half may be the confidence in whichever class was predicted."""
-    if np.nanmin(single.array.load()) < 0.5:
-        return single
-    if hard is None or (len(set(hard.array.load().tolist())) < 2 and not single.says(w.CONFIDENCE)):
-        return single
-    account.leave_out(single.array, "the confidence in the predicted class")
-    return hard
+def _for_predicted(confidence: Score, hard: Score) -> Score:
+    one, other = confidence.array, hard.array
+    aligned = one.shape == other.shape and (one.ids is other.ids or one.path[:-1] == other.path[:-1])
+    return replace(confidence, predicted=other) if aligned and len(spellings([other])) <= 2 else hard
 
 
 def _without_argmax_copies(scores: list[Score], account: Account) -> list[Score]:
@@ -229,6 +238,10 @@ def probabilities(score: Score, classes: Classes, single_is: int = 1) -> NDArray
         order = np.argsort(columns) if columns else np.arange(count)
         values = values[:, order[::-1] if count == 2 and single_is == 0 else order]
     result = _on_scale(array, values, score.scale)
+    if score.predicted:
+        indices = classes.indices(score.predicted, score.predicted.load())
+        against = np.minimum(1 - result.astype(np.float64), BELOW_HALF)
+        return narrowed(np.where(indices == single_is, result, np.where(np.isnan(indices), np.nan, against)))
     if values.ndim == 1 and columns and columns[0] != single_is:
         return narrowed(1 - result.astype(np.float64))
     return narrowed(result[:, 1] if result.shape[1:] == (2,) else result)

@@ -13,6 +13,7 @@ from fedvis.errors import FedvisError
 from fedvis.importers import words as w
 from fedvis.importers.arrays import Array, Values, same
 from fedvis.importers.classes import class_key
+from fedvis.importers.paths import ends_in_a_field, matches
 from fedvis.importers.words import Kind, kind_of, words
 
 _GAP = " _-.=:()[]"
@@ -26,11 +27,11 @@ def sums_to_one(values: Values, axis: int) -> bool:
     return bool(sums.size and np.nanmin(values) >= 0 and (np.abs(sums - 1) <= slack).all())
 
 
-def stack_classes(arrays: Sequence[Array], classes: set[str]) -> list[Array]:
+def stack_classes(arrays: Sequence[Array], classes: set[str], pattern: str | None = None) -> list[Array]:
     """`classes` are the keys of the labels' classes."""
     groups = defaultdict(list)
     for array in arrays:
-        if len(array.shape) == 1 and not array.is_text:
+        if len(array.shape) == 1 and not array.is_text and not ends_in_a_field(array.path, pattern):
             groups[array.path[:-1], array.epoch, array.party, array.shape].append(array)
     stacks: dict[Array, Array | None] = {}
     found = [(group, _families(group, classes)) for group in groups.values()]
@@ -46,6 +47,9 @@ def stack_classes(arrays: Sequence[Array], classes: set[str]) -> list[Array]:
         if not any(array in stacks for array in group) and (members := _named_freely(group, classes)):
             stacks |= dict.fromkeys(members.values())
             stacks[next(iter(members.values()))] = _stack("", members)
+    for first, stack in stacks.items():
+        if stack and pattern and not matches(stack.path, pattern):
+            stacks[first] = replace(stack, path=first.path)
     return [stack for array in arrays if (stack := stacks.get(array, array))]
 
 

@@ -26,6 +26,7 @@ from fedvis.importers.gather import Column, Gathered, gather
 from fedvis.importers.grouping import group_rows
 from fedvis.importers.kinds import kind_by_name
 from fedvis.importers.options import Options
+from fedvis.importers.row_sets import is_of_a_log, other_sets, without_rows
 from fedvis.importers.words import (
     AROUND_SCORE,
     CLASS,
@@ -35,6 +36,7 @@ from fedvis.importers.words import (
     Kind,
     id_rank,
     is_party_name,
+    kind_of,
     words,
 )
 
@@ -64,12 +66,15 @@ def joined(path: tuple[str, ...], shards: Sequence[Table]) -> Table:
 def split(table: Table, options: Options, account: Account) -> list[Array]:
     where = "/".join(table.path)
 
-    def kind_of(name: str) -> Kind | None:
+    def kind(name: str) -> Kind | None:
         path = (*table.path, name)
         return None if is_called(path, options.ignore) else kind_by_name(path, options)
 
     try:
-        gathered: Gathered = table.read(partial(gather, kind_of=kind_of))
+        gathered: Gathered = table.read(partial(gather, kind_of=kind))
+        if unwanted := other_sets(gathered, table.path, options, account):
+            del gathered
+            gathered = table.read(lambda batches: gather(without_rows(batches, *unwanted), kind))
     except (FedvisError, pa.ArrowException) as error:
         raise FedvisError(str(error) if table.path[-1] in str(error) else f"{where}: {error}") from None
     if not gathered.rows:
@@ -90,6 +95,8 @@ class _Splitter:
         self.ids = table.ids
         self.has_instances = any(column.kind in (Kind.LABEL, Kind.SCORE) for column in self.columns)
         self.repeats = bool(self.ids and len(self.ids.dictionary or ()) < table.rows)
+        self.account.seen += [(*path, column.name) for column in table.columns]
+        self._rename_predicted_label()
         self.epoch = self._epoch_key()
         self.parties = self._party_keys()
         self.others = [column for column in self.columns if self._names_what_is_measured(column)]
@@ -97,6 +104,14 @@ class _Splitter:
         if self.ids and self._only_counts_rows(self.ids):
             account.leave_out(self.ids.name, "a row counter")
             self.ids = None
+
+    def _rename_predicted_label(self) -> None:
+        """A `label` that changes from model to model, beside one that does not, is a prediction."""
+        labels = [column for column in self.columns if kind_of(column.name) is Kind.LABEL]
+        if self.repeats and any(c.kind is Kind.LABEL and c.by_id is not None for c in labels):
+            for column in labels:
+                if column.by_id is None and words(column.name) == ("label",):
+                    column.name, column.kind = f"predicted {column.name}", Kind.SCORE
 
     def _varies(self, column: Column) -> bool:
         return len(column.dictionary or ()) > 1 or bool(self.table.by_row(column).min() < 0)
@@ -160,9 +175,17 @@ class _Splitter:
         said = set(words(column.name)) - {"id", "name", "index", "idx"}
         if said and said <= CLASS:
             return self.repeats and column.by_id is None and column not in self.parties
-        return said in ({"metric"}, {"tag"}) and column.dictionary is not None and not self.ids
+        return (
+            (said in ({"metric"}, {"tag"}) or is_of_a_log(column, self.table))
+            and column.dictionary is not None
+            and not self.ids
+        )
 
     def _only_counts_rows(self, ids: Column) -> bool:
+        batched = any("batch" in words(column.name)[:1] for column in self.columns)
+        unsteady = any(column.kind is Kind.LABEL and column.by_id is None for column in self.columns)
+        if batched and unsteady and id_rank(ids.name) == ROW_INDEX:  # it starts again in each batch
+            return not self.options.id_column
         if self.repeats or self.options.id_column or not any(map(self._varies, self.keys)):
             return False
         values = ids.decoder()(self.table.by_row(ids))
@@ -174,7 +197,6 @@ class _Splitter:
 
     def arrays(self) -> Iterator[Array]:
         ids = None
-        self.account.seen += [(*self.path, column.name) for column in self.table.columns]
         if self.ids:
             values = self.ids.decoder()(np.arange(len(self.ids.dictionary or ())))
             ids = Array.of((*self.path, self.ids.name), values, column=True)

@@ -1,8 +1,11 @@
-"""What people's names for files, arrays and columns say. All of the importer's vocabulary is here."""
+"""What people's names for files, arrays and columns say."""
 
 import re
 from enum import Enum, auto
 from functools import lru_cache
+
+from fedvis.run.positive import NEGATIVE as NEGATIVE
+from fedvis.run.positive import POSITIVE as POSITIVE
 
 
 def _set(text: str) -> frozenset[str]:
@@ -22,6 +25,9 @@ CONTAINER = _set("clients parties sites nodes models local locals results result
 CONTAINER |= _set("metrics history logs log arr values value") | EPOCH
 TRAINING = _set("train training")
 TESTING = _set("test testing val valid validation eval")
+SETS = dict.fromkeys(TRAINING, "train") | dict.fromkeys(("test", "testing"), "test")
+SETS |= dict.fromkeys(("val", "valid", "validation"), "val")
+SET_COLUMN = _set("split subset set phase stage mode partition dataset")
 
 LOGIT = _set("logit logits margin margins logodds")
 PROBABILITY = _set("prob probs proba probas probability probabilities softmax sigmoid p")
@@ -49,16 +55,14 @@ SPLIT = TRAINING | _set("split subset fold")
 
 METRIC = _set("loss losses acc accuracy accuracies auc auroc f1 precision recall fpr fnr tpr mse mae rmse")
 METRIC |= _set("epsilon seconds duration bytes perplexity")
-NEGATIVE = _set("benign normal negative neg no n false f ham legit legitimate healthy clean not non genuine")
-POSITIVE = _set(
-    "positive pos yes y true t malicious malignant malware dga attack fraud spam anomaly phishing"
-)
 
 _KEY_FILLER = _set("id ids name names no nr num number numbers idx index list")
 _GLOBAL = _set("global federated fed fedavg fedprox aggregate aggregated aggregator agg server avg average")
 _STANDALONE = _set("standalone centralized centralised baseline solo pooled")
 
 WORD = re.compile(r"[Ff]1(?!\d)|[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+")
+# A result that is noted in a file's name, as in `round1_val_acc0.68`. It says nothing about the contents.
+FIGURE = re.compile(rf"(?<=[^\W_])[_-]((val|test|train)_?)?({'|'.join(sorted(METRIC))})[=_-]?\d*\.\d+", re.I)
 
 
 class Kind(Enum):
@@ -83,7 +87,13 @@ class Kind(Enum):
 @lru_cache(maxsize=65_536)
 def words(name: str) -> tuple[str, ...]:
     """`siteA_round10` gives site, a, round, 10."""
-    return tuple(word.lower() for word in WORD.findall(name))
+    return tuple(word.lower() for word in WORD.findall(FIGURE.sub("", name)))
+
+
+def set_named(name: str) -> str:
+    """One name for `Validation`, `valid` and `val_set`."""
+    said = [word for word in words(name) if word not in ("set", "data")]
+    return SETS.get(" ".join(said), name.strip().lower())
 
 
 @lru_cache(maxsize=65_536)

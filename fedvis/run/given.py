@@ -13,6 +13,7 @@ from fedvis.run.columns import Column, name_of
 from fedvis.run.encoding import TextEncoding
 from fedvis.run.instances import Instances
 from fedvis.run.limits import check_limit
+from fedvis.run.positive import positive_by_name
 from fedvis.run.stored import check_codes, class_indices, distinct_classes
 from fedvis.run.texts import Texts
 
@@ -24,6 +25,8 @@ def as_array(value: Any, place: str) -> NDArray[Any]:
         value = value.dequantize() if value.is_quantized else value.to_dense()
         if value.is_floating_point() and value.element_size() < 4 and str(value.dtype) != "torch.float16":
             value = value.float()
+    elif getattr(value, "mask", None) is not None and isinstance(value, np.ndarray):
+        value = _unmasked(value)
     elif hasattr(value, "toarray"):
         value = value.toarray()
     elif isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
@@ -37,6 +40,13 @@ def as_array(value: Any, place: str) -> NDArray[Any]:
     except (ValueError, TypeError, RuntimeError) as error:
         raise FedvisError(f"{place} is not one array: {error}") from error
     return array.astype(np.float32) if array.dtype.type.__module__ == "ml_dtypes" else array
+
+
+def _unmasked(masked: Any) -> Any:
+    """What a masked array hides is missing."""
+    if not masked.mask.any():
+        return masked
+    return np.where(masked.mask, np.nan if masked.dtype.kind in "fiub" else np.array(None), masked.data)
 
 
 def as_numbers(value: Any, place: str) -> NDArray[Any]:
@@ -87,6 +97,7 @@ class Classes:
         values = [] if given is None else as_array(list(given), place).tolist()
         self.names = None if given is None else distinct_classes([name_of(value) for value in values], place)
         self._by_value = bool(values) and not any(isinstance(value, str | bytes | bool) for value in values)
+        self.in_doubt = False  # only the alphabet says which of two classes is the positive one
         check_limit(place, len(values), "classes")
 
     def indices(self, value: Any, place: str) -> NDArray[np.int16]:
@@ -114,9 +125,14 @@ class Classes:
 def as_labels(labels: Any, classes: Any, label: str) -> tuple[NDArray[np.int16] | None, Classes]:
     place = f"{label}: labels="
     array = None if labels is None else one_axis(_numbers_or_not(as_array(labels, place)), place)
+    found = None
     if array is not None and classes is None and array.dtype.kind not in "fiub":
-        classes = as_column(array, place).categories
+        classes = found = as_column(array, place).categories
     spelling = Classes(classes, f"{label}: classes=")
+    if found and len(found) == 2 and not all(name.lstrip("-").isdecimal() for name in found):
+        if (positive := positive_by_name(found)) == 0:
+            raise which_is_positive(f"{place} has the classes", found[::-1])
+        spelling.in_doubt = positive is None
     if array is None:
         return None, spelling
     check_limit(place, len(array), "instances")
@@ -127,6 +143,15 @@ def as_labels(labels: Any, classes: Any, label: str) -> tuple[NDArray[np.int16] 
             'Pass classes=[-1, 1] for the first, or two names such as classes=["no", "yes"] for the second.'
         )
     return indices, spelling
+
+
+def which_is_positive(problem: str, names: Sequence[str]) -> FedvisError:
+    a, b = names
+    return FedvisError(
+        f'{problem} "{a}" and "{b}", and either could be the one that scores are for.\n'
+        f'Name them with the positive one second, such as classes=["{a}", "{b}"]. '
+        "Two columns of scores must be in that order too."
+    )
 
 
 def as_text(text: Any, place: str) -> Texts:

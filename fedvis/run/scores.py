@@ -11,6 +11,7 @@ from fedvis.errors import FedvisError
 ONE = np.float32(1).view(np.uint32)
 BELOW_HALF = np.nextafter(np.float32(0.5), np.float32(0))
 ROUNDING = 1e-6  # how far a sum of float32 probabilities may stray outside 0 to 1
+TIED = "logits above about 17 all become the probability 1, so wrong and right ones tie in AUC and ROC curves"
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,14 @@ def narrow(values: NDArray[Any], out: NDArray[np.float32]) -> None:
         out[...] = values
     if values.itemsize > 4 and (halves := out == 0.5).any():
         out[halves & (values < 0.5)] = BELOW_HALF
+
+
+def ties_classes(scores: NDArray[np.float32], labels: NDArray[Any]) -> bool:
+    """Whether a class has the score 1 both for an instance of its own and for one of another class."""
+    rows, *columns = np.nonzero(scores == 1)
+    said, truth = columns[0] if columns else np.ones_like(rows), labels[rows]
+    wrong = said[(said != truth) & (truth >= 0)]
+    return bool(wrong.size and np.isin(wrong, said[said == truth]).any())
 
 
 def plainly_valid(scores: NDArray[np.float32]) -> bool:

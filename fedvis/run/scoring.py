@@ -1,5 +1,6 @@
 """Scores, logits or hard labels from a training job, checked and made into the stored form."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
-from fedvis.run.given import Classes, as_numbers, one_axis
+from fedvis.run.given import Classes, as_numbers, one_axis, which_is_positive
 from fedvis.run.limits import check_limit
 from fedvis.run.parts import Contents
-from fedvis.run.scores import narrow, plainly_valid, score_shape, settle
+from fedvis.run.scores import TIED, narrow, plainly_valid, score_shape, settle, ties_classes
 
 
 @dataclass(frozen=True)
@@ -24,17 +25,22 @@ class Scored:
 class Scoring:
     """What the scores of a run must look like. Without names, the first scores settle the classes."""
 
-    size: int
+    labels: NDArray[np.int16]
     spelling: Classes
     fewest_classes: int
     classes: int | None
+    warned: bool = False
+
+    @property
+    def size(self) -> int:
+        return len(self.labels)
 
     @classmethod
     def of(cls, contents: Contents, spelling: Classes) -> "Scoring":
         file = contents.file
         settled = next((epoch.classes for epoch in contents.epochs.values() if epoch.classes), None)
         fewest = max(2, int(file.labels.max(initial=0)) + 1)
-        return cls(len(file.labels), spelling, fewest, len(file.classes or spelling.names or ()) or settled)
+        return cls(file.labels, spelling, fewest, len(file.classes or spelling.names or ()) or settled)
 
     def read(self, place: str, scores: Any, logits: Any, predictions: Any, rows: Any) -> Scored | None:
         given = sum(value is not None for value in (scores, logits, predictions))
@@ -54,7 +60,12 @@ class Scoring:
             values = self._shaped(values, positions, place)
             values = probabilities(values) if scores is None else values
         classes = values.shape[1] if values.ndim == 2 else 2
-        return Scored(_checked(values, place), positions, classes)
+        values = _checked(values, place)
+        if logits is not None and not self.warned:
+            self.warned = ties_classes(values, self.labels if positions is None else self.labels[positions])
+            if self.warned:
+                logging.getLogger("fedvis").warning("%s: %s.", place, TIED)
+        return Scored(values, positions, classes)
 
     def _rows(self, rows: Any, place: str) -> NDArray[np.int64]:
         array = one_axis(
@@ -90,11 +101,14 @@ class Scoring:
         values = values[:, 0] if values.shape[1:] == (1,) else values
         classes = values.shape[1] if values.ndim == 2 else 2
         check_limit(place, classes, "classes")
+        if values.ndim == 1 and self.spelling.in_doubt:
+            raise which_is_positive(f"{place} has one score for the classes", self.spelling.names or ())
         if classes != (self.classes or classes) or classes < self.fewest_classes:
             raise FedvisError(
                 f"{place} has scores of shape {values.shape}, which is for {classes} classes, "
                 f"but the run has {self.classes or self.fewest_classes}.\n"
-                "Give one column for each class, or pass hard labels as predictions=."
+                "Give one column for each class, or pass hard labels as predictions=. If the labels do not "
+                "count from 0, give the Recorder their values, such as classes=[1, 2]."
             )
         return values
 

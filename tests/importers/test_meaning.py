@@ -133,7 +133,7 @@ def test_hard_labels_of_many_classes_as_text(tmp_path):
 @pytest.mark.parametrize("name", ["confidence", "score"])
 def test_confidence_in_the_predicted_class_is_not_the_positive_probability(name, tmp_path):
     run = imported(tmp_path, {"a.csv": {"label": Y, "pred": (P > 0.5) * 1, name: both(P).max(1)}})
-    assert_holds(run, {(1, "a"): P > 0.5})
+    assert_holds(run, {(1, "a"): P})
 
 
 def test_a_saturated_epoch_does_not_make_a_party_hard(tmp_path):
@@ -203,7 +203,7 @@ def test_the_option_that_a_refusal_names_settles_it(name, tmp_path):
         ({"r.csv": "label,a,a\n0,0.1,0.2\n1,0.9,0.8"}, 'Two columns are called "a"'),
         (
             {"y.csv": {"id": range(N), "y": Y}, "a.csv": {"id": range(N, 2 * N), "score": P}},
-            "No id of a/score",
+            "No id in a/id, such as",
         ),
         ({"y.npy": Y, "round1/a.npy": P, "round2/a.npy": P[1:]}, "has 59 rows, but y has 60"),
         ({"y.npy": Y, "round1/a.npy": P, "round1/b.npy": P[1:]}, "has 59 rows, but y has 60"),

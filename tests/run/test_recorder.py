@@ -210,7 +210,15 @@ def test_pandas_tables_go_by_position_and_text_becomes_categories(path):
         index=[9, 4, 1],
     )
     answer = {"scores": pandas.Series([0.25, 1], index=[5, 2]), "rows": table[7] == 2}
-    run = recorded(path, answer, labels=table["job"], text=table["job"], features=table, columns=table)
+    run = recorded(
+        path,
+        answer,
+        labels=table["job"],
+        classes=["baker", "nurse"],
+        text=table["job"],
+        features=table,
+        columns=table,
+    )
     assert (run.labels.tolist(), list(run.text)) == ([1, 0, -1], ["nurse", "baker", ""])
     assert run.feature_names == run.column_names == ["age", "job", "7", "a/b"]
     assert run.categories == {"job": ("baker", "nurse"), "7": ("1", "2"), "a/b": ("False", "True")}
@@ -327,3 +335,39 @@ def test_an_epoch_at_once_is_all_or_nothing(path):
     run = read_run(path)
     assert (run.epochs, run.epoch_scores(2).parties, run.party("a").hard) == ([2], ("a", "c"), True)
     assert run.epoch_scores(2).values.tolist() == [[0, 1], [0.5, 0]]
+
+
+@pytest.mark.parametrize("labels", [["legit", "dga"], ["stable", "progressing"]])
+def test_the_alphabet_alone_does_not_choose_the_class_of_a_single_score(path, labels):
+    with pytest.raises(FedvisError, match="classes="):
+        recorded(path, {"scores": [0.1, 0.9]}, labels=labels)
+    run = recorded(path, {"scores": [0.1, 0.9]}, labels=labels, classes=labels)
+    assert (run.classes, run.labels.tolist()) == (labels, [0, 1])
+
+
+def test_names_that_agree_with_the_alphabet_need_no_classes(path):
+    assert recorded(path, {"scores": [0.9, 0.1]}, labels=["dga", "benign"]).classes == ["benign", "dga"]
+
+
+@pytest.mark.parametrize("given", ["scores", "logits", "predictions"])
+@pytest.mark.parametrize("labels", [[0, 1, 1], ["no", "yes", "yes"]])
+def test_what_a_masked_array_hides_is_missing(path, given, labels):
+    answer = {given: np.ma.array([0, 0, 1], mask=[0, 1, 0])}
+    run = recorded(path, answer, labels=np.ma.array(labels, mask=[0, 0, 1]))
+    assert np.isnan(run.scores(1, "north")).tolist() == [False, True, False]
+    assert run.labels.tolist() == [0, 1, -1]
+
+
+def test_labels_that_count_from_one_get_a_hint_that_works(path):
+    with pytest.raises(FedvisError, match=r"classes=\[1, 2\]"):
+        recorded(path, {"scores": [0.1, 0.9]}, labels=[1, 2])
+    run = recorded(path, {"scores": [0.1, 0.9]}, labels=[1, 2], classes=[1, 2])
+    assert run.labels.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(("logits", "warnings"), [([18, 19, 25, 30], 1), ([-18, 3, 25, 30], 0)])
+def test_logits_that_tie_across_classes_are_reported_once(path, caplog, logits, warnings):
+    with Recorder(path, labels=[0, 0, 1, 1]) as recorder:
+        for epoch in (1, 2):
+            recorder.log(epoch, "north", logits=logits)
+    assert caplog.text.count("tie in AUC") == warnings

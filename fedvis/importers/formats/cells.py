@@ -10,6 +10,8 @@ from fedvis.importers.words import Kind, kind_of
 
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "null", "NULL", "None", "<NA>", "-"]
 
+# How Python prints one number of PyTorch, numpy or TensorFlow: tensor(0.93, device='cuda:0').
+_PRINTED = r"^(?:tensor|array|np\.\w+|tf\.Tensor)\(\[*([^][, ]+?)\]*(?:, \w+=.*)?\)$"
 _EXPONENT = r"([eE][+-]?\d+)?"
 # In order of preference. A long or zero-padded run of digits is a name, which a float would round.
 _FORMS = {
@@ -69,6 +71,8 @@ def _numeric_cells(column: pa.Array) -> pa.Array:
     cells = pc.utf8_trim_whitespace(column)
     if not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
         cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "\N{MINUS SIGN}", "-")
+    if pc.any(pc.ends_with(cells, ")")).as_py():
+        cells = pc.replace_substring_regex(cells, _PRINTED, r"\1")
     return pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
 
 
