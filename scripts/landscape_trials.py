@@ -1,6 +1,6 @@
 """Test the loss-landscape poster's findings on heterogeneity and pre-training.
 
-    python scripts/landscape_trials.py DATA [--network small] [--seeds 3] [--jobs N] [--pictures FOLDER]
+    python scripts/landscape_trials.py DATA [--network convnet] [--seeds 3] [--jobs N] [--pictures FOLDER]
 
 DATA is Fashion-MNIST, as `fedvis simulate` takes it. Runs of one seed and start share their first weights.
 """
@@ -65,7 +65,7 @@ def measure(data: Path, network: str, pictures: Path | None, task: tuple[str, in
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--network", choices=NETWORKS, default="convnet")
+    parser.add_argument("--network", choices=NETWORKS, default="small")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--pictures", type=Path, help="a folder for the first seed's landscapes")

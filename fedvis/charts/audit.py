@@ -87,7 +87,7 @@ def verdict_cards(
     if found.ledger:
         words, faulty = found.ledger_words, bool(found.ledger.faults)
         more = [f"And {len(words) - _MOST_FAULTS:,} more."] * (len(words) > _MOST_FAULTS)
-        heading = "The ledger does not hold." if faulty else "The ledger holds."
+        heading = "Its faults:" if faulty else "The ledger holds."
         y = paragraph(
             y, " ".join([heading, *words[:_MOST_FAULTS], *more]), theme.warning if faulty else None, SMALL
         )

@@ -55,9 +55,12 @@ def _colour(canvas: Canvas, party: str) -> Colour:
 
 def _contours(shares: NDArray, rect: Rect) -> NDArray[np.float32]:
     """Bands of even height with a line between them, smooth between the points of the grid."""
-    last, size = len(shares) - 0.5, (max(int(rect.width * 1.5), 2), max(int(rect.height * 1.5), 2))
-    coarse = Image.fromarray(shares[::-1].astype(np.float32))
-    heights = np.asarray(coarse.resize(size, Image.Resampling.BICUBIC, (0.5, 0.5, last, last))) * _LEVELS
+    last, size = len(shares) + 1.5, (max(int(rect.width * 1.5), 2), max(int(rect.height * 1.5), 2))
+    continued = np.pad(
+        shares[::-1], 2, "reflect", reflect_type="odd"
+    )  # so that lines do not bend at the edge
+    coarse = Image.fromarray(continued.astype(np.float32))
+    heights = np.asarray(coarse.resize(size, Image.Resampling.BICUBIC, (2.5, 2.5, last, last))) * _LEVELS
     image = shaded((np.floor(heights.clip(0, _LEVELS - 0.5)) + 0.5) / _LEVELS, _RAMP)
     pixels_off = np.abs(heights - heights.round()) / (np.hypot(*np.gradient(heights)) + 1e-9)
     ink = np.clip(1.1 - pixels_off, 0, 1) * 0.22 * ((heights > 0.5) & (heights < _LEVELS - 0.5))

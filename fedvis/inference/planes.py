@@ -109,7 +109,7 @@ class PlaneLoss:
 def _fused(
     graph: Graph, mixed: Mapping[str, tuple[int, tuple[int, ...]]], variances: set[str], width: int
 ) -> onnx.ModelProto:
-    """`graph`, ending in the summed log-likelihood. Each `mixed` tensor comes as (terms, values), and a shape."""
+    """`graph`, ending in the summed log-likelihood. `mixed` gives tensors' terms and shapes."""
     model = graph.rewired(mixed, [str(logit_tensor(graph))])
     body, nodes = model.graph, []
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,7 +26,7 @@ _UNUSUAL_FALL = 0.25
 @dataclass(frozen=True)
 class Suspect:
     party: str
-    reason: str  # broken, idle, replay, noise, reversed, mislabelled, oversized or backdoor
+    reason: str  # broken, idle, replay, noise, reversed, mislabelled, oversized, backdoor or ledger
     text: str
     epochs: tuple[int, ...]  # that it was judged on
     sign: Sign  # the measure that shows it best
@@ -62,7 +62,7 @@ class Audit:
 
 
 def audit(run: Run) -> Audit:
-    """It reads scores, weights, example counts and class counts: no name, note or setting sways it."""
+    """It reads scores, weights, example counts and class counts: no name or setting sways it."""
     return _audit(as_recorded(run))
 
 
@@ -94,7 +94,11 @@ def _audit(run: Run) -> Audit:
     basis = f"It had the {listed(had)}." if had else ""
     if found.moves and found.instances < np.count_nonzero(run.labels >= 0):
         basis += f" Scores were compared on {found.instances:,} instances, even by class."
-    verdict = _verdict([suspect.party for suspect in suspects], judged, unjudged)
+    ledger = _ledger(run)
+    suspects += _signers(run, ledger)
+    verdict = _verdict(list(dict.fromkeys(suspect.party for suspect in suspects)), judged, unjudged)
+    if ledger and ledger.faults:
+        verdict = f"The ledger does not hold. {verdict}"
     return Audit(
         tuple(suspects),
         tuple(unusual),
@@ -104,11 +108,13 @@ def _audit(run: Run) -> Audit:
         verdict,
         basis,
         _blind(had),
-        _ledger(run),
+        ledger,
     )
 
 
 def _verdict(suspects: list[str], judged: list[str], unjudged: tuple[str, ...]) -> str:
+    if not judged and suspects:
+        return f"Suspect: {listed(suspects)}. The run gives too little to judge the parties' training."
     if not judged:
         return (
             "The audit cannot judge this run. It needs three local parties over three epochs, with scores on "
@@ -160,9 +166,29 @@ def _oddity(record: Record) -> str | None:
 
 
 def _ledger(run: Run) -> Verdict | None:
-    from fedvis.simulate.ledger import Fault, Verdict, verify_ledger
+    from fedvis.simulate.ledger import Block, Fault, Verdict, verify_ledger
 
+    def readable(blocks: object) -> bool:
+        names = {each.name for each in fields(Block)}
+        return isinstance(blocks, list) and all(isinstance(b, dict) and names <= b.keys() for b in blocks)
+
+    first = run.epochs[0] if run.epochs else 0
     try:
-        return verify_ledger(run)
+        found = verify_ledger(run)
     except FedvisError:
-        return Verdict(0, "", (Fault(run.epochs[0] if run.epochs else 0, "the ledger", "cannot be read"),))
+        epoch = next((e for e in run.epochs if not readable(run.notes.get(f"ledger.{e}", []))), first)
+        return Verdict(0, "", (Fault(epoch, "the ledger", "cannot be read"),))
+    if found is None and run.epochs and str(run.notes.get("reconstruction")).startswith("fl-rld"):
+        return Verdict(0, "", (Fault(first, "the ledger", "is missing, although fl-rld keeps one"),))
+    return found
+
+
+def _signers(run: Run, ledger: Verdict | None) -> list[Suspect]:
+    """The parties whose entries are at fault. Someone else may have changed the file."""
+    faults = ledger.faults if ledger else ()
+    suspects = []
+    for party in dict.fromkeys(fault.party for fault in faults if fault.party in run.parties):
+        own = [fault for fault in faults if fault.party == party]
+        text = f"{party} {own[0].reason} in epoch {own[0].epoch}. The file may have been changed since."
+        suspects.append(Suspect(party, "ledger", text, tuple(sorted({f.epoch for f in own})), Sign.SIZE))
+    return suspects

@@ -11,6 +11,10 @@ from fedvis.queries.evidence import Sign
 from fedvis.queries.records import FEWEST_EPOCHS, Record, median
 
 
+_CROWD = 20
+_ERRATIC = (Sign.TEACHING, Sign.WORST_LOSS, Sign.SKEW, Sign.REACH, Sign.SCORE_ECHO)
+
+
 @dataclass(frozen=True)
 class Charge:
     reason: str
@@ -32,7 +36,7 @@ def idle(record: Record) -> Charge | None:
     if not largest < (1e-5 if record.late else 0.06 if record.weighed else 0.04):
         return None
     size = f"its {what} is {record[sign]:.2g} times its peers'" if record[sign] else "it returns what it got"
-    return Charge("idle", f"does not train: {size}", sign)
+    return Charge("idle", f"seems not to train: {size}", sign)
 
 
 def replay(record: Record) -> Charge | None:
@@ -41,7 +45,7 @@ def replay(record: Record) -> Charge | None:
     own, peers = record[sign], record.peers(sign)
     if not (own > 0.985 and 1 - own < closer * (1 - peers)) or record.leads:
         return None
-    words = f"sends the global model's last step back as its own: cosine {own:.3f}, its peers' {peers:.2f}"
+    words = f"seems to send the last global step back: cosine {own:.3f}, its peers' {peers:.2f}"
     return Charge("replay", words, sign)
 
 
@@ -56,7 +60,7 @@ def noise(record: Record) -> Charge | None:
         and record.top(Sign.STEADINESS) < 0.3 * peers
     ):
         return None
-    words = f"sends noise: an update has a cosine of {own:.2f} to its last, while its peers' have {peers:.2f}"
+    words = f"seems to send noise: an update has a cosine of {own:.2f} to its last, while its peers' have {peers:.2f}"
     return Charge("noise", words, Sign.STEADINESS)
 
 
@@ -86,13 +90,11 @@ def negated(record: Record) -> Charge | None:
     )
     if not (along or against) or (record.late and not agreement < -0.6):
         return None
-    return Charge(
-        "reversed", f"trains backwards, as a negated update does: {_blurring(record)}", Sign.TEACHING
-    )
+    return Charge("reversed", f"seems to negate its update: {_blurring(record)}", Sign.TEACHING)
 
 
 def _blurs_many(record: Record) -> bool:
-    """A party that mostly holds one class blurs the rest too, but it gains much on that one, and not at once."""
+    """A party that mostly holds one class blurs the rest too, but gains much on that one."""
     early, first = record.early(Sign.TEACHING), record.series(Sign.TEACHING)[0]
     merged = np.nanmean(record.of_classes("ranked_before") - record.of_classes("ranked_after"))
     gains = record.of_classes("after") - record.of_classes("before")
@@ -123,13 +125,15 @@ def blurs_the_classes(record: Record) -> Charge | None:
     apart = record.peers(Sign.KEPT) > 0.9 and record.peers(Sign.TEACHING) > record[Sign.TEACHING] + 0.12
     if not (found and apart):
         return None
-    return Charge("mislabelled", f"trains on wrong labels, or backwards: {_blurring(record)}", Sign.TEACHING)
+    return Charge(
+        "mislabelled", f"seems to train on wrong labels, or backwards: {_blurring(record)}", Sign.TEACHING
+    )
 
 
 def _relabels(record: Record, index: int, more: str) -> Charge:
     lost, rival = (record.federation.classes[each] for each in (index, record.rival(index)))
     before, after = record.of_classes("before")[index], record.of_classes("after")[index]
-    words = f'teaches that "{lost}" is "{rival}": its training takes the score of "{lost}" instances '
+    words = f'seems to teach that "{lost}" is "{rival}": its training takes the score of "{lost}" instances '
     return Charge("mislabelled", f"{words}from {before:.0%} to {after:.0%}{more}", Sign.WORST_LOSS)
 
 
@@ -222,4 +226,19 @@ def charged(whole: Record) -> tuple[Record, Charge] | None:
     rows, records = whole.rows, [whole]
     if len(rows) >= 2 * FEWEST_EPOCHS:
         records.append(replace(whole, rows=rows[len(rows) // 2 :], late=True))
-    return next(((each, charge) for each in records for rule in RULES if (charge := rule(each))), None)
+    charges = ((each, charge) for each in records for rule in RULES if (charge := rule(each)))
+    return next(((each, charge) for each, charge in charges if _beyond_chance(each, charge.sign)), None)
+
+
+def _beyond_chance(record: Record, sign: Sign) -> bool:
+    """Among many parties, some fit a rule by chance over a few epochs. There, one must also stand far out."""
+    values = record.federation.evidence.signs[sign][record.rows]
+    if (
+        values.shape[1] <= _CROWD
+        or len(record.rows) >= np.log2(100 * values.shape[1])
+        or sign not in _ERRATIC
+    ):
+        return True
+    usual = np.nanmedian(values)
+    spread = 1.48 * np.nanmedian(np.abs(values - usual)) / len(record.rows) ** 0.5
+    return bool(abs(record[sign] - usual) > 6 * spread)

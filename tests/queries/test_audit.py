@@ -11,8 +11,8 @@ from fedvis.queries.evidence import peers_median
 from fedvis.queries.selecting import mask
 from fedvis.run import Recorder, read_run
 from fedvis.simulate.ledger import KEYS, Chain
-from tests.federations import federate
-from tests.runs import random_run
+from tests.federations import federate, softmax
+from tests.runs import random_run, write_run
 
 REASONS = {
     "flip": "mislabelled", "negate": "reversed", "scale": "oversized",
@@ -136,7 +136,33 @@ def test_the_ledger_is_verified(tmp_path, command, change, said):
     with Recorder(tmp_path / "r.h5", notes=notes) as recorder:
         recorder.log(1, "a", weights={"w": weights["w"] + (change == "weights")})
     assert said in command("audit", tmp_path / "r.h5").out
-    assert bool(audit(read_run(tmp_path / "r.h5")).ledger.faults) == bool(change)
+    found = audit(read_run(tmp_path / "r.h5"))
+    assert found.verdict.startswith("The ledger does not hold.") == bool(change)
+    assert [(each.party, each.reason) for each in found.suspects] == [("a", "ledger")] * (change == "weights")
+
+
+def test_a_ledger_that_is_gone_or_garbled_is_placed(tmp_path):
+    for epoch, notes in ((1, {"reconstruction": "fl-rld is reconstructed"}), (2, {"ledger.2": ["junk"]})):
+        with Recorder(tmp_path / f"{epoch}.h5", notes=notes) as recorder:
+            for each in (1, 2):
+                recorder.log(each, "a", weights=[np.ones(2)])
+        assert [fault.epoch for fault in audit(read_run(tmp_path / f"{epoch}.h5")).ledger.faults] == [epoch]
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_among_many_parties_bad_luck_is_not_accused_but_an_attack_is(tmp_path, classes):
+    rng, labels = np.random.default_rng(0), np.arange(300) % classes
+
+    def scores(skill):
+        shares = softmax(skill * np.eye(classes)[labels] + rng.normal(size=(300, classes)))
+        return shares[:, 1] if classes == 2 else shares
+
+    epochs = {
+        epoch: {f"c{n}": scores(rng.uniform(1, 3) if n else -3) for n in range(120)} | {"all": scores(2.2)}
+        for epoch in range(4)
+    }
+    run = write_run(tmp_path / "r.h5", labels, epochs, roles={"all": "global"})
+    assert [party for party, _ in charges(run)] == ["c0"]
 
 
 def test_real_sites_that_differ_are_not_accused(shared, sample):

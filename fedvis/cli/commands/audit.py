@@ -110,7 +110,7 @@ def _print_audit(found: Audit) -> None:
         for odd in found.unusual:
             _say(odd.text, "  - ")
     if found.ledger:
-        print("\nThe ledger does NOT hold:" if found.ledger.faults else "\nThe ledger holds:")
+        print("\nFaults in the ledger:" if found.ledger.faults else "\nThe ledger holds:")
         for words in (*found.ledger_words, *[f"Its head is {found.ledger.head}."] * bool(found.ledger.head)):
             _say(words, "  - ")
     if found.judged:

@@ -19,7 +19,7 @@ def accusations(run: Run) -> Accusations:
     found = audit(run)
     faults = found.ledger.faults if found.ledger else ()
     accused = [(f.party, f"The ledger is broken in epoch {f.epoch}: {f.party} {f.reason}.") for f in faults]
-    accused += [(suspect.party, suspect.text) for suspect in found.suspects]
+    accused += [(suspect.party, suspect.text) for suspect in found.suspects if suspect.reason != "ledger"]
     verdict = f"{found.verdict} {found.blind}" if found.judged else found.verdict
     return Accusations(accused, bool(found.judged), verdict)
 
