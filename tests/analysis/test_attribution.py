@@ -254,3 +254,35 @@ def test_bad_input_is_named(change, words):
     arguments = {"predict": network(3), "instances": table(1, 3), "background": table(5, 3, 2)}
     with pytest.raises(FedvisError, match=words):
         attribute(**arguments | change)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_model_may_work_in_place_and_use_its_output_again(method):
+    instances, background, buffer = table(2, 40), table(30, 40, 2), np.empty(10**5)
+
+    def in_place(rows):
+        rows *= 2
+        return np.add(rows[:, 0], rows[:, 1], out=buffer[: len(rows)])
+
+    found = attribute(in_place, instances, background, method, 8000)
+    expected = attribute(
+        lambda rows: 2 * (rows[:, 0] + rows[:, 1]), table(2, 40), table(30, 40, 2), method, 8000
+    )
+    np.testing.assert_allclose(found.values, expected.values, atol=1e-9)
+    assert (instances == table(2, 40)).all() and (background == table(30, 40, 2)).all()
+
+
+def test_data_frames_are_matched_by_column_name():
+    pd = pytest.importorskip("pandas")
+    instances, background = pd.DataFrame({"a": [5], "b": [7]}), pd.DataFrame({"b": [1, 3], "a": [0, 2]})
+    for first, second in product((instances, instances.iloc[0]), (background, background.mean())):
+        np.testing.assert_allclose(attribute(lambda rows: rows @ [1, 10], first, second).values, [[4, 50]])
+    with pytest.raises(FedvisError, match=r"background has \['c', 'a'\]"):
+        attribute(np.sum, instances, background.rename(columns={"b": "c"}))
+
+
+def test_tensors_may_require_grad():
+    torch = pytest.importorskip("torch")
+    weights, instance = (torch.tensor(each, requires_grad=True) for each in ([1.0, 10.0], [5.0, 7.0]))
+    found = attribute(lambda rows: torch.as_tensor(rows) @ weights, instance, torch.ones(2))
+    np.testing.assert_allclose(found.values, [[4, 60]])

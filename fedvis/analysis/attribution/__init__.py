@@ -1,15 +1,17 @@
 """Why a model gave a score: how much each feature, character or patch of an instance adds to it."""
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
 from zlib import crc32
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fedvis.analysis.attribution.lime import Draws, lime_by_hiding, lime_on_table
-from fedvis.analysis.attribution.parts import Game, Predict, answers_in_calls
+from fedvis.analysis.attribution.parts import Game, Predict, answers_in_calls, plain
 from fedvis.analysis.attribution.shapley import kernel_shap, sampling_shap
 from fedvis.errors import FedvisError
 from fedvis.progress import steps
@@ -57,6 +59,7 @@ def attribute(
     `predict` maps rows to (rows,) or (rows, outputs); all outputs see the same samples. A hidden part
     takes its value from the rows of `background`, all of which are used. Shapley values sum to the
     score less `base`; LIME's coefficients do not. An instance's result does not depend on the others.
+    Data frames are matched by column name; `predict` gets arrays in the order of `instances`.
 
     `kind` chooses how LIME samples: "table" draws from the background's quartiles, and from its values
     for the `categorical` columns; "text" and "image" hide parts. `parts` numbers each cell of an
@@ -76,7 +79,7 @@ def attribute(
     count = int(numbers.max()) + 1
     _check_size(count, samples, seed)
 
-    single = np.ndim(predict(instances[:1])) == 1
+    single = plain(predict(instances[:1].copy())).ndim == 1
     scores = answers_in_calls(predict, instances)
     values = np.zeros((len(instances), count, scores.shape[1]))
     base, fit = scores.copy(), np.full_like(scores, np.nan)
@@ -112,7 +115,12 @@ def _member(choices: type[StrEnum], given: str, name: str) -> StrEnum:
 
 def _rows(instances: ArrayLike, background: ArrayLike, kind: str) -> tuple[NDArray, NDArray]:
     """Both as rows of one shape and type. A lone row counts as one."""
-    first, second = np.atleast_2d(np.asarray(instances)), np.atleast_2d(np.asarray(background))
+    first, second = np.atleast_2d(plain(instances)), np.atleast_2d(plain(background))
+    wanted, had = _names(instances), _names(background)
+    if wanted and had and wanted != had:
+        if Counter(wanted) != Counter(set(had)) or len(had) != len(wanted):
+            raise FedvisError(f"instances has the columns {wanted}, but background has {had}.")
+        second = second[:, [had.index(name) for name in wanted]]
     for name, rows in (("instances", first), ("background", second)):
         if rows.dtype.kind not in "biuf" or not rows.size:
             raise FedvisError(f"{name} must hold numbers, in one row or more. Give categories as codes.")
@@ -124,6 +132,13 @@ def _rows(instances: ArrayLike, background: ArrayLike, kind: str) -> tuple[NDArr
         )
     dtype = np.result_type(first, second, *([np.float32] if kind == Kind.TABLE else []))
     return first.astype(dtype, copy=False), second.astype(dtype, copy=False)
+
+
+def _names(rows: Any) -> list[Any]:
+    """The columns of a data frame, or the labels of its lone row; none where they only count from 0."""
+    names = getattr(rows, "columns", getattr(rows, "index", ()))
+    names = [] if callable(names) else list(names)
+    return [] if names == list(range(len(names))) else names
 
 
 def _check_size(parts: int, samples: int, seed: int) -> None:

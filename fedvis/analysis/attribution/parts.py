@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from threading import Lock
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -29,9 +30,14 @@ def on_one_thread() -> Iterator[None]:
         yield
 
 
+def plain(values: Any) -> NDArray:
+    """An array, even of a PyTorch tensor that tracks gradients or lies on a GPU."""
+    return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+
+
 def answers(predict: Predict, rows: NDArray) -> NDArray[np.float64]:
     """Call the model. The result has shape (rows, outputs)."""
-    given = np.asarray(predict(rows), np.float64)
+    given = plain(predict(rows)).astype(np.float64)  # It may use its array again.
     if given.ndim not in (1, 2) or len(given) != len(rows):
         raise FedvisError(
             f"predict gave shape {given.shape} for {len(rows):,} rows. It must give one score for each row."
@@ -55,7 +61,8 @@ def in_calls(count: int, bytes_each: int, work: Callable[[slice], NDArray], fewe
 
 
 def answers_in_calls(predict: Predict, rows: NDArray) -> NDArray[np.float64]:
-    return in_calls(len(rows), rows[0].nbytes, lambda some: answers(predict, rows[some]), _FEWEST_ROWS)
+    """The model gets copies, since it may work in place."""
+    return in_calls(len(rows), rows[0].nbytes, lambda some: answers(predict, rows[some].copy()), _FEWEST_ROWS)
 
 
 @dataclass(frozen=True)
