@@ -11,6 +11,7 @@ from fedvis.cli.terminal import print_json, print_table, printable
 from fedvis.queries.accountability import Accounts
 from fedvis.queries.explanations import Explanation, strongest
 from fedvis.view.explaining import class_words
+from fedvis.view.words import counted
 
 
 def print_explanation(found: Explanation, top: int, as_json: bool) -> None:
@@ -47,11 +48,8 @@ def print_explanation(found: Explanation, top: int, as_json: bool) -> None:
         columns, where = [f"epoch {epoch}" for epoch in epochs], f"under {parties[0]}"
     else:
         columns, where = [f"{party} {epoch}" for epoch, party in found.members], "by party and epoch"
-    print(
-        printable(
-            f"{found.heading} {where}: what each part adds to the score for {class_words(found.target)}\n"
-        )
-    )
+    heading = found.heading if found.selected.endswith(where) else f"{found.heading} {where}"
+    print(printable(f"{heading}: what each part adds to the score for {class_words(found.target)}\n"))
     whole = found.kind is Kind.TEXT and found.among is None
     parts = range(len(found.names)) if whole else strongest(found, top)
     labels = [f"{found.names[at]} ({found.values[at]})" if found.values else found.names[at] for at in parts]
@@ -82,10 +80,11 @@ def print_accounts(found: Accounts, as_json: bool) -> None:
             }
             for row in found.rows
         ]
-        print_json({"instances": found.instances, "samples": found.samples, "accountability": rows})
+        basis = {"instances": found.instances, "samples": found.samples, "left_out": found.left_out}
+        print_json({**basis, "accountability": rows})
         return
     print(
-        f"{found.instances} instances. L is LIME; K is KernelSHAP and S SamplingSHAP,\n"
+        f"{counted(found.instances, 'instance')}. L is LIME; K is KernelSHAP and S SamplingSHAP,\n"
         f"both at {found.samples:,} samples."
     )
     print(

@@ -1,7 +1,7 @@
 """Which of a checkpoint's tensors goes where in a graph."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from numpy.typing import NDArray
 
@@ -13,6 +13,10 @@ _EXPORT = (
     "An optimising export folds BatchNorm into the layer before it, so other weights would score wrongly.\n"
     "Export the model that was trained, in eval mode, with: torch.onnx.export(model, (example,), path, "
     "dynamo=True, optimize=False, external_data=False)"
+)
+_OWN_FILES = (
+    "The graph has no weights that could be replaced: like scikit-learn's, it holds its values in its "
+    "operators.\nSave one ONNX file for each party, as in round_1/north.onnx, and open their folder."
 )
 
 
@@ -28,6 +32,8 @@ def places(weights: Mapping[str, NDArray], slots: Mapping[str, Shape]) -> dict[s
     }
     if weights and not shapes:
         raise FedvisError("The weights hold no floating-point tensor, so they cannot be put into the model.")
+    if shapes and not slots:
+        raise FedvisError(_OWN_FILES)
     unnamed = all(name.isdecimal() for name in shapes) and not shapes.keys() <= slots.keys()
     found = _by_order(shapes, slots) if unnamed else _by_name(shapes, slots)
     for name, slot in found.items():
@@ -53,8 +59,7 @@ def _by_name(shapes: Mapping[str, Shape], slots: Mapping[str, Shape]) -> dict[st
     tries = ({name: add + name.removeprefix(drop) for name in shapes} for drop, add in shifts)
     found = max(tries, key=lambda names: len(slots.keys() & names.values()))
     if unused := [name for name, slot in found.items() if slot not in slots]:
-        more = f" and {len(unused) - 4} more" if len(unused) > 4 else ""
-        raise FedvisError(f"The model has no place for the weights {', '.join(unused[:4])}{more}.\n{_EXPORT}")
+        raise FedvisError(f"The model has no place for the weights {some(unused)}.\n{_EXPORT}")
     return found
 
 
@@ -77,6 +82,10 @@ def _by_order(shapes: Mapping[str, Shape], slots: Mapping[str, Shape]) -> dict[s
             "Record them with their names, as in a state_dict."
         )
     return {name: by_shape[shape] for name, shape in given.items()}
+
+
+def some(names: Sequence[str]) -> str:
+    return ", ".join(names[:4]) + f" and {len(names) - 4} more" * (len(names) > 4)
 
 
 def _squeezed(shape: Shape) -> Shape:

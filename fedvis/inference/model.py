@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from fedvis.errors import FedvisError, Lacking
 from fedvis.inference.graph import Graph
-from fedvis.inference.matching import places
+from fedvis.inference.matching import places, some
 from fedvis.inference.session import Session
 from fedvis.progress import report
 
@@ -56,6 +56,19 @@ class Network:
     @property
     def nbytes(self) -> int:
         return sum(tensor.nbytes for tensor in self.feed.values())
+
+    def whole(self) -> "Network":
+        """Itself, if no tensor is left at the graph's value: what scores unchecked must pass this.
+
+        A lone number is taken for a constant of the graph. A model that was fed nothing is its own.
+        """
+        slots = self.model.graph.weights.items()
+        if self.feed and (lacking := [name for name, each in slots if each.dims and name not in self.feed]):
+            raise FedvisError(
+                f"The weights lack {some(lacking)}, and the graph's own values may not be this party's.\n"
+                "Give all of them, as in model.state_dict(); or record scores= too, to check the model by."
+            )
+        return self
 
     def head(self, layers: int, width: int) -> "Network":
         """The last `layers` dense layers alone, taking the `width` values that enter the first of them."""

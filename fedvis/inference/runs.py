@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError, Lacking
 from fedvis.run import Run
+from fedvis.run.given import as_array
 
 if TYPE_CHECKING:
     from fedvis.inference.model import Model, Network
@@ -50,7 +53,19 @@ def model_rows(run: Run, instances: NDArray[np.integer] | None = None) -> NDArra
     )
 
 
+def check_model(model: str | PathLike[str] | bytes, weights: Any) -> None:
+    """Raise `FedvisError` unless the ONNX graph takes these weights, and needs no others."""
+    given = weights.items() if isinstance(weights, Mapping) else enumerate(weights)
+    graph = _load(model if isinstance(model, bytes) else Path(model).read_bytes())
+    graph.using({str(name): as_array(tensor, f"The weight {name}") for name, tensor in given}).whole()
+
+
 def with_weights(run: Run, weights: Mapping[str, NDArray] | None) -> Network:
+    """A network that can score with no record to check it by."""
+    return _unchecked(run, weights).whole()
+
+
+def _unchecked(run: Run, weights: Mapping[str, NDArray] | None) -> Network:
     if weights and OWN_MODEL in weights:
         return _load(weights[OWN_MODEL].tobytes()).using()
     return model_of(run).using(weights)
@@ -68,21 +83,28 @@ def scores_of(run: Run, network: Network, rows: NDArray) -> NDArray[np.float32]:
     return scores
 
 
-def party_network(run: Run, epoch: int, party: str) -> Network:
+def party_network(run: Run, epoch: int, party: str, source: Run | None = None) -> Network:
     """The party's network, once it has reproduced a spread of the party's recorded scores.
 
-    A party without weights gets the graph's own, which then must pass the same check.
+    A party without weights gets the graph's own, which then must pass the same check. The graph is that
+    of `source`, by default the run itself.
     """
+    source = source or run
     record = next((each for each in run.roster(epoch) if each.name == party), None)
     if record is None:
-        raise Lacking(f'Party "{party}" has no model at epoch {epoch}.')
-    no_weights = Lacking(f'Epoch {epoch}, party "{party}" has no weights. Log them with weights=.')
-    network = with_weights(run, run.weights(epoch, party))
+        ends = f" Its run ends at epoch {source.epochs[-1]}." if source is not run and source.epochs else ""
+        raise Lacking(f'Party "{party}" has no model at epoch {epoch}.{ends}')
+    others = any(each.has_weights for each in source.roster(epoch))
+    no_weights = Lacking(
+        f'Epoch {epoch}, party "{party}" has no weights'
+        + (" of its own to run, as when it combines other models." if others else ". Log them with weights=.")
+    )
+    network = _unchecked(source, run.weights(epoch, party))
     recorded = run.scores(epoch, party) if record.scored else np.empty(0)
     known = np.flatnonzero(~np.isnan(recorded if recorded.ndim == 1 else recorded[:, 0]))
     if not len(known):
         if record.has_weights:
-            return network
+            return network.whole()
         raise no_weights
     probes = known[np.linspace(0, len(known) - 1, min(_PROBES, len(known))).astype(int)]
     gaps = _gaps(scores_of(run, network, model_rows(run, probes)), recorded[probes], record.hard)

@@ -13,7 +13,7 @@ from fedvis.errors import FedvisError, Lacking
 from fedvis.inference.runs import party_network
 from fedvis.progress import steps
 from fedvis.queries import selecting
-from fedvis.queries.cache import remembered_by_epoch
+from fedvis.queries.cache import remembered, remembered_by_epoch
 from fedvis.queries.lineup import ordered_parties
 from fedvis.queries.scores import party_scores
 from fedvis.queries.subjects import subject
@@ -31,7 +31,11 @@ T = TypeVar("T")
 Member = tuple[int, str]  # epoch, party
 Parties = tuple[str, ...] | Lineup | None  # by name, as the window shows them, or all
 
-network = remembered_by_epoch(party_network)
+
+@remembered_by_epoch
+def network(run: Run, epoch: int, party: str) -> Network:
+    """Of runs side by side, each has its own graph."""
+    return party_network(run, epoch, party, run.compared.get(party))
 
 
 def lead_party(run: Run, epoch: int) -> str:
@@ -44,15 +48,21 @@ def lead_party(run: Run, epoch: int) -> str:
 
 
 def members(run: Run, epochs: Sequence[int], parties: Parties) -> list[Member]:
-    """Those of `parties`, or of all, that took part in each epoch."""
+    """Those of `parties`, or of all, that took part in each epoch.
+
+    In a single epoch, a party that was named and a compared run stay in, so that their absence is told.
+    """
+    expected = len(epochs) == 1 and (isinstance(parties, tuple) or run.compared)
     if isinstance(parties, Lineup):
-        ordered = ordered_parties(run, epochs[-1], parties.order)
+        ordered = dict.fromkeys([*ordered_parties(run, epochs[-1], parties.order), *run.compared])
         parties = tuple(party for party in ordered if party not in parties.hidden)
     for party in parties or ():
         run.party(party)
     present = {epoch: {each.name for each in run.roster(epoch)} for epoch in epochs}
     chosen = run.parties if parties is None else parties
-    if found := [(epoch, party) for epoch in epochs for party in chosen if party in present[epoch]]:
+    if found := [
+        (epoch, party) for epoch in epochs for party in chosen if expected or party in present[epoch]
+    ]:
         return found
     raise Lacking("None of the chosen parties took part in this epoch.")
 
@@ -61,16 +71,19 @@ def for_each_model(
     run: Run, wanted: Sequence[Member], work: Callable[[int, str], T], label: str
 ) -> tuple[dict[Member, T], tuple[str, ...]]:
     """The result of `work` for each member whose model runs, and why the others are left out."""
-    done, reasons = {}, []
+    done, reasons = {}, {}
     for member in steps(wanted, label):
         try:
             network(run, *member)
             done[member] = work(*member)
         except FedvisError as error:
-            reasons.append(error)
+            reasons[member] = error
     if not done:
-        raise min(reversed(reasons), key=lambda reason: isinstance(reason, Lacking))
-    return done, tuple(dict.fromkeys(map(str, reasons)))
+        raise min(reversed(reasons.values()), key=lambda reason: isinstance(reason, Lacking))
+    return done, tuple(
+        f'Epoch {epoch}, party "{party}": ' * (f'"{party}"' not in str(why)) + str(why)
+        for (epoch, party), why in reasons.items()
+    )
 
 
 def explained_class(run: Run, instance: int, positive: int | None) -> int:
@@ -160,3 +173,12 @@ def most_disputed(
     gaps = np.nan_to_num(spread(scores, np.ones(len(scores), bool))[chosen])
     ranked = chosen[np.argsort(-gaps, kind="stable")[:_DISPUTED]].tolist()
     return ranked[(ranked.index(after) + 1) % len(ranked)] if after in ranked else ranked[0]
+
+
+@remembered
+def opening_instance(run: Run) -> int:
+    """What to explain until an instance is chosen: the most disputed one of the last epoch."""
+    try:
+        return most_disputed(run, run.epochs[-1], None, None, None)
+    except FedvisError:  # The panels tell what is wrong with the scores.
+        return 0

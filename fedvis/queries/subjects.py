@@ -163,7 +163,7 @@ def _image(run: Run, row: NDArray) -> Subject:
     blank.flat[pixels] = blank_image(image)
     across = grid[0, -1] + 1
     names = tuple(
-        f"row {patch // across + 1}, column {patch % across + 1}" for patch in range(grid.max() + 1)
+        f"patch in row {patch // across + 1}, column {patch % across + 1}" for patch in range(grid.max() + 1)
     )
     picture = (image - image.min()).astype(np.float32)
     return Subject(row, names, patches=patches, blank=blank, picture=picture / (picture.max() or 1))

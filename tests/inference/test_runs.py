@@ -3,7 +3,7 @@ import pytest
 from scipy.special import softmax
 
 from fedvis import FedvisError, Recorder
-from fedvis.inference.runs import model_rows, party_network
+from fedvis.inference.runs import check_model, model_rows, party_network
 from fedvis.inference.scoring import with_scores
 from fedvis.run import read_run
 from tests.networks import forward, mlp, random_weights
@@ -82,3 +82,32 @@ def test_a_run_says_what_it_lacks(tmp_path):
         party_network(run, 1, "north")
     with pytest.raises(FedvisError, match="model_inputs="):
         model_rows(run)
+
+
+def test_partial_weights_run_only_where_recorded_scores_bear_them_out(tmp_path):
+    last = {name: SOUTH[name] for name in ("1.weight", "1.bias")}
+    with recorder(tmp_path, model=mlp(NORTH)) as log:
+        log.log(1, "unchecked", weights=last)
+        log.log(1, "frozen", weights=last, scores=scores(NORTH | last))
+    run = with_scores(read_run(tmp_path / "run.h5"))
+    np.testing.assert_allclose(party_network(run, 1, "frozen").scores(ROWS), scores(NORTH | last), atol=1e-5)
+    with pytest.raises(FedvisError, match=r'"unchecked" cannot be scored. The weights lack 0.weight, 0.bias'):
+        run.scores(1, "unchecked")
+    with pytest.raises(FedvisError, match="The weights lack"):
+        party_network(read_run(tmp_path / "run.h5"), 1, "unchecked")
+
+
+def test_a_graph_is_checked_before_any_training(tmp_path):
+    (path := tmp_path / "model.onnx").write_bytes(mlp(NORTH))
+    check_model(path, SOUTH)
+    check_model(path, list(SOUTH.values()))
+    with pytest.raises(FedvisError, match="folds BatchNorm"):
+        check_model(path, SOUTH | {"norm.running_mean": np.zeros(5)})
+    with pytest.raises(FedvisError, match="The weights lack"):
+        check_model(path, {"1.bias": SOUTH["1.bias"]})
+
+
+def test_a_graph_of_scikit_learn_gets_no_advice_for_pytorch(shared):
+    with pytest.raises(FedvisError, match="one ONNX file for each party") as raised:
+        check_model(shared / "data/onnx/sklearn_logreg_iris_zipmap.onnx", {"coef": np.ones((3, 4))})
+    assert "torch" not in str(raised.value)

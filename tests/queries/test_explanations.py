@@ -139,7 +139,7 @@ def test_only_the_patch_that_the_model_looks_at_matters(tmp_path):
         recorder.log(1, "north", weights=weights)
     found = explain(read_run(tmp_path / "run.h5"), Case(0), 1)
     assert [found.names[at] for at in np.flatnonzero(abs(found.attributions[0]) > 1e-6)] == [
-        "row 2, column 5"
+        "patch in row 2, column 5"
     ]
 
 

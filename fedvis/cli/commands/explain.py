@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 def command(
     run: "Run",
     instance: Annotated[int | None, Option(help="The instance, counted from 0. Without it: a mean.")] = None,
-    edit: Annotated[str, Option(help='What if: another text, or features as "name=value, ...".')] = "",
+    edit: Annotated[
+        str | None, Option(help='What if: another text, or features as "name=value, ...".')
+    ] = None,
     cluster: Annotated[int | None, Option(help="Give the mean over this cluster.")] = None,
     k: Annotated[int, Option("-k", min=1, help="How many clusters there are.")] = 3,
     epoch: Epoch = None,
@@ -43,6 +45,8 @@ def command(
     from fedvis.view.explaining import Case, Explainer
     from fedvis.view.selection import Grouping, InCluster
 
+    if edit is not None and not edit.strip():
+        raise FedvisError('--edit is empty. Give another text, or features as "name=value".')
     one_case = instance is not None or bool(edit)
     if one_case + (cluster is not None) + bool(accountability) > 1:
         raise FedvisError("Give only one of --instance (or --edit), --cluster and --accountability.")
@@ -55,7 +59,7 @@ def command(
     epoch, positive = chosen_epoch(run, epoch), chosen_class(run, class_)
     explainer, parties = Explainer(method, samples, seed), tuple(dict.fromkeys(party)) if party else None
     if (over_epochs or accountability in ("epochs", "samples")) and not parties:
-        parties = None if "compared" in run.notes else (lead_party(run, epoch),)
+        parties = None if run.compared else (lead_party(run, epoch),)
 
     if accountability:
         explaining.print_accounts(
@@ -64,7 +68,7 @@ def command(
         return
     if one_case:
         found = explain(
-            run, Case(instance or 0, edit), None if over_epochs else epoch, parties, explainer, positive
+            run, Case(instance or 0, edit or ""), None if over_epochs else epoch, parties, explainer, positive
         )
     else:
         selection = None if cluster is None else InCluster(Grouping(epoch, k, positive=positive), cluster)

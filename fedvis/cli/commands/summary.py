@@ -35,6 +35,8 @@ def command(
 
 
 def _print_json(run: Run, results: list[Performance]) -> None:
+    from fedvis.queries.federation import reconstruction
+    from fedvis.queries.performance import logged_metrics, simulated
     from fedvis.queries.scores import evaluated
 
     def by_epoch(result: Performance) -> dict[int, dict[str, float]]:
@@ -52,6 +54,8 @@ def _print_json(run: Run, results: list[Performance]) -> None:
             "finished": run.finished,
             "threshold": results[0].threshold,
             "metrics": {result.metric: by_epoch(result) for result in results},
+            "reconstruction": reconstruction(run) or None,
+            "simulated": [name for name in logged_metrics(run) if simulated(run, name)],
             "logged": {
                 epoch: logged
                 for epoch, roster in rosters.items()
@@ -64,6 +68,7 @@ def _print_json(run: Run, results: list[Performance]) -> None:
 def _print_contents(run: Run) -> None:
     import numpy as np
 
+    from fedvis.queries.federation import reconstruction
     from fedvis.queries.scores import evaluated
     from fedvis.view.words import counted
 
@@ -74,6 +79,8 @@ def _print_contents(run: Run) -> None:
     )
     span = f" ({run.epochs[0]} to {run.epochs[-1]})" if len(run.epochs) > 1 else ""
     lines = [f"{run.name}: {', '.join(sizes)}{span}"]
+    if remark := reconstruction(run):
+        lines.append(remark)
     if not run.finished:
         lines.append("Unfinished: it is still being recorded, or its training was stopped.")
     if run.size:
@@ -97,16 +104,25 @@ def _print_contents(run: Run) -> None:
 def _print_parties(run: Run, epoch: int, results: list[Performance]) -> None:
     import numpy as np
 
+    from fedvis.queries.performance import simulated
     from fedvis.queries.scores import evaluated
     from fedvis.view.words import percent
 
-    row, rows, roster = run.epochs.index(epoch), [], {party.name: party for party in run.roster(epoch)}
+    # Of runs side by side, one that ended sooner shows where it ended.
+    ends = {name: each.epochs[-1] for name, each in run.compared.items() if each.epochs}
+    ends = {name: end for name, end in ends.items() if end < epoch and end in run.epochs}
+    rows, roster = (
+        [],
+        {party.name: party for party in run.roster(epoch)}
+        | {n: run.party(n) for n in ends if n in run.parties},
+    )
     logged = (
         []
         if evaluated(run)
         else list(dict.fromkeys(name for party in roster.values() for name in party.metrics))[:8]
     )
     for column, name in enumerate(run.parties):
+        row = run.epochs.index(ends.get(name, epoch))
         history, best = results[0].values[:, column], "n/a"
         if not np.isnan(history).all():
             best = f"{percent(np.nanmax(history), 2)} at {run.epochs[np.nanargmax(history)]}"
@@ -116,13 +132,14 @@ def _print_parties(run: Run, epoch: int, results: list[Performance]) -> None:
         known = roster[name].metrics if name in roster else {}
         rows.append(
             [
-                name,
+                f"{name} (ended at {ends[name]})" if name in ends else name,
                 run.party(name).role,
                 *cells,
                 *(f"{known[m]:,.4g}" if m in known else "n/a" for m in logged),
             ]
         )
     print(f"\nEpoch {epoch}")
+    logged = [name + " (simulated)" * simulated(run, name) for name in logged]
     names = [result.metric.replace("fpr", "FPR").replace("fnr", "FNR") for result in results]
     print_table(
         ["party", "role", *([*names, "best accuracy"] if evaluated(run) else logged)], rows, left=(0, 1)

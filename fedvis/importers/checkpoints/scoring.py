@@ -126,7 +126,7 @@ def _from_checkpoints(folder: Folder, example: Path, account: Account) -> tuple[
     for file in folder.graphs:
         try:
             with _naming(file):
-                load_model(data := file.read_bytes()).using(weights)
+                load_model(data := file.read_bytes()).using(weights).whole()
             fitting[data] = file
         except FedvisError as error:
             refusals.append(error)
@@ -138,11 +138,9 @@ def _from_checkpoints(folder: Folder, example: Path, account: Account) -> tuple[
     ((graph, file),) = fitting.items()
     model = load_model(graph)
     account.say("model", file.name)
-    if kept := [name for name in model.graph.weights if name not in model.using(weights).feed]:
-        account.say("model", f"the checkpoints lack {listed(kept, 3)}, so the graph's own values are used")
 
     def load(file: Path) -> tuple[Mapping[str, NDArray], Network]:
-        return (weights := read_weights(file)), model.using(weights)
+        return (weights := read_weights(file)), model.using(weights).whole()
 
     return graph, load
 
