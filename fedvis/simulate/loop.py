@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
+from functools import partial
 from importlib import import_module
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -95,19 +97,25 @@ def epochs(federation: Federation) -> Iterator[list[Entry]]:
 
 
 def train_and_record(settings: Settings, path: Path, overwrite: bool, on_start: Callable[[], object]) -> None:
-    with (
-        assembled(settings, load_task(settings)) as federation,
-        _recorder(federation, path, overwrite) as recorder,
-    ):
-        for epoch, entries in enumerate(epochs(federation)):
-            while federation.notes:
-                recorder.note(*federation.notes.popitem())
-            _log(recorder, federation, epoch, entries)
-            if epoch == 0:
-                on_start()
+    with assembled(settings, load_task(settings)) as federation:
+        training, start_recording = epochs(federation), _recorder(federation, path, overwrite)
+        # An earlier run stays until there is a trained epoch to put in its place.
+        ready = list(islice(training, 2 if overwrite and path.is_file() else 0))
+        # An epoch goes to disk while the next one trains.
+        with start_recording() as recorder, ThreadPoolExecutor(1) as writer:
+            written = writer.submit(lambda: None)
+            for epoch, entries in enumerate(chain(ready, training)):
+                written.result()
+                while federation.notes:
+                    recorder.note(*federation.notes.popitem())
+                written = writer.submit(_log, recorder, federation, epoch, entries)
+                if epoch == 0:
+                    written.result()
+                    on_start()
+            written.result()
 
 
-def _recorder(federation: Federation, path: Path, overwrite: bool) -> Recorder:
+def _recorder(federation: Federation, path: Path, overwrite: bool) -> Callable[[], Recorder]:
     task, instances = federation.task, federation.instances
     columns = {"site": instances.site, "family": instances.family}
     if federation.settings.attack == "backdoor":
@@ -117,7 +125,8 @@ def _recorder(federation: Federation, path: Path, overwrite: bool) -> Recorder:
         notes["reconstruction"] = (
             f"{federation.settings.scheme} is reconstructed from a talk's slides; its times are simulated."
         )
-    return Recorder(
+    return partial(
+        Recorder,
         path,
         labels=instances.labels,
         classes=task.classes,

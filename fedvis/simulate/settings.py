@@ -125,9 +125,9 @@ class Settings:
     target: str | None = _option("The class that a targeted flip or backdoor aims at (the first).")
     boost: bool = _option("Scale a backdoor's update so that it survives averaging.")
 
-    groups: int = _option("Groups of parties in cafaml (4).", least=1)
+    groups: int = _option("Groups of parties in cafaml (4, or fewer to fit).", least=1)
     key_share: float = _option("The share of inputs that cafaml's mask keeps (0.5).", above=0, most=1)
-    servers: int = _option("Servers in kdpfedavg (9).", least=1)
+    servers: int = _option("Servers in kdpfedavg (9, or fewer to fit).", least=1)
     topology: Topology = _option("Links between kdpfedavg's servers (ring).")
     sketch_rows: int | None = _option("Fix adapcomfl's sketch, whatever the bandwidth.", least=1, most=100)
     experiment: int = _option("Which of the four route-leaks set-ups to use (4).", least=1, most=4)
@@ -152,10 +152,10 @@ class Settings:
                 raise FedvisError(
                     f"{name} {value} is unknown. Choose from: {', '.join(get_args(option.type))}."
                 )
+            if isinstance(value, float) and not math.isfinite(value):
+                raise FedvisError(f"{name} is {value}, but must be a finite number.")
             for key, words, holds in _LIMITS:
-                if key in option.metadata and not (
-                    math.isfinite(value) and holds(value, option.metadata[key])
-                ):
+                if key in option.metadata and not holds(value, option.metadata[key]):
                     raise FedvisError(f"{name} is {value}, but must be {words} {option.metadata[key]:,}.")
 
     def _fill_defaults(self) -> None:
@@ -167,6 +167,11 @@ class Settings:
         for name, default in defaults.items():
             if name not in _DEPENDENT and getattr(self, name) is None:
                 object.__setattr__(self, name, default)
+        defaults |= {
+            hubs: max(self.parties // 2, 1)
+            for hubs in ("groups", "servers")
+            if _DEPENDENT[hubs][2] > self.parties
+        }
         for name, (needed, values, default) in _DEPENDENT.items():
             given = getattr(self, name) is not None
             if getattr(self, needed) not in values and given:

@@ -1,8 +1,9 @@
-import signal
+import json
 import subprocess
 import sys
 import threading
 
+import numpy as np
 import pytest
 
 from fedvis.progress import listening
@@ -28,7 +29,7 @@ def test_a_run_is_made_and_not_replaced_without_force(command, tmp_path):
         ("cifar10 --data nowhere", "does not exist"),
         ("iris --data .", "takes no --data"),
         ("iris --epochs 0", "--epochs is 0, but must be at least 1"),
-        ("iris --rate nan", "--rate is nan"),
+        ("iris --rate nan", "--rate is nan, but must be a finite number"),
         ("iris --epsilon 1", "--epsilon has no effect without --privacy"),
         ("iris --alpha 0.1", "--partition dirichlet"),
         ("iris --aggregation krum", "needs 5 parties"),
@@ -40,7 +41,7 @@ def test_a_run_is_made_and_not_replaced_without_force(command, tmp_path):
         ("iris --network convnet", "takes --network"),
         ("digits --network resnet20 --privacy record", "batch norm"),
         ("digits --scheme cafaml --privacy party", "no private form"),
-        ("digits --scheme kdpfedavg", "cannot fill 9 servers"),
+        ("digits --scheme kdpfedavg --servers 9", "cannot fill 9 servers"),
         ("iris --rows 1000", "leaves 120"),
         ("dga --parties 7", "has 4 sites"),
     ],
@@ -70,7 +71,7 @@ def test_the_window_opens_once_there_is_something_to_see(command, tmp_path, monk
 def test_ctrl_c_leaves_a_valid_run_and_no_worker(command, tmp_path):
     def interrupt(label, done, total):
         if label == "Training digits" and done == 3:
-            signal.raise_signal(signal.SIGINT)
+            raise KeyboardInterrupt
 
     before = set(threading.enumerate())
     with listening(interrupt):
@@ -79,3 +80,35 @@ def test_ctrl_c_leaves_a_valid_run_and_no_worker(command, tmp_path):
     run.check()
     assert (outcome.code, run.epochs, len(run.roster(2))) == (130, [0, 1, 2], 6)
     assert "holds the epochs so far" in outcome.err and set(threading.enumerate()) <= before
+
+
+@pytest.mark.parametrize(("stopped_in", "epochs"), [(0, [0, 1, 2]), (1, [0, 1, 2]), (2, [0, 1])])
+def test_force_keeps_the_old_run_until_an_epoch_is_trained(command, trained, stopped_in, epochs):
+    def interrupt(label, done, total):
+        if label == "Training iris" and done == stopped_in:
+            raise KeyboardInterrupt
+
+    path = trained("iris").path
+    with listening(interrupt):
+        assert command("simulate", "iris", "-o", path, "--force").code == 130
+    assert read_run(path).epochs == epochs
+
+
+@pytest.mark.parametrize(
+    ("task", "name", "cause"),
+    [("cifar10", "set", "(28, 28), but cifar10 has (32, 32, 3)"), ("fashion-mnist", "mnist", "holds mnist")],
+)
+def test_images_of_another_set_are_refused(command, tmp_path, task, name, cause):
+    images, labels = np.zeros((400, 28, 28), np.uint8), np.arange(400) % 10
+    np.savez(data := tmp_path / f"{name}.npz", x_train=images, y_train=labels, x_test=images, y_test=labels)
+    assert cause in command("simulate", task, "--data", data, "-o", tmp_path / "run.h5").err
+
+
+@pytest.mark.parametrize("scheme", ["kdpfedavg", "cafaml"])
+@pytest.mark.parametrize("task", ["iris", "digits"])
+def test_a_system_fits_a_small_task_and_its_summary_says_what_is_made_up(command, trained, task, scheme):
+    path = trained(task, scheme=scheme).path
+    found = json.loads(command("summary", path, "--json").out)
+    assert "seconds" in found["simulated"] and "loss" not in found["simulated"]
+    assert f"{scheme} is reconstructed" in found["reconstruction"]
+    assert found["reconstruction"] in command("summary", path).out

@@ -62,6 +62,8 @@ def _open_window(path: Path) -> None:
 def _print_outcome(run: "Run") -> None:
     import numpy as np
 
+    from fedvis.view.words import counted
+
     epoch, rows = run.epochs[-1], []
     for party in run.roster(epoch):
         scores = run.scores(epoch, party.name)
@@ -76,7 +78,7 @@ def _print_outcome(run: "Run") -> None:
         print(f"Attacked by {', '.join(attacking)}.")
     if "reconstruction" in run.notes:
         print(run.notes["reconstruction"])
-    print(f"Wrote {run.path}, with {run.size:,} instances. See it with: fedvis open {run.path}")
+    print(f"Wrote {run.path}, with {counted(run.size, 'instance')}. See it with: fedvis open {run.path}")
 
 
 def _parameter(setting: Field) -> inspect.Parameter:

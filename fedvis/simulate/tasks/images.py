@@ -13,6 +13,7 @@ class _ImageSet:
     classes: str
     sizes: Sizes
     source: str
+    shape: tuple[int, ...] = (28, 28)
 
 
 _SETS = {
@@ -30,6 +31,7 @@ _SETS = {
         "airplane,automobile,bird,cat,deer,dog,frog,horse,ship,truck",
         Sizes(party=600, instances=2_000, pretraining=1_000, public=1_000),
         "the Python or binary version from https://www.cs.toronto.edu/~kriz/cifar.html",
+        (32, 32, 3),
     ),
 }
 
@@ -40,7 +42,13 @@ def load(settings: Settings) -> Task:
         raise FedvisError(f"{settings.task} needs its data. Get {known.source} and pass it as --data.")
     if path.is_dir():
         path = min(path.glob(settings.task.replace("-", "[-_]") + "*.npz"), default=path)
+    if (named := path.stem.lower().replace("_", "-")) in _SETS.keys() - {settings.task}:
+        raise FedvisError(f"By its name, {path} holds {named}, not {settings.task}. Get {known.source}.")
     training, test = read_images(path)
+    if (shape := training.inputs.shape[1:]) != known.shape:
+        raise FedvisError(
+            f"{path} has images of shape {shape}, but {settings.task} has {known.shape}. Get {known.source}."
+        )
     return Task(known.classes.split(","), deal(training, test, known.sizes, settings), trigger=white_corner)
 
 
