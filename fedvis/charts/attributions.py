@@ -192,16 +192,19 @@ def _features(canvas: Canvas, rect: Rect, models: _Models, axis: str) -> None:
 def _characters(canvas: Canvas, rect: Rect, models: _Models, axis: str) -> None:
     """A row for each model: the text itself, or the strongest characters of many. A long text wraps."""
     found, count = models.found, len(models.labels)
+    axis = axis if found.among is None else "character"
     margin = guides.widest([*models.labels, axis], rect.width * 0.25) + 8
     width = max(rect.width - margin - _SCORE, 1)
     parts = np.arange(len(found.names))
     if found.among is not None:
-        parts = strongest(found, max(int(width // 14), 1))
+        parts = strongest(found, max(int(width // 26), 1))
         parts = parts[np.argsort(-found.attributions[:, parts].mean(axis=0))]
     blocks = math.ceil(len(parts) / max(width // _LETTER, 1))
     blocks = blocks if blocks <= 4 else 1
     each = math.ceil(len(parts) / blocks)
-    pitch, step = min(width / each, 26), min((rect.height - 18) / count, 28)
+    # All of a wrapped text stays in sight, as long as each party's row can keep its name.
+    least = min((rect.height - 18) / count, 4 if axis else _ROW)
+    pitch, step = min(width / each, 26), min(max((rect.height / blocks - 18) / count, least), 28)
     canvas.note(rect.left + margin - 8, rect.top + 5, axis, at="right middle")
     canvas.note(rect.left + margin + pitch * each + _SCORE - 2, rect.top + 5, "score", at="right middle")
     for block in range(blocks):
@@ -227,18 +230,20 @@ def _character_block(
         scores = [f"{score:.2f}" for score in found.scores]
         guides.row_labels(canvas, cells.right + _SCORE - 2, ys, scores, _SCORE, [canvas.theme.text] * count)
     pitch = cells.width / len(parts)
-    if cells.height / count < _ROW and pitch >= _LETTER:
+    mean = found.among is not None  # Its columns are no text, so its cells hold numbers.
+    if (mean or cells.height / count < _ROW) and pitch >= _LETTER:
         for column, part in enumerate(parts):
-            canvas.note(
-                cells.left + pitch * (column + 0.5), cells.top - 8, found.names[part], at="centre middle"
-            )
+            x = cells.left + pitch * (column + 0.5)
+            canvas.text(x, cells.top - 9, found.names[part], size=SMALL, at="centre middle", bold=mean)
     _grid(
         canvas,
         cells,
         models.shares[:, parts],
-        lambda row, column: found.names[parts[column]],
+        lambda row, column: (
+            brief(found.attributions[row, parts[column]]) if mean else found.names[parts[column]]
+        ),
         lambda cell, row, column: models.target(cell, row, parts[column]),
-        13 if pitch >= 13 and cells.height / count >= 17 else SMALL,
+        10 if mean else 13 if pitch >= 13 and cells.height / count >= 17 else SMALL,
     )
 
 

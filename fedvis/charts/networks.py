@@ -64,7 +64,7 @@ def overall_network(canvas: Canvas, found: Diagram, *, signed: bool = False) -> 
             _bars(canvas, room, means[node] / (np.abs(means).max() or 1), colours)
         else:
             strength = means[node].sum() / (means.sum(axis=1).max() or 1)
-            _pie(canvas, room.middle, room.height / 2 * (0.55 + 0.45 * strength**0.5), means[node], colours)
+            _pie(canvas, room.middle, room.height / 2 * (0.7 + 0.3 * strength**0.5), means[node], colours)
 
     _network(canvas, *_margins(rect, found), found, found.edges, glyph)
 
@@ -256,10 +256,12 @@ def _name_nodes(canvas: Canvas, places: _Places, at: int, layer: Layer, margin: 
                 x, rooms[node].middle[1], layer.names[node], size=SMALL, at=f"{side} middle", room=margin - 8
             )
     elif pitch >= 31:
-        reach = min(0.7 * (places.centres[1][0][0] - places.centres[0][0][0]), 2 * rooms[0].middle[0], 64)
+        # Edges leave from a node's sides, so a label no wider than the node stays clear of them.
+        reach = min(0.7 * (places.centres[1][0][0] - places.centres[0][0][0]), 2 * rooms[0].middle[0])
         for room, members in zip(rooms, layer.groups, strict=True):
             words = _numbers(members[:9])
-            words = words if lettering.width(words, SMALL) <= reach else f"×{len(members):,}"
+            if len(members) > 1 and lettering.width(words, SMALL) > min(reach, rooms[0].width):
+                words = f"×{len(members):,}"
             if lettering.width(words, SMALL) <= reach:
                 (x, _), half = room.middle, lettering.width(words, SMALL) / 2 + 2
                 canvas.box(

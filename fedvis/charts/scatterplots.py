@@ -29,7 +29,18 @@ def scatterplot_matrix(
     count = len(found.names)
     which = f"The {count} strongest of {found.among:,} inputs" if count < found.among else "All inputs"
     canvas.note(rect.left, rect.top + 6, f"{which}, on {len(found.labels):,} instances", room=rect.width)
-    grid = rect.inset(top=16)
+    ends = [
+        [number(float(f"{end.reduce(each):.3g}")) for end in (np.fmin, np.fmax)] for each in found.values.T
+    ]
+    margin = guides.widest([end for pair in ends for end in pair], rect.width * 0.15)
+    grid = rect.inset(left=margin + 3, top=16, bottom=13)
+    for at, (low, high) in enumerate(ends):
+        cell = grid.cell(at, at, count, count, 4)
+        room = cell.width / 2 - 4
+        canvas.note(cell.left + 3, grid.bottom + 6, low, room=room)
+        canvas.note(cell.right - 3, grid.bottom + 6, high, at="right middle", room=room)
+        for y, end in ((cell.bottom - 6, low), (cell.top + 6, high)) if cell.height >= 26 else ():
+            canvas.note(grid.left - 2, y, end, at="right middle", room=margin)
     shares, names = zip(*map(_scaled, found.values.T, found.names), strict=True)
     order = np.argsort(-np.bincount(found.labels + 1)[found.labels + 1], kind="stable")  # rare classes on top
     for row, column in np.ndindex(count, count):

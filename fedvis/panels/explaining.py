@@ -1,6 +1,8 @@
 """The panels that ask the models why."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any, TypeVar
 
 from fedvis.analysis.attribution import Method
 from fedvis.charts.accountability import accountability_charts, invitation
@@ -10,13 +12,24 @@ from fedvis.inference.runs import NEEDS_MODEL
 from fedvis.panels.controls import Button, Choice, Control, Number, TextBox, choice, chosen
 from fedvis.panels.panel import Context, Drawing, Lane, Panel, say, show
 from fedvis.queries.accountability import Across, accounts
-from fedvis.queries.cache import ask
-from fedvis.queries.explanations import explain, explain_mean
-from fedvis.queries.models import lead_party, most_disputed, what_if
+from fedvis.queries.cache import Query, ask
+from fedvis.queries.explanations import Explanation, explain, explain_mean
+from fedvis.queries.models import lead_party, most_disputed, opening_instance, what_if
 from fedvis.run import Run
-from fedvis.view.explaining import FOLLOWED, MEASURED, Explainer, case_of, many_selected, with_edit
+from fedvis.view.explaining import (
+    FOLLOWED,
+    MEASURED,
+    UNCHOSEN,
+    Case,
+    Explainer,
+    case_of,
+    many_selected,
+    with_edit,
+)
 from fedvis.view.selection import Selection, TruthIs
 from fedvis.view.state import Action, Setting, ViewState, change
+
+T = TypeVar("T")
 
 METHOD = Setting("explainer", Method.SAMPLING_SHAP.value)
 SAMPLES = Setting("explainer samples", 2048)
@@ -53,22 +66,43 @@ def no_model(name: str, title: str, hint: str) -> Panel:
     return Panel(name, title, hint, lambda view: say(lacks_model(view.run) or ""))
 
 
+def _settled(run: Run, case: Case) -> Case:
+    return replace(case, instance=opening_instance(run)) if case.instance == UNCHOSEN else case
+
+
+def _on_case(run: Run, query: Callable[..., T], *args: Any) -> T:
+    return query(run, *(_settled(run, each) if isinstance(each, Case) else each for each in args))
+
+
+def ask_of_case(query: Callable[..., T], *args: Any) -> Query[T]:
+    """A case with no instance gets the opening one, which takes too long to find on the frame thread."""
+    return Query(_on_case, (query, *args), ())
+
+
+def instance_number(run: Run, state: ViewState) -> Number:
+    shown = opening_instance.peek(run) if state.instance is None else state.instance
+    name = "go to" if shown is None else "instance"
+    return Number(name, shown or 0, 0, run.size - 1, lambda s, new: replace(s, instance=new))
+
+
 def _what_if(view: Context) -> Drawing:
     state = view.state
-    return show(score_bars, ask(what_if, case_of(state), state.epoch, state.lineup, state.positive))
+    return show(score_bars, ask_of_case(what_if, case_of(state), state.epoch, state.lineup, state.positive))
 
 
 def _go_to_disputed(
-    run: Run, epoch: int, positive: int | None, selection: Selection | None, after: int | None
+    run: Run, epoch: int, positive: int | None, selection: Selection | None, after: Case
 ) -> Action:
-    return change(instance=most_disputed(run, epoch, positive, selection, after))
+    return change(instance=most_disputed(run, epoch, positive, selection, after.instance))
 
 
 def _what_if_controls(run: Run, state: ViewState) -> list[Control]:
     case = case_of(state)
-    disputed = ask(_go_to_disputed, state.epoch, state.positive, many_selected(state), state.instance)
+    disputed = ask_of_case(
+        _go_to_disputed, state.epoch, state.positive, many_selected(state), Case(case.instance)
+    )
     controls: list[Control] = [
-        Number("instance", case.instance, 0, run.size - 1, lambda s, new: replace(s, instance=new)),
+        instance_number(run, state),
         Button(
             "Next disputed", disputed, tip="Go through the selection by how much the parties' scores differ."
         ),
@@ -87,7 +121,9 @@ WHAT_IF = Panel(
 def _score_history(view: Context) -> Drawing:
     state = view.state
     return show(
-        score_lines, ask(what_if, case_of(state), None, state.lineup, state.positive), epoch=state.epoch
+        score_lines,
+        ask_of_case(what_if, case_of(state), None, state.lineup, state.positive),
+        epoch=state.epoch,
     )
 
 
@@ -104,7 +140,7 @@ def _why(view: Context) -> Drawing:
     state = view.state
     return show(
         attribution_map,
-        ask(explain, case_of(state), state.epoch, state.lineup, explainer(state), state.positive),
+        ask_of_case(explain, case_of(state), state.epoch, state.lineup, explainer(state), state.positive),
     )
 
 
@@ -142,7 +178,9 @@ WHY = Panel(
 
 def _why_history(view: Context) -> Drawing:
     run, state = view.run, view.state
-    found = ask(explain, case_of(state), None, (followed(run, state),), explainer(state), state.positive)
+    found = ask_of_case(
+        explain, case_of(state), None, (followed(run, state),), explainer(state), state.positive
+    )
     return show(attribution_map, found, by_epoch=True, epoch=state.epoch)
 
 
@@ -156,13 +194,17 @@ WHY_HISTORY = Panel(
 )
 
 
+def _mean_of_class(run: Run, case: Case, *how: Any) -> Explanation:
+    """Over all instances, Shapley values cancel; so with no selection take the instance's class."""
+    label = int(run.labels[min(case.instance, run.size - 1)])
+    return explain_mean(run, TruthIs((label,)) if label >= 0 else None, *how)
+
+
 def _mean(view: Context) -> Drawing:
-    run, state = view.run, view.state
-    # Over all instances, Shapley values cancel; so with no selection take the chosen instance's class.
-    label = int(run.labels[min(case_of(state).instance, run.size - 1)])
-    selection = many_selected(state) or (TruthIs((label,)) if label >= 0 else None)
+    state, selection = view.state, many_selected(view.state)
+    what: tuple = (explain_mean, selection) if selection else (_mean_of_class, Case(case_of(state).instance))
     each = replace(explainer(state), samples=explainer(state).samples // _MEAN_THRIFT)
-    found = ask(explain_mean, selection, state.epoch, state.lineup, each, state.positive)
+    found = ask_of_case(*what, state.epoch, state.lineup, each, state.positive)
     return show(attribution_map, found)
 
 

@@ -6,7 +6,7 @@ from enum import StrEnum
 from fedvis.charts.networks import influence_network, overall_network, shaded_networks
 from fedvis.charts.scatterplots import scatterplot_matrix
 from fedvis.panels.controls import Control, Number, Toggle, choice, chosen
-from fedvis.panels.explaining import followed, party_choice
+from fedvis.panels.explaining import ask_of_case, followed, instance_number, party_choice
 from fedvis.panels.panel import Context, Drawing, Lane, Panel, say, show
 from fedvis.queries.cache import ask
 from fedvis.queries.influence import drivers, influence
@@ -38,7 +38,7 @@ _MOST_NODES = 32
 
 LOOK = Setting("network view", Look.OVERALL.value)
 OTHER = Setting("compared party", "")
-NODES = Setting("nodes a layer", 12)
+NODES = Setting("nodes a layer", 8)
 GROUPS = Setting("node clusters", 4)
 MEDIANS = Setting("others at medians", True)
 
@@ -61,7 +61,7 @@ def _network(view: Context) -> Drawing:
         case Look.INFLUENCE:
             return show(influence_network, ask(influence, *where, most, bool(MEDIANS.of(state))))
         case Look.INSTANCE:
-            return show(shaded_networks, ask(diagram_on, *where, most, case_of(state)))
+            return show(shaded_networks, ask_of_case(diagram_on, *where, most, case_of(state)))
         case Look.SELECTION:
             return show(shaded_networks, ask(diagram_on, *where, most, many_selected(state)))
         case Look.DIFFERENCE:
@@ -90,11 +90,7 @@ def _network_controls(run: Run, state: ViewState) -> list[Control]:
             )
         )
     if look == Look.INSTANCE:
-        controls.append(
-            Number(
-                "instance", case_of(state).instance, 0, run.size - 1, lambda s, new: replace(s, instance=new)
-            )
-        )
+        controls.append(instance_number(run, state))
     tip = "The most nodes to draw in a layer. Past that, like nodes are merged."
     return [*controls, Number("nodes", _count(NODES, state), 2, _MOST_NODES, NODES.put, tip)]
 

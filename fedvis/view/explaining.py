@@ -25,16 +25,17 @@ FOLLOWED = Setting("explained party", "")  # by default the main global model
 MEASURED = Setting("accountability", "")
 _EDIT = Setting("what if", "")
 _EDITED = Setting("edited instance", 0)
+UNCHOSEN = -1  # as an instance, until the user has chosen one
 
 
 def case_of(state: ViewState) -> Case:
     """The chosen instance. An edit holds only for the instance that it was made on."""
-    instance = state.instance or 0
+    instance = UNCHOSEN if state.instance is None else state.instance
     return Case(instance, _EDIT.of(state) if _EDITED.of(state) == instance else "")
 
 
 def with_edit(state: ViewState, edit: str) -> ViewState:
-    return _EDIT.put(_EDITED.put(state, state.instance or 0), edit)
+    return _EDIT.put(_EDITED.put(state, case_of(state).instance), edit)
 
 
 def edit_feature(name: str, value: str) -> Action:

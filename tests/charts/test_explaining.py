@@ -176,3 +176,26 @@ def test_awkward_runs_give_a_chart_or_a_sentence(tmp_path):
                     scene.hit(*target.rect.middle, "tip")
         with pytest.raises(FedvisError, match="NaN"):
             networks.CLUSTERED.scene(run, FOLLOWED.put(last, "diverged"))
+
+
+def test_it_opens_on_the_most_disputed_instance(tmp_path):
+    rows = NUMBERS.normal(size=(40, 3))
+    run, _ = record(tmp_path / "run.h5", [3, 2], rows, features=rows)
+    first, second = np.argsort(-run.epoch_scores(2).values.std(axis=0))[:2]
+    assert first and f"Instance {first}" in explaining.WHY.scene(run, quick(run)).texts
+    number, disputed, _ = explaining.WHAT_IF.controls(run, quick(run))
+    assert (number.value, disputed.click(run)(quick(run)).instance) == (first, second)
+
+
+def test_a_long_text_stays_in_sight_and_a_mean_is_not_spelled_as_one(tmp_path):
+    text, encoding = ["abcdefghijklmnopqrstuvwxyz."] * 2, TextEncoding("abcdefghijklmnopqrstuvwxyz.", 30)
+    run, _ = record(tmp_path / "run.h5", [30, 2], encoding(text), 11, text=text, encoding=encoding)
+    scene = explaining.WHY_HISTORY.scene(run, quick(run), 380, 275)
+    assert scene.height == 275 and set(text[0]) <= set(scene.texts)
+    letters = [each for each in explaining.MEAN.scene(run, quick(run)).texts if each in set(text[0])]
+    assert len(letters) == len(set(letters)) > 9
+
+
+def test_the_scatterplots_have_their_ranges_on_both_axes(one_sided):
+    texts = networks.SCATTERPLOTS.scene(one_sided, quick(one_sided)).texts
+    assert (texts.count("-1"), texts.count("1")) == (4, 5)  # One more names a class.
