@@ -61,18 +61,23 @@ def _cell(grid: Rect, shape: tuple[int, ...], row: int, column: int) -> Rect:
     return grid.cell(row, column, shape[0], shape[1], gap=2 if _is_roomy(grid, shape) else 0)
 
 
-def _shrunk(grid: Rect, values: NDArray) -> NDArray:
-    """At most a cell a pixel, each the largest of those it stands for, so that no outlier is lost."""
+def _pixels(grid: Rect, values: NDArray) -> NDArray:
+    """About a value a pixel. Where cells share one it is their largest, so that no outlier is lost."""
     for axis, room in enumerate((grid.height, grid.width)):
         values = np.fmax.reduceat(
             values, np.arange(0, values.shape[axis], -(-values.shape[axis] // int(room))), axis
         )
+        values = np.repeat(values, int(room) // values.shape[axis], axis)
     return values
 
 
-def _tint(canvas: Canvas, grid: Rect, where: NDArray[np.bool_], colour: Colour) -> None:
+def _tint(canvas: Canvas, grid: Rect, where: NDArray[np.bool_], colour: Colour, ends: bool = False) -> None:
+    """Colour whole cells, or only their two `ends`, between which the value still shows."""
     if where.any():
-        shown = _shrunk(grid, where)
+        shown = _pixels(grid, where)
+        if ends and (width := shown.shape[1] // where.shape[1]) >= 3:
+            inward = np.minimum(np.arange(width), np.arange(width)[::-1])
+            shown &= np.tile(inward < min(max(width // 5, 1), 5), where.shape[1])
         pixels = np.tile(np.divide(colour, 255).astype(np.float32), (*shown.shape, 1))
         pixels[~shown, 3] = 0
         canvas.cells(grid, pixels)
@@ -81,7 +86,7 @@ def _tint(canvas: Canvas, grid: Rect, where: NDArray[np.bool_], colour: Colour) 
 def _heat(canvas: Canvas, grid: Rect, shares: NDArray, label: Callable[[int, int], str]) -> None:
     """Cells in colour, with their numbers if all of those fit. NaN is left out."""
     if not _is_roomy(grid, shares.shape):
-        canvas.cells(grid, shaded(_shrunk(grid, shares)))
+        canvas.cells(grid, shaded(_pixels(grid, shares)))
         return
     cells = {(r, c): _cell(grid, shares.shape, r, c) for r, c in np.argwhere(~np.isnan(shares)).tolist()}
     fit = all(
@@ -100,7 +105,13 @@ def _fill(canvas: Canvas, grid: Rect, where: NDArray[np.bool_], colour: Colour, 
     for row, column in np.argwhere(where).tolist():
         canvas.box(box := _cell(grid, where.shape, row, column), colour, rounding=3)
         if sign and box.height >= 13 and lettering.width(sign, SMALL) <= box.width:
-            canvas.text(*box.middle, sign, ink_on(colour), size=SMALL, at="centre middle")
+            canvas.text(
+                *box.middle,
+                sign,
+                ink_on(colour) if colour[3] == 255 else None,
+                size=SMALL,
+                at="centre middle",
+            )
 
 
 def rota_cells(canvas: Canvas, rota: Rota, *, epoch: int, stragglers: bool) -> None:
@@ -108,7 +119,8 @@ def rota_cells(canvas: Canvas, rota: Rota, *, epoch: int, stragglers: bool) -> N
     values = np.where(np.isfinite(rota.values) & ~rota.failed, rota.values, np.nan)
     straggling, unknown = rota.straggling & stragglers, rota.present & ~rota.failed & np.isnan(values)
     keys = {
-        "took part" if np.isnan(values).all() else "not logged": (unknown, faded(theme.accent, 0.55), None),
+        "took part": (unknown & np.isnan(values).all(), faded(theme.accent, 0.55), None),
+        "not logged": (unknown & ~np.isnan(values).all(), faded(theme.muted, 0.4), None),
         "absent": (~rota.present, faded(theme.raised, 0.6), None),
         "failed": (rota.failed, _FAILED, None),
         "straggler": (straggling, None, _STRAGGLER),
@@ -129,12 +141,12 @@ def rota_cells(canvas: Canvas, rota: Rota, *, epoch: int, stragglers: bool) -> N
     _heat(canvas, grid, span.share(values / unit), lambda *at: _short(values[at] / unit))
     for key, (where, fill, _) in keys.items():
         if fill:
-            _fill(canvas, grid, where, fill, "×" if key == "failed" else "")
+            _fill(canvas, grid, where, fill, {"failed": "×", "not logged": "?"}.get(key, ""))
     if _is_roomy(grid, shape):
         for row, column in np.argwhere(straggling).tolist():
             canvas.box(_cell(grid, shape, row, column).grown(-0.5), None, _STRAGGLER, 3, 2)
     else:
-        _tint(canvas, grid, straggling, _STRAGGLER)
+        _tint(canvas, grid, straggling, _STRAGGLER, ends=True)
     _epoch_labels(canvas, grid, rota.epochs, epoch)
     canvas.region(grid, lambda x, y: _rota_target(rota, grid, *grid.locate(x, y, *shape)))
 

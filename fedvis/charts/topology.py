@@ -1,5 +1,8 @@
 """Groups or servers on a ring, each with its parties around it."""
 
+import re
+from string import digits
+
 import numpy as np
 
 from fedvis.charts import lettering
@@ -11,6 +14,7 @@ from fedvis.view.words import counted
 
 _HUB = 9
 _MOST_NAMES = 40
+_MOST_HUB_NAMES = 4  # More, if numbered, show only their numbers.
 
 
 def topology_graph(canvas: Canvas, graph: Topology) -> None:
@@ -47,8 +51,24 @@ def topology_graph(canvas: Canvas, graph: Topology) -> None:
         taken.append(Rect(*hubs[hub], *hubs[hub]).grown(_HUB))
     for name, hub, turn in parties:
         _node(canvas, graph, name, place(turn, 1), 5 if len(parties) < 80 else 2.5, f"belongs to {hub}")
+    stem = graph.hubs[0][0].rstrip(digits)
+    if numbered := len(hubs) > _MOST_HUB_NAMES and all(
+        re.fullmatch(re.escape(stem) + r"\d\d?", hub) for hub in hubs
+    ):
+        canvas.note(
+            canvas.rect.right,
+            canvas.rect.bottom - 1,
+            f"{graph.hubs[0][0][len(stem) :]} is {graph.hubs[0][0]}",
+            at="right bottom",
+            room=rect.width,
+        )
     for hub, (x, y) in hubs.items():
-        _name(canvas, taken, hub, (x, y + _HUB + 10), 90, bold=True)
+        if numbered:
+            ink = canvas.theme.card if hub in graph.roster else None
+            canvas.text(x, y, hub[len(stem) :], ink, size=SMALL, at="centre middle", bold=True)
+        else:
+            spots = ((x, y + _HUB + 10), (x, y - _HUB - 10), (x + 56, y), (x - 56, y))
+            any(_name(canvas, taken, hub, spot, 90, bold=True) for spot in spots)
     for name, _, turn in parties if named else ():
         (x, y), out = place(turn, 1), np.sin(2 * np.pi * turn)
         half, up = min(lettering.width(lettering.showable(name), SMALL), 61) / 2, np.cos(2 * np.pi * turn)
@@ -68,11 +88,11 @@ def _node(canvas: Canvas, graph: Topology, name: str, point: Point, radius: floa
 
 def _name(
     canvas: Canvas, taken: list[Rect], name: str, middle: Point, room: float, bold: bool = False
-) -> None:
+) -> bool:
     """Left out where it would cover another; the tooltip still has it."""
     half = lettering.width(lettering.shortened(name, room, SMALL, bold), SMALL, bold) / 2 + 2
     box = Rect(middle[0] - half, middle[1] - 7, middle[0] + half, middle[1] + 7)
-    if not any(
+    if free := not any(
         box.left < o.right and o.left < box.right and box.top < o.bottom and o.top < box.bottom for o in taken
     ):
         taken.append(box)
@@ -86,3 +106,4 @@ def _name(
             room=room,
             bold=bold,
         )
+    return free

@@ -74,9 +74,14 @@ def _rota(run: Run, name: str, parties: tuple[str, ...], value: Callable[[Party]
     failed = _grid(run, parties, has_failed)
     seconds = _grid(run, parties, lambda p: p.metrics.get("seconds") if p.role is Role.LOCAL else None)
     values = _grid(run, parties, value)
-    return Rota(
-        name, tuple(run.epochs), parties, values, ~np.isnan(failed), failed == 1, _straggling(seconds)
-    )
+    start = int(len(run.epochs) > 1 and np.isnan(values[:, 0]).all() and _only_starts(run))
+    grids: tuple[NDArray, ...] = values, ~np.isnan(failed), failed == 1, _straggling(seconds)
+    return Rota(name, tuple(run.epochs[start:]), parties, *(grid[:, start:] for grid in grids))
+
+
+def _only_starts(run: Run) -> bool:
+    """Whether the first epoch holds nothing but the model that training starts from."""
+    return bool(run.epochs) and not any(party.role is Role.LOCAL for party in run.roster(run.epochs[0]))
 
 
 def _straggling(seconds: NDArray[np.float64]) -> NDArray[np.bool_]:
@@ -166,8 +171,7 @@ def _bytes(run: Run, epoch: int) -> float:
 def _spent(run: Run, against: str) -> dict[int, float]:
     """By the end of each epoch. After an epoch of work with no figure, the total is unknown."""
     each = np.array([(_seconds if against == "seconds" else _bytes)(run, epoch) for epoch in run.epochs])
-    start = run.epochs and not any(party.role is Role.LOCAL for party in run.roster(run.epochs[0]))
-    if start and np.isnan(each[0]) and not np.isnan(each).all():
+    if _only_starts(run) and np.isnan(each[0]) and not np.isnan(each).all():
         each[0] = 0
     return dict(zip(run.epochs, each.cumsum().tolist(), strict=True))
 

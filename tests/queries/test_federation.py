@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fedvis.charts.scene import Rect
+from fedvis.charts.scene import Raster, Rect
 from fedvis.errors import Lacking
 from fedvis.panels.panel import placed
 from fedvis.panels.tabs import federation as tab
@@ -58,16 +58,16 @@ def scenes(run, state=None, size=(1260, 690)):
 
 def test_who_took_part_and_who_failed(run):
     rota = federation.participation(run)
-    np.testing.assert_array_equal(rota.values, [[NAN, 97, 97, 97], [NAN, 98, 98, NAN], [NAN, 99, NAN, 99]])
-    assert rota.present.astype(int).tolist() == [[0, 1, 1, 1], [0, 1, 1, 0], [0, 1, 1, 1]]
-    assert np.argwhere(rota.failed).tolist() == [[2, 2]]
+    np.testing.assert_array_equal(rota.values, [[97, 97, 97], [98, 98, NAN], [99, NAN, 99]])
+    assert rota.present.astype(int).tolist() == [[1, 1, 1], [1, 1, 0], [1, 1, 1]]
+    assert (rota.epochs, np.argwhere(rota.failed).tolist()) == ((1, 2, 3), [[2, 1]])
     assert federation.participation(run, ("b",)).parties == ("a", "c")
 
 
 def test_a_straggler_takes_over_twice_the_median_of_the_others(run):
     rota = federation.costs(run, "seconds")
     assert rota.parties == ("a", "b", "c")
-    assert np.argwhere(rota.straggling).tolist() == [[2, 1], [2, 3]]
+    assert np.argwhere(rota.straggling).tolist() == [[2, 0], [2, 2]]
 
 
 def test_holdings_are_the_last_that_each_party_told(run):
@@ -165,3 +165,21 @@ def test_with_a_real_mouse(driver, run):
     assert ("kB so far" in driver.texts("progress"), "kB sent" in driver.texts("costs")) == (True, True)
     driver.click("holdings", driver.where("holdings", "5"))
     assert (driver.state.tab, driver.state.scope) == ("overview", TruthIs((1,)))
+
+
+def test_runs_side_by_side_are_not_told_what_to_log(run, tmp_path):
+    drawn = dict(scenes(side_by_side([run, logged_run(tmp_path / "slow.h5", pace=2)])))
+    assert list(drawn) == ["progress", "costs"] and "?" in drawn["costs"].texts
+
+
+def test_a_crowd_keeps_its_stragglers_values_and_every_servers_name(tmp_path):
+    names = [f"p{index}" for index in range(36)]
+    graph = {"hubs": {f"server-{hub + 1}": names[hub::9] for hub in range(9)}}
+    with Recorder(tmp_path / "r.h5", notes={"graph": graph}) as recorder:
+        for epoch in (1, 2):
+            recorder.log_epoch(epoch, names, metrics=[{"seconds": 9 if n == "p0" else 1} for n in names])
+    drawn = dict(scenes(read_run(tmp_path / "r.h5")))
+    _, values, marks = (mark for mark in drawn["costs"].marks if isinstance(mark, Raster))
+    assert values.image.shape[1] > values.rect.width - 3
+    assert 0 < marks.image[0, :, 3].mean() < 0.2
+    assert set("123456789") <= set(drawn["topology"].texts)

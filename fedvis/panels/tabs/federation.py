@@ -107,8 +107,13 @@ _RECONSTRUCTION = Panel(
 def _layout(run: Run, state: ViewState) -> Split:
     graph = [(3.6, TOPOLOGY)] if federation.has_topology(run) else []
     privacy = 3.6 if LOGGED + "epsilon" in metrics(run) else 2
+    said = [(22, _RECONSTRUCTION)] if federation.reconstruction(run) else []
+    if run.compared:  # Its parties are whole runs, which neither take part nor hold examples.
+        held = ((COSTS, federation.logged_costs(run)), (PRIVACY, LOGGED + "epsilon" in metrics(run)))
+        below = [(1, panel) for panel, logged in held if logged]
+        return down(*said, (5, PROGRESS), *([(3, across(*below))] if below else []))
     return down(
-        *([(22, _RECONSTRUCTION)] if federation.reconstruction(run) else []),
+        *said,
         (1, across((5, PARTICIPATION), (4, HOLDINGS), *graph)),
         (1, across((5, COSTS), (4, PROGRESS), (privacy, PRIVACY))),
     )
