@@ -33,12 +33,15 @@ def test_typing_a_text_scores_and_explains_it(driver, run):
 
 
 def test_clicks_choose_the_party_the_epoch_the_instance_and_the_measures(driver, run):
-    opened(driver, run, "explain").click("why", driver.where("why", "c", 1))
+    first = int(run.epoch_scores(2).values.std(axis=0).argmax())
+    letter = TEXT[first][0]
+    opened(driver, run, "explain").click("why", driver.where("why", letter, TEXT[first].count(letter)))
     assert FOLLOWED.of(driver.state) == "south"
-    driver.click("why-epochs", driver.where("why-epochs", "a"))
+    driver.click("why-epochs", driver.where("why-epochs", letter))
     assert driver.state.epoch == 1
     driver.press("Next disputed", panel="what-if")
-    assert driver.state.instance == np.ptp(run.epoch_scores(1).values, axis=0).argmax()
+    ranked = np.argsort(-run.epoch_scores(1).values.std(axis=0)).tolist()
+    assert driver.state.instance == ranked[(ranked.index(first) + 1) % len(TEXT)]
     driver.click("measure", driver.where("measure", "By party"))
     assert "Compacity" in driver.texts("accountability")
     driver.press("Close", panel="accountability")
