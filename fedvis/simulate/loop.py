@@ -101,18 +101,13 @@ def train_and_record(settings: Settings, path: Path, overwrite: bool, on_start: 
         training, start_recording = epochs(federation), _recorder(federation, path, overwrite)
         # An earlier run stays until there is a trained epoch to put in its place.
         ready = list(islice(training, 2 if overwrite and path.is_file() else 0))
-        # An epoch goes to disk while the next one trains.
-        with start_recording() as recorder, ThreadPoolExecutor(1) as writer:
-            written = writer.submit(lambda: None)
+        with start_recording() as recorder:
             for epoch, entries in enumerate(chain(ready, training)):
-                written.result()
                 while federation.notes:
                     recorder.note(*federation.notes.popitem())
-                written = writer.submit(_log, recorder, federation, epoch, entries)
+                _log(recorder, federation, epoch, entries)
                 if epoch == 0:
-                    written.result()
                     on_start()
-            written.result()
 
 
 def _recorder(federation: Federation, path: Path, overwrite: bool) -> Callable[[], Recorder]:

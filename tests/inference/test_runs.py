@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from fedvis import FedvisError, Recorder
+from fedvis import FedvisError, Recorder, open_run
 from fedvis.inference.runs import check_model, model_rows, party_network
 from fedvis.inference.scoring import with_scores
 from fedvis.run import read_run
@@ -111,3 +111,14 @@ def test_a_graph_of_scikit_learn_gets_no_advice_for_pytorch(shared):
     with pytest.raises(FedvisError, match="one ONNX file for each party") as raised:
         check_model(shared / "data/onnx/sklearn_logreg_iris_zipmap.onnx", {"coef": np.ones((3, 4))})
     assert "torch" not in str(raised.value)
+
+
+def test_a_partial_checkpoint_among_whole_ones_is_refused(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(mlp(NORTH))
+    np.save(tmp_path / "X.npy", ROWS)
+    np.save(tmp_path / "y.npy", np.arange(200) % 3)
+    (folder := tmp_path / "round_1").mkdir()
+    np.savez(folder / "north.npz", **NORTH)
+    np.savez(folder / "south.npz", **{name: SOUTH[name] for name in ("1.weight", "1.bias")})
+    with pytest.raises(FedvisError, match=r"south\.npz: The weights lack 0\.weight"):
+        open_run(tmp_path)
