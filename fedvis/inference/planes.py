@@ -111,7 +111,8 @@ def _fused(
 ) -> onnx.ModelProto:
     """`graph`, ending in the summed log-likelihood. `mixed` gives tensors' terms and shapes."""
     model = graph.rewired(mixed, [str(logit_tensor(graph))])
-    body, nodes = model.graph, []
+    body = model.graph
+    nodes: list[onnx.NodeProto] = []
 
     def add(kind: str, *inputs: str | Sequence[int], name: str = "", **attributes: int) -> str:
         names = []

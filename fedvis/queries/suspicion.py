@@ -10,9 +10,8 @@ import numpy as np
 from fedvis.queries.evidence import Sign
 from fedvis.queries.records import FEWEST_EPOCHS, Record, median
 
-
 _CROWD = 20
-_ERRATIC = (Sign.TEACHING, Sign.WORST_LOSS, Sign.SKEW, Sign.REACH, Sign.SCORE_ECHO)
+_ERRATIC = (Sign.KEPT, Sign.WORST_LOSS, Sign.SKEW, Sign.REACH, Sign.SCORE_ECHO)
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ def noise(record: Record) -> Charge | None:
         and record.top(Sign.STEADINESS) < 0.3 * peers
     ):
         return None
-    words = f"seems to send noise: an update has a cosine of {own:.2f} to its last, while its peers' have {peers:.2f}"
+    words = f"seems to send noise: an update's cosine to its last is {own:.2f}, its peers' {peers:.2f}"
     return Charge("noise", words, Sign.STEADINESS)
 
 
@@ -146,7 +145,7 @@ def contradicts_its_counts(record: Record) -> Charge | None:
     falls = (left < np.minimum(0.4 * plenty, 0.6)) & (after < np.minimum(least, before - 0.04))
     drowned = record.peers(Sign.STEADINESS) < 0.1  # in privacy noise, say
     ignored = (shares > 0.5) & (after < 0.3 / len(shares)) & (not drowned)
-    always = np.mean([move.after < move.before for move in record.moves] or [0], axis=0) >= 0.8
+    always = np.mean([move.after < move.before for move in record.moves] or [shares < 0], axis=0) >= 0.8
     if not (found := (plenty > 0.6) & (falls | ignored) & always & (before > 0.3 * record.late)).any():
         return None
     index = int(np.where(found, left, np.inf).argmin())
@@ -203,7 +202,7 @@ def oversized(record: Record) -> Charge | None:
             size > 4 and record[Sign.STEADINESS] < 0.5
         )
         # Where sizes differ widely anyway, only a huge update tells, or one that overshoots and turns back.
-        even = np.nanquantile(record.federation.evidence.signs[sign][record.rows], 0.2) > 0.5
+        even = float(np.nanquantile(record.federation.evidence.signs[sign][record.rows], 0.2)) > 0.5
         found = found and (even or size > 6 or record[Sign.STEADINESS] < 0.9)
         found = found and (
             record.weighed or record.series(Sign.TEACHING)[0] > (0.5 if record.binary else 0.05)
@@ -232,6 +231,7 @@ def charged(whole: Record) -> tuple[Record, Charge] | None:
 
 def _beyond_chance(record: Record, sign: Sign) -> bool:
     """Among many parties, some fit a rule by chance over a few epochs. There, one must also stand far out."""
+    sign = Sign.KEPT if sign is Sign.TEACHING else sign  # The latter is bounded, so nobody stands far out.
     values = record.federation.evidence.signs[sign][record.rows]
     if (
         values.shape[1] <= _CROWD

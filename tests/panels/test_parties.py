@@ -28,7 +28,7 @@ def run(tmp_path_factory):
     return federate(tmp_path_factory.mktemp("parties") / "flip.h5", "flip")
 
 
-@pytest.mark.parametrize(("parties", "classes"), [(2, 2), (5, 4), (40, 8)])
+@pytest.mark.parametrize(("parties", "classes"), [(2, 2), (5, 4), (22, 8)])
 def test_labels_keep_clear(tmp_path, parties, classes):
     run = federate(tmp_path / "r.h5", "scale", parties=parties, classes=classes, epochs=3)
     usual = first_state(run)

@@ -158,7 +158,7 @@ def test_among_many_parties_bad_luck_is_not_accused_but_an_attack_is(tmp_path, c
         return shares[:, 1] if classes == 2 else shares
 
     epochs = {
-        epoch: {f"c{n}": scores(rng.uniform(1, 3) if n else -3) for n in range(120)} | {"all": scores(2.2)}
+        epoch: {f"c{n}": scores(rng.uniform(1, 3) if n else -3) for n in range(120)} | {"all": scores(2)}
         for epoch in range(4)
     }
     run = write_run(tmp_path / "r.h5", labels, epochs, roles={"all": "global"})

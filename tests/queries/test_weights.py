@@ -229,3 +229,17 @@ def test_the_landscape_command(run, tmp_path, command):
         outcome = command("landscape", *arguments)
         assert outcome.code == 2
         assert cause in outcome.err
+
+
+@pytest.mark.parametrize("export", [{"batch": 7}, {"end": "Softmax"}, {"end": "LogSoftmax"}])
+def test_the_loss_does_not_depend_on_how_the_model_was_exported(tmp_path, export):
+    rows, labels = np.random.default_rng(0).normal(size=(30, 40)), np.arange(30) % 3
+    models = [random_weights([40, 5, 3], seed) for seed in (0, 1)]
+    with Recorder(
+        tmp_path / "r.h5", labels=labels, features=rows, model=mlp(models[0], **export)
+    ) as recorder:
+        for epoch, weights in enumerate(models):
+            recorder.log(epoch, "all", role="global", weights=list(weights.values()))
+    line = interpolation(read_run(tmp_path / "r.h5"), Checkpoint(0, "all"), Checkpoint(1, "all"))
+    middle = {name: (models[0][name] + models[1][name]) / 2 for name in models[0]}
+    assert line.losses[10] == pytest.approx(loss(middle, rows, labels), 1e-5)
