@@ -11,6 +11,7 @@ _HOMES = {
     "Recorder": "run",
     "Run": "run",
     "TextEncoding": "run",
+    "check_model": "inference.runs",
     "open_run": "importers.sources",
 }
 _QUERIES = {

@@ -6,8 +6,6 @@ from pathlib import Path
 
 from PIL import ImageFont
 
-from fedvis.view.words import counted, percent  # noqa: F401
-
 LINE = 1.164  # the font's line height, in sizes
 ASCENT = 0.928
 _LONGEST = 400  # characters; no label shows more

@@ -18,6 +18,7 @@ from fedvis.queries.networks import Diagram, Layer
 from fedvis.view.explaining import class_words
 from fedvis.view.selection import TruthIs
 from fedvis.view.state import focus_on
+from fedvis.view.words import counted
 
 SOURCE = "network"
 
@@ -146,7 +147,7 @@ def _basis(canvas: Canvas, found: Diagram, more: str = "") -> Rect:
     canvas.note(
         0,
         7,
-        f"{found.party}, on {some}{lettering.counted(found.among, 'instance')}{more}",
+        f"{found.party}, on {some}{counted(found.among, 'instance')}{more}",
         room=canvas.rect.width,
     )
     return canvas.rect.inset(top=18)

@@ -36,12 +36,9 @@ def chosen_view(
 
     state = first_state(run)
     if view:
-        import fedvis.panels.findings
-        import fedvis.panels.tabs
-        from fedvis.view.saved import load_view
+        from fedvis.panels.saved import load_any_view
 
-        fedvis.panels.tabs.tabs()  # These modules define the kinds of selection.
-        state = load_view(view, run)
+        state = load_any_view(view, run)
     if epoch is not None:
         state = replace(state, epoch=chosen_epoch(run, epoch))
     if k is not None:

@@ -100,11 +100,3 @@ def placed(layout: Panel | Split, rect: Rect, gap: float = 8) -> Iterator[tuple[
         edges = {"top": start, "bottom": end} if layout.stacked else {"left": start, "right": end}
         yield from placed(part, rect._replace(**edges), gap)
         start = end + gap
-
-
-@dataclass(frozen=True)
-class Tab:
-    name: str  # as `--tab` takes it
-    title: str
-    place: int  # among the tabs, from the left
-    layout: Callable[[Run, ViewState], Panel | Split]

@@ -44,7 +44,7 @@ def profile(run: Run, grouping: Grouping) -> Profile:
 
 @remembered
 def descriptions(run: Run, grouping: Grouping, threshold: float) -> Descriptions:
-    """A party "flags" a cluster, or "is right" on it, if that holds for half of what it scored there."""
+    """A party "flags" a cluster, or "gets most right", if that holds for half of what it scored there."""
     found, look, sided = (
         clustering(run, grouping),
         portrait(run, grouping, None),
@@ -68,7 +68,7 @@ def descriptions(run: Run, grouping: Grouping, threshold: float) -> Descriptions
             bits = pack(inside) & positives
             classes, verbs = (
                 np.bincount(run.labels[inside] + 1, minlength=len(names) + 1)[1:],
-                ("is right", "are right"),
+                ("gets most right", "get most right"),
             )
         tallies = zip(parties, decided.confusion(bits, np.zeros_like(bits))[:, ::3].tolist(), strict=True)
         says = {party: yes >= no for party, (yes, no) in tallies if yes + no and party in found.parties}

@@ -47,7 +47,8 @@ class Session:
         self._replayed: tuple[Run, tuple[str, ...], Run] = run, (), run
         self.history = History(state)
         self.slots: dict[str, Slot] = {}
-        self.notice = ""  # about the whole run, such as that its file has gone
+        self._trouble = ""  # with the file
+        self._refusal = ""  # of the last step
         self._mailbox = mailbox
         self._workers = {lane: Worker(lane.name.lower(), mailbox) for lane in Lane}
         self._steps: list[Job] = []
@@ -70,6 +71,10 @@ class Session:
         return self._replayed[2]
 
     @property
+    def notice(self) -> str:
+        return self._trouble or self._refusal
+
+    @property
     def busy(self) -> bool:
         return bool(self._steps) or any(slot.job for slot in self.slots.values())
 
@@ -86,6 +91,7 @@ class Session:
             worker.join(0.2)
 
     def apply(self, step: Step, gesture: Hashable = None) -> None:
+        self._refusal = ""
         if not isinstance(step, Query):
             self.history.advance(step(self.state), gesture)
             return
@@ -93,7 +99,7 @@ class Session:
         def done(action: Any) -> None:
             self._steps.remove(job)
             if isinstance(action, Exception):
-                self.notice = in_words(action)
+                self._refusal = in_words(action)
             else:
                 self.apply(action)
 
@@ -216,7 +222,7 @@ class Session:
     def _adopt(self, run: Run, trouble: str) -> None:
         """The view stays. Only a window that nobody has touched yet moves on with the newest epoch."""
         untouched = not self.history.past and [self.state.epoch] == self._recorded.epochs[-1:]
-        self._recorded, self.notice = run, trouble
+        self._recorded, self._trouble = run, trouble
         if run.epochs and (untouched or self.state.epoch not in run.epochs):
             self.history.state = replace(self.state, epoch=run.epochs[-1])
 

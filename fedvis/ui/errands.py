@@ -127,14 +127,14 @@ class Errands:
         )
 
     def _open_view(self, session: Session) -> None:
-        from fedvis.view.saved import load_view
+        from fedvis.panels.saved import load_any_view
 
         def adopt(view: ViewState) -> str:
             session.apply(lambda _: view)
             return ""
 
         def chosen(path: Path) -> None:
-            self._start("Opening the view", partial(load_view, path, session.run), adopt)
+            self._start("Opening the view", partial(load_any_view, path, session.run), adopt)
 
         self._dialogs.pick("Open a saved view", Path.cwd(), chosen)
 

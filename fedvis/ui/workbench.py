@@ -14,7 +14,7 @@ from fedvis.panels.controls import Button
 from fedvis.panels.filters import CHIPS, SIDEBAR, SIDEBAR_OPEN
 from fedvis.panels.findings import FINDINGS
 from fedvis.panels.panel import across, down, placed
-from fedvis.panels.tabs import GROUPS, tab
+from fedvis.panels.tabs import GROUPS, layout_of
 from fedvis.panels.toolbar import filter_controls, shared_controls, stepped
 from fedvis.queries.scores import evaluated
 from fedvis.session.pointer import Pointer, Reading
@@ -89,7 +89,15 @@ class Workbench:
             session.apply(stepped(session.run, 1), self.playing)
             self.playing = self.playing if session.state != before else None
         history = session.history
-        arrangement = session.run, session.state, size, self.playing, bool(history.past), bool(history.future)
+        arrangement = (
+            session.run,
+            session.state,
+            size,
+            self.playing,
+            bool(history.past),
+            bool(history.future),
+            session.busy,
+        )
         if arrangement != self._arranged:
             opening, self._arranged = not self._arranged, arrangement
             self._place_bars(size)
@@ -167,7 +175,7 @@ class Workbench:
 
     def _place_cards(self, room: Rect) -> None:
         run, state = self.session.run, self.session.state
-        layout = tab(state.tab).layout(run, state)
+        layout = layout_of(state.tab)(run, state)
         if SIDEBAR_OPEN.of(state):
             layout = across((1, layout), (236, SIDEBAR))
         places = list(placed(down((22, CHIPS), (1, layout), (22, FINDINGS)), room, gap=7))

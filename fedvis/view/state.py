@@ -105,7 +105,9 @@ class ViewState:
 
 
 def first_state(run: Run) -> ViewState:
-    return ViewState(epoch=run.epochs[-1] if run.epochs else 0)
+    """The last epoch. With only one, the run is a comparison of models, so the best come first."""
+    order = PartyOrder.ACCURACY if len(run.epochs) == 1 and run.finished else PartyOrder.RECORDED
+    return ViewState(epoch=run.epochs[-1] if run.epochs else 0, lineup=Lineup(order=order))
 
 
 Action = Callable[[ViewState], ViewState]

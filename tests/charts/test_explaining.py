@@ -11,7 +11,7 @@ from fedvis.charts.scene import Box, Dot, Line, Raster, Rect
 from fedvis.errors import Lacking
 from fedvis.panels import explaining, networks
 from fedvis.panels.panel import placed
-from fedvis.panels.tabs import tabs
+from fedvis.panels.tabs import layout_of
 from fedvis.run import TextEncoding, read_run
 from fedvis.view.explaining import FOLLOWED, MEASURED, case_of, edit_feature, many_selected, with_edit
 from fedvis.view.selection import TruthIs
@@ -28,7 +28,7 @@ def quick(run):
 
 
 def scenes(run, state, tab, size=(1260, 690)):
-    for panel, rect in placed(tabs()[tab].layout(run, state), Rect(0, 0, *size)):
+    for panel, rect in placed(layout_of(tab)(run, state), Rect(0, 0, *size)):
         yield panel.name, panel.scene(run, state, int(rect.width) - 24, int(rect.height) - 85)
 
 

@@ -12,7 +12,7 @@ from fedvis.panels.clustering import TABLE
 from fedvis.panels.confusion import CONFUSION
 from fedvis.panels.panel import placed
 from fedvis.panels.performance import PERFORMANCE
-from fedvis.panels.tabs import slices, threshold, time
+from fedvis.panels.tabs import layout_of, threshold, time
 from fedvis.queries import selecting
 from fedvis.run import read_run
 from fedvis.view.answers import ConfidenceRange, Fate, Flipped, HasFate, Says
@@ -26,13 +26,13 @@ from tests.runs import random_run, write_run
 def scenes(run, state, width=1260, height=660):
     """Each panel at the size that it has in the window; a sentence where the run lacks what it needs."""
     found = {}
-    for tab in (threshold.TAB, slices.TAB, time.TAB):
-        for panel, rect in placed(tab.layout(run, state), Rect(0, 0, width, height)):
+    for tab in ("threshold", "slices", "time"):
+        for panel, rect in placed(layout_of(tab)(run, state), Rect(0, 0, width, height)):
             try:
                 if panel is not TABLE:
-                    found[tab.name, panel.name] = panel.scene(run, state, rect.width - 24, rect.height - 63)
+                    found[tab, panel.name] = panel.scene(run, state, rect.width - 24, rect.height - 63)
             except Lacking as lack:
-                found[tab.name, panel.name] = str(lack)
+                found[tab, panel.name] = str(lack)
     return found
 
 

@@ -12,7 +12,7 @@ from fedvis.analysis import tallies
 from fedvis.charts.scene import Rect
 from fedvis.errors import FedvisError, Lacking
 from fedvis.panels.panel import placed
-from fedvis.panels.tabs import tabs
+from fedvis.panels.tabs import TITLES, layout_of
 from fedvis.queries import counted, selecting
 from fedvis.queries.curves import curves
 from fedvis.queries.findings import findings
@@ -143,8 +143,8 @@ def test_a_site_that_stopped_early_is_left_out_of_pairs_and_named(tmp_path):
 def test_every_panel_draws_or_says_what_it_lacks(both):
     counts, drawn = both[1], set()
     state = first_state(counts)
-    for tab in tabs().values():
-        for panel, _ in placed(tab.layout(counts, state), Rect(0, 0, 1280, 700)):
+    for tab in TITLES:
+        for panel, _ in placed(layout_of(tab)(counts, state), Rect(0, 0, 1280, 700)):
             try:
                 drawn.add(panel.scene(counts, state) and panel.name)
             except Lacking:

@@ -49,7 +49,7 @@ def run(tmp_path_factory):
 
 def scenes(run, state=None, size=(1260, 690)):
     state = state or first_state(run)
-    for panel, rect in placed(tab.TAB.layout(run, state), Rect(0, 0, *size)):
+    for panel, rect in placed(tab.layout(run, state), Rect(0, 0, *size)):
         try:
             yield panel.name, panel.scene(run, state, rect.width - 24, max(rect.height - 60, 22))
         except Lacking as error:

@@ -12,9 +12,9 @@ from fedvis import FedvisError, Recorder, open_run
 from fedvis.charts.scene import Region
 from fedvis.panels.controls import Button, Choice, Number, Slider, TextBox, Toggle
 from fedvis.panels.filters import SIDEBAR_OPEN
-from fedvis.panels.tabs import tabs
+from fedvis.panels.tabs import TITLES
 from fedvis.panels.toolbar import filter_controls, shared_controls
-from fedvis.queries.cache import CACHE, Query
+from fedvis.queries.cache import CACHE
 from fedvis.view.state import change
 from tests.runs import random_run, write_run
 
@@ -79,7 +79,7 @@ def act(session, chance):
     if kind < 0.06:
         return chance.choice([session.history.undo, session.history.redo])()
     if kind < 0.16:
-        step = change(tab=chance.choice(["overview", *tabs()]))
+        step = change(tab=chance.choice(["overview", *TITLES]))
     elif kind < 0.23:
         others = [change(theme=chance.choice(["dark", "light"])), SIDEBAR_OPEN.to(chance.random() < 0.5)]
         step = chance.choice([*others, lambda state: state.with_scope(None).with_parties(())])
@@ -95,7 +95,7 @@ def act(session, chance):
         step = controls and control_step(chance.choice(controls), chance)
     else:
         step = slot.scene.targets and pointer_step(slot.scene, chance)
-    return step and session.apply(step(run) if isinstance(step, Query) else step)
+    return step and session.apply(step)
 
 
 def resident():
@@ -119,6 +119,7 @@ def test_a_random_walk_neither_fails_nor_grows(driver, tmp_path, monkeypatch):
                     window.bench.update(window.size)
                 if number % 8 == 0:
                     window.frame()
+                assert "a fault in fedvis" not in session.notice
                 for slot in session.slots.values():
                     if slot.failure:
                         raise AssertionError(f"{slot.panel.name} in {session.state}") from slot.failure

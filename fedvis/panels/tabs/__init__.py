@@ -1,9 +1,12 @@
-"""One module a tab, each with a `TAB`. A module loads when its tab is first shown."""
+"""One module a tab, each with a function `layout`. A module loads when its tab is first shown."""
 
+from collections.abc import Callable
 from importlib import import_module
 
 from fedvis.errors import FedvisError
-from fedvis.panels.panel import Tab
+from fedvis.panels.panel import Panel, Split
+from fedvis.run import Run
+from fedvis.view.state import ViewState
 
 # Each group's tabs: the module, which is also the name that `--tab` takes, and the title.
 GROUPS = {
@@ -16,14 +19,8 @@ GROUPS = {
 TITLES = {name: title for group in GROUPS.values() for name, title in group.items()}
 
 
-def tab(name: str) -> Tab:
-    return import_module(f"{__name__}.{name if name in TITLES else 'overview'}").TAB
-
-
-def tabs() -> dict[str, Tab]:
-    from importlib.util import find_spec
-
-    return {name: tab(name) for name in TITLES if find_spec(f"{__name__}.{name}")}
+def layout_of(tab: str) -> Callable[[Run, ViewState], Panel | Split]:
+    return import_module(f"{__name__}.{tab if tab in TITLES else 'overview'}").layout
 
 
 def tab_named(word: str) -> str:

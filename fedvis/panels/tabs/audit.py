@@ -3,7 +3,7 @@
 from fedvis.charts.audit import PARTY, SIGN, evidence_lines, verdict_cards
 from fedvis.charts.contributions import contribution_grid, contribution_lines
 from fedvis.panels.controls import Choice, Control, choice, chosen
-from fedvis.panels.panel import Context, Drawing, Lane, Panel, Split, Tab, across, down, show
+from fedvis.panels.panel import Context, Drawing, Lane, Panel, Split, across, down, show
 from fedvis.panels.performance import PERFORMANCE
 from fedvis.panels.tabs.federation import HOLDINGS
 from fedvis.queries.audit import audit
@@ -97,13 +97,10 @@ CONTRIBUTION_HISTORY = Panel(
 )
 
 
-def _layout(run: Run, state: ViewState) -> Split:
+def layout(run: Run, state: ViewState) -> Split:
     replays = down((1, CONTRIBUTIONS), (1, CONTRIBUTION_HISTORY)) if run.has_model else CONTRIBUTIONS
     return across(
         (1, down((1.7, SUSPECTS), (1, HOLDINGS))),
         (1.05, down((1, EVIDENCE), (1, PERFORMANCE))),
         (1.15 if run.has_model else 0.5, replays),
     )
-
-
-TAB = Tab("audit", "Audit", 75, _layout)

@@ -6,7 +6,7 @@ from fedvis.charts.federation import class_holdings, progress_lines, remark, rot
 from fedvis.charts.performance import performance_lines
 from fedvis.charts.topology import topology_graph
 from fedvis.panels.controls import Choice, Control, choice, chosen
-from fedvis.panels.panel import Context, Drawing, Lane, Panel, Split, Tab, across, down, say, show
+from fedvis.panels.panel import Context, Drawing, Lane, Panel, Split, across, down, say, show
 from fedvis.queries import federation
 from fedvis.queries.cache import ask
 from fedvis.queries.performance import LOGGED, metrics, performance
@@ -104,7 +104,7 @@ _RECONSTRUCTION = Panel(
 )
 
 
-def _layout(run: Run, state: ViewState) -> Split:
+def layout(run: Run, state: ViewState) -> Split:
     graph = [(3.6, TOPOLOGY)] if federation.has_topology(run) else []
     privacy = 3.6 if LOGGED + "epsilon" in metrics(run) else 2
     said = [(22, _RECONSTRUCTION)] if federation.reconstruction(run) else []
@@ -117,6 +117,3 @@ def _layout(run: Run, state: ViewState) -> Split:
         (1, across((5, PARTICIPATION), (4, HOLDINGS), *graph)),
         (1, across((5, COSTS), (4, PROGRESS), (privacy, PRIVACY))),
     )
-
-
-TAB = Tab("federation", "Federation", 90, _layout)

@@ -6,7 +6,7 @@ from fedvis.charts.landscapes import interpolation_lines, loss_surface
 from fedvis.errors import Lacking
 from fedvis.inference.runs import NEEDS_MODEL
 from fedvis.panels.controls import Choice, Control, chosen
-from fedvis.panels.panel import Context, Drawing, Lane, Panel, Split, Tab, across, down, show
+from fedvis.panels.panel import Context, Drawing, Lane, Panel, Split, across, down, show
 from fedvis.panels.performance import PERFORMANCE
 from fedvis.queries.cache import ask
 from fedvis.queries.landscapes import GRIDS, Checkpoint, Scope, interpolations, paths_of, plane_epoch, surface
@@ -112,8 +112,5 @@ INTERPOLATION = Panel(
 )
 
 
-def _layout(run: Run, state: ViewState) -> Split:
+def layout(run: Run, state: ViewState) -> Split:
     return across((7, LANDSCAPE), (4.2, down((1, PERFORMANCE), (1.15, INTERPOLATION))))
-
-
-TAB = Tab("landscape", "Landscape", 80, _layout)

@@ -1,14 +1,14 @@
 """The first screen."""
 
 from fedvis.panels.clustering import CLUSTERS, LINES, OVERLAP, PORTRAIT, TABLE
-from fedvis.panels.panel import Split, Tab, across, down
+from fedvis.panels.panel import Split, across, down
 from fedvis.panels.performance import PERFORMANCE
 from fedvis.run import Run
 from fedvis.run.counted import CountedRun
 from fedvis.view.state import ViewState
 
 
-def _layout(run: Run, state: ViewState) -> Split:
+def layout(run: Run, state: ViewState) -> Split:
     if isinstance(run, CountedRun):  # The views of instances would all be empty.
         from fedvis.panels.confusion import CONFUSION
         from fedvis.panels.tabs.slices import SLICES
@@ -22,6 +22,3 @@ def _layout(run: Run, state: ViewState) -> Split:
         (1.04, across((3.9, PERFORMANCE), (5.2, OVERLAP), (3.5, CLUSTERS))),
         (1, across((5.6, LINES), *portrait, (4.1, TABLE))),
     )
-
-
-TAB = Tab("overview", "Overview", 0, _layout)

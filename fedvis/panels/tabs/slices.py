@@ -4,7 +4,7 @@ from fedvis.analysis.metrics import RATES
 from fedvis.charts.slices import ORDERS, SOURCE, slice_table
 from fedvis.panels.confusion import CONFUSION
 from fedvis.panels.controls import Choice, Control, choice, chosen
-from fedvis.panels.panel import Context, Drawing, Panel, Split, Tab, across, down, show
+from fedvis.panels.panel import Context, Drawing, Panel, Split, across, down, show
 from fedvis.panels.performance import PERFORMANCE
 from fedvis.queries.cache import ask
 from fedvis.queries.curves import shown_rows
@@ -53,10 +53,7 @@ SLICES = Panel(
 )
 
 
-def _layout(run: Run, state: ViewState) -> Split:
+def layout(run: Run, state: ViewState) -> Split:
     if not two_sided(run, state.positive):
         return across((7, SLICES), (5.4, CONFUSION))
     return across((7, SLICES), (4.6, down((1, PERFORMANCE), (1, CONFUSION))))
-
-
-TAB = Tab("slices", "Slices", 50, _layout)

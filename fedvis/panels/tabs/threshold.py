@@ -4,7 +4,7 @@ from fedvis.charts.confusion import class_buttons
 from fedvis.charts.curves import calibration_lines, operating_points, precision_recall, roc
 from fedvis.panels.confusion import CONFUSION, at_threshold
 from fedvis.panels.controls import Choice, Control, Toggle, chosen
-from fedvis.panels.panel import Context, Drawing, Panel, Split, Tab, across, down, show
+from fedvis.panels.panel import Context, Drawing, Panel, Split, across, down, show
 from fedvis.queries.cache import Query, ask
 from fedvis.queries.curves import FPRS, Curves, calibration, curves, shown_rows
 from fedvis.queries.scores import two_sided
@@ -66,13 +66,10 @@ CLASSES = Panel(
 )
 
 
-def _layout(run: Run, state: ViewState) -> Split:
+def layout(run: Run, state: ViewState) -> Split:
     if not two_sided(run, state.positive):
         return across((4, down((2, CLASSES), (3, CALIBRATION))), (7, CONFUSION))
     return down(
         (1.15, across((1, ROC), (1, PRECISION_RECALL), (1, CALIBRATION))),
         (1, across((1, OPERATING), (1, CONFUSION))),
     )
-
-
-TAB = Tab("threshold", "Threshold", 40, _layout)

@@ -5,7 +5,7 @@ from fedvis.charts.histories import SOURCE, fate_bars, flip_bars, instance_lines
 from fedvis.charts.performance import pinned_lines
 from fedvis.panels.clustering import TABLE
 from fedvis.panels.confusion import followed_party, party_choice
-from fedvis.panels.panel import Context, Drawing, Lane, Panel, Split, Tab, across, down, say, show
+from fedvis.panels.panel import Context, Drawing, Lane, Panel, Split, across, down, say, show
 from fedvis.panels.performance import lined_up
 from fedvis.queries.cache import Query, ask
 from fedvis.queries.histories import Fates, fates, instance_history, most_disputed, require_history
@@ -89,7 +89,7 @@ INSTANCE = Panel(
 PINS = Panel("pins", "Pinned", "The same instances in every epoch.", _pins, lane=Lane.WIDE)
 
 
-def _layout(run: Run, state: ViewState) -> Split:
+def layout(run: Run, state: ViewState) -> Split:
     if len(run.epochs) == 1:
         return down((100, FATES), (1, across((2, TABLE), (3, INSTANCE), *[(2, PINS)] * bool(state.pins))))
     if len(state.pins) < 2:
@@ -97,6 +97,3 @@ def _layout(run: Run, state: ViewState) -> Split:
     else:
         right = across((1, down((1, FLIPS), (1, INSTANCE))), (1, PINS))
     return across((4.6, down((1, FATES), (1, TABLE))), (8, right))
-
-
-TAB = Tab("time", "Over time", 30, _layout)

@@ -6,7 +6,7 @@ from fedvis.charts import weights as charts
 from fedvis.charts.diversity import embedding_maps
 from fedvis.charts.weights import LAYER, ZOOM_FROM, ZOOM_TO
 from fedvis.panels.controls import Button, Choice, Control, choice, chosen
-from fedvis.panels.panel import Context, Drawing, Lane, Panel, Split, Tab, across, down, show
+from fedvis.panels.panel import Context, Drawing, Lane, Panel, Split, across, down, show
 from fedvis.panels.performance import PERFORMANCE
 from fedvis.queries.cache import ask
 from fedvis.queries.diversity import output_maps, update_maps
@@ -116,7 +116,7 @@ DIVERSITY = Panel(
 )
 
 
-def _layout(run: Run, state: ViewState) -> Split:
+def layout(run: Run, state: ViewState) -> Split:
     history = down((1, PERFORMANCE), (1, UPDATES))
     if not update_epochs(run):
         return across((1, history), (1, DIVERSITY))
@@ -125,6 +125,3 @@ def _layout(run: Run, state: ViewState) -> Split:
         (1.05, down((1, LAYERS), (1, LAYER_UPDATE))),
         (1.05, down((1, SIMILARITY), (1, DIVERSITY))),
     )
-
-
-TAB = Tab("weights", "Weights", 70, _layout)
