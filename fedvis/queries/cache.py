@@ -76,7 +76,7 @@ def _seal(value: Any) -> int:
     return sum(map(_seal, value)) if isinstance(value, tuple | list) else 64
 
 
-CACHE = Cache(1 << 30)
+CACHE = Cache(800_000_000)
 _owners: weakref.WeakKeyDictionary[Run, object] = weakref.WeakKeyDictionary()
 
 
