@@ -38,12 +38,18 @@ class Canvas:
         self.theme = theme
         self.parties = parties
         self.marks: list[Mark] = []
+        self._buttons: set[int] = set()
         self._targets: list[Target | Region] = []
         self._lights: list[Callable[[Any], tuple[Mark, ...]]] = []
 
     def scene(self) -> Scene:
         return Scene(
-            self.rect.width, self.rect.height, tuple(self.marks), tuple(self._targets), tuple(self._lights)
+            self.rect.width,
+            self.rect.height,
+            tuple(self.marks),
+            tuple(self._targets),
+            tuple(self._lights),
+            frozenset(self._buttons),
         )
 
     def extend(self, height: float) -> None:
@@ -163,6 +169,7 @@ class Canvas:
         """A small button whose middle is at height `y`. With no `click` it is greyed out."""
         width = max(lettering.width(text, SMALL) + 14, 22)
         rect = Rect(x - _ALIGN[at] * width, y - 10, x + (1 - _ALIGN[at]) * width, y + 10)
+        first = len(self.marks)
         self.box(rect, self.theme.raised, rounding=5)
         self.text(
             *rect.middle,
@@ -171,6 +178,7 @@ class Canvas:
             size=SMALL,
             at="centre middle",
         )
+        self._buttons.update(range(first, len(self.marks)))
         self.target(rect, tip=tip, click=click or (lambda state: state), outlined=bool(click))
         return rect
 

@@ -17,7 +17,7 @@ from fedvis.queries.values import number
 from fedvis.run import Role
 from fedvis.view.selection import all_of
 from fedvis.view.state import Action, reveal
-from fedvis.view.words import counted, percent
+from fedvis.view.words import counted, listed, percent
 
 _UNDEFINED = {
     "fpr": "has no negative instance",
@@ -63,6 +63,8 @@ class _Lines:
         if not result.logged:
             interval = f"{self.spelled(result.low[at])} to {self.spelled(result.high[at])}"
             lines.append(f"95% interval {interval}, on {counted(int(result.instances[at]), 'instance')}")
+        if result.partial[at]:
+            lines.append(f"It scored only {result.scored[at]:,} of {result.labelled:,} labelled instances.")
         if self.whole:
             lines.append(f"{self.spelled(self.whole.values[at])} on the whole run")
         return "\n".join(lines + ["Double-click to cluster its errors."] * result.reachable)
@@ -92,9 +94,26 @@ def performance_lines(
         subject = "it" if lacks.startswith("needs") else "the selection" if part else "the run"
         canvas.message(f"The {whole.name} is n/a: {subject} {lacks}.")
     elif len(whole.epochs) == 1:
-        _one_epoch(canvas, lines)
+        _one_epoch(canvas, _warned(canvas, canvas.rect, lines), lines)
     else:
         _over_epochs(canvas, party_legend(canvas, canvas.rect, lines.parties, hide), lines, epoch)
+
+
+def _warned(canvas: Canvas, rect: Rect, lines: _Lines) -> Rect:
+    """Name the parties whose values are not of all instances, and give the room that is left."""
+    result, at_times, always = lines.result, [], []
+    for party, partial, values in zip(
+        lines.parties, result.partial.T[lines.columns], result.values.T[lines.columns], strict=True
+    ):
+        if (partial | np.isnan(values)).all() and partial.any():
+            always.append(party)
+        elif partial.any():
+            at_times.append(f"{party} (epoch {listed(np.compress(partial, result.epochs).tolist(), 2)})")
+    if not at_times + always:
+        return rect
+    text = f"Scored only a part of the {result.labelled:,} instances: {listed(at_times + always)}"
+    canvas.text(rect.left + 1, rect.top + 8, text, canvas.theme.warning, size=SMALL, room=rect.width - 2)
+    return rect.inset(top=20)
 
 
 def _over_epochs(canvas: Canvas, rect: Rect, lines: _Lines, epoch: int) -> None:
@@ -106,7 +125,7 @@ def _over_epochs(canvas: Canvas, rect: Rect, lines: _Lines, epoch: int) -> None:
     banded = banded[-_MOST_BANDS:]
     plot = epoch_axes(
         canvas,
-        rect,
+        _warned(canvas, rect, lines),
         epochs,
         lines.span(found.value, behind, found.low[:, banded], found.high[:, banded]),
         epoch,
@@ -129,10 +148,10 @@ def _over_epochs(canvas: Canvas, rect: Rect, lines: _Lines, epoch: int) -> None:
     point_targets(canvas, plot, epochs, found.value, lines.tip, lines.errors, parties)
 
 
-def _one_epoch(canvas: Canvas, lines: _Lines) -> None:
+def _one_epoch(canvas: Canvas, rect: Rect, lines: _Lines) -> None:
     found = lines.found[0]
     numbers = [lines.spelled(value) for value in found.value]
-    rows = party_rows(canvas, canvas.rect.inset(top=HEAD), lines.parties, 0.4)
+    rows = party_rows(canvas, rect.inset(top=HEAD), lines.parties, 0.4)
     rect = rows[0]._replace(bottom=rows[-1].bottom).inset(right=widest(numbers, 90) + 12)
     plot = row_scale(canvas, rect, lines.span(found.value, found.low, found.high))
     for column, (party, row) in enumerate(zip(lines.parties, rows, strict=True)):

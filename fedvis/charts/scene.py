@@ -135,6 +135,7 @@ class Scene:
     marks: tuple[Mark, ...]
     targets: tuple[Target | Region, ...] = ()
     lights: tuple[Callable[[Any], tuple[Mark, ...]], ...] = ()
+    buttons: frozenset[int] = frozenset()  # their places in `marks`; a picture leaves them out
 
     @property
     def nbytes(self) -> int:

@@ -36,13 +36,14 @@ class _Table:
     rows: list[int]
     parties: list[str]
     found: Estimate  # (rows, parties)
+    total: str  # what the first row is called
 
     @property
     def name(self) -> str:
         return "recall" if self.result.by == TRUTH and not self.result.sided else NAMES[self.metric]
 
     def label(self, row: int) -> str:
-        return self.result.labels[self.rows[row]] if row else "all"
+        return self.result.labels[self.rows[row]] if row else self.total
 
     def size(self, row: int) -> int:
         return int(self.result.sizes[self.rows[row]] if row else self.result.sizes.sum())
@@ -55,7 +56,7 @@ class _Table:
         result, row, party = self.result, rows[place], self.parties[column]
         found, rect = self.found[row, column], grid.cell(place, column, len(rows), len(self.parties))
         tip = f"{party} on {self.label(row)}\n{self.name} {with_interval(found)} of {found.n:,}"
-        tip += f"\n{percent(self.found.value[0, column], 2)} on all" if row else ""
+        tip += f"\n{percent(self.found.value[0, column], 2)} on {self.total}" if row else ""
         wrong = errors(result.sided, self.metric, result.epoch, party, result.threshold, result.positive)
         if not result.reachable or not found.n or found.value == (self.metric not in _LOWER_IS_BETTER):
             return Target(rect, tip, lights=party)
@@ -74,7 +75,8 @@ def _table(result: Slices, parties: Mapping[str, int], metric: str, order: str) 
         keys = np.nan_to_num(goodness, nan=1.001).mean(axis=1) if order == WORST else -result.sizes
         rows = rows[np.argsort(keys[rows], kind="stable")]
     kept = [-1, *rows[:_MOST_ROWS].tolist()]
-    return _Table(result, metric, kept, list(parties), found[kept])
+    total = "all" if (counts.sum(axis=(0, 2)) == result.sizes.sum()).all() else "as scored"
+    return _Table(result, metric, kept, list(parties), found[kept], total)
 
 
 def slice_table(
@@ -165,7 +167,7 @@ def _row(
     own = rect.inset(right=58 * picks_class)
     if selection and selection == clause:
         canvas.box(own, faded(canvas.theme.accent, 0.25), rounding=3)
-    canvas.text(4, y, label, size=SMALL, room=room + 4 * (not row), bold=not row)
+    canvas.text(4, y, label, size=SMALL, room=room + 10 * (not row), bold=not row)
     canvas.note(own.right - 4, y, f"{table.size(row):,}", at="right middle")
     if not selection:
         return

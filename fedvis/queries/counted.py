@@ -44,6 +44,12 @@ def count(run: CountedRun, selection: Selection | None) -> int:
     return int(sum(run.sites[site].class_sizes[classes].sum() for site in sites))
 
 
+def labelled(run: CountedRun, selection: Selection | None) -> int:
+    """The class of an instance that no model scored is not known, so it counts for any."""
+    sites, classes = _narrowed(run, selection)
+    return int(sum(run.sites[s].labelled - run.sites[s].class_sizes[~classes].sum() for s in sites))
+
+
 def parties(run: CountedRun, epoch: int) -> tuple[str, ...]:
     """Those with counts at any site: the rows of every answer here."""
     return tuple(dict.fromkeys(model.party for _, model in run.models(epoch) if model.histograms is not None))

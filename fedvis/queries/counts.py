@@ -60,6 +60,14 @@ def selected_bits(run: Run, positive: int | None, selection: Selection | None) -
 
 
 @remembered
+def labelled(run: Run, selection: Selection | None) -> int:
+    """How many instances a party that scored them all is judged on."""
+    if isinstance(run, CountedRun):
+        return counted.labelled(run, selection)
+    return int(np.count_nonzero(selected_labels(run, selection) >= 0))
+
+
+@remembered
 def selected_labels(run: Run, selection: Selection | None) -> NDArray[np.int16]:
     """(instances,), -1 outside the selection."""
     return run.labels | (selecting.mask(run, selection).view(np.int8) - np.int8(1))

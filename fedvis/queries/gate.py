@@ -1,4 +1,4 @@
-"""Holds a run to rules. An undefined value fails its rule, and an unknown name is an error."""
+"""Holds a run to rules. An undefined value or a missing score fails its rule; an unknown name is an error."""
 
 import math
 import operator
@@ -9,8 +9,7 @@ import numpy as np
 
 from fedvis.analysis.statistics import Estimate, wilson
 from fedvis.errors import FedvisError
-from fedvis.queries import selecting
-from fedvis.queries.counts import counted_parties
+from fedvis.queries.counts import counted_parties, labelled
 from fedvis.queries.curves import curves
 from fedvis.queries.performance import NAMES, performance
 from fedvis.queries.scores import chosen_class, chosen_epoch, two_sided
@@ -113,15 +112,22 @@ def _verdicts(run: Run, epoch: int, rule: Rule, threshold: float, baseline: Run 
     if rule.relative and not baseline:
         raise FedvisError("It needs a run to compare with. Give --baseline RUN.")
     for label, conditions in _slices(run, rule):
-        party, found, remarks = _measured(run, epoch, rule, conditions, threshold)
+        party, found, remarks, lacking = _measured(run, epoch, rule, conditions, threshold)
         value, bound = float(found.value), rule.bound
         if baseline and rule.relative:
-            _, before, _ = _measured(baseline, chosen_epoch(baseline, None), rule, conditions, threshold)
+            _, before, _, lacked = _measured(
+                baseline, chosen_epoch(baseline, None), rule, conditions, threshold
+            )
+            lacking += [f"in the baseline, {each}" for each in lacked]
             bound += float(before.value)
             said = f"{before.value:.6g}" + f" on {before.n:,} instances" * bool(before.n != found.n)
             remarks.append(f"the baseline has {said if np.isfinite(before.value) else 'no value'}")
         level = bound if math.isclose(value, bound, rel_tol=1e-12) else value  # 0.9 is at least 0.91 - 0.01.
         passed = not math.isnan(value + bound) and _HOLDS[rule.comparison](level, bound)
+        if passed and lacking and not rule.scored:
+            passed = False
+            lacking.append('to judge only those with a score, add "among scored"')
+        remarks += lacking
         interval = float(found.low), float(found.high), int(found.n) or None
         yield Verdict(rule.text, passed, value, bound, *interval, party, label, "; ".join(remarks))
 
@@ -139,7 +145,8 @@ def _slices(run: Run, rule: Rule) -> list[tuple[str | None, tuple[Condition, ...
 
 def _measured(
     run: Run, epoch: int, rule: Rule, conditions: Sequence[Condition], threshold: float
-) -> tuple[str, Estimate, list[str]]:
+) -> tuple[str, Estimate, list[str], list[str]]:
+    """The party, its value, remarks on that, and what the value leaves out."""
     party, positive = _party(run, epoch, rule), chosen_class(run, rule.positive)
     selection = all_of(*(_selection(run, condition) for condition in conditions))
     metric = _ALIASES.get(rule.metric.lower(), rule.metric.lower())
@@ -153,7 +160,7 @@ def _measured(
         if party in counted_parties(run, epoch):
             point = curves(run, epoch, fprs=(rule.fpr,), positive=positive)[party].at_fpr[rule.fpr]
         if point is None or math.isnan(point.threshold):
-            return party, wilson(0, 0), ["no threshold gives that FPR; it takes enough scored negatives"]
+            return party, wilson(0, 0), ["no threshold gives that FPR; it takes enough scored negatives"], []
         result = performance(run, metric, threshold=point.threshold, positive=positive, selection=selection)
         remarks.append(f"at the threshold {point.threshold:.9g}, which gives an FPR of {point.fpr:.3g}")
     found = Estimate(result.values, result.low, result.high, result.instances)[cell]
@@ -161,21 +168,30 @@ def _measured(
         remarks.append(f"the {result.name} is undefined here")
     elif result.logged:
         remarks.append(result.name)
-    if run.size and not result.logged and (unscored := _unscored(run, epoch, party, selection)):
-        remarks.append(f"{unscored:,} labelled instances have no score")
-    return party, found, remarks
+    needed = selection if rule.fpr is None else None
+    return party, found, remarks, [] if result.logged else _unscored(run, epoch, party, needed)
 
 
-def _unscored(run: Run, epoch: int, party: str, selection: Selection | None) -> int:
-    judged = performance(run, selection=selection).instances[
-        run.epochs.index(epoch), run.parties.index(party)
-    ]
-    return int(np.count_nonzero(selecting.mask(run, selection) & (run.labels >= 0)) - judged)
+def _unscored(run: Run, epoch: int, party: str, selection: Selection | None) -> list[str]:
+    def count(within: Selection | None) -> int:
+        scored = performance(run, selection=within).scored[run.epochs.index(epoch), run.parties.index(party)]
+        return labelled(run, within) - int(scored)
+
+    if not (left := count(selection)):
+        return []
+    sites = run.sites if isinstance(run, CountedRun) else ()
+    short = [site for site in sites if count(all_of(selection, ValueIn("site", (site,))))]
+    where = f" at {listed(short)}" if short else ""
+    return [f"{left:,} of {labelled(run, selection):,} labelled instances have no score{where}"]
 
 
 def _party(run: Run, epoch: int, rule: Rule) -> str:
     if rule.party is not None:
         return run.party(rule.party).name
+    if len(run.compared) > 1:
+        raise FedvisError(
+            f'It does not say which run it is about. Add "for" and one of {listed(run.parties)}.'
+        )
     if (main := run.main_global(epoch)) is None:
         raise FedvisError(
             f"{run.name} has no global model in epoch {epoch}. "
@@ -223,7 +239,8 @@ def _selection(run: Run, condition: Condition) -> Selection:
         )
     if (number := number_in(word)) is None:
         raise FedvisError(f'{name} holds numbers, and "{word}" is not one.')
-    at = float(column.values.dtype.type(number)) if column.values.dtype.kind == "f" else number
+    with np.errstate(over="ignore"):
+        at = float(column.values.dtype.type(number)) if column.values.dtype.kind == "f" else number
     above = math.nextafter(at, math.inf)
     ends = {"<": (None, at), "<=": (None, above), "=": (at, above), ">=": (at, None), ">": (above, None)}
     ranges = {sign: ValueRange(name, *bounds, bool(feature)) for sign, bounds in ends.items()}

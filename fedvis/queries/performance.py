@@ -45,6 +45,8 @@ class Performance:
     low: NDArray[np.float64]  # the 95% interval; NaN for a logged metric
     high: NDArray[np.float64]
     instances: Counts  # (epochs, parties), how many each value rests on
+    scored: Counts  # (epochs, parties), how many of the labelled instances the party scored
+    labelled: int  # in the selection; 0 for a logged metric
     threshold: float
     positive: int | None
     selection: Selection | None
@@ -56,6 +58,11 @@ class Performance:
     def share(self) -> bool:
         """Whether it reads best as a percentage."""
         return not self.logged and self.metric in RATES
+
+    @property
+    def partial(self) -> NDArray[np.bool_]:
+        """(epochs, parties): the values that leave out labelled instances."""
+        return (self.scored < self.labelled) & ~np.isnan(self.values)
 
     def errors(self, epoch: int, party: str) -> Selection:
         """The instances that count against a party in this metric."""
@@ -125,18 +132,21 @@ def performance(
         if selection is not None:
             raise FedvisError(f'"{metric}" was logged for whole parties, so it has no value on a selection.')
         found = _logged(run, key.removeprefix(LOGGED))
+        scored = found.n
     elif key == "accuracy" or (sided and key in RATES):
-        found = rate(key, confusions(run, threshold, positive, selection))
+        table = confusions(run, threshold, positive, selection)
+        found, scored = rate(key, table), table.sum(axis=-1)
     else:
         table = _by_epoch(
             run, partial(_estimates, metric=key, positive=positive, selection=selection), np.nan
         )
         value, low, high, n = np.moveaxis(table, -1, 0)
-        found = Estimate(value, low, high, np.nan_to_num(n).astype(np.int64))
+        found = Estimate(value, low, high, scored := np.nan_to_num(n).astype(np.int64))
     about = metric, metric_name(run, key, positive), tuple(run.epochs), tuple(run.parties)
-    numbers = found.value, found.low, found.high, found.n
+    numbers = found.value, found.low, found.high
+    labelled, reachable = 0 if logged else counts.labelled(run, selection), run.size > 0 and not logged
     return Performance(
-        *about, *numbers, threshold, positive, selection, logged, sided, run.size > 0 and not logged
+        *about, *numbers, found.n, scored, labelled, threshold, positive, selection, logged, sided, reachable
     )
 
 

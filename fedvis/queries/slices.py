@@ -12,7 +12,7 @@ from fedvis.analysis.outcomes import Bits
 from fedvis.analysis.threads import each
 from fedvis.errors import FedvisError
 from fedvis.queries.cache import remembered
-from fedvis.queries.counts import confusion, counted_parties, require_counts, selected_bits
+from fedvis.queries.counts import confusion, counted_parties, labelled, require_counts, selected_bits
 from fedvis.queries.scores import decisions, two_sided
 from fedvis.queries.values import binned, values
 from fedvis.run import Run
@@ -62,7 +62,7 @@ def slices(
     if isinstance(run, CountedRun):
         parts = [all_of(selection, one) for one in selections]
         counts = np.array([confusion(run, epoch, threshold, positive, part) for part in parts])
-        sizes = counts.sum(axis=2).max(axis=1)
+        sizes = np.array([labelled(run, part) for part in parts])
     else:
         decided, sides = decisions(run, epoch, threshold, positive), selected_bits(run, positive, selection)
         by_side = _sizes(run, by, positive, selection)

@@ -57,7 +57,8 @@ def figure(scene: Scene, theme: str, form: str, title: str = "") -> bytes:
             0,
         )
     for order, mark in enumerate(scene.marks):
-        _draw(axes, mark, order)
+        if order not in scene.buttons:
+            _draw(axes, mark, order)
     axes.set(xlim=(-_MARGIN, width - _MARGIN), ylim=(height - top, -top))
     out = io.BytesIO()
     with warnings.catch_warnings(), matplotlib.rc_context({"svg.hashsalt": "fedvis", "text.usetex": False}):

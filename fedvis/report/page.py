@@ -16,7 +16,7 @@ from fedvis.progress import steps
 from fedvis.queries import federation
 from fedvis.queries.findings import Findings, findings
 from fedvis.queries.findings.finding import Finding
-from fedvis.queries.findings.sites import site_table
+from fedvis.queries.findings.sites import site_table, table_note
 from fedvis.queries.scores import evaluated, two_sided
 from fedvis.report.figures import figure
 from fedvis.report.sections import Chart, sections
@@ -84,6 +84,7 @@ def _page(run: Run, state: ViewState, sites: bool, instances: bool) -> str:
         anchors=anchors,
         header=header,
         rows=rows,
+        note=table_note(found.comparisons),
         sections=drawn,
         settings=list(_settings(run, state, found)),
     )

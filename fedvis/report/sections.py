@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from fedvis.charts.histories import FOLLOWED
-from fedvis.charts.slices import WORST, slice_table
+from fedvis.charts.slices import GIVEN, slice_table
 from fedvis.errors import FedvisError
 from fedvis.panels import clustering
 from fedvis.panels.confusion import CONFUSION
@@ -57,7 +57,7 @@ def _global_first(run: Run, epoch: int, lineup: Lineup) -> dict[str, int]:
 
 def _slice_table(view: Context, found: Query[Slices]) -> Drawing:
     rows = ask(_global_first, view.state.epoch, view.state.lineup)
-    return show(slice_table, found, rows, metric="accuracy", order=WORST, clause=None, picks_class=False)
+    return show(slice_table, found, rows, metric="accuracy", order=GIVEN, clause=None, picks_class=False)
 
 
 def sections(run: Run, state: ViewState, found: Findings, sites: bool, instances: bool) -> list[Section]:
@@ -93,11 +93,23 @@ def _slices(run: Run, state: ViewState, found: Findings, instances: bool) -> Ite
     keys = dict.fromkeys(
         key for key in (*[TRUTH] * (not run.binary), "site", *named) if key in slice_keys(run)
     )
-    hint = "The worst first." + ("" if instances else f" A value is named from {FEWEST} instances up.")
-    for by in map(str, keys if counted_parties(run, state.epoch) else ()):
+    if not (scored := counted_parties(run, state.epoch)):
+        return
+    wanted = run.main_global(state.epoch), found.final and found.final.party, scored[0]
+    party = next(name for name in wanted if name in scored)
+    hint = f"The worst for {party} first." + f" A value is named from {FEWEST} instances up." * (
+        not instances
+    )
+    for by in map(str, keys):
         if instances or nameable(run, by):
             table = ask(
-                worst_slices, state.epoch, by, state.threshold, state.positive, 1 if instances else FEWEST
+                worst_slices,
+                state.epoch,
+                by,
+                state.threshold,
+                state.positive,
+                party,
+                1 if instances else FEWEST,
             )
             panel, rows = (
                 replace(slices.SLICES, draw=partial(_slice_table, found=table)),
@@ -168,7 +180,7 @@ def _sites(run: Run, state: ViewState) -> Iterator[Section]:
                     "Accuracy on its instances",
                     PERFORMANCE,
                     replace(own, metric="accuracy"),
-                    "Faint: on all.",
+                    "Faint: on all that it scored.",
                 ),
                 Chart(f"Confusion on its instances at epoch {state.epoch}", CONFUSION, own),
             )

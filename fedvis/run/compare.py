@@ -24,7 +24,8 @@ def side_by_side(runs: Sequence[Run]) -> Run:
             ):
                 raise FedvisError(
                     f"{other._label} and {run._label} are over different instances: {difference}.\n"
-                    "Only runs that were scored on the same instances, in the same order, can be compared."
+                    "Only runs that were scored on the same instances, in the same order, can be compared.\n"
+                    "To pool sites that each have their own, run fedvis counts on each and give those files."
                 )
     for run in runs:
         if run.finished and not any(_model(run, epoch) for epoch in run.epochs):

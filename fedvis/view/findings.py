@@ -20,6 +20,17 @@ class OnlyRight(Selection):
 
 
 @dataclass(frozen=True)
+class AllWrong(Selection):
+    """Every party of the epoch scored it, and is wrong."""
+
+    epoch: int
+    threshold: float = 0.5
+
+    def words(self, run: Run) -> str:
+        return f"all are wrong at epoch {self.epoch}"
+
+
+@dataclass(frozen=True)
 class SurelyWrong(Selection):
     """Every party that scored it gives one and the same wrong class a score of at least `sure`."""
 

@@ -37,6 +37,7 @@ class Rule:
     each: str | None = None  # a column: the rule must hold on every value of it
     threshold: float | None = None
     fpr: float | None = None
+    scored: bool | None = None  # True: it is about the scored instances alone
 
 
 def number_in(word: str) -> float | None:
@@ -110,9 +111,13 @@ def _part(words: _Words) -> dict:
             raise words.expected('"threshold" or "fpr"')
         words.take("=")
         return {kind: words.number()}
+    if words.take("among"):
+        if not words.take("scored"):
+            raise words.expected('"scored"')
+        return {"scored": True}
     if words.take("on", "where"):
         return {"each": words.name("a column")} if words.take("each") else {"conditions": _conditions(words)}
-    raise words.expected('a comparison, "for", "on" or "at"')
+    raise words.expected('a comparison, "for", "on", "at" or "among"')
 
 
 def _bound(words: _Words) -> dict:

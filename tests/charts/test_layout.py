@@ -49,7 +49,7 @@ def test_labels_keep_clear(tmp_path, parties, classes, size):
 def test_the_overlap_matrix_draws_only_above_zero_and_turns_plain_when_small(tmp_path):
     run = write_run(tmp_path / "r.h5", [1, 0], {1: {"a": [0.9, 0.9], "b": [0.9, 0.1]}})
     labels = [text[:2] for text in clustering.OVERLAP.scene(run, first_state(run)).texts if text[0] in "TF"]
-    assert labels == ["TP", "FP", "TP", "TP", "TP", "TN"]
+    assert labels == ["TP", "TN", "TP", "TP", "TP", "FP"]  # b, the more accurate, comes first
     crowd = random_run(tmp_path / "crowd.h5", parties=40)
     scene = clustering.OVERLAP.scene(crowd, first_state(crowd))
     assert "decided alike" in scene.texts

@@ -1,10 +1,11 @@
 """Sites' files of counts, pooled, against the one run that holds all of their instances."""
 
 import json
+from contextlib import suppress
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedvis import open_run
@@ -12,7 +13,9 @@ from fedvis.analysis import tallies
 from fedvis.charts.scene import Rect
 from fedvis.errors import FedvisError, Lacking
 from fedvis.panels.panel import placed
+from fedvis.panels.performance import PERFORMANCE
 from fedvis.panels.tabs import TITLES, layout_of
+from fedvis.panels.tabs.slices import SLICES
 from fedvis.queries import counted, selecting
 from fedvis.queries.curves import curves
 from fedvis.queries.findings import findings
@@ -104,6 +107,7 @@ def test_curves_pass_through_the_pooled_points(both):
 def test_the_gate_equals_the_pooled_one(both):
     rules = [
         "accuracy >= 0.7 on each site",
+        "accuracy >= 0.7 on each site among scored",
         "recall > 0.5 for a for class 1 at threshold 0.3",
         "f1 > 0 on class = 1",
     ]
@@ -138,6 +142,37 @@ def test_a_site_that_stopped_early_is_left_out_of_pairs_and_named(tmp_path):
     found = findings(open_run(tmp_path / "a.counts", tmp_path / "b.counts"))
     assert "The counts of b end with another model" in found.findings[0].text
     assert {(each.party, int(each.gain.n)) for each in found.comparisons} == {("a", 100)}
+    counts = open_run(tmp_path / "a.counts", tmp_path / "b.counts")
+    (verdict,) = check(counts, "fpr <= 1").verdicts
+    assert (verdict.passed, "100 of 200 labelled instances have no score at b" in verdict.text) == (
+        False,
+        True,
+    )
+    assert check(counts, ["fpr <= 1 on site = a", "fpr <= 1 on site = a and class = 0"]).passed
+    assert check(counts, "fpr <= 1", epoch=2).passed
+    warning = "Scored only a part of the 200 instances: all (epoch 3), a and b"
+    assert warning in PERFORMANCE.scene(counts, first_state(counts)).texts
+    assert {"b", "200", "as scored"} <= set(SLICES.scene(counts, first_state(counts)).texts)
+
+
+@pytest.mark.parametrize("form", ["counts", "column", "no column"])
+def test_a_part_is_never_called_all(tmp_path, command, form):
+    """Each site's model is perfect on its own 100 instances, and scores no others."""
+    labels, site = np.arange(200) % 2, np.repeat(["a", "b"], 100)
+    epoch = {name: np.where(site == name, labels, np.nan) for name in "ab"} | {"all": 0 * labels}
+    columns = None if form == "no column" else {"site": site}
+    run = write_run(tmp_path / "r.h5", labels, {1: epoch, 2: epoch}, columns=columns, roles=GLOBAL)
+    paths = exported(run, "ab", tmp_path) if form == "counts" else [run.path]
+    out, run = command("findings", *paths, "--all").out, open_run(*paths)
+    rows = [line.split("  100  ")[0].split()[2:] for line in out.splitlines() if line[:2] in ("a ", "b ")]
+    assert rows == [["its", "own"] if columns else ["a", "part"]] * 2
+    assert ("On all" in out, "On the 100 of 200 instances that both scored" in out) == (False, not columns)
+    assert "A local model starts from the global one" in out
+    assert command("summary", *paths).out.count("100 of 200") == 2
+    assert (
+        "Scored only a part of the 200 instances: a and b" in PERFORMANCE.scene(run, first_state(run)).texts
+    )
+    assert "as scored" in SLICES.scene(run, first_state(run)).texts
 
 
 def test_every_panel_draws_or_says_what_it_lacks(both):
@@ -210,6 +245,37 @@ def test_files_that_do_not_fit_are_refused(files, command, old, new, cause):
     files[1].write_text(files[1].read_text().replace(old, new))
     outcome = command("summary", *files)
     assert (outcome.code, cause in outcome.err) == (2, True), outcome.err
+
+
+ODD = st.sampled_from([None, True, -1, 0, 1, 7, 0.5, 2**63, 10**400, np.nan, "", "0", "global", "\ud800"])
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(st.integers(0, 11), min_size=1, max_size=5),
+    st.recursive(ODD, lambda inner: st.lists(inner, max_size=2) | st.just({})),
+    st.booleans(),
+)
+def test_a_damaged_file_gives_a_result_or_a_plain_error(both, tmp_path, steps, value, remove):
+    fields = json.loads(both[1].path.read_text())
+    node = fields
+    for step in [6 if steps[0] > 6 else steps[0], *steps[1:]]:  # Field 6 holds the models.
+        if isinstance(node, list | dict) and node:
+            parent, key = node, list(node if isinstance(node, dict) else range(len(node)))[step % len(node)]
+            node = parent[key]
+    parent[key] = value
+    if remove:
+        del parent[key]
+    (path := tmp_path / "x.counts").write_text(json.dumps(fields))
+    with suppress(FedvisError):
+        run = open_run(path, both[1].path.with_name("b.counts"))
+        assert findings(run).findings  # The labels that are missing, at least.
+        assert not check(run, "accuracy > 1").passed
+
+
+def test_runs_over_different_instances_point_to_counts(files, tmp_path, command):
+    other = random_run(tmp_path / "other.h5", size=50)
+    assert "fedvis counts" in command("findings", tmp_path / "r.h5", other.path).err
 
 
 def test_a_file_counts_once_and_mixes_with_no_run(files, tmp_path, command):

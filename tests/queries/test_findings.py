@@ -39,7 +39,11 @@ def test_runs_with_nothing_planted_seldom_have_a_finding(tmp_path, classes):
 @pytest.mark.parametrize("effect", EFFECTS)
 def test_a_planted_effect_is_found_and_named(tmp_path, effect, classes):
     found = findings(planted_run(tmp_path / "r.h5", 1, effect, classes))
-    named = {"forgotten-class": "south", "averaging-loss": "east knows about family f7", "worst-slice": "f7"}
+    named = {
+        "forgotten-class": "south",
+        "averaging-loss": "east knows about family = f7",
+        "worst-slice": "f7",
+    }
     named |= {"site-loses": "north", "site-gains": "north", "worst-class": "is 1", "worst-site": "west"}
     assert len(found.findings) <= HANDFUL
     assert named.get(effect, "") in next(each for each in found.findings if each.kind == effect).headline
@@ -103,7 +107,7 @@ def test_a_slice_of_the_harder_class_is_not_a_finding_of_its_own(tmp_path):
 
 def test_a_large_slice_with_its_own_mix_of_classes_is_found(shared):
     found = by_kind(open_run(shared / "inputs/boxer-income"))["worst-slice"]
-    assert found.headline == "The worst slice is relationship Husband."
+    assert found.headline == "The worst slice is relationship = Husband."
 
 
 def test_a_forgotten_class_names_its_logged_holder(tmp_path):
@@ -144,8 +148,9 @@ def test_gaps_are_told(tmp_path):
         tmp_path / "r.h5", [-1] * 4 + [0] * 36, {1: {"all": scores}, 2: {"a": scores}}, roles=GLOBAL
     )
     assert [finding.text for finding in findings(run).findings] == [
-        "No instance is of class 1, so the false-negative rate is undefined. Epoch 2 has no scores of all, "
-        "so this is about epoch 1. all gave no score for 10 (27.8%) of 36 labelled instances.",
+        "No instance is of class 1, so the false-negative rate is undefined. The last good epoch of "
+        "all is 1, so this is about that one. From then to epoch 2 its scores are NaN or missing. "
+        "all gave no score for 10 (27.8%) of 36 labelled instances.",
         "4 (10.0%) of 40 instances have no label, and are left out.",
     ]
     unlabelled = write_run(tmp_path / "u.h5", [-1, -1], {1: {"a": [0.2, 0.9]}}, classes=["n", "p"])
@@ -158,7 +163,52 @@ def test_gaps_are_told(tmp_path):
 def test_without_a_global_model_the_best_party_stands_in_and_that_is_said(tmp_path):
     run = write_run(tmp_path / "r.h5", LABELS, {1: {"a": wrong_on(list(range(99))), "b": wrong_on([1, 2])}})
     assert (
-        by_kind(run)["gap"].text == "No global model has scores, so this is about b, the most accurate party."
+        by_kind(run)["gap"].text
+        == "No global model has scores, so this is about b, which is right most often."
+    )
+
+
+def test_a_model_that_ends_in_nan_is_judged_at_its_last_good_epoch(tmp_path):
+    epochs = {epoch: {"all": wrong_on([1]) * (1 if epoch < 3 else np.nan)} for epoch in (1, 2, 3, 4)}
+    found = findings(write_run(tmp_path / "r.h5", LABELS, epochs, roles=GLOBAL))
+    assert found.summary.startswith("At epoch 2, all is right on 99.9%")
+    assert found.findings[0].headline.startswith("The last good epoch of all is 2,")
+
+
+def test_a_comparison_of_models_names_its_ties_and_shared_errors(tmp_path, command):
+    own = {"poor": range(100, 300), "close": range(300, 333), "best": range(400, 430)}
+    with Recorder(tmp_path / "r.h5", labels=LABELS) as recorder:
+        for name, rows in own.items():
+            recorder.log(1, name, predictions=(wrong_on([*range(12), *rows]) > 0.5).astype(int))
+    run = read_run(tmp_path / "r.h5")
+    assert " close is within noise of it." in findings(run).summary
+    finding = by_kind(run)["label-errors"]
+    assert finding.headline == "All 3 parties get 12 instances wrong: check the labels."
+    assert np.flatnonzero(selecting.mask(run, finding.place.scope)).tolist() == list(range(12))
+    lines = command("summary", run.path).out.splitlines()
+    assert [line.split()[0] for line in lines[-3:]] == ["best", "close", "poor"]
+
+
+def test_a_party_that_scored_a_few_does_not_stand_in(tmp_path):
+    epoch = {"few": np.where(np.arange(1000) < 30, LABELS, np.nan), "b": wrong_on([1, 2])}
+    assert findings(write_run(tmp_path / "r.h5", LABELS, {1: epoch})).final.party == "b"
+
+
+def test_a_lead_that_is_everywhere_marks_no_slice(tmp_path):
+    features = {"rare": np.arange(1000) == 999, "any": np.random.default_rng(0).integers(0, 5, 1000)}
+    epoch = {"a": wrong_on([]), "all": wrong_on(list(range(400)))}
+    found = by_kind(write_run(tmp_path / "r.h5", LABELS, {1: epoch}, features=features, roles=GLOBAL))
+    assert list(found) == ["better-party"]
+
+
+def test_the_worst_slice_names_those_as_bad(tmp_path):
+    rows = np.arange(1000)
+    epoch = {"all": wrong_on([*range(90), *range(100, 188), *range(200, 285), *range(300, 350)])}
+    run = write_run(tmp_path / "r.h5", LABELS, {1: epoch}, features={"x": rows // 100}, roles=GLOBAL)
+    finding = by_kind(run)["worst-slice"]
+    assert finding.headline == "The worst slice is x = 0."
+    assert finding.detail.endswith(
+        "As bad, within noise: x = 1 and x = 2. 1 more is clearly worse than the rest."
     )
 
 
@@ -184,6 +234,7 @@ def test_an_attacker_comes_first(tmp_path):
             recorder.log(epoch, "all", role="global", weights={"w": (weights := np.mean(sent, axis=0))})
     first = findings(read_run(tmp_path / "r.h5")).findings[0]
     assert (first.headline, first.place.tab, first.place.party) == ("The audit suspects c.", "audit", "c")
+    assert first.detail.startswith("It ")
 
 
 def test_the_drifting_run_begins_with_its_decline(shared, command):
@@ -200,7 +251,7 @@ def test_the_drifting_run_begins_with_its_decline(shared, command):
 
 def test_the_command_prints_sentences_and_the_sites(sample, command):
     out = command("findings", sample.path, "--all").out
-    assert "\n2. Averaging lost what atlas knows about family hyphenated." in out
+    assert "\n2. Averaging lost what atlas knows about family = hyphenated." in out
     assert "- No earlier epoch is clearly better than epoch 10." in out
     assert len([line for line in out.splitlines() if line.startswith("cedar ")]) == 4
     assert command("findings", sample.path, "--threshold", "2").code == 2

@@ -1,8 +1,9 @@
 import json
+from contextlib import suppress
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import metrics
 
@@ -84,6 +85,7 @@ def test_an_undefined_value_never_passes(tiny, command, rule, comparison):
         ("fpr <= 0.1 at threshold 0.2 at fpr 0.1", "both a threshold and"),
         ("fpr <= 0.1 at threshold 7", "must lie from 0 to 1"),
         ("auc > 0.1 at threshold 0.2", "does not depend on a threshold"),
+        ("fpr < 1 among friends", 'where "scored" should'),
         ("fpr", "a comparison"),
         ("", "a metric is missing"),
         ("fpr < 1 for 'x", "not closed"),
@@ -97,11 +99,57 @@ def test_a_rule_that_cannot_be_tried_exits_with_2(tiny, command, rule, cause):
     assert cause in outcome.err
 
 
+def test_no_rule_passes_on_what_was_not_scored(tiny, tmp_path):
+    """The last negative, which is of site x, has no score."""
+    scores = [*tiny.labels[:-1], np.nan]
+    columns = {"site": list("aaaaaaaxxx")}
+    part = write_run(tmp_path / "p.h5", tiny.labels, {1: {"all": scores}}, columns=columns, roles=GLOBAL)
+    for rule in (
+        "accuracy = 1",
+        "fpr <= 0.01",
+        "auc > 0.5",
+        "log_loss < 9",
+        "tpr > 0 on site = a at fpr 0.5",
+    ):
+        (verdict,) = check(part, rule).verdicts
+        assert (verdict.passed, "1 of 10 labelled instances have no score" in verdict.text) == (False, True)
+        assert check(part, f"{rule} among scored").passed
+    assert [each.passed for each in check(part, "accuracy = 1 on each site").verdicts] == [True, False]
+    assert not check(tiny, "accuracy <= baseline", baseline=part).passed
+    assert check(tiny, "accuracy <= baseline among scored", baseline=part).passed
+
+
+def test_a_rule_on_runs_side_by_side_names_one(tiny, tmp_path, command):
+    good = write_run(tmp_path / "good.h5", tiny.labels, {2: {"all": tiny.labels}}, roles=GLOBAL)
+    outcome = command("check", tiny.path, good.path, "--require", "accuracy = 1")
+    assert (outcome.code, "one of r and good" in outcome.err) == (2, True)
+    assert command("check", tiny.path, good.path, "--require", "accuracy = 1 for good").code == 0
+
+
+PARTS = """for all|for class dga|for class 9|on each site|on each class|on each dose|on site != x
+on age > 1e99|on dose <= 1e99|on class = dga and age != 3|at fpr 0|at fpr 1|at fpr -1|at fpr 0.2
+at threshold 0|among scored"""
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from(["fpr", "auc", "f1", "log_loss", "loss", "logged x"]),
+    st.sampled_from(["< 0.5", "!= 1e99", ">= baseline", "= baseline-1e-99%"]),
+    st.lists(st.sampled_from(PARTS.replace("\n", "|").split("|")), max_size=3),
+)
+def test_any_rule_gives_verdicts_or_a_plain_error(tiny, metric, bound, parts):
+    with suppress(FedvisError):
+        gate = check(tiny, " ".join([metric, bound, *parts]), baseline=tiny if "base" in bound else None)
+        assert gate.verdicts
+        assert not any(each.passed and "n/a" in each.text for each in gate.verdicts)
+
+
 WORDS = (
     "fpr auc <= = > for of class on each and at @ threshold baseline - + 0.5 5 % site age a all ' no suspects"
 )
 
 
+@settings(max_examples=300)
 @given(st.lists(st.sampled_from(WORDS.split()) | st.text(max_size=3), max_size=9))
 def test_any_words_give_a_rule_or_a_plain_error(words):
     try:
@@ -175,10 +223,10 @@ def test_logged_metrics_and_missing_scores_are_named(tmp_path):
         recorder.log(
             1, "all", role="global", scores=[0, 1], rows=[0, 1], metrics={"seconds": 4, "epsilon": 2}
         )
-    gate = check(read_run(tmp_path / "r.h5"), ["epsilon <= 3", "seconds < 4", "accuracy = 1"])
+    gate = check(read_run(tmp_path / "r.h5"), ["epsilon <= 3", "seconds < 4", "accuracy = 1 among scored"])
     assert [each.passed for each in gate.verdicts] == [True, False, True]
     assert "simulated" in gate.verdicts[1].text
-    assert "1 labelled instances have no score" in gate.verdicts[2].text
+    assert "1 of 3 labelled instances have no score" in gate.verdicts[2].text
 
 
 @pytest.mark.parametrize(("scale", "epochs", "passed"), [(1, 6, True), (30, 6, False), (1, 1, False)])

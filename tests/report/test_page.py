@@ -14,6 +14,7 @@ from fedvis.report.page import write_report
 from fedvis.run import Recorder, read_run
 from fedvis.view.selection import Instances, TextContains
 from fedvis.view.state import first_state
+from tests.runs import write_run
 
 HOSTILE = "<script>document.title='owned'</script>--><b>{{ 7*7 }} $x^$"
 SIZE = 2_600
@@ -71,7 +72,8 @@ def page(private):
 
 def test_by_default_it_holds_no_raw_instance(private, page):
     assert (
-        "patient SECRET-patient-3" in findings(private).findings[1].text + findings(private).findings[0].text
+        "patient = SECRET-patient-3"
+        in findings(private).findings[1].text + findings(private).findings[0].text
     )
     text = everything(page)
     assert re.findall(r".{0,30}(?:SECRET|SECR…|987,?654|9\.877e|2,?345).{0,30}", text) == []
@@ -90,6 +92,20 @@ def test_instances_come_on_request(private, command, tmp_path):
     assert "It holds raw instances" in outcome.out
     text = everything(tmp_path / "raw.html")
     assert [secret in text for secret in (f"SECRET{ROW}", "SECRET-patient-3", "SECRET-clinic")] == [True] * 3
+    assert re.findall(r"<!-- (?:remove|\+ seed|»|«) -->", text) == []
+
+
+def test_slices_come_in_the_order_of_the_final_model(tmp_path, command):
+    """The local models do worst where the global one does best."""
+    rows, labels = np.arange(300), np.arange(300) % 2
+    ours, theirs = (labels ^ (rows % 100 < np.repeat(wrong, 100)) for wrong in ([10, 30, 20], [90, 0, 50]))
+    epoch, columns = {"a": theirs, "b": theirs, "all": ours}, {"site": np.repeat(["s0", "s1", "s2"], 100)}
+    run = write_run(tmp_path / "r.h5", labels, {1: epoch}, columns=columns, roles={"all": "global"})
+    assert command("report", run.path, "-o", tmp_path / "r.html").code == 0
+    text = everything(tmp_path / "r.html")
+    assert re.findall(r"<!-- (s\d) -->", text) == ["s1", "s2", "s0"]
+    assert re.findall(r"<!-- (a|b|all) -->", text)[:3] == ["all", "a", "b"]  # by accuracy, in one epoch
+    assert "A local model starts from the global one" in text
 
 
 def test_it_stands_alone_and_tells_the_settings(page):

@@ -35,6 +35,7 @@ def command(
       accuracy >= 0.9 for north on site = north and age < 30
       accuracy >= baseline - 0.01 on each site
       precision > 0.8 for class cat
+      fpr <= 0.01 among scored
       no suspects
     """
     from fedvis.importers.sources import open_run

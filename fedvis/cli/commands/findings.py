@@ -63,12 +63,12 @@ def _print_wrapped(text: str, mark: str = "", end: str = "\n\n") -> None:
 
 
 def _print_sites(found: Findings, everything: bool) -> None:
-    from fedvis.queries.findings.sites import site_table
+    from fedvis.queries.findings.sites import site_table, table_note
 
     header, rows = site_table(found.final, found.comparisons)
     if rows and (everything or len(rows) <= _MOST_ROWS):
         print_table(header, rows, left=(0, 1, 2, 7))
-        print("A verdict allows for all rows being tested together, so it asks more than the 95% interval.\n")
+        _print_wrapped(table_note(found.comparisons))
     elif rows:
         print(f"The table of sites has {len(rows):,} rows, which --all prints.")
 

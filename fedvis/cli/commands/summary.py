@@ -22,6 +22,7 @@ def command(
     """Say what a run holds, and how each party does."""
     from fedvis.queries.performance import performance
     from fedvis.queries.scores import two_sided
+    from fedvis.view.state import PartyOrder
 
     state = chosen_view(run, epoch=epoch, threshold=threshold, positive=positive)
     names = ("accuracy", "fpr", "fnr") if two_sided(run, state.positive) else ("accuracy",)
@@ -31,7 +32,7 @@ def command(
     else:
         _print_contents(run)
         if run.epochs:
-            _print_parties(run, state.epoch, results)
+            _print_parties(run, state.epoch, results, state.lineup.order is PartyOrder.ACCURACY)
 
 
 def _print_json(run: Run, results: list[Performance]) -> None:
@@ -101,7 +102,7 @@ def _print_contents(run: Run) -> None:
     print(printable("\n".join(lines)))
 
 
-def _print_parties(run: Run, epoch: int, results: list[Performance]) -> None:
+def _print_parties(run: Run, epoch: int, results: list[Performance], by_accuracy: bool) -> None:
     import numpy as np
 
     from fedvis.queries.performance import simulated
@@ -121,14 +122,22 @@ def _print_parties(run: Run, epoch: int, results: list[Performance]) -> None:
         if evaluated(run)
         else list(dict.fromkeys(name for party in roster.values() for name in party.metrics))[:8]
     )
-    for column, name in enumerate(run.parties):
+    accuracy, columns = results[0], list(range(len(run.parties)))
+    if by_accuracy:
+        columns.sort(key=lambda column: -np.nan_to_num(accuracy.values[-1, column], nan=-1))
+    partial = bool(accuracy.partial.any())
+    for column in columns:
+        name = run.parties[column]
         row = run.epochs.index(ends.get(name, epoch))
-        history, best = results[0].values[:, column], "n/a"
+        # An epoch in which it scored clearly fewer instances is no match for the others.
+        fullest = accuracy.scored[:, column] >= 0.99 * accuracy.scored[:, column].max()
+        history, best = np.where(fullest, accuracy.values[:, column], np.nan), "n/a"
         if not np.isnan(history).all():
             best = f"{percent(np.nanmax(history), 2)} at {run.epochs[np.nanargmax(history)]}"
         cells = (
             [*(percent(result.values[row, column], 2) for result in results), best] if evaluated(run) else []
         )
+        cells = [f"{accuracy.scored[row, column]:,} of {accuracy.labelled:,}"] * partial + cells
         known = roster[name].metrics if name in roster else {}
         rows.append(
             [
@@ -141,6 +150,9 @@ def _print_parties(run: Run, epoch: int, results: list[Performance]) -> None:
     print(f"\nEpoch {epoch}")
     logged = [name + " (simulated)" * simulated(run, name) for name in logged]
     names = [result.metric.replace("fpr", "FPR").replace("fnr", "FNR") for result in results]
+    names = ["scored"] * partial + names
     print_table(
         ["party", "role", *([*names, "best accuracy"] if evaluated(run) else logged)], rows, left=(0, 1)
     )
+    if partial:
+        print("Each figure is of the instances that the party scored, so the rows may not be comparable.")

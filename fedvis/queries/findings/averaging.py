@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fedvis.analysis.metrics import rate
 from fedvis.analysis.statistics import ratio
 from fedvis.queries import selecting
-from fedvis.queries.counts import counted_parties
+from fedvis.queries.counts import confusion, counted_parties
 from fedvis.queries.findings.final import Duels, Final, duels, paired, verdicts
 from fedvis.queries.findings.finding import FEWEST, Finding, Place, Silence, numbers, points
 from fedvis.queries.findings.slicing import Slice, all_slices, other_keys
@@ -30,9 +31,11 @@ def averaging_loss(run: Run, final: Final) -> Iterator[Finding | Silence]:
     for party, part in candidates:
         inside = _duel(run, final, party, part.selection, searched)
         if inside.sign[0] > 0 and inside.gap.n[0] >= FEWEST:
-            yield _finding(run, final, party, part, inside)
-            return
-    yield Silence(f"In no class or slice does a local model clearly beat {final.party}.")
+            outside = _duel(run, final, party, ~part.selection)
+            if not outside.gap.n[0] or inside.gap.low[0] > outside.gap.high[0]:
+                yield _finding(run, final, party, part, inside, outside)
+                return
+    yield Silence(f"In no class or slice does a local model beat {final.party} clearly more than elsewhere.")
 
 
 def _candidates(run: Run, final: Final, locals_: list[str]) -> tuple[list[tuple[str, Slice]], int]:
@@ -42,6 +45,8 @@ def _candidates(run: Run, final: Final, locals_: list[str]) -> tuple[list[tuple[
     table = np.array([part.counts[rows] for part in parts])
     size, accuracy = table.sum(axis=2), ratio(table[..., ::2].sum(axis=2), table.sum(axis=2))
     lead, both = accuracy[:, :-1] - accuracy[:, -1:], np.minimum(size[:, :-1], size[:, -1:])
+    overall = rate("accuracy", confusion(run, final.epoch, final.threshold, None, None)[rows]).value
+    lead -= np.fmax(overall[:-1] - overall[-1], 0)  # What a party wins everywhere marks no slice.
     promise, sites = (
         np.where((both >= FEWEST) & (lead > 0), lead**2 * both, 0),
         [run.party(n).site for n in locals_],
@@ -58,14 +63,14 @@ def _duel(run: Run, final: Final, party: str, selection: Selection, searched: in
     return duels([paired(theirs, ours, selecting.bits(run, selection))], searched)
 
 
-def _finding(run: Run, final: Final, party: str, part: Slice, inside: Duels) -> Finding:
+def _finding(run: Run, final: Final, party: str, part: Slice, inside: Duels, outside: Duels) -> Finding:
     lost = OnlyRight(party, final.party, final.epoch, final.threshold) & part.selection
     (_, only, won, _), gap = inside.tables[0].tolist(), inside.gap[0]
     detail = (
         f"Of its {gap.n:,} instances, {party} gets {only:,} right that {final.party} gets wrong, against "
         f"{won:,} the other way round: {points(gap, 'more')}.{_looks(run, final, lost)}"
     )
-    if (outside := _duel(run, final, party, ~part.selection)).sign[0] < 0:
+    if outside.sign[0] < 0:
         detail += f" Elsewhere {party} is {-100 * outside.gap.value[0]:.1f} points behind."
     headline, discreet = (f"Averaging lost what {party} knows about {name}." for name in part.names(run))
     evidence = {"party": party, "by": part.by, "slice": part.label, "lost": only, "difference": numbers(gap)}

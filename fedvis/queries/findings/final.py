@@ -1,5 +1,6 @@
 """The model that the findings are about, and how any other fares beside it on the same instances."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.analysis import outcomes
-from fedvis.analysis.metrics import Counts, rate
+from fedvis.analysis.metrics import Counts
 from fedvis.analysis.outcomes import Bits, Decisions
 from fedvis.analysis.statistics import Estimate, holm, mcnemar, paired_difference, ratio
 from fedvis.queries import counted, selecting
@@ -22,7 +23,7 @@ from fedvis.view.findings import OnlyRight
 
 @dataclass(frozen=True)
 class Final:
-    """The latest main global model with scores; in a run with none, the last epoch's most accurate party."""
+    """The latest main global model with scores; in a run with none, the party that is right most often."""
 
     epoch: int
     party: str
@@ -31,14 +32,19 @@ class Final:
 
 
 def final_model(run: Run, threshold: float) -> Final | None:
+    """A model whose scores are all NaN is passed over, unless no other has any."""
+    scored = (final for final in _candidates(run, threshold) if final_counts(run, final).any())
+    return next(scored, None) or next(_candidates(run, threshold), None)
+
+
+def _candidates(run: Run, threshold: float) -> Iterator[Final]:
     for epoch in reversed(run.epochs):
         if (main := run.main_global(epoch)) and main in counted_parties(run, epoch):
-            return Final(epoch, main, threshold, is_global=True)
+            yield Final(epoch, main, threshold, is_global=True)
     for epoch in reversed(run.epochs):
         if parties := counted_parties(run, epoch):
-            accuracy = rate("accuracy", confusion(run, epoch, threshold, None, None)).value
-            return Final(epoch, parties[int(np.nan_to_num(accuracy).argmax())], threshold, is_global=False)
-    return None
+            right = confusion(run, epoch, threshold, None, None)[:, ::2].sum(axis=1)
+            yield Final(epoch, parties[int(right.argmax())], threshold, is_global=False)
 
 
 def final_counts(run: Run, final: Final) -> Counts:

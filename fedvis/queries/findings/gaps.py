@@ -50,8 +50,11 @@ def _grave(run: Run, final: Final | None) -> Iterator[str]:
         undefined = "false-negative" if missing == run.classes[1:] else "false-positive"
         so = f"the {undefined} rate is undefined" if run.binary else "no figure here speaks for that"
         yield f"No instance is of class {listed(missing)}, so {so}."
+    if not final.is_global and (main := run.main_global(final.epoch)) in counted_parties(run, final.epoch):
+        yield f"Every score of {main} is NaN."
     if final.epoch != run.epochs[-1]:
-        yield f"Epoch {run.epochs[-1]} has no scores of {final.party}, so this is about epoch {final.epoch}."
+        yield f"The last good epoch of {final.party} is {final.epoch}, so this is about that one."
+        yield f"From then to epoch {run.epochs[-1]} its scores are NaN or missing."
     if left := labelled - int(final_counts(run, final).sum()):
         yield f"{final.party} gave no score for {_part(left, labelled)} labelled instances."
     sites = run.sites if isinstance(run, CountedRun) and final.is_global else {}
@@ -61,8 +64,8 @@ def _grave(run: Run, final: Final | None) -> Iterator[str]:
 
 def _lesser(run: Run, final: Final | None) -> Iterator[str]:
     instances, labelled = sizes(run)
-    if final and not final.is_global and len(run.parties) > 1:
-        yield f"No global model has scores, so this is about {final.party}, the most accurate party."
+    if final and labelled and not final.is_global and len(run.parties) > 1:
+        yield f"No global model has scores, so this is about {final.party}, which is right most often."
     if 0 < labelled < instances:
         yield f"{_part(instances - labelled, instances)} instances have no label, and are left out."
     if not run.finished:

@@ -10,12 +10,12 @@ from fedvis.analysis.metrics import rate
 from fedvis.analysis.statistics import mcnemar, wilson
 from fedvis.queries import selecting
 from fedvis.queries.cache import remembered
-from fedvis.queries.counts import confusion
-from fedvis.queries.findings.final import Final
+from fedvis.queries.counts import confusion, counted_parties, labelled
+from fedvis.queries.findings.final import Final, verdicts
 from fedvis.queries.findings.finding import ALPHA, Finding, Place, Silence, numbers, share
 from fedvis.queries.scores import epoch_scores
 from fedvis.run import Run
-from fedvis.view.findings import SurelyWrong
+from fedvis.view.findings import AllWrong, SurelyWrong
 from fedvis.view.words import counted
 
 SURE = 0.9
@@ -68,6 +68,34 @@ def _well_above(count: int, expected: float) -> bool:
     return count > 1.5 * expected and gammainc(count, expected) < ALPHA / 2
 
 
+def _chance(run: Run, epoch: int, threshold: float) -> float:
+    """That all parties get an instance wrong, if they err independently."""
+    return float(np.nanprod(1 - rate("accuracy", confusion(run, epoch, threshold, None, None)).value))
+
+
+@selecting.evaluate.register
+def _all_wrong(selection: AllWrong, run: Run) -> selecting.Mask:
+    epoch = selection.epoch
+    wrong = [verdicts(run, epoch, party, selection.threshold)[1] for party in counted_parties(run, epoch)]
+    return np.unpackbits(np.bitwise_and.reduce(wrong).view(np.uint8), count=run.size).view(bool)
+
+
+def _shared_errors(run: Run, final: Final) -> Iterator[Finding]:
+    """What can be said of parties that give classes, and so no confidence."""
+    scope, size = AllWrong(final.epoch, final.threshold), labelled(run, None)
+    count, expected = selecting.count(run, scope), size * _chance(run, final.epoch, final.threshold)
+    if _well_above(count, expected):
+        part = wilson(count, size)
+        yield Finding(
+            "label-errors",
+            f"All {len(counted_parties(run, final.epoch)):,} parties get {counted(count, 'instance')} wrong: "
+            "check the labels.",
+            f"That is {share(part)} of {size:,}. Independent errors would give {expected:,.0f}.",
+            Place(epoch=final.epoch, scope=scope),
+            {"instances": count, "share": numbers(part), "expected": expected},
+        )
+
+
 def label_errors(run: Run, final: Final) -> Iterator[Finding | Silence]:
     """A model that is 95% sure errs now and then, and several models err together by chance.
 
@@ -76,18 +104,19 @@ def label_errors(run: Run, final: Final) -> Iterator[Finding | Silence]:
     """
     parties = [party for party in run.roster(final.epoch) if party.scored]
     if all(party.hard for party in parties):
+        yield from _shared_errors(run, final) if parties[1:] else ()
         yield Silence("Likely label errors take each instance's probabilities to find.", False)
         return
     accord = _accord(run, final.epoch, SURE)
     sure, unsure = (int(np.count_nonzero(each)) for each in (accord.surely, accord.wrong & ~accord.surely))
-    missed = 1 - rate("accuracy", confusion(run, final.epoch, 0.5, None, None)).value
-    shared = len(parties) == 1 or _well_above(sure, accord.labelled * float(np.nanprod(missed)))
+    shared = len(parties) == 1 or _well_above(sure, accord.labelled * _chance(run, final.epoch, 0.5))
     piled = _well_above(sure, accord.expected) or (sure > unsure and mcnemar(sure, unsure) < ALPHA)
     if not (shared and piled):
         yield Silence("No more instances are confidently wrong for every party than chance allows for.")
         return
     part, classes = wilson(sure, accord.labelled), np.bincount(run.labels[accord.surely])
     who = f"all {len(parties):,} parties" if parties[1:] else parties[0].name
+    who = who if epoch_scores(run, final.epoch).complete else "every party that scored them"
     mostly = f" {classes.max():,} of them are labelled {run.classes[classes.argmax()]}."
     yield Finding(
         "label-errors",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fedvis.analysis.statistics import Estimate
 from fedvis.progress import steps
 from fedvis.queries.cache import remembered
-from fedvis.queries.counts import counted_parties
+from fedvis.queries.counts import counted_parties, labelled
 from fedvis.queries.findings.final import Final, beside_final, duels, site_names
 from fedvis.queries.findings.finding import FEWEST, Finding, Place, Silence, numbers, points
 from fedvis.run import Role, Run
@@ -23,6 +23,7 @@ class Comparison:
     role: Role
     epoch: int
     own: bool  # on the site's own instances, not on all
+    whole: bool  # both scored every labelled instance of the run
     accuracy: float
     final_accuracy: float
     gain: Estimate  # the final model's accuracy less the party's
@@ -45,9 +46,12 @@ def comparisons(run: Run, final: Final) -> tuple[Comparison, ...]:
     for party in steps(sorted(parties, key=lambda party: sites[party.site]), "Comparing the sites"):
         for site in (party.site, None) if party.site in owners else (None,):
             table = beside_final(run, final, latest[party.name], party.name, site)[[0, 2, 1, 3]]
-            if party.name != final.party and table.sum() >= FEWEST:
-                asked.append((party.site, party.name, party.role, latest[party.name], site is not None))
+            if party.name != final.party and (size := int(table.sum())) >= FEWEST:
+                about = party.site, party.name, party.role, latest[party.name]
+                asked.append((*about, site is not None, size == labelled(run, None)))
                 tables.append(table)
+                if site and size == beside_final(run, final, latest[party.name], party.name).sum():
+                    break  # It scored only its own.
     found = duels(tables)
     return tuple(
         Comparison(*about, found.accuracies[i, 1], found.accuracies[i, 0], found.gap[i], int(found.sign[i]))
@@ -80,7 +84,12 @@ def gaining_sites(run: Run, final: Final) -> Iterator[Finding | Silence]:
     if final.is_global and (gains := [each for each in alone if each.verdict > 0]):
         best = max(gains, key=lambda each: (each.own, float(each.gain.low)))
         sites = _sites(best, [each for each in gains if each.own == best.own])
-        where = "On the site's own instances" if best.own else "Over all instances"
+        over = (
+            "Where both have scores"
+            if _where(each for each in gains if not each.own)
+            else "Over all instances"
+        )
+        where = "On the site's own instances" if best.own else over
         yield _finding(run, final, "site-gains", f"{where}, federating paid for {sites}.", best)
 
 
@@ -93,7 +102,9 @@ def better_run(run: Run, final: Final) -> Iterator[Finding | Silence]:
         return
     best = min(clear, key=lambda each: float(each.gain.value))
     others = listed([each.party for each in clear if each.verdict == best.verdict])
-    headline = f"{final.party} is {'more' if best.verdict > 0 else 'less'} accurate than {others}."
+    headline = (
+        f"{final.party} is {'more' if best.verdict > 0 else 'less'} accurate than {others}{_where(clear)}."
+    )
     yield _finding(run, final, "better-run", headline, best)
 
 
@@ -104,34 +115,61 @@ def better_party(run: Run, final: Final) -> Iterator[Finding | Silence]:
     better = sorted((each for each in rivals if each.verdict < 0), key=lambda each: float(each.gain.value))
     if better:
         who = f"{listed([each.party for each in better])} {'are' if better[1:] else 'is'}"
-        yield _finding(run, final, "better-party", f"{who} more accurate than {final.party}.", better[0])
+        yield _finding(
+            run, final, "better-party", f"{who} more accurate than {final.party}{_where(better)}.", better[0]
+        )
     elif rivals and final.is_global:
-        yield Silence(f"No other party is clearly more accurate than {final.party} over all instances.")
+        yield Silence(f"No other party is clearly more accurate than {final.party}{_where(rivals)}.")
+
+
+def equals(run: Run, final: Final) -> list[str]:
+    """The parties that cannot be told from the final model, the closest first."""
+    close = [each for each in comparisons(run, final) if each.whole and not each.verdict]
+    return [each.party for each in sorted(close, key=lambda each: float(each.gain.value))]
+
+
+def _where(found: Iterable[Comparison]) -> str:
+    return "" if all(each.whole for each in found) else " where both have scores"
 
 
 def _sites(first: Comparison, others: list[Comparison]) -> str:
     return listed(list(dict.fromkeys(each.site for each in (first, *others))))
 
 
+def _basis(run: Run, each: Comparison) -> str:
+    part = f"the {each.gain.n:,} of {labelled(run, None):,} instances that both scored"
+    return f"all {each.gain.n:,} instances" if each.whole else part
+
+
 def _finding(run: Run, final: Final, kind: str, headline: str, each: Comparison) -> Finding:
     gain = each.gain
     gap = gain if each.verdict > 0 else Estimate(-gain.value, -gain.high, -gain.low, gain.n)
-    where = f"On the {gain.n:,} instances of {each.site}" if each.own else f"On all {gain.n:,} instances"
+    where = f"On {gain.n:,} instances of {each.site}" if each.own else f"On {_basis(run, each)}"
     model = f"the site's {each.role} model" if each.own else each.party
     model += f" of epoch {each.epoch}" if each.epoch != final.epoch else ""
     detail = (
         f"{where}, {model} has {percent(each.accuracy)} accuracy and {final.party} "
         f"{percent(each.final_accuracy)}, {points(gap, 'more' if each.verdict > 0 else 'less')}."
     )
-    whole = next(other for other in comparisons(run, final) if other.party == each.party and not other.own)
-    if whole.gain.n != gain.n:
-        detail += (
-            f" On all instances they have {percent(whole.accuracy)} and {percent(whole.final_accuracy)}."
-        )
+    for wider in comparisons(run, final):
+        if wider.party == each.party and wider.gain.n > gain.n:
+            both = f"{percent(wider.accuracy)} and {percent(wider.final_accuracy)}"
+            detail += f" On {_basis(run, wider)} they have {both}."
     place = Place(epoch=each.epoch, scope=ValueIn("site", (each.site,)) if each.own else None)
     return Finding(
         kind, headline, detail, place, {"site": each.site, "party": each.party, "gain": numbers(gain)}
     )
+
+
+def table_note(found: Iterable[Comparison]) -> str:
+    """What to know when reading `site_table`."""
+    note = "A verdict allows for all rows being tested together, so it asks more than the 95% interval."
+    if any(each.role is Role.LOCAL for each in found):
+        note += (
+            " A local model starts from the global one, so a gain or loss against it does not tell whether "
+            "federating paid. Only a standalone model shows what the site would have had alone."
+        )
+    return note
 
 
 def site_table(final: Final | None, found: Iterable[Comparison]) -> tuple[list[str], list[list[str]]]:
@@ -152,7 +190,7 @@ def site_table(final: Final | None, found: Iterable[Comparison]) -> tuple[list[s
         [
             each.site,
             each.role + ("" if each.epoch == final.epoch else f", epoch {each.epoch}"),
-            "its own" if each.own else "all",
+            "its own" if each.own else "all" if each.whole else "a part",
             f"{each.gain.n:,}",
             percent(each.accuracy),
             percent(each.final_accuracy),

@@ -6,14 +6,16 @@ import numpy as np
 
 from fedvis.analysis.metrics import Counts, rate
 from fedvis.progress import steps
+from fedvis.queries.counts import labelled
 from fedvis.queries.findings.final import Final
 from fedvis.queries.slices import TRUTH, Slices, slice_keys, slices
 from fedvis.queries.values import values
 from fedvis.run import Run
-from fedvis.view.selection import AnyOf, Not, Selection
+from fedvis.view.selection import AnyOf, Not, Selection, ValueRange
 
 MOST_KEYS = 200  # columns and features that are searched
 _MOST_ROWS = 30
+_LARGEST = 0.8  # of the instances: a larger slice of a column or feature singles out nothing
 _MOST_VALUES = 100  # A column with more may be one of identifiers, such as patients.
 
 
@@ -27,9 +29,9 @@ class Slice:
     def names(self, run: Run) -> tuple[str, str]:
         """In words; and in words that single nobody out."""
         column = "class" if self.by == TRUTH else self.by.removeprefix("feature: ")
-        words = (
-            f"the rarest values of {column}" if isinstance(self.selection, Not) else f"{column} {self.label}"
-        )
+        is_range = isinstance(self.selection, ValueRange) and " " in self.label
+        words = f"{column}{' ' if is_range or self.by in (TRUTH, 'site') else ' = '}{self.label}"
+        words = f"the rarest values of {column}" if isinstance(self.selection, Not) else words
         return words, words if nameable(run, self.by) else f"one value of {column}"
 
 
@@ -40,7 +42,12 @@ def other_keys(run: Run) -> list[str]:
 
 def all_slices(run: Run, final: Final, keys: list[str]) -> list[Slice]:
     found = [slices(run, final.epoch, key, final.threshold, None, None) for key in steps(keys, "Slicing")]
-    return [Slice(s.by, *each) for s in found for each in zip(s.labels, s.selections, s.counts, strict=True)]
+    return [
+        Slice(s.by, label, selection, counts)
+        for s in found
+        for size, label, selection, counts in zip(s.sizes, s.labels, s.selections, s.counts, strict=True)
+        if s.by in (TRUTH, "site") or size <= _LARGEST * labelled(run, None)
+    ]
 
 
 def nameable(run: Run, by: str) -> bool:
@@ -52,13 +59,14 @@ def nameable(run: Run, by: str) -> bool:
 
 
 def worst_slices(
-    run: Run, epoch: int, by: str, threshold: float, positive: int | None, fewest: int
+    run: Run, epoch: int, by: str, threshold: float, positive: int | None, party: str, fewest: int
 ) -> Slices:
-    """`slices` for a page: those under `fewest` instances are joined, and so are all but the worst few."""
-    found, main = slices(run, epoch, by, threshold, positive, None), run.main_global(epoch)
-    counts = found.counts[:, found.parties.index(main)] if main in found.parties else found.counts.sum(axis=1)
-    worst = np.argsort(rate("accuracy", counts).high, kind="stable")
-    kept = np.sort(worst[found.sizes[worst] >= fewest][:_MOST_ROWS])
+    """`slices` for a page, the party's worst first. Those under `fewest` instances join the rest."""
+    found = slices(run, epoch, by, threshold, positive, None)
+    accuracy = rate("accuracy", found.counts[:, found.parties.index(party)])
+    worst = np.argsort(accuracy.high, kind="stable")
+    kept = worst[found.sizes[worst] >= fewest][:_MOST_ROWS]
+    kept = kept[np.argsort(accuracy.value[kept], kind="stable")]
     rest = np.setdiff1d(np.flatnonzero(found.sizes), kept)
     return replace(
         found,

@@ -34,5 +34,7 @@ def suspects(run: Run) -> Iterator[Finding | Silence]:
         list(dict.fromkeys(name for name, _ in accused)),
         " ".join(text for _, text in accused[:3]),
     )
+    if len(names) == 1 and detail.startswith(f"{names[0]} "):
+        detail = "It" + detail.removeprefix(names[0])
     place = Place("audit", party=names[0])
     yield Finding("suspect", f"The audit suspects {listed(names)}.", detail, place, {"parties": names})

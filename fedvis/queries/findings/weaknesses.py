@@ -10,10 +10,10 @@ from fedvis.analysis.surplus import surplus
 from fedvis.queries.counts import counted_parties
 from fedvis.queries.findings.final import Final, final_counts, site_names
 from fedvis.queries.findings.finding import ALPHA, FEWEST, LEAST, Finding, Place, Silence, numbers, share
-from fedvis.queries.findings.slicing import MOST_KEYS, all_slices, other_keys
+from fedvis.queries.findings.slicing import MOST_KEYS, all_slices, nameable, other_keys
 from fedvis.queries.slices import TRUTH
 from fedvis.run import Run
-from fedvis.view.words import percent
+from fedvis.view.words import counted, listed, percent
 
 _WORSE = 1.25  # times the error rate of the other instances
 
@@ -62,7 +62,20 @@ def _worst(run: Run, final: Final, kind: str, keys: list[str]) -> Finding | None
         f"{final.party} gets {right:,} of its {n:,} instances right, {share(accuracy)}, against "
         f"{percent(others)} of the others."
     )
-    evidence = {"by": part.by, "slice": part.label, "accuracy": numbers(accuracy), "others": others}
+    as_bad = clear & (errors.high >= errors.low[index]) | (errors.value >= errors.value[index])
+    order = [i for i in np.argsort(-errors.value, kind="stable") if as_bad[i] and i != index]
+    if alike := [parts[i].names(run)[0] for i in order if parts[i].by == part.by]:
+        which = listed(alike) if nameable(run, part.by) else counted(len(alike), "other")
+        detail += f" As bad, within noise: {which}."
+    if more := sum(parts[i].by == part.by for i in np.flatnonzero(clear & ~as_bad)):
+        detail += f" {counted(more, 'more is', 'more are')} clearly worse than the rest."
+    evidence = {
+        "by": part.by,
+        "slice": part.label,
+        "accuracy": numbers(accuracy),
+        "others": others,
+        "as_bad": alike,
+    }
     return Finding(
         f"worst-{kind}", headline, detail, Place("slices", final.epoch, by=part.by), evidence, discreet
     )
