@@ -149,7 +149,9 @@ def rows() -> Iterator[Row]:
             "at most 12 times",
             ten <= 12 * one,
         )
-        (low, _, calm), (high, busy, longest) = frames(driver, small), frames(driver, huge)
+        turns = np.array([[frames(driver, run) for run in (small, huge)] for _ in range(3)])
+        (low, high), busy = np.median(turns[..., 0], axis=0), np.median(turns[:, 1, 1])
+        calm, longest = turns[..., 2].max(axis=0)
         measured = f"{high:.1f} ms: {high / low:.2f} times that at 10,000"
         yield "a frame at 10M", measured, "at most 1.2 times", high <= 1.2 * low
         measured = f"median {busy:.0f} ms; longest {longest:.0f} ms, and {calm:.0f} ms at 10,000"
