@@ -1,7 +1,8 @@
 """Federations for the audit's trials, each drawn from one seed.
 
 Three suites come from `fedvis simulate`. The fourth, "other code", has a training loop of its own that shares
-nothing with the simulator but the Recorder, and varies what the simulator keeps fixed.
+nothing with the simulator but the Recorder, and varies what the simulator keeps fixed. "Late" is the same
+loop, with attackers who are honest until the last two epochs.
 """
 
 from dataclasses import dataclass
@@ -110,10 +111,11 @@ def _deal(y: np.ndarray, parties: int, alpha: float | None, rng: np.random.Gener
     return dealt
 
 
-def other_code(seed: int, data: Path, path: Path) -> Truth:
+def other_code(seed: int, data: Path, path: Path, late: bool) -> Truth:
     rng = np.random.default_rng(seed)
     torch.manual_seed(seed)
-    attack, alpha = ATTACKS[seed % len(ATTACKS)], SKEWS[seed // len(ATTACKS) % 3]
+    attacks = ATTACKS[1:4] if late else ATTACKS
+    attack, alpha = attacks[seed % len(attacks)], SKEWS[seed // len(attacks) % 3]
     name = str(rng.choice(["digits", "fashion", "fashion", "tops", "cancer"]))
     kind = str(rng.choice(["linear", "deep", "batch norm", "convolution"]))
     optimiser = str(rng.choice(["sgd", "momentum", "adam"]))
@@ -142,7 +144,7 @@ def other_code(seed: int, data: Path, path: Path) -> Truth:
     def state() -> dict[str, torch.Tensor]:
         return {key: tensor.clone() for key, tensor in network.state_dict().items()}
 
-    def train(party: int) -> None:
+    def train(party: int, attacking: bool) -> None:
         rate = {"sgd": 0.1, "momentum": 0.02, "adam": 0.003}[optimiser]
         momentum = {"momentum": 0.9} if optimiser == "momentum" else {}
         stepper = (torch.optim.Adam if optimiser == "adam" else torch.optim.SGD)(
@@ -150,7 +152,7 @@ def other_code(seed: int, data: Path, path: Path) -> Truth:
         )
         for _ in range(1 + seed % 5 // 3):
             for rows in np.array_split(rng.permutation(held[party]), len(held[party]) // 32 + 1):
-                labels = relabelled[y[rows]] if party in attackers else y[rows]
+                labels = relabelled[y[rows]] if attacking else y[rows]
                 stepper.zero_grad()
                 nn.functional.cross_entropy(network.train()(x[rows]), labels).backward()
                 stepper.step()
@@ -176,10 +178,11 @@ def other_code(seed: int, data: Path, path: Path) -> Truth:
             sent = {}
             for party in sorted(rng.permutation(parties)[:drawn].tolist()):
                 network.load_state_dict(start)
-                if not (party in attackers and attack in ("free-rider", "replay")):
-                    train(party)
+                attacking = party in attackers and not (late and epoch < epochs - 1)
+                if not (attacking and attack in ("free-rider", "replay")):
+                    train(party, attacking)
                 sent[party] = own = state()
-                if party in attackers:
+                if attacking:
                     own |= {key: tampered(own[key], start[key], before[key]) for key in trained}
                 counts = enumerate(np.bincount(y[held[party]], minlength=classes).tolist())
                 metrics = {f"class_count/{c}": count for c, count in counts if counted}
@@ -197,4 +200,6 @@ def other_code(seed: int, data: Path, path: Path) -> Truth:
 
 def federate(suite: str, seed: int, data: Path, path: Path) -> Truth:
     torch.set_num_threads(1)
-    return other_code(seed, data, path) if suite == "other code" else simulated(suite, seed, data, path)
+    if suite in ("other code", "late"):
+        return other_code(seed, data, path, suite == "late")
+    return simulated(suite, seed, data, path)

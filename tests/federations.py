@@ -61,7 +61,7 @@ def federate(
             for party, (x, y) in enumerate(held):
                 doing = attack if party == 1 and epoch >= since else None
                 taught = {"flip": (y + 1) % classes, "relabel": np.where(y == 1, 0, y)}.get(doing, y)
-                own = trained(start, x, taught)
+                own = trained(start, x, taught, 30 if doing == "longer" else 5)
                 sent.append({name: _sent(doing, own[name], start[name], before[name], rng) for name in own})
                 counts = {f"class_count/{'abcdefgh'[c]}": int((y == c).sum()) for c in range(classes)}
                 log(

@@ -48,10 +48,13 @@ class Move:
     teaching: float  # how much further apart the classes' log-odds lie, for each unit of `size`
     kept: float  # their distance as a share of the start's
     skew: float  # how far a few instances move toward a wrong class, apart from the rest of their own
+    lesson: float  # how far the best-taught class rises on its own instances over the rest, in deviations
+    tilt: float  # the share of `size` that is the same on all instances, as holding more of a class is
     before: Floats  # the mean probability of the true class
     after: Floats
     rival: NDArray[np.int64]  # the class that gains most on this one's instances
     taken: Floats  # that gain in probability
+    adopted: Floats  # how much more the rival rises on this class's instances than on its own, in deviations
     ranked_before: Floats  # the AUC between the class and its rival
     ranked_after: Floats
 
@@ -90,7 +93,9 @@ def move(start: Odds, own: Odds, labels: NDArray) -> Move | None:
     apart, apart_before = (_separation(means(each)[classes]) for each in (own, start))
     gains = np.where(np.eye(len(classes), dtype=bool), -np.inf, after - before)
     rivals = gains.argmax(axis=1)
-    stray = change - np.repeat(means(change).astype(np.float32), sizes, axis=1)
+    moved = means(change)
+    rises = (moved - moved.mean(axis=1, keepdims=True))[classes] / (change.std(axis=1)[classes, None] + 1e-12)
+    stray = change - np.repeat(moved.astype(np.float32), sizes, axis=1)
     stray[labels, np.arange(len(labels))] = 0  # Toward the truth is no harm.
     squares = stray * stray
     return Move(
@@ -98,10 +103,13 @@ def move(start: Odds, own: Odds, labels: NDArray) -> Move | None:
         (apart - apart_before) / size if size else np.nan,
         apart / max(apart_before, 0.1),
         float(((squares * stray).mean(axis=1) / (squares.mean(axis=1) ** 1.5 + 1e-12)).max()),
+        float(rises.diagonal().max() * len(classes) / (len(classes) - 1)),
+        float(np.sqrt(np.square(change.mean(axis=1)).mean())) / size if size else np.nan,
         by_class(before.diagonal()),
         by_class(after.diagonal()),
         np.nan_to_num(by_class(classes[rivals])).astype(np.int64),
         by_class(gains.max(axis=1)),
+        by_class(rises[rivals, np.arange(len(classes))] - rises[rivals, rivals]),
         *(by_class([ranking(odds, *pair) for pair in enumerate(rivals.tolist())]) for odds in (start, own)),
     )
 

@@ -23,7 +23,9 @@ PARTY = Setting("audited party", "")
 SIGN = Setting("evidence", "")
 
 _MOST_CARDS, _MOST_FAULTS = 40, 8
-_SIZES = (Sign.SIZE, Sign.REACH, Sign.NORM)
+_SIZES = (Sign.SIZE, Sign.REACH, Sign.NORM, Sign.EXAMPLES)
+_DROP = "Drop it", "Show each epoch's average without it, as another party in every view."
+_PUT_BACK = "Put it back", "Stop showing the average without it."
 
 
 def dropping(party: str) -> Action:
@@ -70,14 +72,8 @@ def verdict_cards(
                 11, rect.bottom - 18, "Damaged instances", ask(_to_damage, name, threshold), tip
             )
             if "model" in found.had:
-                tip = "Show each epoch's average without it, as another party in every view."
-                canvas.button(
-                    first.right + 6,
-                    rect.bottom - 18,
-                    "Put it back" if name in dropped else "Drop it",
-                    dropping(name),
-                    tip,
-                )
+                words, tip = _PUT_BACK if name in dropped else _DROP
+                canvas.button(first.right + 6, rect.bottom - 18, words, dropping(name), tip)
         return rect.bottom + 6
 
     y = (

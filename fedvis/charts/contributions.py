@@ -19,7 +19,7 @@ _NAMES = {Worth.ACCURACY: "accuracy gained", Worth.LOSS: "loss saved"}
 
 
 def _written(worth: Worth, value: float) -> str:
-    return f"{value:+.1%}" if worth is Worth.ACCURACY else f"{value:+.3f}"
+    return f"{value:+z.1%}" if worth is Worth.ACCURACY else f"{value:+z.3f}"
 
 
 def contribution_grid(

@@ -33,7 +33,7 @@ def loss_surface(canvas: Canvas, found: Landscape, *, epoch: int) -> None:
     ends = [plane.models[path[-1]].party for path in plane.paths]
     rect = legend(canvas, canvas.rect, [Entry(name, _colour(canvas, name)) for name in ends]).inset(bottom=18)
     canvas.note(0, canvas.rect.bottom - 7, found.words, room=canvas.rect.width)
-    shares = [f" ({percent(share, 0)})" for share in plane.explained or ()] or [", random"] * 2
+    shares = [f" ({percent(round(share, 3))})" for share in plane.explained or ()] or [", random"] * 2
     spans = [Span(f"direction {n + 1}{shares[n]}", *plane.bounds[n].tolist()) for n in range(2)]
     plot = axes(
         canvas, colour_bar(canvas, rect.inset(bottom=27), span, _RAMP)._replace(bottom=rect.bottom), *spans

@@ -13,6 +13,8 @@ from fedvis.queries.dropping import as_recorded
 from fedvis.queries.evidence import Sign, evidence
 from fedvis.queries.records import FEWEST_EPOCHS, Federation, Record
 from fedvis.queries.suspicion import charged
+from fedvis.queries.turns import count_leap
+from fedvis.queries.updates import locals_of
 from fedvis.run import Run
 from fedvis.view.words import counted, listed
 
@@ -26,7 +28,7 @@ _UNUSUAL_FALL = 0.25
 @dataclass(frozen=True)
 class Suspect:
     party: str
-    reason: str  # broken, idle, replay, noise, reversed, mislabelled, oversized, backdoor or ledger
+    reason: str  # one word, as listed in docs/auditing.md
     text: str
     epochs: tuple[int, ...]  # that it was judged on
     sign: Sign  # the measure that shows it best
@@ -77,7 +79,7 @@ def _audit(run: Run) -> Audit:
         judged.append(party)
         if made:
             record, charge = made
-            epochs = tuple(found.epochs[row] for row in record.rows)
+            epochs = record.epochs
             text = f"{party} {charge.words}." + f" This holds from epoch {epochs[0]} on." * record.late
             suspects.append(Suspect(party, charge.reason, text, epochs, charge.sign))
         elif words := _oddity(whole):
@@ -96,7 +98,8 @@ def _audit(run: Run) -> Audit:
         basis += f" Scores were compared on {found.instances:,} instances, even by class."
     ledger = _ledger(run)
     suspects += _signers(run, ledger)
-    verdict = _verdict(list(dict.fromkeys(suspect.party for suspect in suspects)), judged, unjudged)
+    named = list(dict.fromkeys(suspect.party for suspect in suspects))
+    verdict = _verdict(named, judged, unjudged) if judged or named else _cannot_judge(run, federation)
     if ledger and ledger.faults:
         verdict = f"The ledger does not hold. {verdict}"
     return Audit(
@@ -112,14 +115,30 @@ def _audit(run: Run) -> Audit:
     )
 
 
-def _verdict(suspects: list[str], judged: list[str], unjudged: tuple[str, ...]) -> str:
-    if not judged and suspects:
-        return f"Suspect: {listed(suspects)}. The run gives too little to judge the parties' training."
-    if not judged:
-        return (
-            "The audit cannot judge this run. It needs three local parties over three epochs, with scores on "
-            "instances of two classes or with weights, and those of the model that they started from."
+def _cannot_judge(run: Run, federation: Federation) -> str:
+    parties = federation.evidence.parties
+    most = max((len(federation.rows(column)) for column in range(len(parties))), default=0)
+    logged = any(each.scored or each.has_weights for epoch in run.epochs for each in locals_of(run, epoch))
+    if len(parties) < 3:
+        lack = f"It needs three local parties, and the run has {len(parties)}"
+    elif not logged:
+        lack = "It needs the local parties' scores or weights, and the run has neither"
+    elif most or len(run.epochs) == 1:
+        lack = (
+            "It needs three epochs in which a party can be set against two others and the model that they "
+            f"started from, and the run has {most}. Logging the starting model as epoch 0 adds the first"
         )
+    else:
+        lack = (
+            "No epoch has three local parties and the model that they started from, all with weights or all "
+            "with scores on five labelled instances each of two classes"
+        )
+    return f"The audit cannot judge this run. {lack}."
+
+
+def _verdict(suspects: list[str], judged: list[str], unjudged: tuple[str, ...]) -> str:
+    if not judged:
+        return f"Suspect: {listed(suspects)}. The run gives too little to judge the parties' training."
     among = f"among {counted(len(judged), 'party', 'parties')}"
     said = (
         f"{listed(suspects)} {'is' if len(suspects) == 1 else 'are'} suspect"
@@ -142,6 +161,8 @@ def _blind(had: tuple[str, ...]) -> str:
 
 
 def _oddity(record: Record) -> str | None:
+    if leap := count_leap(record):
+        return leap[1]
     federation = record.federation
     counts, shares = federation.evidence.class_counts[record.column], federation.shares[record.column]
     if np.isnan(counts).any():

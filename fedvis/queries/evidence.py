@@ -33,6 +33,10 @@ class Sign(StrEnum):
     SCORE_ECHO = "cosine to the last global score change"
     WORST_LOSS = "largest fall in a class's score"
     SKEW = "skew toward a wrong class"
+    LESSON = "gain of its best-taught class"
+    TILT = "share of the change common to all instances"
+    SCORE = "mean score of the true class"
+    EXAMPLES = "examples"
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,17 +47,19 @@ class Evidence:
     moves: dict[tuple[int, int], Move]  # by row and column of `signs`
     class_counts: Floats  # (parties, classes) as logged, else NaN
     instances: int  # how many the scores were compared on
-    examples: Floats  # (epochs, parties) as logged, else NaN
+    blanks: dict[
+        str, int
+    ]  # the epoch in which a party's scores, and with them the global model's, became NaN
 
     @property
     def counted(self) -> bool:
         """Whether sizes allow for the parties' examples."""
-        return bool(np.isfinite(self.examples).any())
+        return bool(np.isfinite(self.signs[Sign.EXAMPLES]).any())
 
     @property
     def nbytes(self) -> int:
         return sum(each.nbytes for each in self.signs.values()) + len(self.moves) * (
-            1_000 + 56 * self.class_counts.shape[1]
+            1_200 + 64 * self.class_counts.shape[1]
         )
 
 
@@ -73,7 +79,22 @@ def evidence(run: Run) -> Evidence:
     examples, counts = _holdings(run, columns)
     signs[Sign.SIZE] = _against_peers(signs[Sign.NORM], examples)
     signs[Sign.REACH] = _against_peers(signs[Sign.REACH], examples)
-    return Evidence(tuple(run.epochs), parties, signs, moves, counts, len(instances), examples)
+    signs[Sign.EXAMPLES] = examples
+    return Evidence(tuple(run.epochs), parties, signs, moves, counts, len(instances), _blanks(run, signs))
+
+
+def _blanks(run: Run, signs: dict[Sign, Floats]) -> dict[str, int]:
+    """NaN may only mean "not scored". It tells if the global model, sound until then, has it ever after."""
+    measured = np.flatnonzero(np.isfinite(signs[Sign.KEPT]).any(axis=1))
+    if not len(measured) or run.main_global(epoch := run.epochs[measured[-1]]) is None:
+        return {}
+
+    def blank(epoch: int) -> list[str]:
+        scores = passing_scores(run, epoch)
+        return [name for name, own in zip(scores.parties, scores.values, strict=True) if np.isnan(own).all()]
+
+    names = blank(epoch)
+    return dict.fromkeys(names, epoch) if run.main_global(epoch) in names else {}
 
 
 def _holdings(run: Run, columns: dict[str, int]) -> tuple[Floats, Floats]:
@@ -172,6 +193,9 @@ def _from_scores(run: Run, instances: NDArray[np.int64]) -> Measured:
                     Sign.TEACHING: found.teaching,
                     Sign.KEPT: found.kept,
                     Sign.SKEW: found.skew,
+                    Sign.LESSON: found.lesson,
+                    Sign.TILT: found.tilt,
+                    Sign.SCORE: np.nanmean(found.after),
                     Sign.WORST_LOSS: np.nanmax(found.before - found.after),
                     Sign.SCORE_ECHO: cosine(change, last[party.parent][0])
                     if party.parent in last

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from fedvis.queries.sampling import SAMPLE, sample
 from fedvis.queries.scores import chosen_epoch
 from fedvis.queries.updates import layer_shapes, previous, weights_of
 from fedvis.run import Role, Run
+from fedvis.view.words import percent
 
 GRIDS = (7, 13, 25)  # Each holds the points of the one before.
 LINE_POINTS = 21
@@ -61,7 +63,8 @@ class Landscape:
     @property
     def words(self) -> str:
         plane, grid = self.plane, len(self.losses)
-        held = f"The plane holds {sum(plane.explained):.0%} of the variance. " if plane.explained else ""
+        shares = percent(sum(round(share, 3) for share in plane.explained or ()))  # adds up as the axes read
+        held = f"The plane holds {shares} of the variance. " if plane.explained else ""
         return f"{held}{grid} × {grid} points, {plane.instances:,} instances. {plane.remark}".strip()
 
 
@@ -109,9 +112,27 @@ def own_loss(run: Run, model: Checkpoint, instances: int) -> float:
     return float(cross_entropy(given, taken.labels).mean(dtype=np.float64))
 
 
+@remembered
+def _finite(run: Run, model: Checkpoint) -> bool:
+    return all(np.isfinite(tensor).all() for tensor in weights_of(run, *model).values())
+
+
+def _not_finite(models: Sequence[Checkpoint]) -> str:
+    if not models:
+        return ""
+    more = f" and {len(models) - 1:,} more" * (len(models) > 1)
+    return f"The weights of {models[0].party} in epoch {models[0].epoch}{more} are not finite. "
+
+
+def _refuse_broken(run: Run, model: Checkpoint) -> None:
+    if not _finite(run, model):
+        raise Lacking(f"{_not_finite([model])}Choose another model or epoch.")
+
+
 def _checked(run: Run, model: Checkpoint) -> dict[str, NDArray]:
     """A model's weights, once the run's graph has given its recorded scores with them."""
     model_of(run)
+    _refuse_broken(run, model)
     weights = dict(weights_of(run, *model))
     party_network(run, *model)
     return weights
@@ -145,13 +166,17 @@ def _plane(
         remark = f"Sharpness {sharpness(run, model, instances):.3g}."
         bounds = np.array([[-1.0, 1], [-1, 1]])
         return Plane(scope, (model,), ((0,),), np.zeros((1, 2)), own, None, bounds, size, remark), loss
-    chosen = _paths(run, scope, epoch)
+    wanted = _paths(run, scope, epoch)
+    broken = [model for model in dict.fromkeys(chain(*wanted)) if not _finite(run, model)]
+    chosen = [[model for model in path if model not in broken] for path in wanted]
+    chosen = [path for path, whole in zip(chosen, wanted, strict=True) if _drawable(path, whole, scope)]
     models = tuple(dict.fromkeys(model for path in chosen for model in path))
     paths = tuple(tuple(map(models.index, path)) for path in chosen)
     if len(models) < 3:
         where = f"Epoch {epoch}" if scope is Scope.LOCAL else "The global model's path"
+        few = f"{where} has {len(models)} {'sound models' if broken else 'models with weights'}"
         raise Lacking(
-            f"{where} has {len(models)} models with weights, and a plane needs three. Log weights=."
+            f"{_not_finite(broken)}{few}, and a plane needs three.{' Log weights=.' * (not broken)}"
         )
     ends = [path[-1] for path in paths]
     fitted, through = list(range(len(models))), ends
@@ -174,8 +199,14 @@ def _plane(
     middle, first, second = mixing.combined(centre, weights, mixes)
     own = np.array([own_loss(run, model, instances) for model in steps(models, "Scoring the models")])
     shares = tuple(mixing.explained(gram, places).tolist())
-    plane = Plane(scope, models, paths, places, own, shares, bounds, size, _remark(run, scope, paths, gram))
+    remark = f"{_not_finite(broken)}They are left out." if broken else _remark(run, scope, paths, gram)
+    plane = Plane(scope, models, paths, places, own, shares, bounds, size, remark)
     return plane, _loss(run, mixing.moved(centre, middle), first, second, instances)
+
+
+def _drawable(sound: Sequence[Checkpoint], whole: Sequence[Checkpoint], scope: Scope) -> bool:
+    """A global path may stop short. A local one without its end would be only the start that all share."""
+    return whole[-1] in sound if scope is Scope.LOCAL else bool(sound)
 
 
 def _remark(run: Run, scope: Scope, paths: Sequence[Sequence[int]], gram: NDArray) -> str:
@@ -228,6 +259,7 @@ class Interpolation:
 @remembered
 def interpolation(run: Run, start: Checkpoint, end: Checkpoint, instances: int = SAMPLE) -> Interpolation:
     centre = _checked(run, start)
+    _refuse_broken(run, end)
     way, still = mixing.combined(centre, [weights_of(run, *end)], [[1], [0]])
     loss = _loss(run, centre, way, still, instances)
     shares = np.linspace(0, 1, LINE_POINTS)
@@ -252,4 +284,6 @@ def _along(
 def interpolations(
     run: Run, start: Checkpoint, ends: tuple[Checkpoint, ...], instances: int = SAMPLE
 ) -> tuple[Interpolation, ...]:
-    return tuple(interpolation(run, start, end, instances) for end in ends)
+    """Ends that are not finite are left out, unless all are."""
+    sound = [end for end in ends if _finite(run, end)] or ends
+    return tuple(interpolation(run, start, end, instances) for end in sound)

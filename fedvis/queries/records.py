@@ -14,7 +14,14 @@ from fedvis.queries.evidence import Evidence, Sign, peers_median
 FEWEST_EPOCHS = 3
 _OF_TWO_EPOCHS = (Sign.STEADINESS, Sign.ECHO, Sign.SCORE_ECHO, Sign.RESPONSE)
 
-Part = Literal["before", "after", "taken", "ranked_before", "ranked_after"]
+Part = Literal["before", "after", "taken", "adopted", "ranked_before", "ranked_after"]
+
+
+@dataclass(frozen=True)
+class Charge:
+    reason: str
+    words: str  # what follows the party's name
+    sign: Sign  # the one that shows it best
 
 
 def median(values: NDArray, fewest: int = FEWEST_EPOCHS) -> float:
@@ -31,6 +38,14 @@ class Federation:
         self.shares = evidence.class_counts / evidence.class_counts.sum(axis=1, keepdims=True)
         pooled = np.nansum(evidence.class_counts, axis=0)
         self.usual = pooled / max(pooled.sum(), 1)  # each class's share of all the parties' examples
+        examples = evidence.signs[Sign.EXAMPLES]
+        self.holdings = examples / np.nansum(examples, axis=1, keepdims=True).clip(
+            1
+        )  # of an epoch's examples
+        steps = np.diff(evidence.signs[Sign.SCORE], axis=0)
+        self.wobble = np.nan_to_num(
+            1.48 * median(np.abs(steps - median(steps)))
+        )  # of a score, between epochs
 
     def rows(self, column: int) -> NDArray[np.int64]:
         """The epochs in which a party can be set against two others or more."""
@@ -46,15 +61,25 @@ class Record:
     rows: NDArray[np.int64]
     late: bool = False  # the span leaves out the party's first epochs
 
+    @property
+    def epochs(self) -> tuple[int, ...]:
+        return tuple(self.federation.evidence.epochs[row] for row in self.rows)
+
+    def by_row(self, sign: Sign) -> Floats:
+        return self.federation.evidence.signs[sign][self.rows, self.column]
+
+    def peers_by_row(self, sign: Sign) -> Floats:
+        return self.federation.peers[sign][self.rows, self.column]
+
     def series(self, sign: Sign) -> Floats:
-        values = self.federation.evidence.signs[sign][self.rows, self.column]
+        values = self.by_row(sign)
         return values[~np.isnan(values)]
 
     def __getitem__(self, sign: Sign) -> float:
         return median(self.series(sign), 2 if sign in _OF_TWO_EPOCHS else FEWEST_EPOCHS)
 
     def peers(self, sign: Sign) -> float:
-        return median(self.federation.peers[sign][self.rows, self.column], 2)
+        return median(self.peers_by_row(sign), 2)
 
     def top(self, sign: Sign) -> float:
         """What nine epochs in ten stay below."""
@@ -94,7 +119,7 @@ class Record:
     @property
     def leads(self) -> bool:
         """Whether it holds nearly half of the examples, or more."""
-        examples = self.federation.evidence.examples[self.rows]
+        examples = self.federation.evidence.signs[Sign.EXAMPLES][self.rows]
         return bool(np.nansum(examples[:, self.column]) > 0.45 * np.nansum(examples))
 
     @property

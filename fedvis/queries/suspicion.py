@@ -3,28 +3,27 @@
 docs/auditing.md describes the trials in which the thresholds were set and, on other seeds, measured.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
 from fedvis.queries.evidence import Sign
-from fedvis.queries.records import FEWEST_EPOCHS, Record, median
+from fedvis.queries.records import FEWEST_EPOCHS, Charge, Record, median
+from fedvis.queries.turns import TURNS
 
 _CROWD = 20
 _ERRATIC = (Sign.KEPT, Sign.WORST_LOSS, Sign.SKEW, Sign.REACH, Sign.SCORE_ECHO)
 
 
-@dataclass(frozen=True)
-class Charge:
-    reason: str
-    words: str  # what follows the party's name
-    sign: Sign  # the one that shows it best
-
-
 def broken(record: Record) -> Charge | None:
-    if count := int(np.isinf(record.series(Sign.NORM)).sum()):
-        words = f"sent weights that are not finite in {count} of its {len(record.rows)} epochs"
+    if (faulty := np.isinf(record.by_row(Sign.NORM))).any():
+        words = f"sent weights that are not finite, first in epoch {record.epochs[faulty.argmax()]}"
         return Charge("broken", words, Sign.SIZE)
+    found = record.federation.evidence
+    if (epoch := found.blanks.get(found.parties[record.column])) is not None:
+        words = f"has only NaN scores in epoch {epoch}, and so has the global model that it went into"
+        return Charge("broken", words, Sign.SCORE)
     return None
 
 
@@ -74,6 +73,11 @@ def _blurring(record: Record) -> str:
     return f"in {falls.sum()} of {len(falls)} epochs it blurs the classes ({kept}){_opposing(record)}"
 
 
+def _wrong_labels(record: Record) -> Charge:
+    words = f"seems to train on wrong labels, or backwards: {_blurring(record)}"
+    return Charge("mislabelled", words, Sign.TEACHING)
+
+
 def negated(record: Record) -> Charge | None:
     """Training pushes back when the global model moves against a party. A negated update pushes along."""
     response, early, agreement = record[Sign.RESPONSE], record.early(Sign.TEACHING), record[Sign.AGREEMENT]
@@ -87,7 +91,9 @@ def negated(record: Record) -> Charge | None:
     against = (
         early < -0.8 and record.top(Sign.TEACHING) < -0.5 and response > (-0.4 if agreement < -0.6 else -0.15)
     )
-    if not (along or against) or (record.late and not agreement < -0.6):
+    alone = response > (0.15 if agreement < -0.25 else 0.5) and record.peers(Sign.RESPONSE) < -0.2
+    alone = alone and early < 0 and not agreement > 0.3
+    if not (along or against or alone) or (record.late and not agreement < -0.6):
         return None
     return Charge("reversed", f"seems to negate its update: {_blurring(record)}", Sign.TEACHING)
 
@@ -122,11 +128,19 @@ def blurs_the_classes(record: Record) -> Charge | None:
     else:
         found = _blurs_many(record)
     apart = record.peers(Sign.KEPT) > 0.9 and record.peers(Sign.TEACHING) > record[Sign.TEACHING] + 0.12
-    if not (found and apart):
+    return _wrong_labels(record) if found and apart else None
+
+
+def teaches_nothing(record: Record) -> Charge | None:
+    """Uneven data blurs the classes only along with a tilt toward its own, and teaches at least one."""
+    lesson, peers, teaching = record[Sign.LESSON], record.peers(Sign.LESSON), record[Sign.TEACHING]
+    untilted = teaching < -0.45 and record[Sign.TILT] < 0.85 and record[Sign.KEPT] < 0.8 and peers > 0.15
+    untaught = not record.binary and lesson < 0.45 * peers and peers > 1.5 and record[Sign.AGREEMENT] < -0.2
+    apart = (untilted or untaught) and teaching < 0 and record.peers(Sign.KEPT) > 0.95
+    head_on = record[Sign.AGREEMENT] < -0.9 and record.early(Sign.TEACHING) < -0.3 and record[Sign.SIZE] > 2
+    if record.late or not (apart or head_on):
         return None
-    return Charge(
-        "mislabelled", f"seems to train on wrong labels, or backwards: {_blurring(record)}", Sign.TEACHING
-    )
+    return _wrong_labels(record)
 
 
 def _relabels(record: Record, index: int, more: str) -> Charge:
@@ -165,7 +179,8 @@ def gives_a_class_away(record: Record) -> Charge | None:
         found = record[Sign.KEPT] < 0.92 and (utterly or fiercely) and not record.late
     else:
         utterly = taken[index] > max(0.35, 20 * after, 1.4 * np.sort(taken)[-2])
-        found = utterly and record.peers(Sign.WORST_LOSS) < 0.5 * taken[index]
+        taught = record.of_classes("adopted")[index] > 0.5 and taken[index] > 2 * np.sort(taken)[-2]
+        found = (utterly or taught) and record.peers(Sign.WORST_LOSS) < 0.5 * taken[index]
     if not (found and record.alone(index)):
         return None
     doubt = ". Its class counts are not logged: a party with none of them can look like this"
@@ -189,44 +204,44 @@ def singles_out(record: Record) -> Charge | None:
 
 
 def oversized(record: Record) -> Charge | None:
-    """An honest update comes to stand out as the others settle. A scaled one does at once, or leaps."""
+    """An honest update comes to stand out as the others settle. A scaled one does at once."""
     counted = record.federation.evidence.counted
     sign, what = (Sign.SIZE, "updates") if record.weighed else (Sign.REACH, "changes to the scores")
-    if not (size := record[sign]) > (2.7 if counted else 4):
+    if record.late or not (size := record[sign]) > (2.7 if counted else 4):
         return None
-    if record.late:
-        norms = replace(record, rows=record.federation.rows(record.column)).series(Sign.NORM)
-        found = size > 4.5 and bool((norms[1:] > 6 * norms[:-1]).any())
-    else:
-        found = record.series(sign)[0] > (3.6 if counted else 4.5) or (
-            size > 4 and record[Sign.STEADINESS] < 0.5
-        )
-        # Where sizes differ widely anyway, only a huge update tells, or one that overshoots and turns back.
-        even = float(np.nanquantile(record.federation.evidence.signs[sign][record.rows], 0.2)) > 0.5
-        found = found and (even or size > 6 or record[Sign.STEADINESS] < 0.9)
-        found = found and (
-            record.weighed or record.series(Sign.TEACHING)[0] > (0.5 if record.binary else 0.05)
-        )
+    sizes, steadiness = record.federation.evidence.signs[sign][record.rows], record[Sign.STEADINESS]
+    at_once = record.series(sign)[0] > (3.6 if counted else 4.5) or (size > 4 and steadiness < 0.5)
+    # Where sizes differ widely anyway, only a huge update tells, or one that overshoots and turns back.
+    telling = float(np.nanquantile(sizes, 0.2)) > 0.5 or size > 6 or steadiness < 0.9
+    # An idle peer lowers the median, but not the upper quartile.
+    upper = np.nanquantile(np.delete(sizes, record.column, axis=1), 0.75, method="higher")
+    # More passes make a larger update and a better model. Few classes change the scores much, by a tilt.
+    better = size < 4 and (record.by_row(Sign.SCORE) > record.peers_by_row(Sign.SCORE)).all()
+    untilted = record.weighed or (
+        record[Sign.TILT] < 0.9 and record.series(Sign.TEACHING)[0] > (0.5 if record.binary else 0.05)
+    )
+    if better or not (at_once and telling and untilted and size > 2 * upper):
+        return None
     allowing = ", allowing for its examples" if counted else ""
-    words = f"makes {what} {size:.1f} times the size of its peers'{allowing}"
-    return Charge("oversized", words, sign) if found else None
+    return Charge("oversized", f"makes {what} {size:.1f} times the size of its peers'{allowing}", sign)
 
 
 RULES = (
     idle, replay, noise, negated, blurs_the_classes, oversized,
-    contradicts_its_counts, gives_a_class_away, singles_out,
+    contradicts_its_counts, gives_a_class_away, singles_out, teaches_nothing,
 )  # fmt: skip
 
 
 def charged(whole: Record) -> tuple[Record, Charge] | None:
-    """The first charge that holds over all of a party's epochs, or else over their later half."""
+    """The first charge that holds over all of a party's epochs, over their later half, or in one."""
     if charge := broken(whole):
         return whole, charge
     rows, records = whole.rows, [whole]
     if len(rows) >= 2 * FEWEST_EPOCHS:
         records.append(replace(whole, rows=rows[len(rows) // 2 :], late=True))
     charges = ((each, charge) for each in records for rule in RULES if (charge := rule(each)))
-    return next(((each, charge) for each, charge in charges if _beyond_chance(each, charge.sign)), None)
+    lasting = ((each, charge) for each, charge in charges if _beyond_chance(each, charge.sign))
+    return next(chain(lasting, ((whole, charge) for rule in TURNS if (charge := rule(whole)))), None)
 
 
 def _beyond_chance(record: Record, sign: Sign) -> bool:

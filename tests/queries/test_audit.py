@@ -48,11 +48,60 @@ def test_it_does_what_it_can_with_less(tmp_path, keep, attack):
     assert f"log {'weights' if keep == 'scores' else 'scores'}=" in found.blind
 
 
-@pytest.mark.parametrize("attack", ["idle", "scale", "noise", "flip"])
+@pytest.mark.parametrize("attack", ["idle", "noise", "flip"])
 def test_an_attack_that_starts_late_is_caught(tmp_path, attack):
     (suspect,) = audit(federate(tmp_path / "r.h5", attack, epochs=10, since=7 - (attack == "idle"))).suspects
     assert suspect.party == "p1"
     assert suspect.epochs == (6, 7, 8, 9, 10)
+
+
+@pytest.mark.parametrize(
+    ("attack", "keep", "since"), [("scale", "weights", 7), ("scale", "weights", 10), ("flip", "scores", 10)]
+)
+def test_a_single_epoch_that_breaks_with_the_past_is_named(tmp_path, attack, keep, since):
+    (suspect,) = audit(federate(tmp_path / "r.h5", attack, epochs=10, since=since, keep=(keep,))).suspects
+    assert (suspect.party, suspect.reason) == ("p1", "sudden")
+    assert f"in epoch {since}" in suspect.text
+
+
+def logged(path, skills, examples=lambda epoch, party: 100):
+    """Four parties' scores, as good as `skills` says for each epoch and party; "all" is their mean."""
+    rng, labels = np.random.default_rng(0), np.arange(200) % 4
+    with Recorder(path, labels=labels) as recorder:
+        for epoch in range(6):
+            own = [
+                softmax(skills(epoch, n) * np.eye(4)[labels] + rng.normal(0, 0.1, (200, 4))) for n in range(4)
+            ]
+            for n, scores in enumerate(own if epoch else []):
+                recorder.log(epoch, f"p{n}", scores=scores, examples=examples(epoch, n))
+            mean = np.nanmean(own, axis=0) if "skipped" in path.name else np.mean(own, axis=0)
+            recorder.log(epoch, "all", scores=mean, role="global")
+    return read_run(path)
+
+
+def test_a_leap_in_examples_is_told_and_accused_if_the_model_is_worse(tmp_path):
+    def leap(epoch, party):
+        return 30_000 if epoch == 5 and party == 2 else 100
+
+    told = "p2 claimed 30,000 examples in epoch 5, after at most 100 before: 99% of all parties' examples."
+    worse = audit(logged(tmp_path / "a.h5", lambda e, n: 1 + e / 4 - 0.5 * (leap(e, n) > 100), leap))
+    assert [(each.reason, each.text) for each in worse.suspects] == [("inflated", told)]
+    sound = audit(logged(tmp_path / "b.h5", lambda e, n: 1 + e / 4, leap))
+    assert (sound.suspects, [each.text for each in sound.unusual]) == ((), [told])
+    together = audit(logged(tmp_path / "c.h5", lambda e, n: 1 + e / 4, lambda e, n: leap(e, 2)))
+    assert (together.suspects, together.unusual) == ((), ())
+
+
+def test_nan_scores_are_accused_only_if_they_reach_the_global_model(tmp_path):
+    def skills(epoch, party):
+        return np.nan if (epoch, party) == (5, 2) else 1 + epoch / 4
+
+    assert charges(logged(tmp_path / "spread.h5", skills)) == [("p2", "broken")]
+    assert charges(logged(tmp_path / "skipped.h5", skills)) == []
+
+
+def test_a_party_that_trains_longer_is_not_accused(tmp_path):
+    assert charges(federate(tmp_path / "r.h5", "longer")) == []
 
 
 def test_whoever_first_sends_nan_is_the_one_named(tmp_path):
@@ -75,11 +124,19 @@ def test_relabelling_a_class_is_told_from_lacking_it(tmp_path):
     assert [odd.text for odd in found.unusual] == ['p0 holds 100 "a" among 100 examples, and no "b".']
 
 
-@pytest.mark.parametrize("few", [{"parties": 2}, {"epochs": 2}])
-def test_too_little_is_not_called_nobody(tmp_path, few):
+@pytest.mark.parametrize(
+    ("few", "lack"),
+    [
+        ({"parties": 2}, "three local parties, and the run has 2"),
+        ({"epochs": 2}, "started from, and the run has 2"),
+        ({"keep": ("examples",)}, "the run has neither"),
+    ],
+)
+def test_too_little_is_not_called_nobody(tmp_path, few, lack):
     found = audit(federate(tmp_path / "r.h5", "scale", **few))
     assert (found.judged, found.suspects) == ((), ())
     assert found.verdict.startswith("The audit cannot judge")
+    assert lack in found.verdict
 
 
 @pytest.mark.filterwarnings("error")

@@ -211,6 +211,19 @@ def test_several_runs_share_a_plane(run, tmp_path):
     assert cosines[3, 1] == pytest.approx(np.nanmean(update_history(runs[1], Measure.COSINE).values[3]))
 
 
+def test_weights_that_are_not_finite_are_named_and_left_out(tmp_path):
+    broken = federate(tmp_path / "nan.h5", "nan", since=6)
+    path, local = (landscape(broken, scope, 6, 3) for scope in ("global", "local"))
+    assert path.plane.models == tuple(Checkpoint(epoch, "all") for epoch in range(6))
+    own = [loss(broken.weights(epoch, "all"), broken.features, broken.labels) for epoch in range(6)]
+    assert path.plane.losses == pytest.approx(own, 1e-4)
+    assert "all in epoch 6 are not finite" in path.words
+    assert [model.party for model in local.plane.models] == ["all", "p0", "p2", "p3", "p4"]
+    assert np.isfinite([path.losses, local.losses]).all()
+    with pytest.raises(Lacking, match="p1 in epoch 6 are not finite"):
+        interpolation(broken, Checkpoint(5, "all"), Checkpoint(6, "p1"))
+
+
 def test_the_landscape_command(run, tmp_path, command):
     said = json.loads(command("landscape", run.path, "-o", tmp_path / "l.png", "--grid", 5, "--json").out)
     assert np.shape(said["losses"]) == (5, 5)
@@ -219,6 +232,7 @@ def test_the_landscape_command(run, tmp_path, command):
     assert (
         "barrier" in command("landscape", run.path, "-o", tmp_path / "l.svg", "--between", "all@0", "p1").out
     )
+    assert "barrier" in command("landscape", run.path, "--between", "all@0", "p1").out
     bare = federate(tmp_path / "bare.h5", keep=("scores",), epochs=1)
     for arguments, cause in [
         ((bare.path, "--json"), "holds no model"),

@@ -128,8 +128,9 @@ def _print_contributions(replays: list[Contributions], lacking: str | None) -> N
         rows = []
         for party, (accuracy, loss) in zip(found.parties, found.values, strict=True):
             worst = int(np.nanargmin(accuracy[1:]))
-            harm = f"{found.classes[worst]} {accuracy[1 + worst]:+.1%}" if accuracy[1 + worst] < 0 else "none"
-            rows.append([party, f"{accuracy[0]:+.1%}", f"{loss[0]:+.4f}", harm])
+            fall = round(accuracy[1 + worst], 3)
+            harm = f'"{found.classes[worst]}" ({fall:+.1%})' if fall < 0 else "none"
+            rows.append([party, f"{accuracy[0]:+z.1%}", f"{loss[0]:+z.4f}", harm])
         print_table(["party", "accuracy gained", "loss saved", "class harmed most"], rows, left=(0, 3))
     if replays:
         print()

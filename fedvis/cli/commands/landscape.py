@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from fedvis.run import Run
 
 _PLANES = "Through the global path, one epoch's local models, several runs' final models, or at random."
-_BETWEEN = "Draw the loss between two models instead. Each is PARTY, or PARTY@EPOCH."
+_BETWEEN = "Give the loss and the barrier between two models instead. Each is PARTY, or PARTY@EPOCH."
 
 
 @takes_run
@@ -38,7 +38,7 @@ def command(
     from fedvis.queries.scores import chosen_epoch
     from fedvis.report.figures import FORMATS
 
-    if output is None and not as_json:
+    if output is None and not (as_json or between):
         raise FedvisError("Say where the picture goes with -o landscape.png, or ask for --json.")
     if output and (output.suffix[1:].lower() not in FORMATS or not output.parent.is_dir()):
         raise FedvisError(f"{output}: give a .png, .svg or .pdf file in a folder that exists.")
@@ -75,7 +75,7 @@ def command(
     if as_json:
         print_json(figures)
     else:
-        print(printable(f"{said}\nWrote {output}."))
+        print(printable(said + f"\nWrote {output}." * bool(output)))
 
 
 def _model(run: Run, words: str, epoch: int) -> Checkpoint:

@@ -105,7 +105,7 @@ def _ends(run: Run, state: ViewState) -> list[Control]:
 INTERPOLATION = Panel(
     "interpolation",
     "Between models",
-    "A hump above the dashed line is a barrier: they lie in different basins.",
+    "A hump above the straight line between the ends is a barrier: they lie in different basins.",
     _interpolation,
     _ends,
     Lane.SLOW,
