@@ -9,6 +9,7 @@ import dearpygui.dearpygui as dpg
 
 from fedvis.ui.display import find_screen
 from fedvis.ui.window import Window
+from fedvis.view.state import first_state
 
 
 @contextmanager
@@ -48,7 +49,7 @@ class Driver:
 
     def open(self, run, state=None):
         self.window.dialogs.close()
-        self.window.show(run, state)
+        self.window.show(run, state or first_state(run))
         self.send("mousemove", 2, 2)
         return self
 

@@ -292,3 +292,16 @@ def test_a_screenshot_exits_2_if_a_panel_failed(driver, tmp_path):
     assert result.returncode == 2
     assert "r.h5" in result.stderr
     assert (tmp_path / "shot.png").stat().st_size > 10_000
+
+
+def test_a_brush_in_the_details_stays_within_its_cluster_after_scrolling(driver, sample):
+    driver.open(sample, replace(first_state(sample), tab="clusters"))
+    driver.hover("details", (20, 20))
+    driver.send("click", "--repeat", 8, "--delay", 0, 5)
+    driver.until(lambda: driver.window.bench.cards["details"].chart.origin[1] < -100)
+    driver.window.settle()
+    driver.drag("details", *(along(driver, "details", "centre 0", share, nth=2) for share in (0.5, 1.02)))
+    found, rows = fedvis.cluster(sample), np.column_stack([sample.epoch_scores(10).values.T, sample.labels])
+    far = np.linalg.norm(rows - found.centres[0], axis=1) >= driver.state.clause("details").parts[1].low
+    assert 0 < selected(driver) == (far & (found.members == 2)).sum() < found.sizes[2]
+    assert driver.texts("details").count("No instance is in focus here.") == 2
