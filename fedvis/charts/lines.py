@@ -105,7 +105,7 @@ def cluster_lines(
         )
         for c in range(k)
     ]
-    entries += [] if threshold is None else [Entry("+ threshold")]
+    entries += [] if threshold is None else [Entry("– threshold")]
     entries += [Entry("thick: each cluster's mean")] if means else []
     frame = _frame(canvas, legend(canvas, canvas.rect, entries), lines)
     colours = (np.array([faded(theme.cluster(c), c not in hidden) for c in range(k)]) / 255).astype(

@@ -100,6 +100,8 @@ class Workbench:
         )
         if arrangement != self._arranged:
             opening, self._arranged = not self._arranged, arrangement
+            width, height = self._look.px(size.width, size.height)
+            dpg.configure_item(self._root, pos=(0, 0), width=width, height=height)
             self._place_bars(size)
             self._place_cards(size.inset(_MARGIN, 72, _MARGIN, 6))
             if opening:
