@@ -2,8 +2,8 @@
 
     python scripts/audit_trials.py DATA [--first SEED] [--scale 0.1] [--jobs N] [--save trials.json]
 
-DATA holds images/mnist.npz, images/fashion_mnist.npz and nsl-kdd/. The audit's thresholds were set on seeds
-below 12,000, so only later ones measure it.
+DATA holds images/mnist.npz, images/fashion_mnist.npz and nsl-kdd/. The audit's thresholds were set on lower
+seeds than those taken by default, so only these and later ones measure it.
 """
 
 import argparse
@@ -28,7 +28,13 @@ from fedvis.queries.suspicion import charged
 from fedvis.queries.updates import update_epochs, updates
 from fedvis.run import Run, read_run
 
-SUITES = {"simulator": 324, "other code": 336, "three parties": 108, "dga": 64}
+SUITES = {  # seeds, counted from the first
+    "simulator": range(108),
+    "other code": range(336, 480),
+    "late": range(36),
+    "three parties": range(54),
+    "dga": range(24, 48),
+}
 JUDGES = ("audit", "without class counts", "scores alone", "Krum", "norm threshold")
 OF_WEIGHTS = (Sign.SIZE, Sign.AGREEMENT, Sign.STEADINESS, Sign.ECHO, Sign.NORM)
 
@@ -103,13 +109,15 @@ def table(suite: str, trials: list[dict]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--first", type=int, default=21_600, help="the first seed")
-    parser.add_argument("--scale", type=float, default=1, help="the share of each suite to run")
+    parser.add_argument("--first", type=int, default=32_400, help="the first seed")
+    parser.add_argument("--scale", type=float, default=1, help="of each suite's size")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--save", type=Path, help="where to keep each trial's result, as JSON")
     given = parser.parse_args()
     tasks = [
-        (suite, given.first + n) for suite, size in SUITES.items() for n in range(round(size * given.scale))
+        (suite, given.first + seeds.start + n)
+        for suite, seeds in SUITES.items()
+        for n in range(round(len(seeds) * given.scale))
     ]
     with ProcessPoolExecutor(given.jobs, get_context("spawn")) as pool:
         trials = list(pool.map(partial(trial, given.data), tasks))

@@ -195,7 +195,7 @@ def _from_scores(run: Run, instances: NDArray[np.int64]) -> Measured:
                     Sign.SKEW: found.skew,
                     Sign.LESSON: found.lesson,
                     Sign.TILT: found.tilt,
-                    Sign.SCORE: np.nanmean(found.after),
+                    Sign.SCORE: float(np.nanmean(found.after)),
                     Sign.WORST_LOSS: np.nanmax(found.before - found.after),
                     Sign.SCORE_ECHO: cosine(change, last[party.parent][0])
                     if party.parent in last

@@ -63,8 +63,8 @@ class Landscape:
     @property
     def words(self) -> str:
         plane, grid = self.plane, len(self.losses)
-        shares = percent(sum(round(share, 3) for share in plane.explained or ()))  # adds up as the axes read
-        held = f"The plane holds {shares} of the variance. " if plane.explained else ""
+        share = min(round(sum(round(each, 3) for each in plane.explained or ()), 3), 1)  # as the axes read
+        held = f"The plane holds {percent(share)} of the variance. " if plane.explained else ""
         return f"{held}{grid} × {grid} points, {plane.instances:,} instances. {plane.remark}".strip()
 
 

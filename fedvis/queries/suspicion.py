@@ -91,9 +91,7 @@ def negated(record: Record) -> Charge | None:
     against = (
         early < -0.8 and record.top(Sign.TEACHING) < -0.5 and response > (-0.4 if agreement < -0.6 else -0.15)
     )
-    alone = response > (0.15 if agreement < -0.25 else 0.5) and record.peers(Sign.RESPONSE) < -0.2
-    alone = alone and early < 0 and not agreement > 0.3
-    if not (along or against or alone) or (record.late and not agreement < -0.6):
+    if not (along or against) or (record.late and not agreement < -0.6):
         return None
     return Charge("reversed", f"seems to negate its update: {_blurring(record)}", Sign.TEACHING)
 
@@ -131,14 +129,12 @@ def blurs_the_classes(record: Record) -> Charge | None:
     return _wrong_labels(record) if found and apart else None
 
 
-def teaches_nothing(record: Record) -> Charge | None:
-    """Uneven data blurs the classes only along with a tilt toward its own, and teaches at least one."""
-    lesson, peers, teaching = record[Sign.LESSON], record.peers(Sign.LESSON), record[Sign.TEACHING]
-    untilted = teaching < -0.45 and record[Sign.TILT] < 0.85 and record[Sign.KEPT] < 0.8 and peers > 0.15
-    untaught = not record.binary and lesson < 0.45 * peers and peers > 1.5 and record[Sign.AGREEMENT] < -0.2
-    apart = (untilted or untaught) and teaching < 0 and record.peers(Sign.KEPT) > 0.95
-    head_on = record[Sign.AGREEMENT] < -0.9 and record.early(Sign.TEACHING) < -0.3 and record[Sign.SIZE] > 2
-    if record.late or not (apart or head_on):
+def blurs_untilted(record: Record) -> Charge | None:
+    """Uneven data blurs the classes along with a tilt toward its own. This is for scores alone."""
+    peers = record.peers(Sign.LESSON)
+    blurs = record[Sign.TEACHING] < -0.45 and record[Sign.KEPT] < 0.8 and record.peers(Sign.KEPT) > 0.95
+    plainly = peers > 1 and record.early(Sign.TEACHING) < -0.9 if record.binary else peers > 0.15
+    if record.weighed or record.late or not (blurs and plainly and record[Sign.TILT] < 0.85):
         return None
     return _wrong_labels(record)
 
@@ -228,7 +224,7 @@ def oversized(record: Record) -> Charge | None:
 
 RULES = (
     idle, replay, noise, negated, blurs_the_classes, oversized,
-    contradicts_its_counts, gives_a_class_away, singles_out, teaches_nothing,
+    contradicts_its_counts, gives_a_class_away, singles_out, blurs_untilted,
 )  # fmt: skip
 
 

@@ -100,6 +100,13 @@ def test_nan_scores_are_accused_only_if_they_reach_the_global_model(tmp_path):
     assert charges(logged(tmp_path / "skipped.h5", skills)) == []
 
 
+def test_with_scores_alone_a_blur_without_a_tilt_is_accused(tmp_path):
+    def skills(epoch, party):  # Its first epoch hides it from the rules that ask for an early blur.
+        return 0.3 if party == 2 and epoch > 1 else 1 + epoch / 4 + (party == 2) * epoch
+
+    assert charges(logged(tmp_path / "r.h5", skills)) == [("p2", "mislabelled")]
+
+
 def test_a_party_that_trains_longer_is_not_accused(tmp_path):
     assert charges(federate(tmp_path / "r.h5", "longer")) == []
 
