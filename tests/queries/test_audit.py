@@ -101,8 +101,8 @@ def test_nan_scores_are_accused_only_if_they_reach_the_global_model(tmp_path):
 
 
 def test_with_scores_alone_a_blur_without_a_tilt_is_accused(tmp_path):
-    def skills(epoch, party):  # Its first epoch hides it from the rules that ask for an early blur.
-        return 0.3 if party == 2 and epoch > 1 else 1 + epoch / 4 + (party == 2) * epoch
+    def skills(epoch, party):  # Its first epochs hide it from the rules that ask for an early blur.
+        return 0.3 if party == 2 and epoch > 2 else 1 + epoch / 2
 
     assert charges(logged(tmp_path / "r.h5", skills)) == [("p2", "mislabelled")]
 
