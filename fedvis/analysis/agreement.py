@@ -7,7 +7,7 @@ from fedvis.analysis.compiled import kernel
 from fedvis.analysis.outcomes import Bits
 from fedvis.analysis.threads import chunks
 
-_WORDS = 1 << 11  # 16 KB a party: one party's words stay in the first cache while the others pass
+_WORDS = 1 << 10  # 8 KB a set: one party's words and the sides stay in the first cache
 
 
 @kernel
@@ -24,27 +24,31 @@ def _ones(word: np.uint64) -> np.uint64:
 
 
 @kernel
-def _intersections(first: Bits, second: Bits, start: int, stop: int, mirrored: bool) -> NDArray[np.int64]:
-    counts = np.zeros((len(first), len(second)), np.int64)
+def _intersections(
+    first: Bits, second: Bits, sides: tuple[Bits, Bits], start: int, stop: int, mirrored: bool
+) -> NDArray[np.int64]:
+    counts = np.zeros((len(first), len(second), 2), np.int64)
+    one, other = sides[0][start:stop], sides[1][start:stop]
     for row in range(len(first)):
         a = first[row, start:stop]
         for column in range(row if mirrored else 0, len(second)):
             b = second[column, start:stop]
-            total = np.uint64(0)
+            in_one = in_other = np.uint64(0)
             for word in range(len(a)):
-                total += _ones(a[word] & b[word])
-            counts[row, column] = total
+                in_one += _ones(a[word] & b[word] & one[word])
+                in_other += _ones(a[word] & b[word] & other[word])
+            counts[row, column, 0], counts[row, column, 1] = in_one, in_other
             if mirrored:
-                counts[column, row] = total
+                counts[column, row, 0], counts[column, row, 1] = in_one, in_other
     return counts
 
 
-def intersections(first: Bits, second: Bits) -> NDArray[np.int64]:
-    """The size of every `first[i] & second[j]`."""
-    words = (
-        _WORDS if len(first) > 12 else _WORDS * 16
-    )  # with few parties, a task would cost more than it does
-    parts = chunks(lambda a, b: _intersections(first, second, a, b, first is second), first.shape[1], words)
+def intersections(first: Bits, second: Bits, sides: tuple[Bits, Bits]) -> NDArray[np.int64]:
+    """(i, j, side): the size of every `first[i] & second[j] & sides[side]`."""
+    words = _WORDS if len(first) > 12 else _WORDS * 32  # With few parties, a task costs more than it does.
+    parts = chunks(
+        lambda a, b: _intersections(first, second, sides, a, b, first is second), first.shape[1], words
+    )
     return np.sum(parts, axis=0)
 
 

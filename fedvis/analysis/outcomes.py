@@ -29,9 +29,13 @@ class Decisions:
     yes: Bits  # (parties, words)
     scored: Bits | None  # (parties, words); None if everyone scored everything
 
+    @property
+    def no(self) -> Bits:
+        return ~self.yes if self.scored is None else self.scored & ~self.yes
+
     def outcomes(self, positives: Bits, negatives: Bits) -> tuple[Bits, Bits, Bits, Bits]:
         """TP, FP, TN and FN, each (parties, words)."""
-        no = ~self.yes if self.scored is None else self.scored & ~self.yes
+        no = self.no
         return self.yes & positives, self.yes & negatives, no & negatives, no & positives
 
     def confusion(self, positives: Bits, negatives: Bits) -> NDArray[np.int64]:

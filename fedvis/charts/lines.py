@@ -1,7 +1,7 @@
 """Parallel coordinates, with brushes on their axes."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -81,6 +81,12 @@ class _Frame:
         canvas.line(self.xs, ys, colour, width)
 
 
+@lru_cache(2)
+def _shaded(density: Density, colours: tuple[Colour, ...]) -> NDArray[np.float32]:
+    """While a brush is dragged, the picture behind it stays the same."""
+    return shading.by_group(density.counts, (np.array(colours) / 255).astype(np.float32))
+
+
 def cluster_lines(
     canvas: Canvas,
     lines: Lines,
@@ -108,14 +114,10 @@ def cluster_lines(
     entries += [] if threshold is None else [Entry("– threshold")]
     entries += [Entry("thick: each cluster's mean")] if means else []
     frame = _frame(canvas, legend(canvas, canvas.rect, entries), lines)
-    colours = (np.array([faded(theme.cluster(c), c not in hidden) for c in range(k)]) / 255).astype(
-        np.float32
-    )
-    frame.picture(
-        canvas, shading.by_group(lines.whole.counts, colours), 0.2 if lines.focus else 0.3 if means else 1
-    )
+    colours = tuple(faded(theme.cluster(c), c not in hidden) for c in range(k))
+    frame.picture(canvas, _shaded(lines.whole, colours), 0.2 if lines.focus else 0.3 if means else 1)
     if lines.focus and not lines.traces:
-        frame.picture(canvas, shading.by_group(lines.focus.counts, colours), 0.6 if means else 1)
+        frame.picture(canvas, _shaded(lines.focus, colours), 0.6 if means else 1)
     for cluster in range(k):
         if means and cluster not in hidden:
             frame.mean(canvas, means, cluster)

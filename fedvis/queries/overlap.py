@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from fedvis.analysis.agreement import intersections, same_class
 from fedvis.queries import selecting
 from fedvis.queries.cache import remembered
+from fedvis.queries.counts import selected_bits
 from fedvis.queries.scores import (
     chosen_class,
     chosen_epoch,
@@ -16,7 +17,6 @@ from fedvis.queries.scores import (
     epoch_scores,
     predictions,
     require_scores,
-    truth_bits,
     two_sided,
 )
 from fedvis.run import Run
@@ -97,13 +97,13 @@ def _overlap(
     require_scores(run, epoch)
     parties = list(epoch_scores(run, epoch).parties)
     decided = decisions(run, epoch, threshold, positive)
-    chosen = selecting.bits(run, selection)
-    sets = decided.outcomes(*(side & chosen for side in truth_bits(run, positive)))
-    counts = np.stack([intersections(each, each) for each in sets], axis=-1)
+    sides = selected_bits(run, positive, selection)
+    said = (decided.yes, sides), (decided.no, sides[::-1])  # TP and FP; TN and FN
+    counts = np.concatenate([intersections(each, each, truth) for each, truth in said], axis=-1)
     if decided.scored is None:
         totals = np.repeat(np.einsum("iio->io", counts)[:, None], len(parties), axis=1)
     else:
-        totals = np.stack([intersections(each, decided.scored) for each in sets], axis=-1)
+        totals = np.concatenate([intersections(each, decided.scored, truth) for each, truth in said], axis=-1)
     compared = totals.sum(axis=-1)
     if two_sided(run, positive):
         return Overlap(epoch, threshold, positive, parties, tuple(Outcome), counts, totals, compared)

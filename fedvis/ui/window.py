@@ -65,7 +65,7 @@ class Window:
         self._waker, self._waking = find_waker(), threading.Lock()
         self.mailbox = Mailbox(self._wake)
         self.errands = Errands(self.dialogs, self.mailbox, self.show, source)
-        self._root = dpg.add_window(no_scrollbar=True, no_scroll_with_mouse=True)
+        self._root = dpg.add_window()
         self.welcome = Row(self.look, self._root, lambda step, gesture: None)
         self._floating = Layer(self.look, dpg.add_viewport_drawlist(front=True))
         self._typing = False
@@ -74,6 +74,7 @@ class Window:
         dpg.setup_dearpygui()
         dpg.show_viewport()
         dpg.set_primary_window(self._root, True)
+        dpg.configure_item(self._root, no_scrollbar=True, no_scroll_with_mouse=True)  # That call resets them.
 
     def __enter__(self) -> "Window":
         return self

@@ -65,4 +65,5 @@ def large_run(path: Path, size: int, real: bool, parties: int = 5, epochs: int =
                     noise[np.arange(size), labels] += ease + 2
                     out[:] = softmax(noise, axis=1)
             recorder.log_epoch(epoch, names, scores, roles=["local"] * (parties - 1) + ["global"])
+    os.sync()  # or the disk would still be at work during the timing
     return read_run(path)

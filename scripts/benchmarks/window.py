@@ -141,7 +141,6 @@ def rows() -> Iterator[Row]:
         yield idling(small)
         yield read_ahead(driver, large)
         huge = large_run(Path(name, "huge.h5"), 10 * MILLION, True, epochs=25)
-        os.sync()
         one, ten = step(large), step(huge)
         yield (
             "a step at 10M",
