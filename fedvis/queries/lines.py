@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from fedvis.analysis import density
 from fedvis.analysis.density import Bins
 from fedvis.analysis.distances import Floats, Points, distances, distances_between
-from fedvis.analysis.threads import chunks
+from fedvis.analysis.threads import chunks, each
 from fedvis.queries.cache import remembered
 from fedvis.queries.clusters import anchors, clustering, focused_members, focused_sizes, points
 from fedvis.queries.lineup import shown_parties
@@ -180,7 +180,11 @@ def _density(run: Run, layout: Layout, focus: Selection | None) -> Density:
     members, sizes = focused_members(run, grouping, focus), focused_sizes(run, grouping, focus)
     axes, k = [_levels(run, layout, scale) for scale in _scales(run, layout)], len(sizes)
     if not layout.distances:
-        return Density(density.line_counts(axes, members, k, _COLUMNS), None, sizes)
+        if sizes.sum() < run.size / 4:  # Gathering a few costs less than passing over all.
+            rows = np.flatnonzero(members >= 0)
+            members, axes = members.take(rows), each(lambda levels: levels.take(rows), axes)
+        columns = _COLUMNS if focus is None else _DETAIL_COLUMNS
+        return Density(density.line_counts(axes, members, k, columns), None, sizes)
     if layout.distances == "seed":
         members, k = np.minimum(members, np.int16(0)), 1
     return Density(

@@ -34,9 +34,14 @@ def step(run: Run, panels: tuple[Panel, ...] = OVERVIEW) -> float:
 
 
 def steps(run: Run, kind: str) -> Iterator[Row]:
-    ours, cells = step(run), peers.character_cells(run)
+    cells = peers.character_cells(run)
     peers.lines(np.zeros((9, 6), np.float32), np.arange(9) % K)  # datashader compiles
-    theirs = milliseconds(lambda epoch: peers.step(run, epoch, K, cells), run.epochs[1:4])
+    turns = [
+        (step(run), milliseconds(lambda e: peers.step(run, e, K, cells), [epoch]))
+        for epoch in run.epochs[1:4]
+    ]
+    ours, theirs = np.median(turns, axis=0).tolist()
+    yield f"the first of three rounds of steps, {kind}", f"{turns[0][0]:.0f} ms", "", True
     yield (
         f"an uncached step, {kind}",
         f"{ours:.0f} ms; the chain {theirs:,.0f} ms: {theirs / ours:.0f} times faster",

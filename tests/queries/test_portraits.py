@@ -7,10 +7,12 @@ from hypothesis import strategies as st
 
 from fedvis.analysis.characters import SYMBOLS
 from fedvis.queries.clusters import clustering
+from fedvis.queries.lines import Layout, lines
 from fedvis.queries.portraits import examples, portrait
 from fedvis.queries.selecting import mask
 from fedvis.queries.values import binned
 from fedvis.view.selection import CharacterAt, Grouping, ScoreRange
+from fedvis.view.state import Lineup
 from tests.runs import random_run
 
 
@@ -59,3 +61,11 @@ def test_a_bins_selection_holds_exactly_its_instances(tmp_path_factory, values):
     assert bins.codes.max() < len(bins.selections) <= 6
     for code, selection in enumerate(bins.selections):
         assert np.array_equal(mask(run, selection), bins.codes == code)
+
+
+@pytest.mark.parametrize("low", [0.0001, 0.9])
+def test_a_brush_has_one_line_for_each_of_its_instances(sample, low):
+    inside = sample.scores(10, "cedar") >= np.float32(low)
+    counts = lines(sample, Layout(Grouping(10), Lineup()), ScoreRange("cedar", low, 1, 10)).focus.counts
+    on_truth = counts[:, -1, [0, -1]].sum(axis=1)  # In the last column, every line ends at 0 or at 1.
+    assert on_truth.tolist() == np.bincount(clustering(sample, Grouping(10)).members[inside]).tolist()
