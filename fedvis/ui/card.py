@@ -38,7 +38,9 @@ class Card:
         """Lay the card out for the present state, and give the size of its chart."""
         look, self._width = self._look, rect.width
         left, top, width, height = look.px(rect.left, rect.top, rect.width, rect.height)
-        dpg.configure_item(self._window, pos=(left, top), width=max(width, 1), height=max(height, 1))
+        dpg.configure_item(
+            self._window, pos=(left, top), width=max(width, 1), height=max(height, 1), show=True
+        )
         body = Rect(0, 0, rect.width, rect.height)
         if panel.title:
             dpg.bind_item_theme(self._window, look.card)
@@ -106,7 +108,9 @@ class Card:
     def rows(self) -> tuple[Row, Row]:
         return self.controls, self._extras
 
-    def delete(self) -> None:
+    def hide(self) -> None:
+        """Until it is placed again. The toolkit never frees a deleted window, so cards are used again."""
         self.hint.clear()
         self.chart.clear()
-        dpg.delete_item(self._window)
+        self._said = ()
+        dpg.hide_item(self._window)

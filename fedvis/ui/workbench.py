@@ -36,6 +36,7 @@ class Workbench:
     ) -> None:
         self.session, self.pointer = session, Pointer(session)
         self.cards: dict[str, Card] = {}
+        self._hidden: dict[str, Card] = {}
         self.playing: object | None = None  # the gesture that all of its steps share
         self._look, self._commands, self._save = look, commands, save
         self._root = dpg.add_child_window(
@@ -182,9 +183,12 @@ class Workbench:
             layout = across((1, layout), (236, SIDEBAR))
         places = list(placed(down((22, CHIPS), (1, layout), (22, FINDINGS)), room, gap=7))
         for name in self.cards.keys() - {panel.name for panel, _ in places}:
-            self.cards.pop(name).delete()
+            self._hidden[name] = self.cards.pop(name)
+            self._hidden[name].hide()
         for panel, _ in places:
-            if panel.name not in self.cards:
+            if panel.name in self._hidden:
+                self.cards[panel.name] = self._hidden.pop(panel.name)
+            elif panel.name not in self.cards:
                 self.cards[panel.name] = Card(self._look, self._root, self.session, self._save)
         self.session.arrange([(panel, *self.cards[panel.name].place(panel, rect)) for panel, rect in places])
 

@@ -1,9 +1,9 @@
 """A seeded random walk through every tab of the real window, on odd runs."""
 
+import ctypes
 import gc
 import os
 import random
-from pathlib import Path
 
 import dearpygui.dearpygui as dpg
 import numpy as np
@@ -98,10 +98,18 @@ def act(session, chance):
     return step and session.apply(step)
 
 
-def resident():
+class Heap(ctypes.Structure):
+    _fields_ = (("sizes", ctypes.c_size_t * 10),)
+
+
+def allocated():
+    """The bytes in use, by glibc's count. Resident memory would include what it keeps for later."""
     CACHE.forget()
     gc.collect()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    mallinfo = ctypes.CDLL(None).mallinfo2
+    mallinfo.restype = Heap
+    sizes = mallinfo().sizes
+    return sizes[4] + sizes[7]  # mapped blocks, and those in the arenas
 
 
 def test_a_random_walk_neither_fails_nor_grows(driver, tmp_path, monkeypatch):
@@ -124,6 +132,6 @@ def test_a_random_walk_neither_fails_nor_grows(driver, tmp_path, monkeypatch):
                     if slot.failure:
                         raise AssertionError(f"{slot.panel.name} in {session.state}") from slot.failure
         driver.open(runs[0])
-        usage.append((resident(), len(dpg.get_all_items())))
+        usage.append((allocated(), len(dpg.get_all_items())))
     assert usage[-1][1] == usage[0][1]
-    assert usage[-1][0] - usage[1][0] < 80 << 20
+    assert usage[-1][0] - usage[1][0] < 40 << 20
