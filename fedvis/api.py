@@ -14,6 +14,8 @@ from fedvis.view.selection import Instances, Selection
 
 
 def public(query: Callable[..., Any]) -> Callable[..., Any]:
+    shown = displayed(query)
+
     @wraps(query)
     def checked(*arguments: Any, **options: Any) -> Any:
         run = arguments[0] if arguments else options.get("run")
@@ -24,7 +26,7 @@ def public(query: Callable[..., Any]) -> Callable[..., Any]:
         for name in ("selection", "scope"):
             if isinstance(run, Run) and not isinstance(options.get(name), Selection | str | None):
                 options[name] = _instances(run, name, np.asarray(options[name]))
-        return displayed(query)(*arguments, **options)
+        return shown(*arguments, **options)
 
     return checked
 

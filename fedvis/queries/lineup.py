@@ -6,8 +6,8 @@ import numpy as np
 
 from fedvis.errors import Lacking
 from fedvis.queries.cache import remembered
+from fedvis.queries.counts import confusion
 from fedvis.queries.overlap import overlap
-from fedvis.queries.performance import confusion
 from fedvis.queries.scores import require_scores, scored_parties
 from fedvis.run import Run
 from fedvis.view.state import Lineup, PartyOrder

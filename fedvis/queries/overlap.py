@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.analysis.agreement import intersections, same_class
+from fedvis.analysis.statistics import ratio
 from fedvis.queries import selecting
 from fedvis.queries.cache import remembered
 from fedvis.queries.counts import selected_bits
@@ -40,9 +41,7 @@ class Overlap:
 
     @property
     def shares(self) -> NDArray[np.float64]:
-        return np.divide(
-            self.counts, self.totals, out=np.full(self.counts.shape, np.nan), where=self.totals > 0
-        )
+        return ratio(self.counts, self.totals)
 
     @property
     def alike(self) -> Counts:
@@ -51,8 +50,7 @@ class Overlap:
 
     @property
     def agreement(self) -> NDArray[np.float64]:
-        undefined = np.full(self.compared.shape, np.nan)
-        return np.divide(self.alike, self.compared, out=undefined, where=self.compared > 0)
+        return ratio(self.alike, self.compared)
 
     def selection(self, row: int, column: int, outcome: int) -> Selection:
         """The instances behind one count."""
