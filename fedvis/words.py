@@ -1,0 +1,28 @@
+"""Names and numbers as a person orders and reads them."""
+
+import re
+from collections.abc import Iterable
+
+_LONGEST_ITEM = 160
+
+
+def natural(name: str) -> list[tuple[int, str]]:
+    """A sort key that ignores letter case and puts round 2 before round 10."""
+    pieces = re.split(r"([0-9]+)", name.lower())
+    # Numbers compare by length and then by digits, since `int` refuses very long ones.
+    return [(len(p.lstrip("0")), p.lstrip("0")) if i % 2 else (0, p) for i, p in enumerate(pieces)]
+
+
+def counted(count: int, one: str, many: str | None = None) -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def listed(items: Iterable[object], most: int = 6, between: str = ", ") -> str:
+    """Distinct items as "a, b and c", or past `most` of them as "a, b, c and 12 more". Empty for none."""
+    names = list(dict.fromkeys(map(str, items)))
+    shown = [name if len(name) <= _LONGEST_ITEM else name[: _LONGEST_ITEM - 1] + "…" for name in names[:most]]
+    if len(names) > most:
+        shown.append(f"{len(names) - most:,} more")
+    if len(shown) < 2:
+        return "".join(shown)
+    return f"{between.join(shown[:-1])} and {shown[-1]}"
