@@ -1,5 +1,6 @@
 """Names and numbers as a person orders and reads them."""
 
+import math
 import re
 from collections.abc import Iterable
 
@@ -11,6 +12,15 @@ def natural(name: str) -> list[tuple[int, str]]:
     pieces = re.split(r"([0-9]+)", name.lower())
     # Numbers compare by length and then by digits, since `int` refuses very long ones.
     return [(len(p.lstrip("0")), p.lstrip("0")) if i % 2 else (0, p) for i, p in enumerate(pieces)]
+
+
+def percent(share: float, digits: int = 1) -> str:
+    """Digits are added rather than round to 0% or 100%. An undefined share is "n/a"."""
+    if math.isnan(share):
+        return "n/a"
+    while digits < 5 and share not in (0, 1) and round(100 * share, digits) in (0, 100):
+        digits += 1
+    return f"{100 * share:.{digits}f}%"
 
 
 def counted(count: int, one: str, many: str | None = None) -> str:
