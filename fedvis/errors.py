@@ -1,5 +1,8 @@
 """The one error that users are meant to read."""
 
+from enum import StrEnum
+from typing import NoReturn
+
 
 class FedvisError(ValueError):
     """Bad input or usage. The message names the thing, the cause and the way out.
@@ -10,6 +13,14 @@ class FedvisError(ValueError):
 
 class Lacking(FedvisError):
     """The run is sound, but lacks what a question needs. The message says what to record."""
+
+
+class Choice(StrEnum):
+    """Words that a user picks from. Any other is refused with the list of them."""
+
+    @classmethod
+    def _missing_(cls, value: object) -> NoReturn:
+        raise FedvisError(f"There is no {cls.__name__.lower()} {value!r}. Choose from: {', '.join(cls)}.")
 
 
 def missing_extra(extra: str, need: str) -> FedvisError:

@@ -87,6 +87,5 @@ def _reply(message: Message, strategy: Any) -> Reply:
     records = content.array_records
     arrays = records.get(getattr(strategy, "arrayrecord_key", "arrays")) or next(iter(records.values()), None)
     model = None if arrays is None else _model(arrays)
-    return Reply(
-        str(message.metadata.src_node_id), model, examples if counted else None, reported, _size(message)
-    )
+    node = str(message.metadata.src_node_id)
+    return Reply(node, model, examples if counted else None, reported, _size(message))

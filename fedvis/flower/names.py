@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from itertools import count
 from typing import Any
 
+from fedvis.words import natural
+
 GLOBAL = "federated"
 NAME_KEYS = ("party", "site", "name", "node-name", "client-name")
 NUMBER_KEYS = ("partition-id", "client-id", "cid")
@@ -24,11 +26,6 @@ def identifies(key: str) -> bool:
     return key.lower().replace("_", "-") in (*NAME_KEYS, *NUMBER_KEYS)
 
 
-def in_order(name: str) -> tuple[str, int, str]:
-    """A key that sorts node-2 before node-10."""
-    return name.rstrip("0123456789"), len(name), name
-
-
 class Names:
     """A node keeps the name under which it first trained. `known` maps node ids to names."""
 
@@ -39,9 +36,8 @@ class Names:
     def for_round(self, offered: Mapping[str, str | None], trained: set[str]) -> dict[str, str]:
         """A different name for each node of a round, given the names that they offer."""
         taken = {GLOBAL}
-        nodes = sorted(
-            offered, key=lambda node: (node not in trained, node not in self._settled, in_order(node))
-        )
+        # Where two want one name, it goes to a node that trained, and then to one that had it before.
+        nodes = sorted(offered, key=lambda n: (n not in trained, n not in self._settled, natural(n)))
         ever = {*self.known.values(), *offered.values()}
         numbered = (name for number in count(1) if (name := f"node-{number}") not in ever)
         for node in nodes:

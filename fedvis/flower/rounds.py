@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
-from fedvis.flower.names import GLOBAL, Names, identifies, in_order, own_name
+from fedvis.flower.names import GLOBAL, Names, identifies, own_name
 from fedvis.run import Recorder, Run, read_run
+from fedvis.words import natural
 
 Arrays = dict[str, NDArray[Any]] | list[NDArray[Any]]
 Model = Callable[[], Arrays]  # decodes a fresh copy of the weights
@@ -69,19 +70,19 @@ class Rounds:
         earlier = [epoch for epoch in run.epochs if run.main_global(epoch) == GLOBAL]
         if earlier:  # Flower counts from 1 again, which must not replace the epochs that are there.
             goes_on = _same(run.weights(earlier[-1], GLOBAL), _decoded(model))
-            self._shift = earlier[-1] - self._round + (not goes_on)
+            self._shift = earlier[-1] - self._round
             if goes_on:
                 return
-        weights = _decoded(model)
+            self._shift += 1
+        epoch, weights = self._round + self._shift, _decoded(model)
         scores = self._scores(model) if weights else None
         try:
-            self._recorder.log(
-                self._round + self._shift, GLOBAL, role="global", weights=weights, scores=scores
-            )
+            self._recorder.log(epoch, GLOBAL, role="global", weights=weights, scores=scores)
         except FedvisError as error:
-            cause = str(error).splitlines()[0]
+            if scores is None:
+                raise
             raise FedvisError(
-                f"{cause}\npredict must return probabilities for all instances, not logits."
+                f"{error}\nWith Flower, predict returns probabilities for all instances."
             ) from error
 
     def sent(self, sizes: Mapping[str, int]) -> None:
@@ -91,17 +92,15 @@ class Rounds:
     def replied(self, server_round: int, replies: Sequence[Reply], failed: Sequence[str]) -> None:
         """Record the replies. Whoever was asked and gave none has failed, be it by an error or by silence."""
         answers = {reply.node: reply for reply in replies}
-        nodes = [*answers, *(self._sent or failed)]
-        offered = {
-            n: own_name(answers[n].reported if n in answers else {}) or self.registered.get(n) for n in nodes
-        }
+        offered = {node: self.registered.get(node) for node in (*answers, *(self._sent or failed))}
+        offered |= {node: own_name(reply.reported) or offered[node] for node, reply in answers.items()}
         known = dict(self._names.known)
         names = self._names.for_round(offered, set(answers))
         self._trained = {node: names[node] for node in answers}
         if known != self._names.known or server_round == 1:
             with _survived("the names of the nodes"):
                 self._recorder.note(NODES, self._names.known)
-        for node in sorted(names, key=lambda node: in_order(names[node])):
+        for node in sorted(names, key=lambda node: natural(names[node])):
             reply = answers.get(node)
             metrics: dict[str, float] = {"failed": reply is None}
             if node in self._sent:

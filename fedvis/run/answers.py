@@ -45,7 +45,8 @@ def as_answer(
     if not names["party"] or any("\0" in name for name in names.values()):
         raise FedvisError(f"{place}: a party needs a name, and a name cannot hold a NUL character.")
     record: dict[str, Any] = {key: name for key, name in names.items() if name}
-    if (role := role_named(role or "", place)) is not Role.LOCAL:
+    role = role_named(role or "", place)
+    if role is not Role.LOCAL:
         record["role"] = role
     if scored:
         record |= {"hard": bool(hard), "classes": scored.classes}
@@ -53,9 +54,8 @@ def as_answer(
         record["examples"] = whole_number(examples, f"{place}: examples=", 0)
     if metrics is not None:
         record["metrics"] = logged_metrics(metrics, place)
-    return Answer(
-        place, names["party"], record, scored, [] if weights is None else packed_weights(weights, place)
-    )
+    packed = [] if weights is None else packed_weights(weights, place)
+    return Answer(place, names["party"], record, scored, packed)
 
 
 def packed_weights(weights: Any, place: str) -> list[NDArray[np.uint8]]:

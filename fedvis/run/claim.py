@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -33,7 +32,7 @@ class Claim:
         try:
             _lock(self._file.fileno())
         except (BlockingIOError, PermissionError):
-            self.release()
+            self._file.close()
             raise FedvisError(
                 f"{label} is being recorded by another process.\n"
                 "A run has one recorder: log from one process, or give each its own file."
@@ -47,6 +46,9 @@ class Claim:
         return not self._file.closed and self._process == os.getpid()
 
     def release(self) -> None:
+        if sys.platform == "win32" and self.held:  # Windows frees the lock of a closed file only in time.
+            with suppress(OSError):
+                msvcrt.locking(self._file.fileno(), msvcrt.LK_UNLCK, 1)
         self._file.close()
 
     @contextmanager
@@ -81,7 +83,9 @@ class Claim:
         """Give up the claim, and remove the folder if it holds nothing else."""
         self.release()
         if [path.name for path in self.folder.glob("*")] == ["lock"]:
-            shutil.rmtree(self.folder, ignore_errors=True)
+            with suppress(OSError):  # Another recorder may have begun since.
+                (self.folder / "lock").unlink()
+                self.folder.rmdir()
 
 
 if sys.platform == "win32":

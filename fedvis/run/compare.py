@@ -3,13 +3,12 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-
-import numpy as np
-from numpy.typing import NDArray
+from itertools import combinations
 
 from fedvis.errors import FedvisError
+from fedvis.run.derived import BorrowedEpoch
 from fedvis.run.differences import first_difference, instances_of
-from fedvis.run.epochs import Epoch, Party, Role
+from fedvis.run.epochs import Party, Role
 from fedvis.run.snapshot import Run, Shelf
 
 
@@ -17,16 +16,13 @@ def side_by_side(runs: Sequence[Run]) -> Run:
     """A run whose parties are the main global models of `runs`, each named after its file."""
     if not runs:
         raise FedvisError("Name at least one run to compare.")
-    for position, run in enumerate(runs):
-        for other in runs[:position]:
-            if difference := first_difference(
-                instances_of(other, model=False), instances_of(run, model=False)
-            ):
-                raise FedvisError(
-                    f"{other._label} and {run._label} are over different instances: {difference}.\n"
-                    "Only runs that were scored on the same instances, in the same order, can be compared.\n"
-                    "To pool sites that each have their own, run fedvis counts on each and give those files."
-                )
+    for one, other in combinations(runs, 2):
+        if difference := first_difference(instances_of(one, model=False), instances_of(other, model=False)):
+            raise FedvisError(
+                f"{one._label} and {other._label} are over different instances: {difference}.\n"
+                "Only runs that were scored on the same instances, in the same order, can be compared.\n"
+                "To pool sites that each have their own, run fedvis counts on each and give those files."
+            )
     for run in runs:
         if run.finished and not any(_model(run, epoch) for epoch in run.epochs):
             raise FedvisError(
@@ -49,38 +45,19 @@ def _names(runs: Sequence[Run]) -> list[str]:
     return [f"{run.name} ({position})" for position, run in enumerate(runs, 1)]
 
 
-class _ComparedEpoch(Epoch):
+class _ComparedEpoch(BorrowedEpoch):
     def __init__(self, number: int, runs: Mapping[str, Run]) -> None:
-        self._number = number
         models = {name: _model(run, number) for name, run in runs.items() if number in run._epochs}
-        self._members = {name: (runs[name], model) for name, model in models.items() if model is not None}
-        self.names = list(self._members)
+        origins = {name: (runs[name], model) for name, model in models.items() if model is not None}
+        super().__init__(number, origins)
         self.main_global = self.names[-1] if self.names else None
-        self.revision = tuple((name, run.stamp(number)) for name, (run, _) in self._members.items())
+        self.revision = tuple((name, runs[name].stamp(number)) for name in self.names)
 
     def parties(self) -> list[Party]:
         return [
-            replace(run._member(self._number, model), name=name, role=Role.GLOBAL, site=None, parent=name)
-            for name, (run, model) in self._members.items()
+            replace(run._member(self.number, model), name=name, role=Role.GLOBAL, site=None, parent=name)
+            for name, (run, model) in self.origins.items()
         ]
-
-    def read_scores(self, names: Sequence[str], out: NDArray[np.float32]) -> None:
-        for row, name in enumerate(names):
-            run, model = self._members[name]
-            out[row] = run.scores(self._number, model)
-
-    def read_instance(self, names: Sequence[str], row: int, size: int, out: NDArray[np.float32]) -> None:
-        for position, name in enumerate(names):
-            run, model = self._members[name]
-            out[position] = run._scores(self._number, (model,), row).values[0]
-
-    def weights_size(self, name: str) -> int:
-        run, model = self._members[name]
-        return run._epoch(self._number).weights_size(model)
-
-    def read_weights(self, name: str, start: int, stop: int) -> NDArray[np.uint8]:
-        run, model = self._members[name]
-        return run._read(self._number, lambda epoch: epoch.read_weights(model, start, stop))
 
 
 class _Compared(Run):

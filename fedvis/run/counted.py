@@ -2,13 +2,15 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from fedvis.errors import FedvisError, Lacking
-from fedvis.run.epochs import Epoch, Party, Role
+from fedvis.run.epochs import Epoch, Party, Role, main_global_of
 from fedvis.run.snapshot import Run, Shelf
+from fedvis.words import listed
 
 NO_INSTANCES = (
     "Files of counts hold no instances or weights, and this needs them. Each site can see it in its own run."
@@ -57,7 +59,7 @@ class SiteCounts:
 
 
 def _main_global(models: Sequence[ModelCounts]) -> str | None:
-    return next((model.party for model in reversed(models) if model.role is Role.GLOBAL), None)
+    return main_global_of((model.party, model.role) for model in models)
 
 
 class _CountedEpoch(Epoch):
@@ -85,6 +87,12 @@ class _CountedEpoch(Epoch):
     def read_scores(self, names: Sequence[str], out: np.ndarray) -> None:
         raise Lacking(NO_INSTANCES)
 
+    def has_log_odds(self, name: str) -> bool:
+        return False
+
+    def read_log_odds(self, name: str, out: np.ndarray) -> None:
+        raise Lacking(NO_INSTANCES)
+
     def weights_size(self, name: str) -> int:
         raise Lacking(NO_INSTANCES)
 
@@ -94,6 +102,8 @@ class _CountedEpoch(Epoch):
 
 class CountedRun(Run):
     """Its size is 0 and no party is `scored`. `fedvis.queries.counted` answers from its counts."""
+
+    counted = True
 
     def __init__(self, files: Mapping[Path, SiteCounts]) -> None:
         _check_together(files)
@@ -113,9 +123,22 @@ class CountedRun(Run):
         self.encoding, self.notes = None, {}
 
     @property
-    def instances(self) -> int:
-        """How many the counts stand for."""
+    def evaluated(self) -> int:
         return sum(counts.instances for counts in self.sites.values())
+
+    instances = evaluated
+
+    @cached_property
+    def class_sizes(self) -> np.ndarray:
+        return np.sum([counts.class_sizes for counts in self.sites.values()], axis=0)
+
+    @property
+    def labelled(self) -> int:
+        return sum(counts.labelled for counts in self.sites.values())
+
+    @property
+    def site_names(self) -> tuple[str, ...]:
+        return tuple(self.sites)
 
     def models(self, epoch: int) -> list[tuple[str, ModelCounts]]:
         """Every site's counts of an epoch, each with the site's name."""
@@ -130,7 +153,8 @@ class CountedRun(Run):
 
 
 def _check_together(files: Mapping[Path, SiteCounts]) -> None:
-    (first_path, first), owners = next(iter(files.items())), dict[str, Path]()
+    first_path, first = next(iter(files.items()))
+    owners: dict[str, Path] = {}
     for path, counts in files.items():
         if (owner := owners.setdefault(counts.site, path)) != path:
             raise FedvisError(
@@ -139,8 +163,8 @@ def _check_together(files: Mapping[Path, SiteCounts]) -> None:
             )
         if counts.classes != first.classes:
             raise FedvisError(
-                f"{first_path} has the classes {', '.join(first.classes[:10])}, but {path} has "
-                f"{', '.join(counts.classes[:10])}.\nEvery site must record the same classes=, in order."
+                f"{first_path} has the classes {listed(first.classes, 10)}, but {path} has "
+                f"{listed(counts.classes, 10)}.\nEvery site must record the same classes=, in order."
             )
         if counts.thresholds != first.thresholds:
             raise FedvisError(f"{first_path} and {path} count at different thresholds.")

@@ -117,12 +117,10 @@ def _model_fault(model: ModelCounts, classes: int, steps: int, labelled: int) ->
     histograms, confusion, beside = model.histograms, model.confusion, model.beside_final
     if histograms is None:
         return None if confusion is None and beside is None else "lack their histograms"
-    many = classes > 2
-    if (
-        histograms.shape != (classes if many else 1, 2, steps)
-        or getattr(confusion, "shape", None) != ((classes, classes) if many else None)
-        or (beside is not None and beside.shape != (1 if many else steps, 4))
-    ):
+    for_many = (classes, 2, steps), (classes, classes), (1, 4)
+    shapes = ((1, 2, steps), None, (steps, 4)) if classes == 2 else for_many
+    given = histograms.shape, getattr(confusion, "shape", None), getattr(beside, "shape", shapes[2])
+    if given != shapes:
         return "have the wrong shape"
     totals = {*histograms.sum(axis=(1, 2)).tolist(), *([] if confusion is None else [confusion.sum()])}
     shared = {0} if beside is None else set(beside.sum(axis=1).tolist())

@@ -1,6 +1,7 @@
 """Reading and writing bytes so that a reader holds nothing open and a writer loses nothing."""
 
 import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +14,9 @@ from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
 from fedvis.run.epochs import Moved
+
+if sys.platform == "darwin":
+    import fcntl
 
 
 class Signature(NamedTuple):
@@ -55,13 +59,19 @@ class Source:
 
     def read_into(self, out: NDArray[Any], offset: int) -> None:
         """Fill the C-contiguous `out` with the bytes from `offset` on."""
-        rest = memoryview(out.reshape(-1).view(np.uint8))  # type: ignore[arg-type]
         with self.opened() as file:
             file.seek(offset)
-            while rest and (count := file.readinto(rest)):  # type: ignore[attr-defined]
-                rest = rest[count:]
-            if rest or os.fstat(file.fileno()).st_size < offset + out.nbytes:
+            count = read_all(file, out.reshape(-1).view(np.uint8))
+            if count < out.nbytes or os.fstat(file.fileno()).st_size < offset + out.nbytes:
                 raise Moved
+
+
+def read_all(file: Any, buffer: Any) -> int:
+    """Fill a buffer of bytes from an unbuffered file, which gives at most 2 GiB at a time. Says how many."""
+    whole, done = memoryview(buffer), 0
+    while done < len(whole) and (count := file.readinto(whole[done:])):
+        done += count
+    return done
 
 
 def write_all(file: IO[bytes], data: Any) -> None:
@@ -72,10 +82,18 @@ def write_all(file: IO[bytes], data: Any) -> None:
         rest = rest[file.write(rest) :]
 
 
+def sync(descriptor: int) -> None:
+    """Wait until what was written is on the disk."""
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # There fsync stops at the drive's cache. Not every volume can do more.
+        with suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+
+
 def publish(scratch: Path, path: Path) -> None:
     """Put a written file in the place of `path`, so that after any crash one of the two is whole."""
     with scratch.open("r+b") as file:
-        os.fsync(file.fileno())
+        sync(file.fileno())
     for _ in range(200):  # Windows refuses for the moment that a viewer reads the old file.
         with suppress(PermissionError):
             scratch.replace(path)
@@ -90,7 +108,7 @@ def sync_folder(folder: Path) -> None:
     with suppress(OSError):  # Not every system can sync a folder.
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            sync(descriptor)
         finally:
             os.close(descriptor)
 

@@ -63,12 +63,9 @@ class TextEncoding:
         for start in range(0, len(codes), BATCH):
             batch: Iterable[str] = islice(remaining, BATCH)
             batch = map(str.lower, batch) if self.lowercase else batch
-            rows = np.array(
-                [stem[kept].rjust(width, "\0") for stem in map(self._stem, batch)], f"U{self.length}"
-            )
-            table.take(
-                rows.view(np.uint32).reshape(-1, self.length), mode="clip", out=codes[start : start + BATCH]
-            )
+            padded = [stem[kept].rjust(width, "\0") for stem in map(self._stem, batch)]
+            grid = np.array(padded, f"U{self.length}").view(np.uint32).reshape(-1, self.length)
+            table.take(grid, mode="clip", out=codes[start : start + BATCH])
         return codes
 
     @property

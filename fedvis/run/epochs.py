@@ -1,7 +1,7 @@
 """Who took part in an epoch, and the interface to wherever their arrays lie."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -17,13 +17,11 @@ class Role(StrEnum):
     STANDALONE = "standalone"
 
 
-_ROLES = {role.value: role for role in Role}
-
-
 def role_named(name: object, place: str) -> Role:
-    if role := _ROLES.get(str(name).strip().lower() or "local"):
-        return role
-    raise FedvisError(f'{place} has the role "{name}". A role is local, global or standalone.')
+    try:
+        return Role(str(name).strip().lower() or "local")
+    except ValueError:
+        raise FedvisError(f'{place} has the role "{name}". A role is local, global or standalone.') from None
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +37,13 @@ class Party:
     has_weights: bool = False
     examples: int | None = None
     metrics: Mapping[str, float] = field(default_factory=dict, hash=False)
+    # The model to measure its update from: the parent, or for a standalone party that names none, itself.
+    start: str | None = field(default=None, compare=False)
+
+
+def main_global_of(roles: Iterable[tuple[str, Role]]) -> str | None:
+    """The last global model among these names and roles."""
+    return {role: name for name, role in roles}.get(Role.GLOBAL)
 
 
 class Moved(Exception):
@@ -67,6 +72,14 @@ class Epoch(ABC):
         for position, name in enumerate(names):
             self.read_scores([name], whole)
             out[position] = whole[0, row]
+
+    @abstractmethod
+    def has_log_odds(self, name: str) -> bool:
+        """Whether the storage may know more of the order of the party's scores than float32 does."""
+
+    @abstractmethod
+    def read_log_odds(self, name: str, out: NDArray[np.float32]) -> None:
+        """Put what it knows into `out`, which has the shape of one party's scores. The rest is NaN."""
 
     @abstractmethod
     def weights_size(self, name: str) -> int:

@@ -1,13 +1,14 @@
 """A run with one more global model, whose weights and scores are worked out when they are asked for."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedvis.run.epochs import Epoch, Party, Role
+from fedvis.run.derived import ComputedEpoch, Derived
+from fedvis.run.epochs import Party, Role
 from fedvis.run.snapshot import Run
 from fedvis.run.tensors import pack
 
@@ -20,48 +21,38 @@ class Extra:
     present: Callable[[Run, int], bool]
     weights: Callable[[Run, int], Mapping[str, NDArray]]
     scores: Callable[[Run, int], NDArray[np.float32]]
+    logits: Callable[[Run, int], NDArray[np.floating] | None] = lambda run, epoch: None
 
 
-class _ExtendedEpoch(Epoch):
+class _ExtendedEpoch(ComputedEpoch):
     def __init__(self, number: int, run: Run, extra: Extra, packed: Callable[[int], NDArray]) -> None:
-        self._number, self._run, self._extra, self._packed = number, run, extra, packed
-        self.names, self.main_global = list(run._epoch(number).names), run.main_global(number)
-        self.classes = len(run.classes)
+        super().__init__(
+            number, run, lambda *_: extra.scores(run, number), lambda *_: extra.logits(run, number)
+        )
+        self._added, self._packed = Party(extra.name, Role.GLOBAL, scored=True, has_weights=True), packed
         if extra.present(run, number):  # It goes before the main global model, which stays the last.
-            self.names.insert(self.names.index(self.main_global) if self.main_global else 0, extra.name)
+            place = self.names.index(self.main_global) if self.main_global else 0
+            self.names = [*self.names[:place], extra.name, *self.names[place:]]
 
     def parties(self) -> list[Party]:
-        added = Party(self._extra.name, Role.GLOBAL, scored=True, has_weights=True)
-        recorded = {party.name: party for party in self._run.roster(self._number)}
-        return [recorded.get(name, added) for name in self.names]
-
-    def read_scores(self, names: Sequence[str], out: NDArray[np.float32]) -> None:
-        run, number = self._run, self._number
-        for row, name in zip(out, names, strict=True):
-            row[:] = self._extra.scores(run, number) if name == self._extra.name else run.scores(number, name)
+        recorded = self.run._logged(self.number)
+        return [recorded.get(name, self._added) for name in self.names]
 
     def weights_size(self, name: str) -> int:
-        if name == self._extra.name:
-            return len(self._packed(self._number))
-        return self._run._epoch(self._number).weights_size(name)
+        return super().weights_size(name) if name in self.origins else len(self._packed(self.number))
 
     def read_weights(self, name: str, start: int, stop: int) -> NDArray[np.uint8]:
-        if name == self._extra.name:
-            return self._packed(self._number)[start:stop].copy()
-        return self._run._read(self._number, lambda epoch: epoch.read_weights(name, start, stop))
+        if name in self.origins:
+            return super().read_weights(name, start, stop)
+        return self._packed(self.number)[start:stop].copy()
 
 
-class Extended(Run):
+class Extended(Derived):
     def __init__(self, run: Run, extra: Extra) -> None:
         packed = lru_cache(2)(lambda epoch: np.concatenate(pack(extra.weights(run, epoch), extra.name)))
-        epochs = {number: _ExtendedEpoch(number, run, extra, packed) for number in run.epochs}
-        super().__init__(run._label, epochs, run._shelf)
-        self.recorded, self._extra = run, extra
+        super().__init__(run, {number: _ExtendedEpoch(number, run, extra, packed) for number in run.epochs})
+        self._extra = extra
         self.parties.sort(key=lambda name: name == extra.name)  # Last, so that the others keep their colours.
-        self.path, self.name, self.finished, self.notes = run.path, run.name, run.finished, run.notes
-        self.labels, self.classes, self.encoding = run.labels, run.classes, run.encoding
-        self.feature_names, self.categories = run.feature_names, run.categories
-        self.column_names, self.compared = run.column_names, run.compared
 
     def refreshed(self) -> Run:
         run = self.recorded.refreshed()

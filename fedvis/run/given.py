@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from fedvis.errors import FedvisError
 from fedvis.run.columns import Column, name_of
 from fedvis.run.encoding import TextEncoding
-from fedvis.run.instances import Instances
+from fedvis.run.instances import Instances, check_codes, class_indices, distinct_classes
 from fedvis.run.limits import check_limit
 from fedvis.run.positive import positive_by_name
-from fedvis.run.stored import check_codes, class_indices, distinct_classes
 from fedvis.run.texts import Texts
 
 
@@ -61,9 +60,8 @@ def _numbers_or_not(array: NDArray[Any]) -> NDArray[Any]:
     if array.dtype != object or any(isinstance(item, str | bytes) and item for item in array.flat):
         return array
     try:
-        return np.array([item if name_of(item) else np.nan for item in array.flat], float).reshape(
-            array.shape
-        )
+        numbers = np.array([item if name_of(item) else np.nan for item in array.flat], float)
+        return numbers.reshape(array.shape)
     except (ValueError, TypeError):
         return array
 
@@ -96,7 +94,8 @@ class Classes:
     def __init__(self, given: Any, place: str) -> None:
         values = [] if given is None else as_array(list(given), place).tolist()
         self.names = None if given is None else distinct_classes([name_of(value) for value in values], place)
-        self._by_value = bool(values) and not any(isinstance(value, str | bytes | bool) for value in values)
+        numbers = not any(isinstance(value, str | bytes | bool) for value in values)
+        self._by_value = numbers and values != list(range(len(values)))
         self.in_doubt = False  # only the alphabet says which of two classes is the positive one
         check_limit(place, len(values), "classes")
 
@@ -130,7 +129,8 @@ def as_labels(labels: Any, classes: Any, label: str) -> tuple[NDArray[np.int16] 
         classes = found = as_column(array, place).categories
     spelling = Classes(classes, f"{label}: classes=")
     if found and len(found) == 2 and not all(name.lstrip("-").isdecimal() for name in found):
-        if (positive := positive_by_name(found)) == 0:
+        positive = positive_by_name(found)
+        if positive == 0:
             raise which_is_positive(f"{place} has the classes", found[::-1])
         spelling.in_doubt = positive is None
     if array is None:

@@ -23,8 +23,14 @@ from fedvis.run.heap import REFERENCE, Guarded, Heap, chunked_references
 from fedvis.run.limits import check_unpacked
 from fedvis.run.texts import BATCH, Texts
 
-KINDS = {"numbers": "fiub", "whole numbers": "iub", "text": "S", "names": "Siu", "values": "Sfiub"}
-KINDS["records"] = "V"
+KINDS = {  # numpy's letters for each, with S for any text
+    "numbers": "fiub",
+    "whole numbers": "iub",
+    "text": "S",
+    "names": "Siu",
+    "values": "Sfiub",
+    "records": "V",
+}
 MOST_SOFT_LINKS = 8
 CHUNK_COST = 2048  # bytes that HDF5 keeps for each chunk of a read, stored or not
 _DAMAGE = (OSError, KeyError, RuntimeError, ValueError, TypeError, ArithmeticError, IndexError)
@@ -39,7 +45,7 @@ def opened(source: Source) -> Iterator["Group"]:
             with h5py.File(Guarded(file, visit.heap), "r") as hdf5:
                 visit.base = hdf5.userblock_size
                 yield Group(h5g.open(hdf5.id, b"/"), "", visit)
-        except FedvisError:
+        except (FedvisError, PermissionError):  # On Windows, a writer's lock stops readers.
             raise
         except MemoryError as error:
             raise FedvisError(f"{source.label} holds an array that does not fit into memory.") from error
@@ -54,6 +60,8 @@ def _diagnosis(error: str) -> str:
         return "is not an HDF5 file, so it is not a run."
     if "truncated file" in error:
         return "is cut off: it is shorter than its own header says.\nCopy or download it again."
+    if "plugin" in error or "is not registered" in error:
+        return "is compressed with a filter that h5py lacks.\nWrite it again with gzip, lzf or none."
     return f"is damaged: {error}."
 
 
@@ -155,7 +163,8 @@ def _follow(group: Any, name: bytes, place: str) -> Any:
         kind = group.links.get_info(step).type if isinstance(group, h5g.GroupID) else None
         if kind == h5l.TYPE_HARD:
             group = h5o.open(group, step)
-        elif kind == h5l.TYPE_SOFT and (soft := soft + 1) <= MOST_SOFT_LINKS:
+        elif kind == h5l.TYPE_SOFT and soft < MOST_SOFT_LINKS:
+            soft += 1
             target = group.links.get_val(step)
             steps += [part for part in reversed(target.split(b"/")) if part not in (b"", b".")]
             group = h5g.open(group, b"/") if target.startswith(b"/") else group
@@ -222,9 +231,9 @@ class Array(Node):
         if self.dtype.kind == "O":
             return list(self.texts())
         values = self.read().reshape(-1).tolist()
-        return (
-            [value.decode(errors="replace") for value in values] if self.is_text else list(map(str, values))
-        )
+        if self.is_text:
+            return [value.decode(errors="replace") for value in values]
+        return [str(value) for value in values]
 
     def texts(self) -> Texts:
         return Texts.joined(self.text_batches())

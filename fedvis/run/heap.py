@@ -13,6 +13,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from fedvis.run.disk import read_all
 from fedvis.run.texts import Texts
 
 REFERENCE = np.dtype([("length", "<u4"), ("collection", "<u8"), ("number", "<u4")])  # stands for one string
@@ -97,7 +98,8 @@ def _objects(words: NDArray[np.uint64]) -> NDArray[np.int64]:
         chain, step = np.concatenate([chain, step[chain]]), step[step]
     chain = chain[chain < size - 1]
     last = int(chain[-1])
-    if int(words[last + 1]) != 8 * (size - last) if free[last] else after[last] > size:
+    fits = int(words[last + 1]) == 8 * (size - last) if free[last] else after[last] <= size
+    if not fits:
         raise ValueError("the heap of text is inconsistent")
     return chain[~free[chain]]
 
@@ -110,7 +112,7 @@ class Guarded:
         self.read, self.seek, self.tell = file.read, file.seek, file.tell
 
     def readinto(self, buffer: Any) -> int:
-        count = self._file.readinto(buffer)  # type: ignore[attr-defined]
+        count = read_all(self._file, buffer)  # h5py asks once, and takes the buffer for full.
         if memoryview(buffer)[: len(SIGNATURE)].tobytes() == SIGNATURE:
             self._heap.collection(self._file.tell() - count)
         return count

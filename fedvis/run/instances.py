@@ -1,6 +1,6 @@
-"""The evaluation set and the model: what a run holds apart from its epochs, and how it is written."""
+"""The evaluation set and the model: what a run holds apart from its epochs, checked and written."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -8,9 +8,11 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from fedvis.errors import FedvisError
 from fedvis.run.columns import Column
 from fedvis.run.creating import fixed_strings, put_json
 from fedvis.run.encoding import TextEncoding
+from fedvis.run.limits import check_limit
 from fedvis.run.texts import BATCH, Texts
 
 MOST_PADDING = 64  # bytes for each string; beyond that, strings of variable length take less room
@@ -51,6 +53,35 @@ class Instances:
             _write_text(file, self.text)
         for position, (name, column) in enumerate(self.columns.items()):
             _write_column(file, name, column, position)
+
+
+def class_indices(values: NDArray[Any], place: str) -> NDArray[np.int16]:
+    """Numbers as class indices, with -1 for NaN."""
+    if values.dtype.kind == "f":
+        values = np.where(np.isnan(values), -1, values)
+    if values.min(initial=0) < -1 or (values.dtype.kind == "f" and (values != values.round()).any()):
+        at = np.argmax((values < -1) | (values != values.round()))
+        raise FedvisError(
+            f"{place} has the value {values[at]} at instance {at:,}.\n"
+            "A class is a whole number from 0 on, or -1 where it is unknown."
+        )
+    check_limit(place, int(min(values.max(initial=0).item(), 2**63)) + 1, "classes")
+    return values.astype(np.int16)
+
+
+def check_codes(
+    features: NDArray[Any], names: list[str], categories: Mapping[str, Sized], label: str
+) -> None:
+    for name, known in categories.items():
+        codes = features[:, names.index(name)]
+        if ((codes < 0) | (codes >= len(known)) | (codes > np.floor(codes))).any():
+            raise FedvisError(f'{label}: the feature "{name}" has codes beyond its categories.')
+
+
+def distinct_classes(names: list[str], place: str) -> list[str]:
+    if len(names) < 2 or len(set(names)) < len(names):
+        raise FedvisError(f"{place} must name two classes or more, each once, but it is {names[:12]}.")
+    return names
 
 
 def _write_text(file: h5py.File, text: Texts) -> None:

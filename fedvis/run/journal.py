@@ -8,7 +8,7 @@ from typing import IO, Any
 from numpy.typing import NDArray
 
 from fedvis.run.answers import Answer
-from fedvis.run.disk import write_all
+from fedvis.run.disk import sync, write_all
 from fedvis.run.parts import Contents, Piece
 
 
@@ -26,20 +26,20 @@ class Journal:
         arrays: list[NDArray[Any]] = []
         end = self._data_size
 
-        def placed(buffers: Sequence[NDArray[Any]], rows: int | None = None) -> Piece:
+        def placed(buffers: Sequence[NDArray[Any]]) -> tuple[int, int]:
             nonlocal end
             arrays.extend(buffers)
             start, end = end, end + sum(buffer.nbytes for buffer in buffers)
-            return Piece(start, end, rows)
+            return start, end
 
         records = [dict(answer.record) for answer in answers]
         for answer, record in zip(answers, records, strict=True):
-            if (scored := answer.scored) and scored.rows is not None:
-                record["scores"] = placed([scored.rows, scored.values], len(scored.rows))
-            elif scored:
-                record["scores"] = placed([scored.values])
+            if scored := answer.scored:
+                given = [part for part in (scored.rows, scored.values, scored.log_odds) if part is not None]
+                rows = None if scored.rows is None else len(scored.rows)
+                record["scores"] = Piece(*placed(given), rows, scored.log_odds is not None)
             if answer.weights:
-                record["weights"] = placed(answer.weights)
+                record["weights"] = Piece(*placed(answer.weights))
         with self.parts.data.path.open("r+b", buffering=0) as data:
             data.seek(self._data_size)
             _append(data, arrays)
@@ -65,4 +65,4 @@ def _append(file: IO[bytes], buffers: Iterable[Any]) -> None:
         file.truncate(start)
         raise
     if file.tell() > start:
-        os.fsync(file.fileno())
+        sync(file.fileno())

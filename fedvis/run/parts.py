@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from fedvis.errors import FedvisError
 from fedvis.run.columns import name_of
 from fedvis.run.disk import Source
-from fedvis.run.epochs import Epoch, Moved, Party, Role
+from fedvis.run.epochs import Epoch, Moved, Party, Role, main_global_of
 from fedvis.run.hdf5 import opened
 from fedvis.run.limits import check_limit
 from fedvis.run.stored import RunFile
@@ -38,9 +38,7 @@ class Parts:
             raise FedvisError(f"{label} is marked as unfinished, but it does not name its parts.")
         self.index = Source(self.folder / f"{edition}.index", label)
         self.data = Source(self.folder / f"{edition}.data", label)
-        self.merged = Source(
-            self.folder / f"{edition}.merged", label
-        )  # the finished file, while it is filled
+        self.merged = Source(self.folder / f"{edition}.merged", label)  # the finished file, as it is filled
         if any(source.path.is_symlink() for source in (self.index, self.data, self.merged)):
             raise FedvisError(
                 f"{label}: one of its parts is a link to another file, which fedvis does not read."
@@ -48,11 +46,12 @@ class Parts:
 
 
 class Piece(NamedTuple):
-    """Bytes in the data file. The scores of some instances come after as many int64 positions."""
+    """Bytes in the data file. Scores lie after their int64 positions and before their log-odds, if any."""
 
     start: int
     stop: int
-    rows: int | None = None
+    rows: int | None = None  # how many positions there are; None where all instances were scored
+    log_odds: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +85,7 @@ class LoggedEpoch(Epoch):
 
     @cached_property
     def main_global(self) -> str | None:  # type: ignore[override]
-        return {party.role: party.name for party in self.parties()}.get(Role.GLOBAL)
+        return main_global_of((party.name, party.role) for party in self.parties())
 
     def add(self, record: Mapping[str, Any]) -> None:
         name = name_of(record["party"])
@@ -94,9 +93,9 @@ class LoggedEpoch(Epoch):
         old, scores, stored_scores = entry.party, entry.scores, entry.stored_scores
         if "scores" in record:
             piece = _piece(record["scores"])
-            scores, stored_scores = (
-                ((piece,), False) if piece.rows is None else ((*scores, piece), stored_scores)
-            )
+            if piece.rows is None:
+                scores, stored_scores = (), False
+            scores = (*scores, piece)
             self.classes = int(record["classes"])
         party = Party(
             name,
@@ -128,20 +127,40 @@ class LoggedEpoch(Epoch):
             except Moved:
                 self._merged().read_scores([name], row)
 
-    def _read_piece(self, piece: Piece, out: NDArray[np.float32]) -> None:
+    def has_log_odds(self, name: str) -> bool:
+        entry = self.entries[name]
+        under = entry.stored_scores and self.stored is not None and self.stored.has_log_odds(name)
+        return under or any(piece.log_odds for piece in entry.scores)
+
+    def read_log_odds(self, name: str, out: NDArray[np.float32]) -> None:
+        entry = self.entries[name]
+        out.fill(np.nan)
+        if entry.stored_scores and self.stored:
+            self.stored.read_log_odds(name, out)
+        try:
+            for piece in entry.scores:
+                self._read_piece(piece, out, log_odds=True)
+        except Moved:
+            self._merged().read_log_odds(name, out)
+
+    def _read_piece(self, piece: Piece, out: NDArray[np.float32], log_odds: bool = False) -> None:
+        """Lay the piece's scores, or its log-odds, over `out`."""
         damaged = FedvisError(f"{self.parts.data.label}: the parts of epoch {self.number} are damaged.")
         count = len(out) if piece.rows is None else piece.rows
-        size = count * (4 * math.prod(out.shape[1:]) + (0 if piece.rows is None else 8))
-        if piece.stop - piece.start != size or count > len(out):
+        size = 4 * count * math.prod(out.shape[1:])
+        start = piece.start + 8 * (piece.rows or 0)
+        if count > len(out) or piece.stop - start != (2 * size if piece.log_odds else size):
             raise damaged
-        if piece.rows is None:
-            self.parts.data.read_into(out, piece.start)
-            return
-        rows, values = read_rows(self.parts, piece), np.empty((count, *out.shape[1:]), np.float32)
-        self.parts.data.read_into(values, piece.start + rows.nbytes)
-        if count and (rows.min() < 0 or rows.max() >= len(out)):
-            raise damaged
-        out[rows] = values
+        values = out if piece.rows is None else np.empty((count, *out.shape[1:]), np.float32)
+        if log_odds and not piece.log_odds:
+            values.fill(np.nan)
+        else:
+            self.parts.data.read_into(values, start + size if log_odds else start)
+        if piece.rows:
+            rows = read_rows(self.parts, piece)
+            if rows.min() < 0 or rows.max() >= len(out):
+                raise damaged
+            out[rows] = values
 
     def weights_size(self, name: str) -> int:
         if piece := self.entries[name].weights:
@@ -170,10 +189,8 @@ class LoggedEpoch(Epoch):
 
 def _piece(numbers: Sequence[int]) -> Piece:
     piece = Piece(*numbers)
-    if (
-        not all(type(n) is int and 0 <= n < 2**62 for n in (*piece[:2], piece.rows or 0))
-        or piece.start > piece.stop
-    ):
+    sizes = piece.start, piece.stop, piece.rows or 0
+    if not all(type(n) is int and 0 <= n < 2**62 for n in sizes) or piece.start > piece.stop:
         raise ValueError("not a stretch of bytes")
     return piece
 

@@ -18,9 +18,7 @@ from fedvis.run.snapshot import Run, Shelf
 from fedvis.run.stored import RunFile
 
 T = TypeVar("T")
-ATTEMPTS = (
-    5  # A recorder replaces the file only when it closes or resumes, so a second try nearly always holds.
-)
+ATTEMPTS = 5  # A recorder replaces the file only when it closes or resumes, so two tries nearly always do.
 
 
 def read_run(path: str | os.PathLike[str]) -> Run:
@@ -117,15 +115,14 @@ def _continues(old: Contents, new: Contents) -> bool:
         later = was.identity == now.identity and was.edition != now.edition
     else:
         later = was.source.signature.inode == now.source.signature.inode and len(new.epochs) > len(old.epochs)
-    kept = all(
-        (after := new.epochs.get(number))
-        and set(epoch.names) <= set(after.names)
-        and epoch.classes in (None, after.classes)
-        for number, epoch in old.epochs.items()
-    )
-    return (
-        later and kept and np.array_equal(was.labels, now.labels) and was.loaders.keys() == now.loaders.keys()
-    )
+    same_instances = np.array_equal(was.labels, now.labels) and was.loaders.keys() == now.loaders.keys()
+    return later and same_instances and all(_kept(e, new.epochs.get(n)) for n, e in old.epochs.items())
+
+
+def _kept(before: Epoch, after: Epoch | None) -> bool:
+    if after is None:
+        return False
+    return set(before.names) <= set(after.names) and before.classes in (None, after.classes)
 
 
 class StoredRun(Run):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from threading import RLock
@@ -55,12 +56,20 @@ class Recorder:
             raise FedvisError(f"{label}: pass resume=True or overwrite=True, not both.")
         self._refuse_existing(resume or overwrite)
         old = read_run(path) if resume and self.path.exists() else None
-        indices, spelling = as_labels(
-            labels, old.classes if classes is None and old and old.named else classes, label
-        )
-        given = {"text": text, "images": images, "columns": columns, "encoding": encoding, "model": model}
-        given |= {"features": features, "feature_names": feature_names, "categories": categories}
-        given |= {"model_inputs": model_inputs}
+        if old and old.named and classes is None:
+            classes = _as_given(old.classes)
+        indices, spelling = as_labels(labels, classes, label)
+        given = {
+            "text": text,
+            "features": features,
+            "feature_names": feature_names,
+            "categories": categories,
+            "images": images,
+            "columns": columns,
+            "model": model,
+            "model_inputs": model_inputs,
+            "encoding": encoding,
+        }
         instances = as_instances(label, old.labels if old and labels is None else indices, spelling, given)
         notes = _plain(notes or {}, label)
         if old:
@@ -111,7 +120,7 @@ class Recorder:
         Scores or weights that this recorder was given already are refused. Those from before a resume
         are replaced, since a job that starts again from a checkpoint repeats some of its work.
         """
-        epoch = whole_number(epoch, f"{self._label}: the epoch", 1 - 10**18)
+        epoch = self._epoch(epoch)
         with self._lock:
             place = self._place(epoch, party)
             scored = self._scoring.read(place, scores, logits, predictions, rows)
@@ -124,6 +133,7 @@ class Recorder:
         parties: Sequence[str],
         scores: Any = None,
         *,
+        logits: Any = None,
         roles: Sequence[str] | None = None,
         hard: Sequence[bool] | None = None,
         sites: Sequence[str | None] | None = None,
@@ -134,28 +144,29 @@ class Recorder:
     ) -> None:
         """Record several parties with one write: all or none. Each argument has one item for each party.
 
-        An item of `scores` is probabilities, or None. `hard` marks those that are only zeros and ones.
+        A party has `scores`, `logits` or None for both. `hard` marks scores that are only zeros and ones.
         """
-        epoch = whole_number(epoch, f"{self._label}: the epoch", 1 - 10**18)
+        epoch = self._epoch(epoch)
         lists: dict[str, Any] = {
             "scores": scores,
+            "logits": logits,
             "role": roles,
             "hard": hard,
             "site": sites,
             "parent": parents,
+            "weights": weights,
+            "examples": examples,
+            "metrics": metrics,
         }
-        lists |= {"weights": weights, "examples": examples, "metrics": metrics}
         lists = {key: items for key, items in lists.items() if items is not None}
         if any(len(items) != len(parties) for items in lists.values()):
             raise FedvisError(f"{self._label}: epoch {epoch} needs one item of each list for each party.")
         with self._lock:
             answers = []
             for position, party in enumerate(parties):
-                place, facts = (
-                    self._place(epoch, party),
-                    {key: items[position] for key, items in lists.items()},
-                )
-                scored = self._scoring.read(place, facts.pop("scores", None), None, None, None)
+                place = self._place(epoch, party)
+                facts = {key: items[position] for key, items in lists.items()}
+                scored = self._scoring.read(place, facts.pop("scores", None), facts.pop("logits", None))
                 answers.append(as_answer(place, party, scored, **facts))
             self._write(epoch, answers)
 
@@ -195,13 +206,17 @@ class Recorder:
                 "A run has one recorder: log through that."
             )
 
+    def _epoch(self, epoch: object) -> int:
+        return whole_number(epoch, f"{self._label}: the epoch", 1 - 10**18)
+
     def _place(self, epoch: int, party: object) -> str:
         return f'{self._label}: epoch {epoch}, party "{name_of(party)}"'
 
     def _write(self, epoch: int, answers: Sequence[Answer]) -> None:
         self._check_open()
         self._tally.check(epoch, answers)
-        if len(classes := {answer.scored.classes for answer in answers if answer.scored}) > 1:
+        classes = {answer.scored.classes for answer in answers if answer.scored}
+        if len(classes) > 1:
             raise FedvisError(
                 f"{self._label}: the parties of epoch {epoch} differ in their number of classes."
             )
@@ -210,6 +225,12 @@ class Recorder:
         self._scoring.classes = next(iter(classes), self._scoring.classes)
         for answer, piece in zip(answers, pieces, strict=True):
             self._tally.add(epoch, answer, piece)
+
+
+def _as_given(names: list[str]) -> list[str] | list[int]:
+    """Stored classes such as "-1" and "1" were the values that labels and predictions use."""
+    numbered = all(re.fullmatch("0|-?[1-9][0-9]{0,17}", name) for name in names)
+    return [int(name) for name in names] if numbered else names
 
 
 def _plain(notes: Mapping[str, Any], label: str) -> dict[str, Any]:

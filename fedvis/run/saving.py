@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from secrets import token_hex
-from typing import IO
+from typing import IO, Literal
 
 import h5py
 import numpy as np
@@ -17,34 +17,36 @@ from fedvis.progress import steps
 from fedvis.run.claim import Claim
 from fedvis.run.creating import editing, mark, put_json
 from fedvis.run.differences import instances_of
-from fedvis.run.disk import Source, publish, write_all, writing
-from fedvis.run.epochs import Epoch
+from fedvis.run.disk import Source, publish, sync, write_all, writing
+from fedvis.run.epochs import Epoch, Party
 from fedvis.run.hdf5 import opened
 from fedvis.run.parts import Contents, LoggedEpoch
 from fedvis.run.reading import class_names
 from fedvis.run.scores import score_shape
 from fedvis.run.snapshot import Run
-from fedvis.run.stored_epochs import StoredEpoch, epoch_groups, lay_out
+from fedvis.run.stored_epochs import StoredEpoch, epoch_groups, lay_out, leave_gaps
 
 BLOCK = 8 << 20  # bytes that are copied before the parts give back their room
 
 
 @dataclass(frozen=True)
 class _Gap:
-    """Room in a file that was laid out, for one party's scores or weights."""
+    """Room in a file that was laid out, for one of a party's arrays."""
 
     epoch: int
     party: str
-    weights: bool
+    kind: Literal["scores", "log_odds", "weights"]
     offset: int
 
 
 def _gaps(number: int, epoch: StoredEpoch) -> Iterator[_Gap]:
     for position, name in enumerate(epoch.names):
         if epoch.scores and epoch.scores.offset is not None:
-            yield _Gap(number, name, False, epoch.scores.offset_of(position))
+            yield _Gap(number, name, "scores", epoch.scores.offset_of(position))
+        if epoch.log_odds and name in epoch.log_odds_rows:
+            yield _Gap(number, name, "log_odds", epoch.log_odds.offset_of(epoch.log_odds_rows[name]))
         if epoch.weights and epoch.weights_size(name):
-            yield _Gap(number, name, True, epoch.weights.offset_of(epoch.weight_offsets[position]))
+            yield _Gap(number, name, "weights", epoch.weights.offset_of(epoch.weight_offsets[position]))
 
 
 def _find_gaps(source: Source, size: int, numbers: Iterable[int]) -> list[_Gap]:
@@ -56,14 +58,17 @@ def _find_gaps(source: Source, size: int, numbers: Iterable[int]) -> list[_Gap]:
 
 def _fill(file: IO[bytes], gap: _Gap, epoch: Epoch, shape: tuple[int, ...]) -> None:
     file.seek(gap.offset)
-    if gap.weights:
+    if gap.kind == "weights":
         size = epoch.weights_size(gap.party)
         for start in range(0, size, BLOCK):
             write_all(file, epoch.read_weights(gap.party, start, min(start + BLOCK, size)))
+        return
+    values = np.empty(shape, np.float32)
+    if gap.kind == "scores":
+        epoch.read_scores([gap.party], values[None])
     else:
-        scores = np.empty((1, *shape), np.float32)
-        epoch.read_scores([gap.party], scores)
-        write_all(file, scores)
+        epoch.read_log_odds(gap.party, values)
+    write_all(file, values)
 
 
 def save_run(run: Run, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -91,16 +96,23 @@ def _copy(run: Run, target: Source) -> None:
         instances_of(run).write(hdf5)
         put_json(hdf5, "notes", dict(run.notes))
         for number in run.epochs:
-            group = hdf5.create_group(f"epochs/{number}")
-            lay_out(group, run._read(number, lambda epoch: epoch.parties()), run._epoch(number), shape, "1")
+            group, parties = hdf5.create_group(f"epochs/{number}"), list(run._logged(number).values())
+            lay_out(group, parties, "1")
+            leave_gaps(group, parties, run._epoch(number), shape, [_tied(run, number, p) for p in parties])
     with target.path.open("r+b", buffering=0) as file:
         for gap in steps(_find_gaps(target, run.size, run.epochs), "Saving the run"):
-            if gap.weights:
-                run._read(gap.epoch, partial(_fill, file, gap, shape=shape))
-            else:
+            if gap.kind == "scores":
                 scored = run._member(gap.epoch, gap.party).scored
                 file.seek(gap.offset)
                 write_all(file, run.scores(gap.epoch, gap.party) if scored else np.full(shape, np.nan, "f4"))
+            else:
+                run._read(gap.epoch, partial(_fill, file, gap, shape=shape))
+
+
+def _tied(run: Run, epoch: int, party: Party) -> bool:
+    if not (party.scored and run._epoch(epoch).has_log_odds(party.name)):
+        return False
+    return run.log_odds(epoch, party.name, run.scores(epoch, party.name)) is not None
 
 
 def merge(contents: Contents, claim: Claim) -> None:
@@ -121,16 +133,18 @@ def merge(contents: Contents, claim: Claim) -> None:
 
     def end_in_data(gap: _Gap) -> int:
         entry = logged[gap.epoch].entries[gap.party]
-        piece = entry.weights if gap.weights else entry.scores and entry.scores[-1]
-        return piece.stop if piece else 0
+        if gap.kind == "weights":
+            return entry.weights.stop if entry.weights else 0
+        return entry.scores[-1].stop if entry.scores else 0
 
+    worth_cutting = min(BLOCK, max(BLOCK // 32, contents.data_size // 8))  # bytes; each cut costs a sync
     with parts.merged.path.open("r+b", buffering=0) as file, parts.data.path.open("r+b", buffering=0) as data:
         kept = data.seek(0, 2)
         gaps = [gap for gap in _find_gaps(parts.merged, size, logged) if end_in_data(gap) <= kept]
         for gap in steps(sorted(gaps, key=end_in_data, reverse=True), "Closing the run"):
             end = end_in_data(gap)
-            if kept - end >= min(BLOCK, max(BLOCK // 32, contents.data_size // 8)):
-                os.fsync(file.fileno())
+            if kept - end >= worth_cutting:
+                sync(file.fileno())
                 kept = data.truncate(end)
             _fill(file, gap, logged[gap.epoch], shape)
     publish(parts.merged.path, contents.file.source.path)
@@ -150,4 +164,6 @@ def _lay_out_merged(
         for number, epoch in logged.items():
             if number in old_groups:
                 del groups[old_groups[number]]
-            lay_out(groups.create_group(str(number)), epoch.parties(), epoch, shape, str(epoch.revision))
+            group, parties = groups.create_group(str(number)), epoch.parties()
+            lay_out(group, parties, str(epoch.revision))
+            leave_gaps(group, parties, epoch, shape, [epoch.has_log_odds(party.name) for party in parties])

@@ -1,6 +1,5 @@
 """Scores, logits or hard labels from a training job, checked and made into the stored form."""
 
-import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,15 +9,20 @@ from numpy.typing import NDArray
 from fedvis.errors import FedvisError
 from fedvis.run.given import Classes, as_numbers, one_axis, which_is_positive
 from fedvis.run.limits import check_limit
+from fedvis.run.log_odds import of_logits, of_probabilities
 from fedvis.run.parts import Contents
-from fedvis.run.scores import TIED, narrow, plainly_valid, score_shape, settle, ties_classes
+from fedvis.run.scores import crowded, narrow, plainly_valid, probabilities, score_shape, settle, ties_classes
 
 
 @dataclass(frozen=True)
 class Scored:
     values: NDArray[np.float32]
     rows: NDArray[np.int64] | None
-    classes: int
+    log_odds: NDArray[np.float32] | None = None
+
+    @property
+    def classes(self) -> int:
+        return self.values.shape[1] if self.values.ndim == 2 else 2
 
 
 @dataclass
@@ -29,7 +33,6 @@ class Scoring:
     spelling: Classes
     fewest_classes: int
     classes: int | None
-    warned: bool = False
 
     @property
     def size(self) -> int:
@@ -42,7 +45,9 @@ class Scoring:
         fewest = max(2, int(file.labels.max(initial=0)) + 1)
         return cls(file.labels, spelling, fewest, len(file.classes or spelling.names or ()) or settled)
 
-    def read(self, place: str, scores: Any, logits: Any, predictions: Any, rows: Any) -> Scored | None:
+    def read(
+        self, place: str, scores: Any, logits: Any, predictions: Any = None, rows: Any = None
+    ) -> Scored | None:
         given = sum(value is not None for value in (scores, logits, predictions))
         if given > 1 or (rows is not None and not given):
             raise FedvisError(f"{place}: pass exactly one of scores=, logits= and predictions=.")
@@ -54,23 +59,21 @@ class Scoring:
             )
         positions = None if rows is None else self._rows(rows, f"{place}: rows=")
         if predictions is not None:
-            values = self._one_hot(predictions, positions, place)
-        else:
-            values = as_numbers(logits if scores is None else scores, place)
-            values = self._shaped(values, positions, place)
-            values = probabilities(values) if scores is None else values
-        classes = values.shape[1] if values.ndim == 2 else 2
-        values = _checked(values, place)
-        if logits is not None and not self.warned:
-            self.warned = ties_classes(values, self.labels if positions is None else self.labels[positions])
-            if self.warned:
-                logging.getLogger("fedvis").warning("%s: %s.", place, TIED)
-        return Scored(values, positions, classes)
+            return Scored(self._one_hot(predictions, positions, place), positions)
+        numbers = self._shaped(as_numbers(logits if scores is None else scores, place), positions, place)
+        values = _checked(probabilities(numbers) if scores is None else numbers, place)
+        if (scores is not None and numbers.itemsize <= 4) or not self._may_tie(values, positions):
+            return Scored(values, positions)
+        log_odds = of_logits(numbers, values) if scores is None else of_probabilities(numbers, values)
+        return Scored(values, positions, None if np.isnan(log_odds).all() else log_odds)
+
+    def _may_tie(self, scores: NDArray[np.float32], rows: NDArray[np.int64] | None) -> bool:
+        """The scores of some rows may tie with those of another call."""
+        return ties_classes(scores, self.labels) if rows is None else bool(crowded(scores).any())
 
     def _rows(self, rows: Any, place: str) -> NDArray[np.int64]:
-        array = one_axis(
-            as_numbers(np.arange(self.size)[rows] if isinstance(rows, slice) else rows, place), place
-        )
+        rows = np.arange(self.size)[rows] if isinstance(rows, slice) else rows
+        array = one_axis(as_numbers(rows, place), place)
         if array.dtype == bool and len(array) == self.size:
             return np.flatnonzero(array)
         if array.size and (array.dtype.kind not in "iu" or array.min() < 0 or array.max() >= self.size):
@@ -78,7 +81,8 @@ class Scoring:
                 f"{place} must be positions from 0 to {self.size - 1:,}, or a mask of all instances."
             )
         ordered = np.sort(array)
-        if (twice := ordered[1:][ordered[1:] == ordered[:-1]]).size:
+        twice = ordered[1:][np.diff(ordered) == 0]
+        if twice.size:
             raise FedvisError(f"{place} names the instance {twice[0]:,} more than once.")
         return np.ascontiguousarray(array, np.int64)
 
@@ -129,19 +133,6 @@ class Scoring:
             values[np.arange(len(indices)), indices] = 1
         values[indices < 0] = np.nan
         return values
-
-
-def probabilities(logits: NDArray[Any]) -> NDArray[np.floating]:
-    """The sigmoid of one logit, or the softmax of one for each class."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        if logits.shape[1:] in ((), (2,)):
-            margin = logits.astype(float) if logits.ndim == 1 else logits[:, 1].astype(float) - logits[:, 0]
-            scores = 1 / (1 + np.exp(-margin))
-            scores[(scores == 0.5) & (margin < 0)] = np.nextafter(0.5, 0)
-            return scores
-        logits = np.minimum(logits.astype(np.result_type(logits, np.float32)), np.finfo(np.float32).max)
-        powers = np.exp(logits - logits.max(axis=1, keepdims=True))
-        return powers / powers.sum(axis=1, keepdims=True)
 
 
 def _checked(values: NDArray[Any], place: str) -> NDArray[np.float32]:

@@ -3,8 +3,9 @@
 import math
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from threading import Lock
 from types import MappingProxyType
@@ -19,9 +20,11 @@ from fedvis.run.columns import Column
 from fedvis.run.encoding import TextEncoding
 from fedvis.run.epochs import Epoch, Party, Role
 from fedvis.run.limits import check_limit
-from fedvis.run.scores import EpochScores, plainly_valid, score_shape, settle
+from fedvis.run.log_odds import logit
+from fedvis.run.scores import EpochScores, plainly_valid, score_shape, settle, ties_classes
 from fedvis.run.tensors import Weights
 from fedvis.run.texts import Texts
+from fedvis.words import listed
 
 T = TypeVar("T")
 
@@ -61,6 +64,7 @@ class Run(ABC):
     notes: Mapping[str, Any]
     sources: tuple[Path, ...] = ()  # the user's own files, if it was imported from them
     compared: Mapping[str, "Run"] = MappingProxyType({})  # by party: the runs that this one sets side by side
+    counted = False  # it is known by its sites' counts alone, and holds no instance
 
     def __init__(self, label: str, epochs: Mapping[int, Epoch], shelf: Shelf) -> None:
         self._label, self._epochs, self._shelf = label, epochs, shelf
@@ -92,6 +96,25 @@ class Run(ABC):
         return len(self.labels)
 
     @property
+    def evaluated(self) -> int:
+        """How many instances its figures rest on. A counted run rests on some, and holds none."""
+        return self.size
+
+    @cached_property
+    def class_sizes(self) -> NDArray[np.int64]:
+        """(classes,): the instances that are labelled as each."""
+        return np.bincount(self.labels[self.labels >= 0], minlength=len(self.classes))
+
+    @property
+    def labelled(self) -> int:
+        return int(self.class_sizes.sum())
+
+    @property
+    def site_names(self) -> tuple[str, ...]:
+        """The sites that own its instances."""
+        return (self.column("site").categories or ()) if "site" in self.column_names else ()
+
+    @property
     def binary(self) -> bool:
         return len(self.classes) == 2
 
@@ -107,7 +130,7 @@ class Run(ABC):
     def party(self, name: str) -> Party:
         """The latest record of a party."""
         if name not in self._latest:
-            raise FedvisError(f'{self._label} has no party "{name}". It has {_some(self.parties)}.')
+            raise _absent(self._label, f'party "{name}"', self.parties)
         return self._roster(self._latest[name])[name]
 
     def main_global(self, epoch: int) -> str | None:
@@ -129,9 +152,25 @@ class Run(ABC):
             raise FedvisError(f"{self._place(epoch, party)} has no scores.")
         return self._scores(epoch, (party,)).values[0]
 
+    def log_odds(self, epoch: int, party: str, scores: NDArray[np.float32]) -> NDArray[np.float32] | None:
+        """What ranks the party's equal `scores` among each other, in their shape.
+
+        None unless float32 made a positive and a negative tie, and the run knows better.
+        """
+        if not (self._epoch(epoch).has_log_odds(party) and ties_classes(scores, self.labels)):
+            return None
+        log_odds = np.empty(scores.shape, np.float32)
+        self._read(epoch, lambda stored: stored.read_log_odds(party, log_odds))
+        unknown = np.isnan(log_odds)
+        if unknown.all():
+            return None
+        log_odds[unknown] = logit(scores[unknown])
+        return log_odds
+
     def weights(self, epoch: int, party: str) -> Mapping[str, NDArray[Any]] | None:
         """A party's weights in logged order, or None where the epoch has none for it."""
-        if not ((member := self._roster(epoch).get(party)) and member.has_weights):
+        member = self._roster(epoch).get(party)
+        if not (member and member.has_weights):
             return None
 
         def read(start: int, stop: int) -> NDArray[np.uint8]:
@@ -177,7 +216,7 @@ class Run(ABC):
 
     def column(self, name: str) -> Column:
         if name not in self.column_names:
-            raise FedvisError(f'{self._label} has no column "{name}". It has {_some(self.column_names)}.')
+            raise _absent(self._label, f'column "{name}"', self.column_names)
         return self._shelf.get(f"column {name}")
 
     def check(self) -> None:
@@ -185,14 +224,17 @@ class Run(ABC):
         for load in self._shelf.loaders.values():
             load()
         for epoch in steps(self.epochs, "Checking epochs"):
-            self.epoch_scores(epoch)
+            scores = self.epoch_scores(epoch)
+            for name, values in zip(scores.parties, scores.values, strict=True):
+                self.log_odds(epoch, name, values)
             for party in self.roster(epoch):
                 for _ in (self.weights(epoch, party.name) or {}).values():
                     pass
 
     def _epoch(self, epoch: int) -> Epoch:
         if epoch not in self._epochs:
-            raise FedvisError(f"{self._label} has no epoch {epoch}. It has {_some(self.epochs)}.")
+            span = [f"{self.epochs[0]} to {self.epochs[-1]}"] if len(self.epochs) > 6 else self.epochs
+            raise _absent(self._label, f"epoch {epoch}", span)
         return self._epochs[epoch]
 
     def _place(self, epoch: int, party: str) -> str:
@@ -201,21 +243,21 @@ class Run(ABC):
     def _member(self, epoch: int, party: str) -> Party:
         roster = self._roster(epoch)
         if party not in roster:
-            raise FedvisError(
-                f'{self._label}: epoch {epoch} has no party "{party}". It has {_some(list(roster))}.'
-            )
+            raise _absent(f"{self._label}: epoch {epoch}", f'party "{party}"', roster)
         return roster[party]
+
+    def _logged(self, epoch: int) -> dict[str, Party]:
+        """The parties of this snapshot, with their defaults left open."""
+        known = set(self._epoch(epoch).names)
+        parties = self._read(epoch, lambda stored: stored.parties())
+        return {party.name: party for party in parties if party.name in known}
 
     def _roster(self, epoch: int) -> dict[str, Party]:
         if epoch not in self._rosters:
-            known = set(self._epoch(epoch).names)
-            position = bisect_left(self.epochs, epoch)
+            logged, position = self._logged(epoch), bisect_left(self.epochs, epoch)
             before = self._epochs[self.epochs[position - 1]] if position else None
-            resolve = partial(
-                _with_defaults, before.main_global if before else None, set(before.names if before else ())
-            )
-            logged = self._read(epoch, lambda stored: stored.parties())
-            self._rosters[epoch] = {party.name: resolve(party) for party in logged if party.name in known}
+            main, earlier = (before.main_global, set(before.names)) if before else (None, set())
+            self._rosters[epoch] = {name: _with_defaults(p, main, earlier) for name, p in logged.items()}
         return self._rosters[epoch]
 
     def _scored(self, epoch: int) -> tuple[str, ...]:
@@ -239,14 +281,14 @@ class Run(ABC):
         return EpochScores(parties, values, all(complete))
 
 
-def _with_defaults(main_global: str | None, before: set[str], party: Party) -> Party:
+def _with_defaults(party: Party, main_global: str | None, earlier: set[str]) -> Party:
+    """`main_global` and `earlier` are of the epoch before."""
     site = party.site or (party.name if party.role is Role.LOCAL else None)
-    itself = party.name if party.name in before else None
-    parent = party.parent or (itself if party.role is Role.STANDALONE else main_global)
-    rest = party.hard, party.scored, party.has_weights, party.examples, party.metrics
-    return Party(party.name, party.role, site, parent, *rest)
+    start = parent = party.parent or main_global
+    if party.role is Role.STANDALONE and not party.parent:
+        start = party.name if party.name in earlier else None
+    return replace(party, site=site, parent=parent, start=start)
 
 
-def _some(items: Sequence[object]) -> str:
-    shown = items if len(items) <= 8 else [*items[:5], "...", items[-1]]
-    return ", ".join(map(str, shown)) or "none"
+def _absent(place: str, what: str, present: Iterable[object]) -> FedvisError:
+    return FedvisError(f"{place} has no {what}. It has {listed(present) or 'none'}.")

@@ -1,6 +1,6 @@
 """One run file, read and checked as far as that is quick."""
 
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from fedvis.run.creating import FORMAT
 from fedvis.run.disk import Source
 from fedvis.run.encoding import TextEncoding
 from fedvis.run.hdf5 import Array, Group, Lazy, opened, reopened
+from fedvis.run.instances import check_codes, class_indices, distinct_classes
 from fedvis.run.limits import check_limit
 from fedvis.run.stored_epochs import read_epochs
 from fedvis.run.texts import Texts
@@ -106,10 +107,8 @@ class RunFile:
             name = array.word("name") or name_of(link)
             positions[name] = int(array.word("position") or len(columns.members))
             if packed and (coded := packed.group(link)):
-                codes, names = (
-                    self._each(coded, "codes", "whole numbers", 1),
-                    coded.array("categories", "text", 1),
-                )
+                codes = self._each(coded, "codes", "whole numbers", 1)
+                names = coded.array("categories", "text", 1)
                 if not codes or not names:
                     raise FedvisError(f'{coded.place} must hold "codes" and "categories".')
                 loader = partial(_read_packed_column, codes.later(), names.name)
@@ -157,41 +156,12 @@ def _labels(root: Group) -> NDArray[np.int16]:
     return class_indices(array.later().read(), array.place)
 
 
-def class_indices(values: NDArray[Any], place: str) -> NDArray[np.int16]:
-    """Numbers as class indices, with -1 for NaN."""
-    if values.dtype.kind == "f":
-        values = np.where(np.isnan(values), -1, values)
-    if values.min(initial=0) < -1 or (values.dtype.kind == "f" and (values != values.round()).any()):
-        at = np.argmax((values < -1) | (values != values.round()))
-        raise FedvisError(
-            f"{place} has the value {values[at]} at instance {at:,}.\n"
-            "A class is a whole number from 0 on, or -1 where it is unknown."
-        )
-    check_limit(place, int(min(values.max(initial=0).item(), 2**63)) + 1, "classes")
-    return values.astype(np.int16)
-
-
-def check_codes(
-    features: NDArray[Any], names: list[str], categories: Mapping[str, Sized], label: str
-) -> None:
-    for name, known in categories.items():
-        codes = features[:, names.index(name)]
-        if ((codes < 0) | (codes >= len(known)) | (codes > np.floor(codes))).any():
-            raise FedvisError(f'{label}: the feature "{name}" has codes beyond its categories.')
-
-
 def _classes(root: Group) -> list[str] | None:
     array = root.array("classes", "names", 1)
     if not array:
         return None
     check_limit(array.place, array.shape[0], "classes")
     return distinct_classes(array.strings(), array.place)
-
-
-def distinct_classes(names: list[str], place: str) -> list[str]:
-    if len(names) < 2 or len(set(names)) < len(names):
-        raise FedvisError(f"{place} must name two classes or more, each once, but it is {names[:12]}.")
-    return names
 
 
 def _read_text(source: Source, name: str) -> Texts:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import groupby
+from itertools import compress, groupby
 from typing import Any
 
 import h5py
@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from fedvis.errors import FedvisError
 from fedvis.run.columns import name_of
 from fedvis.run.creating import fixed_strings, reserve
-from fedvis.run.epochs import Epoch, Moved, Party, Role, role_named
+from fedvis.run.epochs import Epoch, Moved, Party, Role, main_global_of, role_named
 from fedvis.run.hdf5 import Group, Lazy
 from fedvis.run.limits import check_limit
+from fedvis.run.log_odds import of_probabilities
 from fedvis.run.scores import narrow
 
 
@@ -36,9 +37,9 @@ def epoch_groups(root: Group) -> dict[int, bytes]:
 
 
 def read_epochs(root: Group, size: int) -> dict[int, "StoredEpoch"]:
-    epochs, total = {}, 0
     if not (parent := root.group("epochs")):
         return {}
+    epochs, total = {}, 0
     for number, name in epoch_groups(root).items():
         group = parent.group(name)
         assert group
@@ -58,7 +59,7 @@ class StoredEpoch(Epoch):
         roles = _each(group, "roles", "text", count, "local")
         known = {role: role_named(role, f"{group.place}/roles") for role in set(roles)}
         self._roles = [known[role] for role in roles]
-        self.main_global = dict(zip(self._roles, self.names, strict=True)).get(Role.GLOBAL)
+        self.main_global = main_global_of(zip(self.names, self._roles, strict=True))
         self._sites = _each(group, "sites", "names", count, "")
         self._parents = _each(group, "parents", "names", count, "")
         self._hard = _each(group, "hard", "whole numbers", count, False)
@@ -66,6 +67,7 @@ class StoredEpoch(Epoch):
         self.scores = _scores(group, count, size)
         self._scored = _each(group, "scored", "whole numbers", count, True) if self.scores else [0] * count
         self.classes = max(2, math.prod(self.scores.shape[2:])) if self.scores else None
+        self.log_odds, self.log_odds_rows = _log_odds(group, self.names, self.scores)
         self.weights, self.weight_offsets = _weights(group, count)
         self._metric_names, self._metrics = _metrics(group, count)
 
@@ -93,24 +95,35 @@ class StoredEpoch(Epoch):
     def read_scores(self, names: Sequence[str], out: NDArray[np.float32]) -> None:
         if not (scores := self.scores) or any(name not in self.positions for name in names):
             raise Moved
-        direct = (
-            scores.offset is not None and scores.dtype == np.float32 and scores.shape[1:] == out.shape[1:]
-        )
-        row = 0
-        for shift, neighbours in groupby(self.positions[name] - i for i, name in enumerate(names)):
-            block = out[row : row + len(list(neighbours))]
-            if direct:
-                scores.read_into(block, row + shift)
+        as_stored = scores.dtype == np.float32 and scores.shape[1:] == out.shape[1:]
+        positions, row = [self.positions[name] for name in names], 0
+        for _, neighbours in groupby(position - i for i, position in enumerate(positions)):
+            first, count = positions[row], len(list(neighbours))
+            block = out[row : row + count]
+            if as_stored and scores.offset is not None:
+                scores.read_into(block, first)
             else:
-                values = scores.read(row + shift, row + shift + len(block))
-                narrow(values[..., -1] if values.ndim > block.ndim else values, block)
-            row += len(block)
+                _narrow(scores.read(first, first + count), block)
+            row += count
 
     def read_instance(self, names: Sequence[str], row: int, size: int, out: NDArray[np.float32]) -> None:
         if not self.scores or any(name not in self.positions for name in names):
             raise Moved
-        values = self.scores.read_column(row)[[self.positions[name] for name in names]]
-        narrow(values[..., -1] if values.ndim > out.ndim else values, out)
+        _narrow(self.scores.read_column(row)[[self.positions[name] for name in names]], out)
+
+    def has_log_odds(self, name: str) -> bool:
+        return name in self.log_odds_rows or bool(self.scores and self.scores.dtype.itemsize > 4)
+
+    def read_log_odds(self, name: str, out: NDArray[np.float32]) -> None:
+        if not self.scores or name not in self.positions:
+            raise Moved
+        if self.log_odds and name in self.log_odds_rows:
+            row = self.log_odds_rows[name]
+            _narrow(self.log_odds.read(row, row + 1)[0], out)
+        else:
+            exact = self.scores.read(self.positions[name], self.positions[name] + 1)[0]
+            _narrow(exact, out)
+            out[...] = of_probabilities(exact, out)
 
     def weights_size(self, name: str) -> int:
         position = self.positions[name]
@@ -121,6 +134,11 @@ class StoredEpoch(Epoch):
             raise Moved
         base = self.weight_offsets[self.positions[name]]
         return self.weights.read(base + start, base + stop)
+
+
+def _narrow(stored: NDArray[Any], out: NDArray[np.float32]) -> None:
+    """With two classes, a stored axis of classes is dropped for its last column."""
+    narrow(stored[..., -1] if stored.ndim > out.ndim else stored, out)
 
 
 def _party_names(group: Group) -> list[str]:
@@ -158,13 +176,25 @@ def _scores(group: Group, count: int, size: int) -> Lazy | None:
     return array.later()
 
 
+def _log_odds(group: Group, names: Sequence[str], scores: Lazy | None) -> tuple[Lazy | None, dict[str, int]]:
+    """The dataset, and the row in it of each party that has one."""
+    array = group.array("log_odds", "numbers", 2, 3)
+    if not array:
+        return None, {}
+    owners = list(compress(names, _each(group, "has_log_odds", "whole numbers", len(names), True)))
+    if not scores or array.shape != (len(owners), *scores.shape[1:]):
+        raise FedvisError(f'{array.place} must have a row like those of "scores" for each of "has_log_odds".')
+    return array.later(), {name: row for row, name in enumerate(owners)}
+
+
 def _weights(group: Group, count: int) -> tuple[Lazy | None, list[int]]:
     array = group.array("weights", "whole numbers", 1)
     if not array:
         return None, [0] * (count + 1)
     bounds = group.array("weight_offsets", "whole numbers", 1)
-    offsets = bounds.read().tolist() if bounds and bounds.shape == (count + 1,) else None
-    if array.dtype != np.uint8 or not offsets or sorted(edges := [0, *offsets, *array.shape]) != edges:
+    offsets = bounds.read().tolist() if bounds and bounds.shape == (count + 1,) else []
+    edges = [0, *offsets, array.shape[0]]
+    if array.dtype != np.uint8 or not offsets or edges != sorted(edges):
         raise FedvisError(f'{array.place} must be bytes that "weight_offsets" divides among the parties.')
     return array.later(), offsets
 
@@ -182,10 +212,8 @@ def _metrics(group: Group, count: int) -> tuple[list[str], Lazy | None]:
     return names.strings(), array.later()
 
 
-def lay_out(
-    group: h5py.Group, parties: Sequence[Party], epoch: Epoch, shape: tuple[int, ...], revision: str
-) -> None:
-    """Write an epoch, leaving gaps for its scores and weights. `shape` is that of one party's scores."""
+def lay_out(group: h5py.Group, parties: Sequence[Party], revision: str) -> None:
+    """Write all of an epoch but its large arrays."""
     group.attrs["revision"] = fixed_strings(revision)
     group["parties"] = fixed_strings([party.name for party in parties])
     group["roles"] = fixed_strings([party.role.value for party in parties])
@@ -200,11 +228,19 @@ def lay_out(
     if metrics := list({name: None for party in parties for name in party.metrics}):
         group["metric_names"] = fixed_strings(metrics)
         group["metrics"] = [[party.metrics.get(name, np.nan) for name in metrics] for party in parties]
+    if len({party.scored for party in parties}) > 1:
+        group["scored"] = [party.scored for party in parties]
 
+
+def leave_gaps(
+    group: h5py.Group, parties: Sequence[Party], epoch: Epoch, shape: tuple[int, ...], tied: Sequence[bool]
+) -> None:
+    """Make room for the large arrays. `shape` is that of one party's scores; the `tied` get log-odds."""
     if any(party.scored for party in parties):
-        if not all(party.scored for party in parties):
-            group["scored"] = [party.scored for party in parties]
         reserve(group, "scores", (len(parties), *shape), np.float32)
+    if any(tied):
+        group["has_log_odds"] = tied
+        reserve(group, "log_odds", (sum(tied), *shape), np.float32)
     if any(party.has_weights for party in parties):
         offsets = np.cumsum([0] + [epoch.weights_size(p.name) if p.has_weights else 0 for p in parties])
         group["weight_offsets"] = offsets

@@ -1,5 +1,6 @@
 """What a recorder has been given so far, so that nothing is replaced by mistake and no limit is passed."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -29,6 +30,8 @@ class Tally:
         self._label, self._size, self._parts = label, size, parts
         self._given = {number: {name: _Given() for name in epoch.names} for number, epoch in earlier.items()}
         self._count = sum(map(len, self._given.values()))
+        self._metrics: dict[int, set[str]] = {}  # the names in each epoch that this recorder has logged to
+        self._earlier = earlier
         self._covered: dict[tuple[int, str], NDArray[np.bool_]] = {}  # rows with scores, in one epoch only
 
     def check(self, epoch: int, answers: Sequence[Answer]) -> None:
@@ -37,16 +40,16 @@ class Tally:
         check_limit(f"{self._label}: epoch {epoch}", len(given) + newcomers, "parties in one epoch")
         check_limit(self._label, self._count + newcomers, "parties over all epochs")
         check_limit(self._label, len(self._given) + (not given), "epochs")
+        metrics = self._metric_names(epoch).union(*(answer.record.get("metrics", ()) for answer in answers))
+        check_limit(f"{self._label}: the table of metrics of epoch {epoch}", len(metrics), "columns")
         if len({answer.party for answer in answers}) < len(answers):
             raise FedvisError(f"{self._label}: epoch {epoch} names a party more than once.")
         for answer in answers:
             if earlier := given.get(answer.party):
                 self._check_addition(epoch, earlier, answer)
             if answer.scored:
-                row = 4 * self._size * (1 if answer.scored.classes == 2 else answer.scored.classes)
-                check_limit(
-                    f"{self._label}: epoch {epoch}", row * (len(given) + newcomers), "bytes in one array"
-                )
+                size = 4 * self._size * math.prod(answer.scored.values.shape[1:]) * (len(given) + newcomers)
+                check_limit(f"{self._label}: epoch {epoch}", size, "bytes in one array")
 
     def add(self, epoch: int, answer: Answer, scores: Piece | None) -> None:
         """Take note of an answer that is on disk, with its scores at `scores`."""
@@ -54,11 +57,18 @@ class Tally:
         self._count += answer.party not in parties
         given = parties.setdefault(answer.party, _Given())
         given.role = answer.record.get("role", given.role)
+        self._metric_names(epoch).update(answer.record.get("metrics", ()))
         given.weights |= bool(answer.weights)
         if answer.scored and scores:
             given.scores.append(scores)
             if (covered := self._covered.get((epoch, answer.party))) is not None:
                 covered[answer.scored.rows] = True
+
+    def _metric_names(self, epoch: int) -> set[str]:
+        if epoch not in self._metrics:
+            parties = self._earlier[epoch].parties() if epoch in self._earlier else ()
+            self._metrics[epoch] = {name for party in parties for name in party.metrics}
+        return self._metrics[epoch]
 
     def _check_addition(self, epoch: int, earlier: _Given, answer: Answer) -> None:
         if earlier.role is not Role.LOCAL and answer.record.get("role", earlier.role) is not earlier.role:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
+from fedvis.run.limits import MOST
 
 DTYPES = {"BOOL": np.dtype(bool), "C64": np.dtype("<c8")} | {
     f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}")
@@ -69,8 +70,10 @@ class Weights(Mapping[str, NDArray[Any]]):
 def _slot(entry: Mapping[str, Any], body: int, size: int) -> _Slot:
     dtype, shape = DTYPES[entry["dtype"]], tuple(entry["shape"])
     start, stop = entry["data_offsets"]
-    if len(shape) > 32 or not all(type(n) is int and 0 <= n <= size for n in (*shape, start, stop)):
+    if len(shape) > 32 or not all(type(n) is int and n >= 0 for n in (*shape, start, stop)):
         raise ValueError("not a size")
+    if math.prod(n or 1 for n in shape) > MOST["bytes in one array"]:  # even if an empty axis makes it 0
+        raise ValueError("too large")
     if body + stop > size or stop - start != math.prod(shape) * dtype.itemsize:
         raise ValueError("the sizes disagree")
     return _Slot(dtype, shape, body + start, body + stop)

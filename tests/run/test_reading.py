@@ -1,3 +1,4 @@
+import io
 import os
 import shutil
 
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from fedvis.errors import FedvisError
-from fedvis.run import Role, is_run_file, read_run
+from fedvis.run import Role, is_run_file, read_run, save_run, scored_by
 
 SCORES = np.array([[0.25, 0.5, 1], [0, 0.75, 0.125]])
 
@@ -75,11 +76,8 @@ def test_nan_is_a_gap_and_rounding_error_is_no_fault(plain):
 def test_one_missing_class_makes_the_instance_unscored(plain):
     stored = np.full((2, 3, 3), 1 / 3)
     stored[0, 1, 2] = np.nan
-    assert np.isnan(read_run(plain({"epochs/1/scores": stored})).scores(1, "north")).sum(axis=1).tolist() == [
-        0,
-        3,
-        0,
-    ]
+    scores = read_run(plain({"epochs/1/scores": stored})).scores(1, "north")
+    assert np.isnan(scores).sum(axis=1).tolist() == [0, 3, 0]
 
 
 @pytest.mark.parametrize(
@@ -138,7 +136,10 @@ def test_sites_and_parents_have_defaults(plain):
     run = read_run(plain(changes))
     assert (run.main_global(1), run.party("g1").role) == ("g2", Role.GLOBAL)
     assert [party.parent for party in run.roster(1)] == [None] * 4
-    assert [party.parent for party in run.roster(5)] == ["g2", "g1", "g2", "alone"]
+    save_run(scored_by(run, pytest.fail), copy := run.path.with_name("copy.h5"))
+    for each in (run, read_run(copy)):
+        assert [party.parent for party in each.roster(5)] == ["g2", "g1", "g2", "g2"]
+        assert [party.start for party in each.roster(5)] == ["g2", "g1", "g2", "alone"]
     assert [party.site for party in run.roster(5)] == ["north", None, None, None]
     assert run.epoch_scores(5).values.shape == (0, 3)
 
@@ -173,6 +174,7 @@ def test_a_soft_link_within_the_file_is_followed(plain):
         ({"epochs/1/roles": ["local"]}, "/epochs/1/roles has 1 values, but the epoch has 2"),
         ({"epochs/1/roles": ["local", "server"]}, '/epochs/1/roles has the role "server"'),
         ({"epochs/1/weights": np.zeros(9, "u1")}, "/epochs/1/weights must be bytes"),
+        ({"epochs/1/log_odds": np.zeros((1, 3))}, "/epochs/1/log_odds must have a row"),
         ({"epochs/01/parties": ["a"]}, "holds epoch 1 twice"),
         ({"epochs/final/parties": ["a"]}, "/epochs/final: an epoch's name must be a whole number"),
     ],
@@ -212,6 +214,30 @@ def test_what_is_no_whole_run_is_refused(plain, spoil, message):
         read_run(path)
 
 
+def test_a_filter_that_h5py_lacks_is_not_called_damage(plain):
+    options = {"shape": (2, 3), "dtype": "f4", "chunks": (2, 3), "compression": 300}
+    with h5py.File(
+        path := plain({"epochs/1/scores": options | {"allow_unknown_filter": True}}), "r+"
+    ) as file:
+        file["epochs/1/scores"].id.write_direct_chunk((0, 0), bytes(24))
+    with pytest.raises(FedvisError, match="compressed with a filter that h5py lacks"):
+        read_run(path).epoch_scores(1)
+
+
+def test_a_read_that_the_system_cuts_short_goes_on(plain, monkeypatch):
+    """As every read of more than 2 GiB is."""
+
+    class Slow(io.FileIO):
+        def readinto(self, buffer):
+            return super().readinto(memoryview(buffer)[:20])
+
+    path = plain({"instances/features": {"data": np.eye(3), "chunks": (3, 3)}})
+    monkeypatch.setattr(type(path), "open", lambda path, *_, **__: Slow(path))
+    run = read_run(path)
+    assert_array_equal(run.features, np.eye(3))
+    assert_array_equal(run.epoch_scores(1).values, SCORES)
+
+
 def test_the_format_must_be_this_one(plain):
     path = plain(version=2)
     assert is_run_file(path)
@@ -226,7 +252,7 @@ def test_an_unknown_name_is_answered_with_the_known_ones(plain):
     run = read_run(plain())
     with pytest.raises(FedvisError, match=r"no epoch 7\. It has 1"):
         run.epoch_scores(7)
-    with pytest.raises(FedvisError, match=r'no party "west"\. It has north, south'):
+    with pytest.raises(FedvisError, match=r'no party "west"\. It has north and south'):
         run.scores(1, "west")
     with pytest.raises(FedvisError, match='no column "age"'):
         run.column("age")

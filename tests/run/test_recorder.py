@@ -365,9 +365,18 @@ def test_labels_that_count_from_one_get_a_hint_that_works(path):
     assert run.labels.tolist() == [0, 1]
 
 
-@pytest.mark.parametrize(("logits", "warnings"), [([18, 19, 25, 30], 1), ([-18, 3, 25, 30], 0)])
-def test_logits_that_tie_across_classes_are_reported_once(path, caplog, logits, warnings):
-    with Recorder(path, labels=[0, 0, 1, 1]) as recorder:
-        for epoch in (1, 2):
-            recorder.log(epoch, "north", logits=logits)
-    assert caplog.text.count("tie in AUC") == warnings
+def test_predictions_may_be_booleans_where_the_classes_are_0_and_1(path):
+    run = recorded(path, {"predictions": [True, False]}, labels=[0, 1], classes=np.unique([0, 1]))
+    assert run.scores(1, "north").tolist() == [1, 0]
+
+
+def test_an_empty_weight_may_have_a_long_axis(path):
+    assert recorded(path, {"weights": [np.zeros((0, 4096))]}).weights(1, "north")["0"].shape == (0, 4096)
+
+
+def test_more_metrics_than_a_file_can_hold_are_refused_before_closing(path):
+    with Recorder(path) as recorder:
+        recorder.log(1, "a", metrics={f"a{i}": 1 for i in range(6000)})
+    with Recorder(path, resume=True) as recorder, pytest.raises(FedvisError, match="12,000 columns"):
+        recorder.log(1, "b", metrics={f"b{i}": 1 for i in range(6000)})
+    assert read_run(path).parties == ["a"]

@@ -69,6 +69,13 @@ def test_resuming_with_other_instances_is_refused(path, recorder, change, messag
     recorder.log(2, "north")
 
 
+def test_classes_that_are_numbers_mean_the_same_after_resuming(path):
+    Recorder(path, labels=[-1, 1], classes=[-1, 1]).close()
+    with Recorder(path, resume=True) as recorder:
+        recorder.log(1, "north", predictions=[-1, 1])
+    assert read_run(path).scores(1, "north").tolist() == [0, 1]
+
+
 def test_a_plain_file_can_be_resumed_under_a_viewer(plain):
     run = read_run(plain({"epochs/007/parties": ["west"], "mine": [1]}))
     with Recorder(run.path, resume=True) as recorder:

@@ -1,0 +1,41 @@
+"""log(p / (1 - p)), which keeps the order of scores that float32 rounds to one value near 0 or 1.
+
+Each function takes what was given, and the float32 `scores` that were made of it. The result has the shape
+of the scores, and is NaN wherever a score needs no help.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.run.scores import below_top, crowded, margin
+
+
+@np.errstate(all="ignore")
+def of_logits(logits: NDArray[Any], scores: NDArray[np.float32]) -> NDArray[np.float32]:
+    log_odds = margin(logits) if scores.ndim == 1 else _against_the_rest(logits)
+    return np.where(crowded(scores), log_odds, np.nan).astype(np.float32)
+
+
+def of_probabilities(exact: NDArray[Any], scores: NDArray[np.float32]) -> NDArray[np.float32]:
+    exact = exact[:, -1] if exact.ndim > scores.ndim else exact
+    log_odds = np.full(scores.shape, np.nan, np.float32)
+    rounded = crowded(scores) & (exact != scores)
+    log_odds[rounded] = logit(exact[rounded].clip(0, 1))
+    return log_odds
+
+
+@np.errstate(divide="ignore")
+def logit(probabilities: NDArray[Any]) -> NDArray[np.float64]:
+    return np.log(probabilities, dtype=float) - np.log1p(-probabilities, dtype=float)
+
+
+def _against_the_rest(logits: NDArray[Any]) -> NDArray[np.float64]:
+    """Right for a class whose probability is close to 0 or 1."""
+    others = below_top(logits.astype(float))
+    log_odds = others - np.logaddexp.reduce(others, axis=1, keepdims=True)
+    top = np.arange(len(logits)), others.argmax(axis=1)
+    others[top] = -np.inf
+    log_odds[top] = -np.logaddexp.reduce(others, axis=1)
+    return log_odds
