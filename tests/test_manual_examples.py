@@ -1,81 +1,159 @@
-"""The manual's examples and links. tests/run and tests/flower_strategies run those on recording."""
+"""Every example in the README and docs/ runs, each in a folder of its own with the files that it names.
+
+An example is a block of Python, a line of a shell block, a `$` line with its output, or a CI step that calls
+fedvis. One that names a new file needs an entry in `manual_files.MAKERS`, and a new variable one in `given`.
+"""
 
 import re
 import shlex
 import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path
 
 import numpy as np
 import pytest
-import typer
 
 import fedvis
-from fedvis.cli.main import application
-from fedvis.sample import sample_path
+from tests.conftest import ROOT
+from tests.driving import virtual_screen
+from tests.manual_files import MAKERS, Files
 
-ROOT = Path(__file__).parent.parent
+torch = pytest.importorskip("torch")
+
 PAGES = {page.name: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+NOT_RUN = {
+    "scripts/run": "it installs packages",
+    "scripts/test": "it installs packages, and runs these tests",
+    "scripts/benchmark": "it takes minutes",
+    "python scripts/reproduce": "it takes hours; tests/simulate/test_reproduce.py runs its parts",
+    "strategy.start(grid": "it needs Flower's grid; tests/flower_strategies runs it",
+}
+RESULTS = {  # Words of a Python example, and what holds of its variables afterwards.
+    "labels=[0, 1, 1]": lambda _: np.allclose(
+        fedvis.performance(fedvis.open_run("run.h5")).values, [2 / 3, 1]
+    ),
+    "point.tpr": lambda names: np.isclose(names["point"].tpr, 0.31375),
+    "label_column=": lambda names: names["run"].parties == ["north", "south"],
+    '"failed": 1': lambda _: fedvis.open_run("given.h5").party("south").metrics == {"failed": 1},
+}
+SHORT_TRAINING = ["--epochs", "1", "--rows", "40", "--instances", "100"]  # added to `fedvis simulate`
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page].read_text("utf-8"), re.DOTALL | re.MULTILINE)
+@dataclass
+class Example:
+    page: str
+    code: str
+    is_python: bool = False
+    output: str | None = None
 
 
-def command_lines(page):
-    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
-    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("fedvis ")]
+def examples_of(page):
+    text = PAGES[page].read_text("utf-8")
+    for language, block in re.findall(r"^```(\w*)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+        if language == "python":
+            yield Example(page, block, is_python=True)
+        elif language == "sh":
+            lines = block.replace("\\\n", " ").splitlines()
+            yield from (Example(page, line) for line in lines if shlex.split(line, comments=True))
+        elif language == "yaml":
+            steps = re.findall(r"run:[\s>]+(fedvis .*(?:\n +--.*)*)", block)
+            yield from (Example(page, step) for step in steps)
+        elif block.startswith("$ "):
+            line, _, output = block[2:].partition("\n")
+            yield Example(page, line, output=output)
+
+
+EXAMPLES = [example for page in PAGES for example in examples_of(page)]
+RUN = [example for example in EXAMPLES if not any(words in example.code for words in NOT_RUN)]
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    return Files(tmp_path_factory.mktemp("files"))
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
-    """A working folder with the files that the examples name."""
-    (tmp_path / "sample_data").mkdir()
-    (tmp_path / "results").mkdir()
-    for name in ("run.h5", "sample_data/dga.h5"):
-        shutil.copy(sample_path(), tmp_path / name)
-    (tmp_path / "results/scores.csv").write_text("is_dga,north,south\n0,0.2,0.6\n1,0.7,0.9\n")
-    (tmp_path / "view.json").write_text('{"fedvis_view": 1, "epoch": 3}')
+def provide(files, tmp_path, monkeypatch):
+    """Work in an empty folder, and copy into it the files that some code reads."""
     monkeypatch.chdir(tmp_path)
-    return tmp_path
+
+    def copy_for(code):
+        written = re.findall(r'(?:-o |Recorder\("|File\(")([\w.]+)', code)
+        named = set(re.findall(r"[\w*+./-]+", code)) - set(written)
+        for name in MAKERS:
+            if any(fnmatch(name, re.sub("/$", "/*", word)) for word in named if re.search(r"\w", word)):
+                (tmp_path / name).parent.mkdir(exist_ok=True)
+                shutil.copy(files[name], name)
+
+    return copy_for
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_every_command_line_is_understood_and_every_link_leads_somewhere(page):
-    commands = typer.main.get_command(application()).commands
-    for name, *arguments in command_lines(page):
-        assert commands[name].make_context(name, arguments).args == []
-    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", PAGES[page].read_text("utf-8")):
-        target = PAGES[page].parent / file if file else PAGES[page]
-        assert target.exists()
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [
-                re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
-            ]
+@pytest.fixture
+def given(tmp_path):
+    """The variables that the manual leaves to the reader."""
+    x, y, model = torch.eye(4), np.array([0, 1, 2, 0]), torch.nn.Linear(4, 3)
+    with fedvis.Recorder(tmp_path / "given.h5") as recorder:
+        yield {
+            "fedvis": fedvis,
+            "torch": torch,
+            "recorder": recorder,
+            "epoch": 1,
+            "model": model,
+            "example": x[:1],
+            "X": x,
+            "y": y,
+            "x_test": x,
+            "y_test": y,
+            "sites": {"north": (x, y)},
+            "train_one_round": lambda: ({"north": torch.nn.Linear(4, 3)}, model),
+            "predict": lambda rows: rows.sum(axis=1),
+            "instances": np.eye(4),
+            "background": np.zeros((2, 4)),
+        }
 
 
-@pytest.mark.parametrize("page", ["README.md", "metrics.md", "deciding.md"])
-def test_the_commands_on_a_run_work_as_written(page, folder, command):
-    lines = [line for line in command_lines(page) if "run.h5" in line]
-    assert lines
-    for line in lines:
-        assert command(*line).code == (1 if line[0] == "check" else 0)  # The sample's FPR is 8.5%.
-        assert "-o" not in line or (folder / line[line.index("-o") + 1]).stat().st_size
+def show_window(*words):
+    """Run `fedvis open` in a process of its own, until every panel is drawn."""
+    line = [sys.executable, "-m", "fedvis", "open", *words, "--screenshot", "window.png"]
+    with virtual_screen():
+        subprocess.run(line, check=True, timeout=300)
 
 
-def test_the_readme_records_a_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    exec(*blocks("README.md", "python"), {})
-    np.testing.assert_allclose(fedvis.performance(fedvis.open_run("run.h5")).values, [[2 / 3, 1]])
+def cases(is_python):
+    found = [example for example in RUN if example.is_python == is_python]
+    return [pytest.param(example, id=example.page) for example in found]
 
 
-def test_the_python_examples_run(folder):
-    names = {"fedvis": fedvis}
-    for page in ("reference.md", "metrics.md", "importing.md"):
-        exec("".join(blocks(page, "python")), names)
-    assert (names["point"].tpr, names["run"].parties) == (pytest.approx(0.31375), ["north", "south"])
-    with pytest.raises(AssertionError):  # The sample does not pass the example's gate.
-        exec(blocks("deciding.md", "python")[0], names)
-    with fedvis.Recorder("costs.h5") as recorder:
-        exec(blocks("federation.md", "python")[0], {"recorder": recorder, "epoch": 1})
-    assert fedvis.open_run("costs.h5").party("south").metrics == {"failed": 1}
+@pytest.mark.parametrize("example", cases(is_python=False))
+def test_a_command_works_as_written(example, provide, command, monkeypatch):
+    provide(example.code)
+    program, *words = shlex.split(example.code, comments=True)
+    words = [name for word in words for name in (sorted(Path().glob(word)) if "*" in word else [word])]
+    assert program == "fedvis"
+    if words[0] == "open":
+        show_window(*words[1:])
+        return
+    monkeypatch.setattr("fedvis.cli.commands.simulate._open_window", show_window)
+    outcome = command(*words, *(SHORT_TRAINING if words[0] == "simulate" else []))
+    if example.output:
+        assert (outcome.out, outcome.code) == (example.output, 1 if "FAIL" in example.output else 0)
+    else:
+        assert outcome.code == 0, outcome
+    if "-o" in words:
+        assert Path(words[words.index("-o") + 1]).stat().st_size
+
+
+@pytest.mark.parametrize("example", cases(is_python=True))
+def test_python_works_as_written(example, provide, given):
+    provide(example.code)
+    exec(example.code, given)
+    for words, holds in RESULTS.items():
+        assert words not in example.code or holds(given)
+
+
+@pytest.mark.parametrize("words", NOT_RUN | RESULTS)
+def test_what_is_listed_here_is_still_in_the_manual(words):
+    assert any(words in example.code for example in EXAMPLES)

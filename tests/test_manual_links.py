@@ -1,0 +1,32 @@
+"""What the README and docs/ point to exists."""
+
+import re
+
+import pytest
+
+from tests.conftest import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_script_and_benchmark_topic_exists(page):
+    text = page.read_text("utf-8")
+    for script in re.findall(r"\bscripts/[\w/.]*\w", text):
+        assert (ROOT / script).exists()
+    for topics in re.findall(r"scripts/benchmark((?: [a-z]+)+)", text):
+        for topic in topics.split():
+            assert (ROOT / f"scripts/benchmarks/{topic}.py").exists()
