@@ -19,6 +19,7 @@ from fedvis.words import natural
 
 Arrays = dict[str, NDArray[Any]] | list[NDArray[Any]]
 Model = Callable[[], Arrays]  # decodes a fresh copy of the weights
+Scorer = Callable[[Arrays], dict[str, Any]]  # gives the scores= or logits= of `Recorder.log`
 NODES = "flower nodes"  # the note that maps node ids to party names
 
 if TYPE_CHECKING:
@@ -51,7 +52,11 @@ class Rounds:
                 f"{recorder.path} has no instances for predict to score. Give the Recorder labels=."
             )
         self._recorder, self._classes = recorder, run.classes
-        self._predict = predict or (_onnx_scorer(run) if run.has_model and run.size else None)
+        self._scorer: Scorer | None = None
+        if predict:
+            self._scorer = lambda weights: {"scores": predict(weights)}
+        elif run.has_model and run.size:
+            self._scorer = _onnx_scorer(run)
         self._names = Names({str(node): name for node, name in names.items()}, run.notes.get(NODES, {}))
         self._shift = 0  # from Flower's round to the epoch
         self._round: int | None = None  # the last whose global model is recorded
@@ -75,11 +80,11 @@ class Rounds:
                 return
             self._shift += 1
         epoch, weights = self._round + self._shift, _decoded(model)
-        scores = self._scores(model) if weights else None
+        scores = self._scores(model) if weights else {}
         try:
-            self._recorder.log(epoch, GLOBAL, role="global", weights=weights, scores=scores)
+            self._recorder.log(epoch, GLOBAL, role="global", weights=weights, **scores)
         except FedvisError as error:
-            if scores is None:
+            if not scores:
                 raise
             raise FedvisError(
                 f"{error}\nWith Flower, predict returns probabilities for all instances."
@@ -135,16 +140,16 @@ class Rounds:
         if model and (weights := _decoded(model)):
             fields["weights"] = weights
             with _survived(f'the scores of epoch {epoch}, party "{party}"'):
-                self._recorder.log(epoch, party, scores=self._scores(model), **fields)
+                self._recorder.log(epoch, party, **self._scores(model), **fields)
                 return
         with _survived(f'epoch {epoch}, party "{party}"'):
             self._recorder.log(epoch, party, **fields)
 
-    def _scores(self, model: Model) -> Any:
-        if not self._predict:
-            return None
+    def _scores(self, model: Model) -> dict[str, Any]:
+        if not self._scorer:
+            return {}
         with _randomness_kept():
-            return self._predict(model())
+            return self._scorer(model())
 
     def _numbers(self, values: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
         """The numbers among what was reported. A list gives one metric for each item."""
@@ -186,11 +191,18 @@ def _same(stored: Mapping[str, NDArray[Any]] | None, weights: Arrays | None) -> 
     return all(np.array_equal(stored[name], array, equal_nan=True) for name, array in named.items())
 
 
-def _onnx_scorer(run: Run) -> Callable[[Arrays], Any]:
+def _onnx_scorer(run: Run) -> Scorer:
     from fedvis.inference.runs import model_rows, with_weights  # ONNX Runtime, only where it is needed
 
     rows = model_rows(run)
-    return lambda weights: with_weights(run, _named(weights)).scores(rows)
+
+    def score(weights: Arrays) -> dict[str, Any]:
+        network = with_weights(run, _named(weights))
+        if network.model.graph.logits:
+            return {"logits": network.logits(rows)}
+        return {"scores": network.scores(rows)}
+
+    return score
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """log(p / (1 - p)), which keeps the order of scores that float32 rounds to one value near 0 or 1.
 
-Each function takes what was given, and the float32 `scores` that were made of it. The result has the shape
-of the scores, and is NaN wherever a score needs no help.
+`of_logits` and `of_probabilities` take what was given, and the float32 `scores` that were made of it. Their
+result has the shape of the scores, and is NaN wherever a score needs no help.
 """
 
 from typing import Any
@@ -34,8 +34,10 @@ def logit(probabilities: NDArray[Any]) -> NDArray[np.float64]:
 def _against_the_rest(logits: NDArray[Any]) -> NDArray[np.float64]:
     """Right for a class whose probability is close to 0 or 1."""
     others = below_top(logits.astype(float))
-    log_odds = others - np.logaddexp.reduce(others, axis=1, keepdims=True)
-    top = np.arange(len(logits)), others.argmax(axis=1)
+    top = np.arange(len(others)), others.argmax(axis=1)
     others[top] = -np.inf
-    log_odds[top] = -np.logaddexp.reduce(others, axis=1)
+    second = others.max(axis=1, keepdims=True)
+    together = second + np.log(np.exp(others - second).sum(axis=1, keepdims=True))
+    log_odds = others - np.log1p(np.exp(together))
+    log_odds[top] = -together[:, 0]
     return log_odds

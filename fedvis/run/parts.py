@@ -187,8 +187,8 @@ class LoggedEpoch(Epoch):
             return StoredEpoch(group, labels.shape[0] if labels else 0)
 
 
-def _piece(numbers: Sequence[int]) -> Piece:
-    piece = Piece(*numbers)
+def _piece(fields: Sequence[Any]) -> Piece:
+    piece = Piece(*fields)
     sizes = piece.start, piece.stop, piece.rows or 0
     if not all(type(n) is int and 0 <= n < 2**62 for n in sizes) or piece.start > piece.stop:
         raise ValueError("not a stretch of bytes")

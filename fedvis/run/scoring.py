@@ -62,10 +62,13 @@ class Scoring:
             return Scored(self._one_hot(predictions, positions, place), positions)
         numbers = self._shaped(as_numbers(logits if scores is None else scores, place), positions, place)
         values = _checked(probabilities(numbers) if scores is None else numbers, place)
-        if (scores is not None and numbers.itemsize <= 4) or not self._may_tie(values, positions):
-            return Scored(values, positions)
-        log_odds = of_logits(numbers, values) if scores is None else of_probabilities(numbers, values)
-        return Scored(values, positions, None if np.isnan(log_odds).all() else log_odds)
+        if scores is None and self._may_tie(values, positions):
+            return Scored(values, positions, of_logits(numbers, values))
+        if scores is not None and numbers.itemsize > 4:
+            log_odds = of_probabilities(numbers, values)
+            if not np.isnan(log_odds).all() and self._may_tie(values, positions):
+                return Scored(values, positions, log_odds)
+        return Scored(values, positions)
 
     def _may_tie(self, scores: NDArray[np.float32], rows: NDArray[np.int64] | None) -> bool:
         """The scores of some rows may tie with those of another call."""

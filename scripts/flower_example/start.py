@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -31,11 +32,18 @@ def free_ports(count: int) -> list[int]:
         return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
 
 
+def installed(program: str) -> str:
+    """Its path, which on Windows ends in .exe."""
+    return shutil.which(program, path=PROGRAMS) or sys.exit(
+        f"{program} is missing. Install the flower extra."
+    )
+
+
 @contextmanager
 def running(program: str, port: int, home: Path, *options: str) -> Iterator[None]:
     """One of Flower's servers, from the moment it listens."""
     log = home / f"{program}-{port}.log"
-    command = [PROGRAMS / program, "--insecure", "--host", HOST, "--port", str(port), *options]
+    command = [installed(program), "--insecure", "--host", HOST, "--port", str(port), *options]
     with log.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
         try:
             while not listens(port):
@@ -72,10 +80,10 @@ def main() -> None:
             options = "--superlink", f"{HOST}:{link}", "--node-config", f'site="{site}"'
             stack.enter_context(running("flower-supernode", port, home, *options))
         settings = home / "run.toml"
-        settings.write_text(f"rounds = {arguments.rounds}\noutput = {json.dumps(str(output))}\n")
-        subprocess.run(
-            [PROGRAMS / "flwr", "run", APP, "loop", "--stream", "--run-config", settings], check=False
-        )
+        quoted = json.dumps(str(output), ensure_ascii=False)
+        settings.write_text(f"rounds = {arguments.rounds}\noutput = {quoted}\n", "utf-8")
+        command = [installed("flwr"), "run", str(APP), "loop", "--stream", "--run-config", str(settings)]
+        subprocess.run(command, check=False)
 
     if not is_run_file(output) or not (run := read_run(output)).finished:
         sys.exit("The federation did not finish. Flower's messages above say why.")

@@ -181,6 +181,15 @@ def test_without_predict_the_onnx_model_scores_the_weights(tmp_path, grid, x_tes
     )
 
 
+def test_a_very_confident_onnx_model_keeps_the_order_of_its_scores(tmp_path, grid):
+    start = {name: np.ones_like(weight) for name, weight in random_weights([1, 1], 0).items()}
+    features = np.array([[20], [30]], "f4")
+    with Recorder(tmp_path / "run.h5", labels=[0, 1], features=features, model=mlp(start)) as recorder:
+        record(strategies.FedAvg(), recorder).start(grid(NODES, lambda message: None), arrays(**start), 1)
+    run = read_run(recorder.path)
+    assert run.log_odds(0, "federated", run.scores(0, "federated")).tolist() == [21, 31]
+
+
 def test_what_is_no_strategy_is_refused(tmp_path):
     with (
         Recorder(tmp_path / "run.h5") as recorder,

@@ -77,9 +77,9 @@ def test_any_series_of_calls_reads_back_the_same_live_closed_and_copied(tmp_path
             metrics[key] = {"loss": value}
         else:
             what = (key, row if kind == "row" else kind)
-            answer = (
-                {"scores": [value], "rows": [row]} if kind == "row" else {"weights": [np.full(row, value)]}
-            )
+            answer = {"scores": [value], "rows": [row]}
+            if kind == "weights":
+                answer = {"weights": [np.full(row, value)]}
             if what in seen:
                 with pytest.raises(FedvisError, match="already"):
                     recorder.log(*key, **answer)
