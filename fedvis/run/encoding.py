@@ -1,9 +1,9 @@
 """How text becomes the input of a model, as plain data that a run can store."""
 
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Sized
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,11 +41,6 @@ class TextEncoding:
             raise FedvisError(f"The length of a text encoding must be from 1 to {LONGEST:,}.")
         if self.pad_side not in ("left", "right") or self.keep not in ("start", "end"):
             raise FedvisError('A text encoding pads on the "left" or "right" and keeps the "start" or "end".')
-
-    @classmethod
-    def of_table(cls, table: Mapping[str, int], length: int, **options: Any) -> "TextEncoding":
-        """The encoding for a table from character to code."""
-        return cls("".join(table), length, tuple(table.values()), **options)
 
     def span(self, text: str) -> range:
         """The positions in `text` of the characters that reach the model."""

@@ -69,6 +69,23 @@ def test_the_auc_is_that_of_the_logits_even_in_pieces_and_across_a_resume(path, 
     assert ranks(read_run(path)) == live
 
 
+@pytest.mark.parametrize("step", range(6))
+def test_a_merge_that_is_cut_short_loses_no_order(path, step):
+    def interrupt(label, done, total):
+        if done == step:
+            raise KeyboardInterrupt
+
+    recorder = Recorder(path, labels=LABELS)
+    for party in ("north", "south"):
+        recorder.log(1, party, logits=LOGITS, weights=[np.zeros(100_000)])
+    with pytest.raises(KeyboardInterrupt), listening(interrupt):
+        recorder.close()
+    unfinished = read_run(path)
+    assert ranks(unfinished) == ranks(unfinished, "south") == RANKS
+    Recorder(path, resume=True).close()
+    assert ranks(read_run(path)) == ranks(read_run(path), "south") == RANKS
+
+
 def test_each_of_many_classes_is_ranked_against_the_rest(path):
     random = np.random.default_rng(0)
     labels = random.integers(4, size=500)

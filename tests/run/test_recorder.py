@@ -244,9 +244,7 @@ def test_many_long_feature_names_fit(path):
 
 
 def test_an_encoding_is_stored_as_data_and_a_function_as_its_result(path):
-    encoding = TextEncoding.of_table(
-        {"a": 5, "b": 6}, 3, pad_side="right", keep="start", unknown=9, strip_suffix=True
-    )
+    encoding = TextEncoding("ab", 3, (5, 6), pad_side="right", keep="start", unknown=9, strip_suffix=True)
     run = recorded(path, text=["Ab.com", "éabab"], encoding=encoding)
     assert run.encoding == encoding
     assert run.encoding(run.text).tolist() == [[5, 6, 0], [9, 5, 6]]
