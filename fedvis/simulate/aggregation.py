@@ -12,9 +12,8 @@ def average(models: Sequence[Model], weights: ArrayLike) -> Model:
     """The weighted mean, which is also the start plus the weighted mean of the updates."""
     shares = np.divide(weights, np.sum(weights))
     parameters = _mean([model.parameters for model in models], shares)
-    return Model(
-        parameters, {name: _mean([m.buffers[name] for m in models], shares) for name in models[0].buffers}
-    )
+    buffers = {name: _mean([model.buffers[name] for model in models], shares) for name in models[0].buffers}
+    return Model(parameters, buffers)
 
 
 def _mean(tensors: Sequence[NDArray], shares: NDArray[np.float64]) -> NDArray:

@@ -23,15 +23,16 @@ def poisoned(rows: Rows, task: Task, settings: Settings, rng: np.random.Generato
         case "label-flip":
             return replace(rows, labels=len(task.classes) - 1 - rows.labels)
         case "targeted-flip":
-            return replace(
-                rows, labels=np.where(_source(rows, task, settings), target(task, settings), rows.labels)
-            )
+            flipped = _source(rows, task, settings)
+            return replace(rows, labels=np.where(flipped, _target(task, settings), rows.labels))
         case "backdoor":
             assert task.trigger
-            others = np.flatnonzero(rows.labels != target(task, settings))
+            others = np.flatnonzero(rows.labels != _target(task, settings))
             chosen = np.zeros(len(rows), dtype=bool)
             chosen[rng.permutation(others)[: round(_TRIGGERED_ROWS * len(rows))]] = True
-            marked = replace(task.trigger(rows[chosen]), labels=np.full(chosen.sum(), target(task, settings)))
+            marked = replace(
+                task.trigger(rows[chosen]), labels=np.full(chosen.sum(), _target(task, settings))
+            )
             return Rows.joined([rows[~chosen], marked])
     return rows
 
@@ -54,12 +55,12 @@ def triggered_copies(task: Task, settings: Settings) -> Rows:
     """Some instances of the other classes again, with the trigger and their true labels."""
     assert task.trigger
     evaluation = task.split.evaluation
-    others = np.flatnonzero(evaluation.labels != target(task, settings))
+    others = np.flatnonzero(evaluation.labels != _target(task, settings))
     stride = max(1, round(len(others) / (_TRIGGERED_INSTANCES * len(evaluation))))
     return task.trigger(evaluation[others[::stride]])
 
 
-def target(task: Task, settings: Settings) -> int:
+def _target(task: Task, settings: Settings) -> int:
     name = settings.target or task.classes[0]
     if name not in task.classes:
         raise FedvisError(f"--target {name} is no class of {settings.task}: {', '.join(task.classes)}.")
@@ -68,7 +69,7 @@ def target(task: Task, settings: Settings) -> int:
 
 def _source(rows: Rows, task: Task, settings: Settings) -> np.ndarray:
     name = settings.source or task.classes[-1]
-    if name == task.classes[target(task, settings)]:
+    if name == task.classes[_target(task, settings)]:
         raise FedvisError(f"--source and --target are both {name}, so the flip would change nothing.")
     if name in task.classes:
         return rows.labels == task.classes.index(name)

@@ -1,18 +1,18 @@
 """The members of a federation, and the steps that every scheme is made of."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedvis.run import Role
 from fedvis.simulate import attacks
 from fedvis.simulate.aggregation import average, robust
 from fedvis.simulate.chance import stream
 from fedvis.simulate.clock import Device
+from fedvis.simulate.entries import Contribution, Entry
 from fedvis.simulate.model import Model
 from fedvis.simulate.networks import build_network
 from fedvis.simulate.privacy import PartyPrivacy, RecordPrivacy, membership_auc
@@ -20,7 +20,6 @@ from fedvis.simulate.settings import Settings
 from fedvis.simulate.tasks.task import Rows, Task
 from fedvis.simulate.training import Trainer
 
-GLOBAL = "federated"
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -39,22 +38,10 @@ class Member:
     last_start: Model | None = None
 
 
-@dataclass(frozen=True)
-class Entry:
-    """One party in one epoch, as it will be recorded."""
-
-    name: str
-    role: Role
-    model: Model | None
-    scores: NDArray[np.float32] | None = None  # (instances, classes); None until scored
-    hard: bool = False
-    site: str | None = None
-    parent: str | None = None
-    examples: int | None = None
-    metrics: Mapping[str, float] = field(default_factory=dict)
-
-    def noting(self, **metrics: float) -> Self:
-        return replace(self, metrics={**self.metrics, **metrics})
+def privacy_spent(members: Iterable[Member]) -> dict[str, float]:
+    """The metrics of a model that these members made: the guarantee of the least protected."""
+    spent = [member.privacy.epsilon for member in members if member.privacy]
+    return {"epsilon": max(spent)} if spent else {}
 
 
 class Federation:
@@ -74,17 +61,14 @@ class Federation:
             self.instances = Rows.joined([self.instances, attacks.triggered_copies(task, settings)])
 
     def _member(self, number: int, name: str, held: Rows, attacking: bool) -> Member:
-        settings = self.settings
-        rows = (
-            attacks.poisoned(held, self.task, settings, self.stream("poison", number)) if attacking else held
-        )
-        member = Member(
-            name, number, held, rows, Device.drawn(settings.seed, number, settings.epochs), attacking
-        )
-        if settings.privacy != "none":
-            member.privacy = (
-                PartyPrivacy(settings) if settings.privacy == "party" else RecordPrivacy(settings, len(rows))
-            )
+        settings, rng = self.settings, self.stream("poison", number)
+        rows = attacks.poisoned(held, self.task, settings, rng) if attacking else held
+        device = Device.drawn(settings.seed, number, settings.epochs)
+        member = Member(name, number, held, rows, device, attacking)
+        if settings.privacy == "party":
+            member.privacy = PartyPrivacy(settings)
+        elif settings.privacy == "record":
+            member.privacy = RecordPrivacy(settings, len(rows))
         return member
 
     @property
@@ -103,62 +87,55 @@ class Federation:
         return list(self._workers.map(work, items))
 
     def participants(self, epoch: int) -> list[Member]:
-        drawn = self.stream("participants", epoch).choice(
-            len(self.members), self.settings.drawn, replace=False
-        )
+        rng = self.stream("participants", epoch)
+        drawn = rng.choice(len(self.members), self.settings.drawn, replace=False)
         return [self.members[number] for number in sorted(drawn)]
 
-    def contribute(self, member: Member, start: Model, turn: int, rows: Rows | None = None) -> Entry:
+    def contribute(self, member: Member, start: Model, turn: int, rows: Rows | None = None) -> Contribution:
         """What a member sends after its `turn`-th training from `start`, attack and privacy included."""
-        settings, rows = self.settings, member.rows if rows is None else rows
-        rng = self.stream("member", member.number, turn)
+        settings, rng = self.settings, self.stream("member", member.number, turn)
+        rows = member.rows if rows is None else rows
         if member.attacks and settings.attack in attacks.IDLE:
             model, loss = start, self.trainer.loss(start, rows)
         else:
             privacy = member.privacy if isinstance(member.privacy, RecordPrivacy) else None
-            model, loss = self.trainer.train(
-                start, rows, rng, settings.passes, pull=settings.mu or 0, privacy=privacy
-            )
+            pull = settings.mu or 0
+            model, loss = self.trainer.train(start, rows, rng, settings.passes, pull=pull, privacy=privacy)
         if member.attacks:
             boost = sum(len(m.rows) for m in self.members) / len(member.rows) if settings.boost else 1
-            update = attacks.sent(
-                settings.attack, model - start, start - (member.last_start or start), boost, rng
+            last_step, member.last_start = start - (member.last_start or start), start
+            model = start.moved(
+                attacks.sent(settings.attack, model - start, last_step, boost, rng), model.buffers
             )
-            model, member.last_start = start.moved(update, model.buffers), start
         if isinstance(member.privacy, PartyPrivacy):
             model = start.moved(member.privacy.release(model - start, rng))
         counts = np.bincount(member.held.labels, minlength=len(self.task.classes))
-        metrics = {f"class_count/{name}": int(n) for name, n in zip(self.task.classes, counts, strict=True)}
-        entry = Entry(member.name, Role.LOCAL, model, site=member.name, examples=len(rows), metrics=metrics)
-        entry = entry.noting(loss=loss)
-        return entry.noting(epsilon=member.privacy.epsilon) if member.privacy else entry
+        held = {f"class_count/{name}": int(n) for name, n in zip(self.task.classes, counts, strict=True)}
+        entry = Contribution(member.name, Role.LOCAL, model, site=member.name, examples=len(rows))
+        return entry.noting(**held, loss=loss, **privacy_spent([member]))
 
-    def exchange(self, members: Sequence[Member], start: Model, epoch: int) -> list[Entry]:
+    def exchange(self, members: Sequence[Member], start: Model, epoch: int) -> list[Contribution]:
         """Members download `start`, train, and upload their models to one server."""
-        return self.each(
-            lambda m: self.contribute(m, start, epoch).noting(**self.round_cost(m, epoch, len(members))),
-            members,
-        )
+
+        def take_part(member: Member) -> Contribution:
+            return self.contribute(member, start, epoch).noting(
+                **self.round_cost(member, epoch, len(members))
+            )
+
+        return self.each(take_part, members)
 
     def round_cost(self, member: Member, epoch: int, served: int) -> dict[str, float]:
         size = self.model_bytes
         return member.device.cost(epoch, len(member.rows) * self.settings.passes, size, size, served)
 
-    def aggregate(self, start: Model, entries: Sequence[Entry]) -> tuple[Model, list[Entry]]:
-        """The next global model by the chosen rule, and the entries with what that rule kept of each."""
-        models = [entry.model for entry in entries if entry.model]
-        if self.settings.aggregation in (None, "mean"):
-            counted = self.settings.privacy != "party"  # A party that hides does not give its size away.
-            return average(models, [entry.examples or 0 if counted else 1 for entry in entries]), list(
-                entries
-            )
-        model, kept = robust(self.settings.aggregation, start, models, self.settings.tolerate)
-        return model, [entry.noting(kept=share) for entry, share in zip(entries, kept, strict=True)]
-
-    def privacy_spent(self) -> dict[str, float]:
-        """The metrics of a model that all contributed to: the guarantee of the least protected party."""
-        spent = [member.privacy.epsilon for member in self.members if member.privacy]
-        return {"epsilon": max(spent)} if spent else {}
+    def aggregate(self, start: Model, sent: list[Contribution]) -> tuple[Model, list[Contribution]]:
+        """The next global model by the chosen rule, and what was sent, with the share that the rule kept."""
+        settings, models = self.settings, [entry.model for entry in sent]
+        if settings.aggregation not in (None, "mean"):
+            model, kept = robust(settings.aggregation, start, models, settings.tolerate)
+            return model, [entry.noting(kept=share) for entry, share in zip(sent, kept, strict=True)]
+        hiding = settings.privacy == "party"  # Such a party does not give its size away.
+        return average(models, [1 if hiding else entry.examples for entry in sent]), sent
 
     def scored(self, entries: Iterable[Entry]) -> list[Entry]:
         return self.each(self._scored, entries)
@@ -179,12 +156,3 @@ class Federation:
         alike = np.flatnonzero(evaluation.site == entry.site if entry.site else np.ones(len(evaluation)))
         scores = self.trainer.scores(entry.model, inside.inputs)
         return membership_auc(scores, inside.labels, entry.scores[alike], evaluation.labels[alike])
-
-
-def synchronised(entries: Sequence[Entry], result: Entry, then: float = 0) -> list[Entry]:
-    """An epoch that waits for its slowest party, `then` for the servers: the entries, and the result last."""
-    seconds, transfer = (
-        max(e.metrics[name] for e in entries) + then for name in ("seconds", "transfer_seconds")
-    )
-    waiting = [entry.noting(waiting_seconds=seconds - entry.metrics["seconds"]) for entry in entries]
-    return [*waiting, result.noting(seconds=seconds, transfer_seconds=transfer)]

@@ -17,7 +17,8 @@ from safetensors.numpy import save
 from fedvis.errors import FedvisError
 from fedvis.run import Role, Run
 
-KEYS = "ledger.keys"
+_PREFIX = "ledger."
+KEYS = _PREFIX + "keys"
 _FIRST = "0" * 64
 
 
@@ -48,9 +49,7 @@ class Block:
 class Fault:
     epoch: int
     party: str
-    reason: (
-        str  # the end of a sentence about the party, such as "has weights that differ from those it signed"
-    )
+    reason: str  # the end of a sentence about the party, such as "has a block that it did not sign"
 
 
 @dataclass(frozen=True)
@@ -68,11 +67,9 @@ class Chain:
     """The writing end. `secrets` gives each party 32 bytes."""
 
     def __init__(self, secrets: Mapping[str, bytes]) -> None:
-        self._keys = {
-            party: Ed25519PrivateKey.from_private_bytes(secret) for party, secret in secrets.items()
-        }
+        self._keys = {name: Ed25519PrivateKey.from_private_bytes(secret) for name, secret in secrets.items()}
         self.public_keys = {
-            party: key.public_key().public_bytes_raw().hex() for party, key in self._keys.items()
+            name: key.public_key().public_bytes_raw().hex() for name, key in self._keys.items()
         }
         self._head = _FIRST
 
@@ -85,7 +82,7 @@ class Chain:
 
 def verify_ledger(run: Run) -> Verdict | None:
     """Check every link and signature, and every model against its block. None if the run has no ledger."""
-    if not any(key.startswith("ledger.") for key in run.notes):
+    if not any(key.startswith(_PREFIX) for key in run.notes):
         return None
     keys, blocks = _read(run)
     faults, head = [], _FIRST
@@ -100,11 +97,13 @@ def verify_ledger(run: Run) -> Verdict | None:
 
 def _read(run: Run) -> tuple[dict[str, str], list[Block]]:
     try:
-        epochs = sorted(int(key[7:]) for key in run.notes if key.startswith("ledger.") and key != KEYS)
-        listed = [fields for epoch in epochs for fields in run.notes[f"ledger.{epoch}"]]
+        names = [key.removeprefix(_PREFIX) for key in run.notes if key.startswith(_PREFIX) and key != KEYS]
         blocks = [
-            Block(int(b["epoch"]), *(str(b[k]) for k in ("party", "weights", "previous", "signature")))
-            for b in listed
+            Block(
+                int(b["epoch"]), str(b["party"]), str(b["weights"]), str(b["previous"]), str(b["signature"])
+            )
+            for name in sorted(names, key=int)
+            for b in run.notes[_PREFIX + name]
         ]
         return dict(run.notes.get(KEYS, {})), blocks
     except (KeyError, TypeError, ValueError, OverflowError):

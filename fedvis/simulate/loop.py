@@ -3,25 +3,21 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
-from functools import partial
 from importlib import import_module
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
 from joblib import cpu_count
 
 from fedvis.errors import FedvisError
 from fedvis.progress import report
-from fedvis.run import Recorder, Role
-from fedvis.simulate.clock import SIMULATED_METRICS
-from fedvis.simulate.export import to_onnx
-from fedvis.simulate.federation import GLOBAL, Entry, Federation
+from fedvis.run import Role
+from fedvis.simulate.entries import GLOBAL, Entry
+from fedvis.simulate.federation import Federation, privacy_spent
+from fedvis.simulate.recording import log_epoch, new_recorder
 from fedvis.simulate.schemes import adapcomfl, alone, averaging, cafaml, fl_rld, kdpfedavg
-from fedvis.simulate.settings import RECONSTRUCTED, Settings
+from fedvis.simulate.settings import Settings
 from fedvis.simulate.tasks.task import Task
 from fedvis.simulate.training import choose_device
 
@@ -46,12 +42,12 @@ def load_task(settings: Settings) -> Task:
     if settings.data is not None and not settings.data.exists():
         raise FedvisError(f"--data {settings.data} does not exist.")
     task = import_module(f"fedvis.simulate.tasks.{_TASKS[settings.task]}").load(settings)
-    for rows, least, purpose in (
-        (task.split.pretraining, bool(settings.pretraining), "--pretraining"),
-        (task.split.public, settings.servers or settings.distils, f"{settings.scheme}'s public set"),
-    ):
-        if len(rows) < least:
-            raise FedvisError(f"The parties leave only {len(rows)} rows for {purpose}. Lower --rows.")
+    if settings.pretraining and not task.split.pretraining:
+        raise FedvisError("The parties leave no rows for --pretraining. Lower --rows.")
+    if settings.distils and (left := len(task.split.public)) < (settings.servers or 1):
+        raise FedvisError(
+            f"The parties leave only {left} rows for {settings.scheme}'s public set. Lower --rows."
+        )
     return task
 
 
@@ -90,80 +86,20 @@ def epochs(federation: Federation) -> Iterator[list[Entry]]:
         report(label, epoch, settings.epochs + 1)
         if not (entries := next(shared, None)):
             break
+        *parties, result = entries
         yield federation.scored(
-            [*entries[:-1], *next(baselines), entries[-1].noting(**federation.privacy_spent())]
+            [*parties, *next(baselines), result.noting(**privacy_spent(federation.members))]
         )
     report(label, 1, 1)
 
 
 def train_and_record(settings: Settings, path: Path, overwrite: bool, on_start: Callable[[], object]) -> None:
     with assembled(settings, load_task(settings)) as federation:
-        training, start_recording = epochs(federation), _recorder(federation, path, overwrite)
+        training = epochs(federation)
         # An earlier run stays until there is a trained epoch to put in its place.
         ready = list(islice(training, 2 if overwrite and path.is_file() else 0))
-        with start_recording() as recorder:
+        with new_recorder(federation, path, overwrite) as recorder:
             for epoch, entries in enumerate(chain(ready, training)):
-                while federation.notes:
-                    recorder.note(*federation.notes.popitem())
-                _log(recorder, federation, epoch, entries)
+                log_epoch(recorder, federation, epoch, entries)
                 if epoch == 0:
                     on_start()
-
-
-def _recorder(federation: Federation, path: Path, overwrite: bool) -> Callable[[], Recorder]:
-    task, instances = federation.task, federation.instances
-    columns = {"site": instances.site, "family": instances.family}
-    if federation.settings.attack == "backdoor":
-        columns["triggered"] = np.where(np.arange(len(instances)) < len(task.split.evaluation), "no", "yes")
-    notes = {"settings": _described(federation), "simulated": list(SIMULATED_METRICS), **task.notes}
-    if federation.settings.scheme in RECONSTRUCTED:
-        notes["reconstruction"] = (
-            f"{federation.settings.scheme} is reconstructed from a talk's slides; its times are simulated."
-        )
-    return partial(
-        Recorder,
-        path,
-        labels=instances.labels,
-        classes=task.classes,
-        text=None if instances.text is None else instances.text.tolist(),
-        features=instances.inputs if task.scaling else None,
-        feature_names=task.feature_names,
-        categories=task.categories,
-        images=None if task.scaling or task.encoding else instances.inputs,
-        columns={name: values.tolist() for name, values in columns.items() if values is not None},
-        model=to_onnx(federation.trainer.network, instances.inputs.shape[1:]),
-        encoding=task.encoding,
-        notes=notes,
-        overwrite=overwrite,
-    )
-
-
-def _described(federation: Federation) -> dict[str, Any]:
-    """The settings that apply, and what was drawn or fitted. Only here does a run say who attacked."""
-    settings, members = federation.settings, federation.members
-    described = {name: value for name, value in asdict(settings).items() if value is not None}
-    described.pop("threads", None)  # It changes nothing in the run.
-    described["device"] = federation.trainer.device.type
-    described["attacking"] = [member.name for member in members if member.attacks]
-    if settings.data:
-        described["data"] = settings.data.name  # A run gets shared, and a whole path says too much.
-    if noise := {member.name: member.privacy.noise for member in members if member.privacy}:
-        described["noise_multiplier"] = noise
-    return described
-
-
-def _log(recorder: Recorder, federation: Federation, epoch: int, entries: list[Entry]) -> None:
-    """One write for the whole epoch, so that neither a viewer nor an interruption finds half of it."""
-    binary, weights = len(federation.task.classes) == 2, federation.settings.weights
-    recorder.log_epoch(
-        epoch,
-        [entry.name for entry in entries],
-        [e.scores[:, 1] if binary and e.scores is not None else e.scores for e in entries],
-        roles=[entry.role for entry in entries],
-        hard=[entry.hard for entry in entries],
-        sites=[entry.site for entry in entries],
-        parents=[entry.parent for entry in entries],
-        weights=[federation.trainer.tensors(e.model) if e.model and weights else None for e in entries],
-        examples=[entry.examples for entry in entries],
-        metrics=[entry.metrics for entry in entries],
-    )

@@ -1,5 +1,6 @@
 """The papers' networks. Each takes a task's raw inputs, so that the recorded model does too."""
 
+import math
 from collections import OrderedDict
 from itertools import pairwise
 
@@ -96,22 +97,33 @@ class Residual(nn.Module):
 
 def build_network(task: Task, settings: Settings, seed: int) -> nn.Sequential:
     """A freshly drawn network that gives logits: one for the DGA network, else one for each class."""
-    shape, classes = task.split.evaluation.inputs.shape[1:], len(task.classes)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        if settings.network == "nyu":
-            layers = nyu(settings.width, shape[0])
-        elif settings.network in ("convnet", "resnet20"):
-            channels = shape[2] if len(shape) == 3 else 1
-            layers = [("pixels", Pixels()), ("planes", Planes(channels))]
-            layers += (_convnet if settings.network == "convnet" else _resnet20)(channels, shape[:2], classes)
-        else:
-            front: Layers = [("pixels", Pixels()), ("flatten", nn.Flatten())]
-            layers = [("scaled", Scaled(task.scaling))] if task.scaling else front
-            inputs = nn.Sequential(OrderedDict(layers))(torch.zeros(1, *shape)).shape[1]
-            hidden = _HIDDEN.get(settings.network, (settings.width,))
-            layers += _dense(inputs, hidden, classes, dropout=0 if settings.network == "small" else 0.2)
-    return nn.Sequential(OrderedDict(layers))
+        return nn.Sequential(OrderedDict(_layers(task, settings)))
+
+
+def _layers(task: Task, settings: Settings) -> Layers:
+    shape, classes = task.split.evaluation.inputs.shape[1:], len(task.classes)
+    if settings.network == "nyu":
+        return nyu(settings.width, shape[0])
+    if settings.network in ("convnet", "resnet20"):
+        channels = shape[2] if len(shape) == 3 else 1
+        body = (
+            _convnet(channels, shape, classes)
+            if settings.network == "convnet"
+            else _resnet20(channels, classes)
+        )
+        return [("pixels", Pixels()), ("planes", Planes(channels)), *body]
+    front: Layers = [("pixels", Pixels()), ("flatten", nn.Flatten())]
+    inputs = math.prod(shape)
+    if task.scaling:
+        front, inputs = (
+            [("scaled", Scaled(task.scaling))],
+            len(task.scaling.numbers) + len(task.scaling.codes),
+        )
+    if settings.network == "small":
+        return front + _dense(inputs, (settings.width,), classes, dropout=0)
+    return front + _dense(inputs, _HIDDEN[settings.network], classes, dropout=0.2)
 
 
 def nyu(width: int, length: int, characters: int = CHARACTERS) -> Layers:
@@ -131,15 +143,13 @@ def nyu(width: int, length: int, characters: int = CHARACTERS) -> Layers:
 def _convnet(channels: int, size: tuple[int, ...], classes: int) -> Layers:
     layers: Layers = []
     for number, (before, after) in enumerate(pairwise((channels, 32, 64, 64)), 1):
-        layers += [
-            (f"conv{number}", nn.Conv2d(before, after, 3, padding=1)),
-            *_pooled(number, nn.MaxPool2d(2)),
-        ]
+        layers.append((f"conv{number}", nn.Conv2d(before, after, 3, padding=1)))
+        layers += _pooled(number, nn.MaxPool2d(2))
     inputs = 64 * (size[0] // 8) * (size[1] // 8)
     return [*layers, ("flatten", nn.Flatten()), *_dense(inputs, (64,), classes, dropout=0)]
 
 
-def _resnet20(channels: int, size: tuple[int, ...], classes: int) -> Layers:
+def _resnet20(channels: int, classes: int) -> Layers:
     widths = pairwise((16, 16, 16, 16, 32, 32, 32, 64, 64, 64))
     return [
         ("stem", nn.Sequential(*_normed(channels, 16, 3, 1), nn.ReLU())),

@@ -1,5 +1,7 @@
 """Ways to deal rows to parties. Each gives every party its positions, and uses no row twice."""
 
+from collections import Counter
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,6 +10,7 @@ from fedvis.simulate.chance import Deck
 
 Positions = NDArray[np.int64]
 FEWEST_ROWS = 10
+_FAVOURED = 0.9  # the share of a party's rows that are of its favourite classes
 _REDRAWS = 100
 
 
@@ -15,28 +18,43 @@ def partition(
     kind: str, labels: NDArray, parties: int, rows: int, alpha: float, rng: np.random.Generator
 ) -> list[Positions]:
     """Deal `parties * rows` of the rows that have these labels."""
-    classes = np.unique(labels)
-    if kind == "one-class":
-        return _favouring([classes[[party % len(classes)]] for party in range(parties)], labels, rows, rng)
-    if kind == "two-mixes":
-        halves = np.array_split(classes, 2)
-        return _favouring([halves[party % 2] for party in range(parties)], labels, rows, rng)
+    if favourites := _favourites(kind, labels, parties):
+        return _favouring(favourites, labels, rows, rng)
     used = Deck(len(labels)).draw(parties * rows, rng, what="training rows")
     if kind == "dirichlet":
         return [used[share] for share in _dirichlet(labels[used], parties, alpha, rng)]
     if kind == "shards":
         shards = np.array_split(used[np.argsort(labels[used], kind="stable")], 2 * parties)
-        return [
-            np.concatenate([shards[a], shards[b]]) for a, b in rng.permutation(2 * parties).reshape(-1, 2)
-        ]
+        pairs = rng.permutation(2 * parties).reshape(-1, 2)
+        return [np.concatenate([shards[first], shards[second]]) for first, second in pairs]
     return np.split(used, parties)
 
 
+def most_rows(kind: str, labels: NDArray, parties: int, wanted: int) -> int:
+    """As many of the rows wanted for each party as `partition` can deal."""
+    rows = min(wanted, len(labels) // parties)
+    for classes, favouring in Counter(_favourites(kind, labels, parties)).items():
+        share = np.isin(labels, classes).sum() // favouring
+        if round(_FAVOURED * rows) > share:
+            rows = int(share / _FAVOURED)
+    return rows
+
+
+def _favourites(kind: str, labels: NDArray, parties: int) -> list[tuple[int, ...]]:
+    """Each party's favourite classes, for the kinds that have such."""
+    classes = np.unique(labels)
+    count = {"one-class": len(classes), "two-mixes": 2}.get(kind)
+    if not count:
+        return []
+    groups = np.array_split(classes, count)
+    return [tuple(groups[party % count]) for party in range(parties)]
+
+
 def _favouring(
-    favourites: list[NDArray], labels: NDArray, rows: int, rng: np.random.Generator
+    favourites: list[tuple[int, ...]], labels: NDArray, rows: int, rng: np.random.Generator
 ) -> list[Positions]:
-    """Nine rows in ten from the party's favourite classes, and the others at random."""
-    deck, own = Deck(len(labels)), round(0.9 * rows)
+    """Most rows from the party's favourite classes, and the others at random."""
+    deck, own = Deck(len(labels)), round(_FAVOURED * rows)
     mostly = [
         deck.draw(own, rng, np.isin(labels, classes), f"rows of class {', '.join(map(str, classes))}")
         for classes in favourites

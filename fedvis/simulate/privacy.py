@@ -40,9 +40,8 @@ class RecordPrivacy(Budget):
     def __init__(self, settings: Settings, rows: int) -> None:
         self.steps_a_pass = -(-rows // settings.batch)
         self.expected_batch = rows / self.steps_a_pass
-        super().__init__(
-            settings, 1 / self.steps_a_pass, self.steps_a_pass * settings.passes * settings.epochs
-        )
+        steps = self.steps_a_pass * settings.passes * settings.epochs
+        super().__init__(settings, 1 / self.steps_a_pass, steps)
 
     def batches(self, count: int, rng: np.random.Generator) -> Iterator[NDArray[np.int64]]:
         for _ in range(self.steps_a_pass):
@@ -61,9 +60,7 @@ class RecordPrivacy(Budget):
         warnings.filterwarnings("ignore", "Full backward hook is firing")
         for layer in network.modules():
             if isinstance(layer, nn.Conv2d):  # On a channels-last input, Opacus's gradient norms are wrong.
-                layer.register_forward_pre_hook(
-                    lambda _, x: x[0].clone(memory_format=torch.contiguous_format)
-                )
+                layer.register_forward_pre_hook(_channels_first)
             if isinstance(layer, nn.Embedding):
                 layer.register_forward_pre_hook(lambda _, x: x[0].long())
         # Its shortcut to the norms fails on an embedding when a Poisson batch is empty.
@@ -86,6 +83,10 @@ class RecordPrivacy(Budget):
             self.steps += 1
 
         return step
+
+
+def _channels_first(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return inputs[0].clone(memory_format=torch.contiguous_format)
 
 
 def _text_conv_gradients(
@@ -134,7 +135,8 @@ def epsilon_spent(noise: float, rate: float, steps: int, delta: float) -> float:
 
     if not steps:
         return 0.0
-    return float(get_privacy_spent(orders=_ORDERS, rdp=_step_cost(noise, rate) * steps, delta=delta)[0])
+    epsilon, _ = get_privacy_spent(orders=_ORDERS, rdp=_step_cost(noise, rate) * steps, delta=delta)
+    return max(float(epsilon), 0.0)  # At a large delta, Opacus's bound falls below zero.
 
 
 @cache
@@ -153,9 +155,8 @@ def membership_auc(
     """
     from sklearn.metrics import roc_auc_score
 
-    held, unseen = (
-        np.bincount(labels, minlength=inside.shape[1]) for labels in (inside_labels, outside_labels)
-    )
+    held = np.bincount(inside_labels, minlength=inside.shape[1])
+    unseen = np.bincount(outside_labels, minlength=inside.shape[1])
     weights = np.concatenate([unseen[inside_labels] > 0, held[outside_labels] / unseen[outside_labels]])
     labels = np.concatenate([inside_labels, outside_labels])
     rightness = np.concatenate([inside, outside])[np.arange(len(labels)), labels]

@@ -2,6 +2,8 @@
 
 # ruff: noqa: RUF009
 import math
+import operator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -26,6 +28,14 @@ _AVERAGING = ("fedavg", "fedprox", "fl-rld")
 _ATTACKS = get_args(AttackName)[1:]
 _DENSE = ("nn-1", "nn-2", "nn-3", "small")
 _IMAGES = ("mnist", "fashion-mnist", "cifar10", "digits")
+_NETWORKS = {"dga": ("nyu",)} | dict.fromkeys(_IMAGES, (*_DENSE, "convnet", "resnet20"))  # Others are dense.
+_SITES = {"dga": 4, "route-leaks": 5}
+_LIMITS = (
+    ("least", "at least", operator.ge),
+    ("most", "at most", operator.le),
+    ("above", "above", operator.gt),
+    ("below", "below", operator.lt),
+)
 
 # A later table wins: the usual values, then the task's, then the scheme's.
 _USUAL = {
@@ -139,19 +149,17 @@ class Settings:
     def __post_init__(self) -> None:
         self._check_values()
         self._fill_defaults()
-        for broken, why in self._conflicts():
-            if broken:
-                raise FedvisError(why)
+        if conflict := next(self._conflicts(), None):
+            raise FedvisError(conflict)
 
     def _check_values(self) -> None:
         for option in fields(self):
             value, name = getattr(self, option.name), _flag(option.name)
             if value is None:
                 continue
-            if get_origin(option.type) is Literal and value not in get_args(option.type):
-                raise FedvisError(
-                    f"{name} {value} is unknown. Choose from: {', '.join(get_args(option.type))}."
-                )
+            choices = get_args(option.type)
+            if get_origin(option.type) is Literal and value not in choices:
+                raise FedvisError(f"{name} {value} is unknown. Choose from: {', '.join(choices)}.")
             if isinstance(value, float) and not math.isfinite(value):
                 raise FedvisError(f"{name} is {value}, but must be a finite number.")
             for key, words, holds in _LIMITS:
@@ -167,19 +175,16 @@ class Settings:
         for name, default in defaults.items():
             if name not in _DEPENDENT and getattr(self, name) is None:
                 object.__setattr__(self, name, default)
-        defaults |= {
-            hubs: max(self.parties // 2, 1)
-            for hubs in ("groups", "servers")
-            if _DEPENDENT[hubs][2] > self.parties
-        }
-        for name, (needed, values, default) in _DEPENDENT.items():
-            given = getattr(self, name) is not None
-            if getattr(self, needed) not in values and given:
+        for name, (needed, values, usual) in _DEPENDENT.items():
+            applies, given = getattr(self, needed) in values, getattr(self, name) is not None
+            if given and not applies:
                 raise FedvisError(
                     f"{_flag(name)} has no effect without {_flag(needed)} {' or '.join(values)}."
                 )
-            if getattr(self, needed) in values and not given:
-                object.__setattr__(self, name, defaults.get(name, default))
+            if name in ("groups", "servers") and usual > self.parties:
+                defaults[name] = max(self.parties // 2, 1)
+            if applies and not given:
+                object.__setattr__(self, name, defaults.get(name, usual))
 
     @property
     def drawn(self) -> int:
@@ -191,66 +196,36 @@ class Settings:
         """Whether the scheme needs public rows."""
         return self.scheme in ("teacher-student", "kdpfedavg")
 
-    def _conflicts(self) -> list[tuple[bool, str]]:
+    def _conflicts(self) -> Iterator[str]:
         task, scheme, tolerate = self.task, self.scheme, self.tolerate or 0
-        networks = (
-            ("nyu",) if task == "dga" else (*_DENSE, "convnet", "resnet20") if task in _IMAGES else _DENSE
-        )
-        sites = {"dga": 4, "route-leaks": 5}.get(task)
+        if self.network not in (networks := _NETWORKS.get(task, _DENSE)):
+            yield f"{task} takes --network {' or '.join(networks)}."
+        if self.data is not None and task in ("iris", "digits"):
+            yield f"{task} is built in and takes no --data."
+        if self.partition == "sites" and task not in _SITES:
+            yield f"{task} has no sites. Choose another --partition."
+        elif self.partition == "sites" and self.parties != _SITES[task]:
+            yield f"{task} has {_SITES[task]} sites. For {self.parties} parties, choose another --partition."
         fewest = {"trimmed-mean": 2 * tolerate + 1, "krum": 2 * tolerate + 3}.get(self.aggregation, 1)
-        private = self.privacy != "none"
-        return [
-            (self.network not in networks, f"{task} takes --network {' or '.join(networks)}."),
-            (
-                self.data is not None and task in ("iris", "digits"),
-                f"{task} is built in and takes no --data.",
-            ),
-            (self.partition == "sites" and not sites, f"{task} has no sites. Choose another --partition."),
-            (
-                self.partition == "sites" and self.parties != sites,
-                f"{task} has {sites} sites. For {self.parties} parties, choose another --partition.",
-            ),
-            (
-                self.drawn < fewest,
-                f"{self.aggregation} with --tolerate {tolerate} needs {fewest} parties in an epoch, "
-                f"but has {self.drawn}.",
-            ),
-            (
-                (self.attackers or 0) > self.parties,
-                f"--attackers is {self.attackers}, but there are only {self.parties} parties.",
-            ),
-            (
-                self.attack == "backdoor" and task not in ("dga", *_IMAGES),
-                f"A backdoor needs images or text to put its trigger in, and {task} has neither.",
-            ),
-            (
-                private and self.network == "resnet20",
-                "resnet20 cannot be private: its batch norm mixes records and is shared without noise. "
-                "Use --network convnet.",
-            ),
-            (private and scheme in RECONSTRUCTED, f"{scheme} has no private form. Use --scheme fedavg."),
-            (
-                scheme == "cafaml" and (self.network not in _DENSE),
-                f"cafaml masks a dense network's inputs, so it takes --network {' or '.join(_DENSE)}.",
-            ),
-            (
-                max(self.groups or 0, self.servers or 0) > self.parties,
-                f"{self.parties} parties cannot fill {self.groups or self.servers} "
-                f"{'groups' if self.groups else 'servers'}.",
-            ),
-            (
-                scheme == "fl-rld" and not self.weights,
-                "fl-rld's ledger signs the weights, so it needs them recorded.",
-            ),
-        ]
-
-
-_LIMITS = (
-    ("least", "at least", lambda value, limit: value >= limit),
-    ("most", "at most", lambda value, limit: value <= limit),
-    ("above", "above", lambda value, limit: value > limit),
-    ("below", "below", lambda value, limit: value < limit),
-)
+        if self.drawn < fewest:
+            rule = f"{self.aggregation} with --tolerate {tolerate}"
+            yield f"{rule} needs {fewest} parties in an epoch, but has {self.drawn}."
+        if (self.attackers or 0) > self.parties:
+            yield f"--attackers is {self.attackers}, but there are only {self.parties} parties."
+        if self.attack == "backdoor" and task not in ("dga", *_IMAGES):
+            yield f"A backdoor needs images or text to put its trigger in, and {task} has neither."
+        if self.privacy != "none" and self.network == "resnet20":
+            why = "its batch norm mixes records and is shared without noise"
+            yield f"resnet20 cannot be private: {why}. Use --network convnet."
+        if self.privacy != "none" and scheme in RECONSTRUCTED:
+            yield f"{scheme} has no private form. Use --scheme fedavg."
+        if scheme == "cafaml" and self.network not in _DENSE:
+            yield f"cafaml masks a dense network's inputs, so it takes --network {' or '.join(_DENSE)}."
+        for hubs, count in (("groups", self.groups), ("servers", self.servers)):
+            if count and count > self.parties:
+                yield f"{self.parties} parties cannot fill {count} {hubs}."
+        if scheme == "fl-rld" and not self.weights:
+            yield "fl-rld's ledger signs the weights, so it needs them recorded."
 
 
 def _flag(name: str) -> str:

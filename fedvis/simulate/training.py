@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from threading import Event
 from typing import TYPE_CHECKING
 
@@ -71,7 +72,7 @@ class Trainer:
         optimiser = kind(network.parameters(), lr=self.settings.rate, fused=True)
         if pull:
             _pull_back(optimiser, list(network.parameters()), pull)
-        step = privacy.stepper(network, optimiser, generator) if privacy else _Stepper(optimiser)
+        step = privacy.stepper(network, optimiser, generator) if privacy else partial(_step, optimiser)
         batches = privacy.batches if privacy else self._batches
         inputs = torch.from_numpy(rows.inputs).to(self.device)
         targets = torch.from_numpy(rows.labels).to(self.device)
@@ -81,11 +82,7 @@ class Trainer:
                 self._heed_stop()
                 batch = torch.from_numpy(positions).to(self.device)
                 logits = _by_class(network(inputs.index_select(0, batch)))
-                if temperature == 1:
-                    losses = functional.cross_entropy(logits, targets[batch], reduction="none")
-                else:
-                    losses = functional.cross_entropy(logits / temperature, targets[batch], reduction="none")
-                    losses = losses * temperature**2
+                losses = _losses(logits, targets[batch], temperature)
                 step(losses)
                 total += losses.detach().sum()
                 seen += len(positions)
@@ -127,9 +124,8 @@ class Trainer:
 
     def _load(self, model: Model) -> nn.Sequential:
         network = copy.deepcopy(self.network)
-        network.load_state_dict(
-            {name: torch.from_numpy(array) for name, array in self.tensors(model).items()}
-        )
+        state = {name: torch.from_numpy(array) for name, array in self.tensors(model).items()}
+        network.load_state_dict(state)
         return network.to(self.device)
 
     def _read(self, network: nn.Sequential) -> Model:
@@ -147,14 +143,17 @@ class Trainer:
             raise Cancelled
 
 
-class _Stepper:
-    def __init__(self, optimiser: torch.optim.Optimizer) -> None:
-        self.optimiser = optimiser
+def _step(optimiser: torch.optim.Optimizer, losses: Tensor) -> None:
+    optimiser.zero_grad()
+    losses.mean().backward()
+    optimiser.step()
 
-    def __call__(self, losses: Tensor) -> None:
-        self.optimiser.zero_grad()
-        losses.mean().backward()
-        self.optimiser.step()
+
+def _losses(logits: Tensor, targets: Tensor, temperature: float) -> Tensor:
+    """Each row's cross-entropy. A temperature's square keeps the gradients at their usual size."""
+    if temperature == 1:
+        return functional.cross_entropy(logits, targets, reduction="none")
+    return functional.cross_entropy(logits / temperature, targets, reduction="none") * temperature**2
 
 
 def _by_class(logits: Tensor) -> Tensor:

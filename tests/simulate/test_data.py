@@ -1,5 +1,6 @@
 import gzip
 import pickle
+import shutil
 import tarfile
 
 import numpy as np
@@ -153,6 +154,38 @@ def test_image_sets_as_they_are_downloaded(tmp_path, write, images):
         archive.add(folder, "set")
     for rows in (*read_images(folder), *read_images(tmp_path / "set.tar.gz")):
         assert np.array_equal(rows.inputs, images) and rows.labels.tolist() == LABELS.tolist()
+
+
+def test_a_folder_of_two_image_sets_is_refused(tmp_path):
+    """torchvision keeps MNIST and Fashion-MNIST side by side, in files of the same names."""
+    idx(tmp_path)
+    shutil.copytree(tmp_path / "MNIST", tmp_path / "FashionMNIST", ignore=shutil.ignore_patterns("*.gz"))
+    other = tmp_path / "FashionMNIST/raw/train-labels-idx1-ubyte"
+    other.write_bytes(other.read_bytes()[:-1] + bytes([0]))
+    with pytest.raises(FedvisError, match="several sets"):
+        read_images(tmp_path)
+    with pytest.raises(FedvisError, match="holds fashion-mnist, not mnist"):
+        load_task(Settings("mnist", data=tmp_path / "FashionMNIST"))
+
+
+def test_an_archive_with_a_set_in_two_forms_keeps_images_and_labels_together(tmp_path):
+    idx(tmp_path)
+    rows = np.column_stack([LABELS, GREY.reshape(4, -1)])[::-1]
+    np.savetxt(tmp_path / "mnist_train.csv", rows, "%d", ",")
+    raw = sorted((tmp_path / "MNIST/raw").glob("*ubyte"))
+    with tarfile.open(tmp_path / "set.tar", "w") as archive:
+        for file in (*raw[:3], tmp_path / "mnist_train.csv", raw[3]):
+            archive.add(file, file.name)
+    training, _ = read_images(tmp_path / "set.tar")
+    assert np.array_equal(training.inputs, GREY) and training.labels.tolist() == LABELS.tolist()
+
+
+@pytest.mark.parametrize(("partition", "parties"), [("one-class", 5), ("one-class", 12), ("two-mixes", 1)])
+def test_the_default_rows_shrink_to_what_the_favoured_classes_can_fill(partition, parties):
+    split = load_task(Settings("digits", partition=partition, parties=parties)).split
+    for number, rows in enumerate(split.parties.values()):
+        favoured = rows.labels < 5 if partition == "two-mixes" else rows.labels == number % 10
+        assert len(rows) > 50 and favoured.mean() > 0.89
 
 
 def test_a_pickles_code_is_not_run(tmp_path):

@@ -11,6 +11,10 @@ def test_the_accountant_gives_the_known_epsilon():
     assert epsilon_spent(noise=1, rate=0.01, steps=1_000, delta=1e-5) == pytest.approx(2.10, abs=0.005)
 
 
+def test_no_epsilon_is_negative():
+    assert epsilon_spent(noise=50, rate=0.01, steps=1, delta=0.5) == 0
+
+
 def test_the_noise_for_epsilon_one():
     assert RecordPrivacy(Settings("mnist", privacy="record"), 1_500).noise == pytest.approx(2.82, abs=0.02)
     assert PartyPrivacy(Settings("mnist", privacy="party")).noise == pytest.approx(12.8, abs=0.1)
@@ -43,9 +47,12 @@ def test_a_step_is_the_mean_of_each_examples_clipped_gradient(federation, task, 
     optimiser = torch.optim.SGD(network.train().parameters(), lr=1)
     getattr(network, "dropout", network).share = 0
     step = member.privacy.stepper(network, optimiser, torch.Generator())
-    logits = network(torch.from_numpy(member.rows.inputs))
-    logits = torch.nn.functional.pad(logits, (int(logits.shape[1] == 1), 0))
-    step(torch.nn.functional.cross_entropy(logits, torch.from_numpy(member.rows.labels), reduction="none"))
+    # Poisson batches differ in size, so an earlier one must leave nothing behind.
+    for rate, rows in ((0, member.rows[:2]), (1, member.rows)):
+        optimiser.param_groups[0]["lr"] = rate
+        logits = network(torch.from_numpy(rows.inputs))
+        logits = torch.nn.functional.pad(logits, (int(logits.shape[1] == 1), 0))
+        step(torch.nn.functional.cross_entropy(logits, torch.from_numpy(rows.labels), reduction="none"))
     moved = torch.nn.utils.parameters_to_vector(network.parameters()).detach().numpy() - made.start.parameters
     assert moved == pytest.approx(expected.numpy(), abs=1e-6)
 

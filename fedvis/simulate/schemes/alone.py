@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.run import Role
-from fedvis.simulate.federation import GLOBAL, Entry, Federation, Member
+from fedvis.simulate.entries import GLOBAL, Contribution, Entry
+from fedvis.simulate.federation import Federation, Member, privacy_spent
 from fedvis.simulate.model import Model
 from fedvis.simulate.privacy import RecordPrivacy
 from fedvis.simulate.tasks.task import Rows
@@ -43,9 +44,7 @@ def teacher_student(federation: Federation) -> Iterator[list[Entry]]:
     settings, trainer = federation.settings, federation.trainer
     student, public = federation.start, federation.task.split.public.inputs
     for epoch, teachers in enumerate(_teachers(federation), 1):
-        opinions = federation.each(
-            partial(trainer.scores, inputs=public), [t.model for t in teachers if t.model]
-        )
+        opinions = federation.each(partial(trainer.scores, inputs=public), [t.model for t in teachers])
         lessons = Rows(public, combined(opinions, settings.vote))
         student, loss = trainer.train(student, lessons, federation.stream("student", epoch), settings.passes)
         yield [*teachers, Entry(GLOBAL, Role.GLOBAL, student, examples=len(public)).noting(loss=loss)]
@@ -63,44 +62,51 @@ def combined(scores: Sequence[NDArray[np.float32]], vote: bool) -> NDArray[np.fl
 
 def baselines(federation: Federation) -> Iterator[list[Entry]]:
     """The standalone models that were asked for: the same start and passes, and no privacy."""
-    settings, members = federation.settings, federation.members
-    plans: list[tuple[str, str | None, int, Rows]] = []
+    settings, members, start = federation.settings, federation.members, federation.start
+    trained = []
     if settings.pooled:
-        plans += [("pooled", None, len(members), Rows.joined([member.rows for member in members]))]
+        trained.append(_Baseline("pooled", None, len(members), Rows.joined([m.rows for m in members]), start))
     if settings.standalone:
-        plans += [(f"{member.name} alone", member.name, member.number, member.rows) for member in members]
-    models = dict.fromkeys((plan[0] for plan in plans), federation.start)
-
-    def advance(plan: tuple[str, str | None, int, Rows], epoch: int) -> Entry:
-        name, site, number, rows = plan
-        rng = federation.stream("member", number, epoch)
-        models[name], loss = federation.trainer.train(models[name], rows, rng, settings.passes)
-        entry = Entry(name, Role.STANDALONE, models[name], site=site, examples=len(rows))
-        return _own_parent(entry.noting(loss=loss), epoch)
-
+        trained += [_Baseline(f"{m.name} alone", m.name, m.number, m.rows, start) for m in members]
     one_hot = np.eye(len(federation.task.classes), dtype=np.float32)
     references = [
         Entry(name, Role.STANDALONE, None, one_hot[classes], hard=True)
         for name, classes in federation.task.references.items()
     ]
     for epoch in federation.epochs:
-        yield [*federation.each(partial(advance, epoch=epoch), plans), *references]
+        step = partial(_Baseline.step, federation=federation, epoch=epoch)
+        yield [*federation.each(step, trained), *references]
 
 
-def _teachers(federation: Federation) -> Iterator[list[Entry]]:
+def _teachers(federation: Federation) -> Iterator[list[Contribution]]:
     models = dict.fromkeys(federation.members, federation.start)
 
-    def advance(member: Member, epoch: int) -> Entry:
+    def advance(member: Member, epoch: int) -> Contribution:
         entry = federation.contribute(member, models[member], epoch)
-        models[member] = entry.model or models[member]
-        return _own_parent(entry, epoch)
+        models[member] = entry.model
+        return _alone(entry, epoch)
 
     for epoch in federation.epochs:
         yield federation.each(partial(advance, epoch=epoch), federation.members)
 
 
-def _own_parent(entry: Entry, epoch: int) -> Entry:
-    return replace(entry, role=Role.STANDALONE, parent=entry.name if epoch > 1 else GLOBAL)
+def _alone(entry: Contribution, epoch: int) -> Contribution:
+    return replace(entry, role=Role.STANDALONE).continuing(epoch)
+
+
+@dataclass
+class _Baseline:
+    name: str
+    site: str | None
+    number: int  # A member's twin has its number, and so draws the same batches.
+    rows: Rows
+    model: Model
+
+    def step(self, federation: Federation, epoch: int) -> Entry:
+        rng = federation.stream("member", self.number, epoch)
+        self.model, loss = federation.trainer.train(self.model, self.rows, rng, federation.settings.passes)
+        entry = Entry(self.name, Role.STANDALONE, self.model, site=self.site, examples=len(self.rows))
+        return entry.noting(loss=loss).continuing(epoch)
 
 
 @dataclass
@@ -111,7 +117,7 @@ class _Search:
     rows: Rows
     validation: Rows
     model: Model
-    best: Entry | None = None
+    best: Contribution | None = None
     best_loss: float = math.inf
     stalled: int = 0
 
@@ -123,15 +129,14 @@ class _Search:
             member.privacy = RecordPrivacy(federation.settings, len(rows))
         return cls(member, member.rows[rows], member.rows[validation], federation.start)
 
-    def step(self, federation: Federation, epoch: int) -> Entry:
+    def step(self, federation: Federation, epoch: int) -> Contribution:
         """Train on, unless converged, and give the best model so far."""
         if self.stalled < PATIENCE:
             entry = federation.contribute(self.member, self.model, epoch, self.rows)
-            self.model = entry.model or self.model
+            self.model = entry.model
             loss = federation.trainer.loss(self.model, self.validation)
             self.stalled += 1
             if self.best is None or loss < self.best_loss:
                 self.best, self.best_loss, self.stalled = entry.noting(validation_loss=loss), loss, 0
         assert self.best
-        spent = {"epsilon": self.member.privacy.epsilon} if self.member.privacy else {}
-        return _own_parent(self.best.noting(**spent), epoch)
+        return _alone(self.best.noting(**privacy_spent([self.member])), epoch)

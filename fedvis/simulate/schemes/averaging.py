@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from fedvis.run import Role
-from fedvis.simulate.federation import GLOBAL, Entry, Federation, synchronised
+from fedvis.simulate.entries import GLOBAL, Entry, synchronised
+from fedvis.simulate.federation import Federation
 
 
 def each_epoch(federation: Federation) -> Iterator[list[Entry]]:

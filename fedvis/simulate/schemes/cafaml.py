@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.run import Role
-from fedvis.simulate.federation import GLOBAL, Entry, Federation, Member, synchronised
+from fedvis.simulate.entries import GLOBAL, Entry, synchronised
+from fedvis.simulate.federation import Federation, Member
 from fedvis.simulate.model import Model
 from fedvis.simulate.schemes.hubs import by_site, describe_hubs
 
@@ -64,11 +65,10 @@ def _work(
     rounds, group.credit = divmod(group.credit + tick, pace)
     for _ in range(int(rounds)):
         group.turn += 1
-        sent = federation.each(
-            partial(federation.contribute, start=group.model, turn=group.turn), group.members
-        )
+        contribute = partial(federation.contribute, start=group.model, turn=group.turn)
+        sent = federation.each(contribute, group.members)
         group.model, sent = federation.aggregate(group.model, sent)
-    entries = [
+    entries: list[Entry] = [
         entry.noting(
             **{name: rounds * value for name, value in costs[member].items()},
             waiting_seconds=rounds * (pace - costs[member]["seconds"]),
@@ -89,9 +89,8 @@ def grouped(federation: Federation) -> list[list[Member]]:
     speeds = np.log([[member.device.speed] for member in members])
     points = np.hstack([block / (np.sqrt(block.var(axis=0).sum()) or 1) for block in (shares, speeds)])
     count = min(federation.settings.groups, len(np.unique(points, axis=0)))
-    found = KMeans(count, n_init=10, random_state=federation.stream("groups").integers(2**32)).fit_predict(
-        points
-    )
+    seed = federation.stream("groups").integers(2**32)
+    found = KMeans(count, n_init=10, random_state=seed).fit_predict(points)
     return [[members[number] for number in np.flatnonzero(found == label)] for label in dict.fromkeys(found)]
 
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from fedvis.run import Role
-from fedvis.simulate.federation import GLOBAL, Entry, Federation, Member
+from fedvis.simulate.entries import GLOBAL, Entry
+from fedvis.simulate.federation import Federation, Member
 
 Hubs = Mapping[str, Sequence[Member]]  # a global party's name, and the members that it serves
 

@@ -1,7 +1,6 @@
 """KDPFedAvg, reconstructed: parties and servers trade logits on public rows; servers mix weights."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,7 +9,8 @@ from numpy.typing import NDArray
 from fedvis.run import Role
 from fedvis.simulate.aggregation import average
 from fedvis.simulate.clock import SERVER_LINK
-from fedvis.simulate.federation import GLOBAL, Entry, Federation, Member, synchronised
+from fedvis.simulate.entries import Entry, synchronised
+from fedvis.simulate.federation import Federation, Member
 from fedvis.simulate.model import Model
 from fedvis.simulate.schemes.hubs import by_site, describe_hubs
 from fedvis.simulate.tasks.task import Rows
@@ -29,6 +29,8 @@ def kdpfedavg(federation: Federation) -> Iterator[list[Entry]]:
     describe_hubs(federation, hubs, [(names[a], names[b]) for a, b in np.argwhere(np.triu(links, 1))])
     public = [rows[:_PUBLIC_ROWS] for rows in np.array_split(federation.task.split.public.inputs, count)]
     servers, own = [federation.start] * count, dict.fromkeys(members, federation.start)
+    traffic = (links.sum(axis=1) - 1) * federation.model_bytes
+    mixing = traffic / SERVER_LINK  # seconds
 
     def soft(model: Model, server: int) -> NDArray[np.float32]:
         return trainer.scores(model, public[server], _TEMPERATURE)
@@ -36,7 +38,7 @@ def kdpfedavg(federation: Federation) -> Iterator[list[Entry]]:
     def upload(member: Member, epoch: int) -> Entry:
         server = member.number % count
         entry = federation.contribute(member, own[member], epoch)
-        own[member] = entry.model or own[member]
+        own[member] = entry.model
         size = 4 * len(public[server]) * len(federation.task.classes)
         rows = settings.passes * len(member.rows) + len(public[server])
         return entry.noting(**member.device.cost(epoch, rows, size, size, len(hubs[names[server]])))
@@ -48,27 +50,22 @@ def kdpfedavg(federation: Federation) -> Iterator[list[Entry]]:
 
     def distil(member: Member, epoch: int) -> None:
         server = member.number % count
-        lessons, rng = (
-            Rows(public[server], soft(servers[server], server)),
-            federation.stream("distil", member.number, epoch),
-        )
+        lessons = Rows(public[server], soft(servers[server], server))
+        rng = federation.stream("distil", member.number, epoch)
         own[member], _ = trainer.train(own[member], lessons, rng, temperature=_TEMPERATURE)
 
-    traffic = (links.sum(axis=1) - 1) * federation.model_bytes
-    mixing = traffic / SERVER_LINK
+    def host(server: int) -> Entry:
+        entry = Entry(names[server], Role.GLOBAL, servers[server], examples=len(public[server]))
+        return entry.noting(bytes_up=traffic[server], bytes_down=traffic[server], seconds=mixing[server])
+
     for epoch in federation.epochs:
         sent = federation.each(partial(upload, epoch=epoch), members)
         learned = federation.each(partial(learn, epoch=epoch), range(count))
         servers[:] = mixed(learned, links, [len(rows) for rows in public])
         federation.each(partial(distil, epoch=epoch), members)
-        hosts = federation.scored(
-            Entry(name, Role.GLOBAL, model, examples=len(rows)).noting(
-                bytes_up=size, bytes_down=size, seconds=took
-            )
-            for name, model, rows, size, took in zip(names, servers, public, traffic, mixing, strict=True)
-        )
+        hosts = federation.scored(map(host, range(count)))
         *sent, result = synchronised(sent, by_site(federation, hubs, hosts), then=mixing.max())
-        yield [*(replace(e, parent=e.name if epoch > 1 else GLOBAL) for e in (*sent, *hosts)), result]
+        yield [*(entry.continuing(epoch) for entry in (*sent, *hosts)), result]
 
 
 def topology(kind: str, count: int, rng: np.random.Generator) -> NDArray[np.bool_]:

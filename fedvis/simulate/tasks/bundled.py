@@ -15,7 +15,7 @@ def load(settings: Settings) -> Task:
 def _iris(settings: Settings) -> Task:
     iris = load_iris()
     # With so few rows, some are set aside only for a run that uses them.
-    sizes = Sizes(40, 30, 15 * bool(settings.pretraining), 30 * settings.distils)
+    sizes = Sizes(40, 30, pretraining=15 if settings.pretraining else 0, public=30 if settings.distils else 0)
     training, evaluation = held_out(Rows(iris.data.astype(np.float32), iris.target.astype(np.int64)), 30)
     return Task(
         iris.target_names.tolist(),

@@ -40,18 +40,14 @@ def load(settings: Settings) -> Task:
 
 
 def _rows(names: list[str], labels: NDArray, families: list[str]) -> Rows:
-    text = np.array(names, dtype=object)
-    return Rows(
-        ENCODING(names).astype(np.int32), labels.astype(np.int64), text, np.array(families, dtype=object)
-    )
+    inputs = ENCODING(names).astype(np.int32)
+    return Rows(inputs, labels.astype(np.int64), np.array(names, object), np.array(families, object))
 
 
 @cache
 def _generated() -> Rows:
-    names, families = map(
-        list, zip(*((name, "benign") for name in benign_names()), *generated_names(), strict=True)
-    )
-    return _rows(names, np.array(families) != "benign", families)
+    families = dict.fromkeys(benign_names(), "benign") | dict(generated_names())
+    return _rows(list(families), np.array(list(families.values())) != "benign", list(families.values()))
 
 
 @read_once
@@ -131,9 +127,8 @@ class _Traffic:
         own, others, any_kind = kinds
         first = self.deck.draw(min(round(share * count), self.deck.count(own)), rng, own)
         second = self.deck.draw(min(count - len(first), self.deck.count(others)), rng, others)
-        return np.concatenate(
-            [first, second, self.deck.draw(count - len(first) - len(second), rng, any_kind, "names")]
-        )
+        rest = self.deck.draw(count - len(first) - len(second), rng, any_kind, "names")
+        return np.concatenate([first, second, rest])
 
 
 def _homes(names: Rows) -> NDArray[np.int64]:

@@ -2,11 +2,14 @@
 
 import gzip
 import io
+import lzma
 import pickle
 import re
 import tarfile
+import tokenize
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -23,8 +26,9 @@ _IDX = re.compile(r"(train|t10k)-(images|labels)[-.]idx\d-ubyte(\.gz)?")
 _CSV = re.compile(r".*mnist.(train|test)\.csv(\.gz)?")
 _BATCH = re.compile(r"(data|test)_batch(_\d+)?(\.bin)?")
 _DAMAGE = (
-    ValueError, TypeError, KeyError, IndexError, AttributeError, EOFError, OSError,
-    zlib.error, zipfile.BadZipFile, tarfile.TarError, pickle.UnpicklingError,
+    ValueError, TypeError, LookupError, AttributeError, OverflowError, RuntimeError, EOFError, OSError,
+    SyntaxError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError,
+    pickle.UnpicklingError, tokenize.TokenError,
 )  # fmt: skip
 
 
@@ -47,13 +51,11 @@ def read_images(path: Path) -> tuple[Rows, Rows]:
 
 
 def _checked(path: Path, images: NDArray, labels: NDArray) -> Rows:
-    images, labels = images[..., 0] if images.shape[3:] == (1,) else images, labels.ravel()
-    if (
-        images.dtype != np.uint8
-        or images.ndim < 3
-        or images.shape[3:] not in ((), (3,))
-        or min(images.shape[1:3]) < 8
-    ):
+    labels = labels.ravel()
+    if images.shape[3:] == (1,):
+        images = images[..., 0]
+    is_shaped = images.ndim >= 3 and images.shape[3:] in ((), (3,)) and min(images.shape[1:3]) >= 8
+    if images.dtype != np.uint8 or not is_shaped:
         raise FedvisError(
             f"{path}: images must be bytes, shaped (n, height, width) or (n, height, width, 3) and at least "
             f"8 by 8, but are {images.dtype} of shape {images.shape}."
@@ -69,23 +71,27 @@ def _npz(path: Path) -> dict[str, NDArray]:
 
 
 def _loose(path: Path) -> dict[str, NDArray]:
-    pieces: dict[str, dict[str, NDArray]] = {}  # key, then the batch; a second copy replaces the first
+    files: dict[str, bytes] = {}
     for name, content in _files(path):
-        content = gzip.decompress(content) if name.endswith(".gz") else content
+        if name.endswith(".gz"):
+            name, content = name.removesuffix(".gz"), gzip.decompress(content)
+        if files.setdefault(name, content) != content:
+            raise ValueError(f"it holds several sets, each with a {name}. Give the folder of one.")
+    pieces: dict[str, dict[str, NDArray]] = defaultdict(dict)  # by key, then by CIFAR's batch
+    for name in sorted(files):  # Where a set is there in two forms, the later one replaces the other whole.
         part = "test" if "test" in name or "t10k" in name else "train"
-        if _IDX.fullmatch(name):
-            found = {"x" if "images" in name else "y": _idx(content)}
-        else:
-            found = dict(
-                zip("xy", _kaggle(content) if _CSV.fullmatch(name) else _batch(name, content), strict=True)
-            )
-        for axis, array in found.items():
-            pieces.setdefault(f"{axis}_{part}", {})[name.removesuffix(".bin") if "batch" in name else ""] = (
-                array
-            )
-    return {
-        key: np.concatenate([batches[name] for name in sorted(batches)]) for key, batches in pieces.items()
-    }
+        batch = name.removesuffix(".bin") if _BATCH.fullmatch(name) else ""
+        for axis, array in _arrays(name, files[name]).items():
+            pieces[f"{axis}_{part}"][batch] = array
+    return {key: np.concatenate(list(batches.values())) for key, batches in pieces.items()}
+
+
+def _arrays(name: str, content: bytes) -> dict[str, NDArray]:
+    """A file's images as "x", and its labels as "y"."""
+    if _IDX.fullmatch(name):
+        return {"x" if "images" in name else "y": _idx(content)}
+    images, labels = _kaggle(content) if _CSV.fullmatch(name) else _batch(name, content)
+    return {"x": images, "y": labels}
 
 
 def _files(path: Path) -> Iterator[tuple[str, bytes]]:
@@ -117,9 +123,8 @@ def _idx(content: bytes) -> NDArray:
 
 
 def _kaggle(content: bytes) -> tuple[NDArray, NDArray]:
-    rows = np.loadtxt(
-        io.BytesIO(content), np.uint8, delimiter=",", skiprows=int(not content[:1].isdigit()), ndmin=2
-    )
+    headers = 0 if content[:1].isdigit() else 1
+    rows = np.loadtxt(io.BytesIO(content), np.uint8, delimiter=",", skiprows=headers, ndmin=2)
     return rows[:, 1:].reshape(len(rows), 28, 28), rows[:, 0]
 
 

@@ -1,5 +1,6 @@
 """MNIST, Fashion-MNIST and CIFAR-10 from the user's copy."""
 
+import re
 from dataclasses import dataclass, replace
 
 from fedvis.errors import FedvisError
@@ -42,8 +43,9 @@ def load(settings: Settings) -> Task:
         raise FedvisError(f"{settings.task} needs its data. Get {known.source} and pass it as --data.")
     if path.is_dir():
         path = min(path.glob(settings.task.replace("-", "[-_]") + "*.npz"), default=path)
-    if (named := path.stem.lower().replace("_", "-")) in _SETS.keys() - {settings.task}:
-        raise FedvisError(f"By its name, {path} holds {named}, not {settings.task}. Get {known.source}.")
+    for other in _SETS.keys() - {settings.task}:
+        if re.sub("[-_ ]", "", path.stem.lower()) == other.replace("-", ""):
+            raise FedvisError(f"By its name, {path} holds {other}, not {settings.task}. Get {known.source}.")
     training, test = read_images(path)
     if (shape := training.inputs.shape[1:]) != known.shape:
         raise FedvisError(

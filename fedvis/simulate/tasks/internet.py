@@ -1,5 +1,6 @@
 """Autonomous systems (ASes) and their business relationships: read from CAIDA's file, or invented."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import permutations
@@ -13,6 +14,7 @@ from fedvis.simulate.tasks.tables import table
 
 INVENTED = 2_000  # ASes
 _TOP_TIER = 10
+_RELATIONSHIP = re.compile(r"\d{1,10}\|\d{1,10}\|(-1|0)")  # An AS number has 32 bits.
 _DEPLOYED = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
 
 
@@ -66,14 +68,10 @@ def read_caida(path: Path) -> Internet:
     for line, cells in table(path):
         if cells[0].startswith("#"):
             continue
-        if (
-            len(cells) < 3
-            or not (cells[0] + cells[1]).isdecimal()
-            or not all(cells[:2])
-            or cells[2] not in ("-1", "0")
-        ):
+        if len(cells) < 3 or not _RELATIONSHIP.fullmatch("|".join(cells[:3])):
             raise FedvisError(f"{path}, line {line}: expected CAIDA's provider|customer|-1 or peer|peer|0.")
-        (internet.sell if cells[2] == "-1" else internet.peer)(int(cells[0]), int(cells[1]))
+        link = internet.sell if cells[2] == "-1" else internet.peer
+        link(int(cells[0]), int(cells[1]))
     return internet
 
 

@@ -25,6 +25,7 @@ steel stone storm story street strong sugar summer sweet table teacher thunder t
 train travel tree valley village voice wall warm watch water weather west wheel white wind window winter wood
 """.split()  # noqa: SIM905
 _VOWELS, _CONSONANTS = "aeiou", "bcdfghjklmnprstvwz"
+_BASE32 = ascii_lowercase + "234567"
 _UNSUITABLE = re.compile(
     "porn|sex|xxx|fuck|escort|nude|hentai|anal|dick|cock|shit|nigg|milf|erot|slut|puss|cunt|tits|bitch|fetis"
     "|bdsm|adult|lesb|gay|nazi|rape|whore|boob|teen|cum|naked|horny|dildo|penis|fag"
@@ -106,11 +107,7 @@ _FAMILIES: dict[str, tuple[int, str, Callable[[Random], str]]] = {
     "dated": (2000, "ru info xyz", _dated),
     "subdomain": (2000, "org net", lambda rng: f"{_syllables(rng, 3, 5)}.dyn{rng.choice(_WORDS[:4])}"),
     "digits": (2000, "com cn", lambda rng: _any(rng, digits, 7, 12)),
-    "base32": (
-        2000,
-        "io me",
-        lambda rng: _any(rng, ascii_lowercase + "234567", 8, 8) + "-" + _words(rng, 1, 1),
-    ),
+    "base32": (2000, "io me", lambda rng: f"{_any(rng, _BASE32, 8, 8)}-{_words(rng, 1, 1)}"),
 }
 
 

@@ -1,5 +1,6 @@
 """NSL-KDD as denial of service against normal connections."""
 
+import re
 from collections.abc import Iterator
 from itertools import dropwhile
 from pathlib import Path
@@ -46,11 +47,7 @@ def load(settings: Settings) -> Task:
 def _training_file(path: Path) -> Path:
     if not path.is_dir():
         return path
-    found = [
-        file
-        for file in path.iterdir()
-        if "train" in file.name.lower() and {".txt", ".csv"} & set(file.suffixes)
-    ]
+    found = [file for file in path.iterdir() if re.search(r"train.*\.(txt|csv)\b", file.name.lower())]
     if not found:
         raise FedvisError(f"{path} holds no NSL-KDD training file, such as KDDTrain+.txt.")
     return max(found, key=lambda file: file.stat().st_size)
@@ -85,10 +82,8 @@ def _parsed(path: Path) -> Iterator[tuple[list[float], list[str]]]:
                 raise ValueError("a count or rate is negative or not finite")
         except ValueError as error:
             raise FedvisError(f"{path}, line {line}: {error}.") from None
-        yield (
-            numbers,
-            [cells[1].lower(), cells[2].lower(), cells[3].upper(), cells[len(FEATURES)].lower().rstrip(".")],
-        )
+        protocol, service, flag, kind = *cells[1:4], cells[len(FEATURES)]
+        yield numbers, [protocol.lower(), service.lower(), flag.upper(), kind.lower().rstrip(".")]
 
 
 def _in_order(path: Path) -> Iterator[tuple[int, list[str]]]:

@@ -1,5 +1,8 @@
 """Telling leaked routes from regular ones, by five ASes that each know only their own relationships."""
 
+import math
+from pathlib import Path
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -23,15 +26,16 @@ _MOST_NEIGHBOURS = 500
 
 def load(settings: Settings) -> Task:
     rng, wanted = stream(FIXED, "internet"), EXPERIMENTS[settings.experiment]
-    internet = read_caida(settings.data) if settings.data else invented(rng)
-    numbers = (
-        _closest(internet, wanted, settings) if settings.data else [_join(internet, *w, rng) for w in wanted]
-    )
+    if settings.data:
+        internet = read_caida(settings.data)
+        numbers = _closest(internet, wanted, settings.data)
+    else:
+        internet = invented(rng)
+        numbers = [_join(internet, neighbours, customers, rng) for neighbours, customers in wanted]
     involved = sorted({*numbers, *(other for number in numbers for other in internet[number].neighbours)})
-    # Today's AS numbers can take 32 bits. Where one does, all get new ones.
-    short = (
-        involved if involved[-1] < 2**_BITS else rng.choice(2**_BITS, len(involved), replace=False).tolist()
-    )
+    short = involved
+    if involved[-1] >= 2**_BITS:  # Today's AS numbers can take 32 bits. Where one does, all get new ones.
+        short = rng.choice(2**_BITS, len(involved), replace=False).tolist()
     codes = dict(zip(involved, short, strict=True))
     owned = {f"AS{number}": _rows(internet, number, codes) for number in numbers}
     split = _split({name: held_out(rows, len(rows) // _HELD_OUT) for name, rows in owned.items()}, settings)
@@ -64,9 +68,9 @@ def _split(owned: dict[str, tuple[Rows, Rows]], settings: Settings) -> Split:
     for name, (rows, _) in owned.items():
         # No triple is public, so a run that needs some takes a tenth of each party's for each purpose.
         rows = rows[rng.permutation(len(rows))]
-        first, second = np.cumsum(
-            [-(-len(rows) // 10) * bool(need) for need in (settings.pretraining, settings.distils)]
-        )
+        tenth = math.ceil(len(rows) / 10)
+        first = tenth if settings.pretraining else 0
+        second = first + tenth if settings.distils else first
         parties[name] = rows[second:][: settings.rows]
         spares.append((rows[:first], rows[first:second]))
     _, evaluation = held_out(evaluation, min(settings.instances or len(evaluation), len(evaluation)))
@@ -87,26 +91,22 @@ def _join(internet: Internet, neighbours: int, customers: int, rng: np.random.Ge
     return number
 
 
-def _closest(internet: Internet, wanted: tuple[tuple[int, int], ...], settings: Settings) -> list[int]:
+def _closest(internet: Internet, wanted: tuple[tuple[int, int], ...], path: Path) -> list[int]:
     """For each party, the real AS whose counts of customers and of other neighbours are nearest in ratio."""
-    counts = {
-        n: (len(s.customers), len(s.neighbours) - len(s.customers)) for n, s in sorted(internet.items())
-    }
-    left = {
-        n: np.log1p(pair)
-        for n, pair in counts.items()
-        if pair[0] and pair[1] > 1 and sum(pair) <= _MOST_NEIGHBOURS
-    }
+    left = {}
+    for number, system in sorted(internet.items()):
+        customers, others = len(system.customers), len(system.neighbours) - len(system.customers)
+        if customers and others > 1 and customers + others <= _MOST_NEIGHBOURS:
+            left[number] = np.log1p([customers, others])
     if len(left) < len(wanted):
         raise FedvisError(
-            f"{settings.data} has {len(left)} ASes with a customer and two other neighbours; "
+            f"{path} has {len(left)} ASes with a customer and two other neighbours; "
             f"route-leaks needs {len(wanted)}."
         )
     chosen = []
     for neighbours, customers in wanted:
-        distances = np.abs(np.array(list(left.values())) - np.log1p([customers, neighbours - customers])).sum(
-            axis=1
-        )
+        ideal = np.log1p([customers, neighbours - customers])
+        distances = np.abs(np.array(list(left.values())) - ideal).sum(axis=1)
         chosen.append(list(left)[distances.argmin()])
         del left[chosen[-1]]
     return chosen

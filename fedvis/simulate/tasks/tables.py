@@ -1,4 +1,4 @@
-"""Reading the user's text files, plain or compressed: lines, tables, and a list of domain names."""
+"""Reading the user's text files, plain or compressed: tables, and a list of domain names."""
 
 import bz2
 import csv
@@ -21,20 +21,23 @@ _SEPARATORS = ",;\t|"
 _NAME_COLUMNS = ("domain", "host", "name", "text")
 _LABEL_COLUMNS = ("label", "class", "is_dga", "isdga")
 _FAMILY_COLUMNS = ("family", "subclass")
-_LABELS = dict.fromkeys(("benign", "legit", "0", "false"), False) | dict.fromkeys(
-    ("dga", "malicious", "1", "true"), True
-)
+_LABELS = {
+    **dict.fromkeys(("benign", "legit", "0", "false"), False),
+    **dict.fromkeys(("dga", "malicious", "1", "true"), True),
+}
 
 
 def read_once(read: Callable[[Path], T]) -> Callable[[Path], T]:
     """Keep the last file read while it is unchanged, or a sweep of small federations would do little else."""
     kept = lru_cache(maxsize=1)(lambda path, _: read(path))
-    return lambda path: (
-        kept(path, (path.resolve(), path.stat().st_mtime_ns)) if path.is_file() else read(path)
-    )
+
+    def read_or_recall(path: Path) -> T:
+        return kept(path, (path.resolve(), path.stat().st_mtime_ns)) if path.is_file() else read(path)
+
+    return read_or_recall
 
 
-def lines(path: Path) -> Iterator[str]:
+def _lines(path: Path) -> Iterator[str]:
     try:
         with _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding="utf-8-sig", newline="") as file:
             yield from file
@@ -46,8 +49,8 @@ def lines(path: Path) -> Iterator[str]:
 
 def table(path: Path) -> Iterator[tuple[int, list[str]]]:
     """The number and trimmed cells of each line that is not empty."""
-    top = "".join(islice(lines(path), 50))
-    reader = csv.reader(lines(path), delimiter=max(_SEPARATORS, key=top.count))
+    top = "".join(islice(_lines(path), 50))
+    reader = csv.reader(_lines(path), delimiter=max(_SEPARATORS, key=top.count))
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
@@ -72,7 +75,8 @@ def read_domains(path: Path) -> tuple[NDArray, NDArray[np.bool_], NDArray]:
                 f"{path}, line {line}: expected a name and a label ({', '.join(_LABELS)}), "
                 f"but found {cells[name]!r} and {cells[label]!r}."
             )
-        kind = ((cells[family].lower() if family is not None else "") or "dga") if generated else "benign"
+        named = "" if family is None else cells[family].lower()
+        kind = (named or "dga") if generated else "benign"
         found.setdefault(cells[name].lower(), (generated, kind))  # A repeat could leak into the evaluation.
     labels = np.array([generated for generated, _ in found.values()], dtype=bool)
     if labels.all() or not labels.any():

@@ -1,7 +1,7 @@
 """What every task hands to the training loop."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fedvis.errors import FedvisError
 from fedvis.run import TextEncoding
 from fedvis.simulate.chance import FIXED, Deck, stream
-from fedvis.simulate.partitions import partition
+from fedvis.simulate.partitions import most_rows, partition
 from fedvis.simulate.settings import Settings
 
 
@@ -26,17 +26,15 @@ class Rows:
         return len(self.labels)
 
     def __getitem__(self, which: NDArray | slice) -> Self:
-        parts: list[Any] = [None if part is None else part[which] for part in self._parts()]
-        return type(self)(*parts)
+        return replace(self, **{name: part[which] for name, part in self._parts().items()})
 
     @classmethod
     def joined(cls, several: Sequence[Self]) -> Self:
-        columns = zip(*(rows._parts() for rows in several), strict=True)
-        parts: list[Any] = [None if column[0] is None else np.concatenate(column) for column in columns]
-        return cls(*parts)
+        names = several[0]._parts()
+        return cls(**{name: np.concatenate([getattr(rows, name) for rows in several]) for name in names})
 
-    def _parts(self) -> list[Any]:
-        return [getattr(self, part.name) for part in fields(self)]
+    def _parts(self) -> dict[str, NDArray]:
+        return {name: part for name, part in vars(self).items() if part is not None}
 
 
 @dataclass(frozen=True)
@@ -91,9 +89,7 @@ class Task:
     feature_names: Sequence[str] | None = None
     categories: Mapping[str, Sequence[str]] | None = None
     trigger: Callable[[Rows], Rows] | None = None  # marks rows for a backdoor
-    references: Mapping[str, NDArray] = field(
-        default_factory=dict
-    )  # the classes that rivals with no model give
+    references: Mapping[str, NDArray] = field(default_factory=dict)  # classes from rivals with no model
     notes: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -120,19 +116,19 @@ def deal(training: Rows, evaluation: Rows, sizes: Sizes, settings: Settings) -> 
     pretraining = training[deck.draw(min(sizes.pretraining, len(training) // 4), rng)]
     public = training[deck.draw(min(sizes.public, len(training) // 4), rng)]
     pool = np.flatnonzero(deck.left)
-    rows = settings.rows or max(2, min(sizes.party, len(pool) // settings.parties))
+    labels = training.labels[pool]
+    rows = settings.rows or max(2, most_rows(settings.partition, labels, settings.parties, sizes.party))
     if rows * settings.parties > len(pool):
         raise FedvisError(
             f"{settings.parties:,} parties of {rows:,} rows need {rows * settings.parties:,}, "
             f"but the data leaves {len(pool):,} to train on. Lower --rows or --parties."
         )
-    shares = partition(settings.partition, training.labels[pool], settings.parties, rows, settings.alpha, rng)
+    shares = partition(settings.partition, labels, settings.parties, rows, settings.alpha, rng)
     digits = len(str(settings.parties))
     parties = {f"party-{number:0{digits}}": training[pool[share]] for number, share in enumerate(shares, 1)}
     _, evaluation = held_out(evaluation, min(settings.instances or sizes.instances, len(evaluation)))
     site = _owners(evaluation.labels, parties, stream(settings.seed, "owners"))
-    evaluation = Rows(evaluation.inputs, evaluation.labels, evaluation.text, evaluation.family, site)
-    return Split(parties, evaluation, pretraining, public)
+    return Split(parties, replace(evaluation, site=site), pretraining, public)
 
 
 def _owners(labels: NDArray, parties: Mapping[str, Rows], rng: np.random.Generator) -> NDArray:
