@@ -10,7 +10,7 @@ from fedvis.analysis.accountability import PAIRS
 from fedvis.analysis.attribution import Method
 from fedvis.charts import guides
 from fedvis.charts.attributions import METHODS, caption
-from fedvis.charts.canvas import Canvas
+from fedvis.charts.canvas import NORMAL, Canvas
 from fedvis.charts.epochs import epoch_axes, point_targets
 from fedvis.charts.guides import Entry, Plot, Span
 from fedvis.charts.scene import Colour, Rect
@@ -45,14 +45,13 @@ def invitation(canvas: Canvas) -> None:
 
 def accountability_charts(canvas: Canvas, found: Accounts, *, epoch: int) -> None:
     first = found.rows[0]
-    of = {Across.PARTIES: f"Epoch {first.epoch}", Across.EPOCHS: first.party}.get(
-        found.across, f"{first.party}, epoch {first.epoch}"
-    )
-    basis = f"{found.samples:,} samples" + " for SHAP" * (found.across == Across.SAMPLES)
-    rect = caption(canvas, f"{of}, on {found.instances} instances with {basis}", found.left_out)
+    subject = {Across.PARTIES: f"Epoch {first.epoch}", Across.EPOCHS: first.party}
+    of = subject.get(found.across, f"{first.party}, epoch {first.epoch}")
+    samples = f"{found.samples:,} samples" + (" for SHAP" if found.across == Across.SAMPLES else "")
+    rect = caption(canvas, f"{of}, on {found.instances} instances with {samples}", found.left_out)
     for index, measure in enumerate(_measures(canvas, found.rows)):
         cell = rect.cell(0, index, 1, 4, 18)
-        canvas.text(cell.left, cell.top + 7, measure.title, bold=True, room=cell.width)
+        canvas.text(cell.left, cell.top + 7, measure.title, size=NORMAL, bold=True, room=cell.width)
         entries = [Entry(name, colour) for name, colour in zip(measure.names, measure.colours, strict=True)]
         guides.legend(canvas, cell.inset(top=18), entries)
         if found.across == Across.PARTIES:
@@ -63,23 +62,16 @@ def accountability_charts(canvas: Canvas, found: Accounts, *, epoch: int) -> Non
 
 def _measures(canvas: Canvas, rows: Sequence[Measured]) -> list[_Measure]:
     colours, each = canvas.theme.clusters, [row.measures for row in rows]
-    methods, pairs = (
-        [METHODS[method] for method in Method],
-        [" – ".join(_SHORT[m] for m in pair) for pair in PAIRS],
-    )
+    methods = [METHODS[method] for method in Method]
+    pairs = [" – ".join(_SHORT[method] for method in pair) for pair in PAIRS]
     seconds = np.array([list(one.currentness.values()) for one in each])
     fits = np.array([[one.lime_score] for one in each])
     distances = np.array([[*one.consistency.values(), one.mean_consistency] for one in each])
     shares = np.array([list(one.compacity.values()) for one in each])
     farthest = Span.around("distance: lower is closer", np.append(distances, 0), 0, 2)
+    slowest = Span.around("seconds for 20", np.append(seconds, 0), 0)
     return [
-        _Measure(
-            "Currentness",
-            Span.around("seconds for 20", np.append(seconds, 0), 0),
-            methods,
-            colours[:3],
-            seconds,
-        ),
+        _Measure("Currentness", slowest, methods, colours[:3], seconds),
         _Measure("LIME score", Span.around("R² of the fit", fits, most=1), methods[:1], colours[:1], fits),
         _Measure("Consistency", farthest, [*pairs, "mean"], [*colours[3:6], canvas.theme.text], distances),
         _Measure("Compacity", Span.around("share of the top 5", shares, 0, 1), methods, colours[:3], shares),
@@ -110,8 +102,8 @@ def _lines(canvas: Canvas, rect: Rect, found: Accounts, measure: _Measure, epoch
     xs = plot.x(np.array(places))
     for ys, colour in zip(plot.y(measure.values).T, measure.colours, strict=True):
         canvas.line(xs, ys, colour)
-        for x, y in zip(xs.tolist(), ys.tolist(), strict=True) if len(rows) <= 30 else ():
-            if np.isfinite(y):
+        if len(rows) <= 30:
+            for x, y in np.column_stack([xs, ys])[np.isfinite(ys)].tolist():
                 canvas.dot(x, y, 2.4, colour)
 
 
@@ -120,10 +112,8 @@ def _by_party(canvas: Canvas, rect: Rect, rows: Sequence[Measured], measure: _Me
     margin = guides.widest(parties, rect.width * 0.36) + 8
     plot = Plot(rect.inset(left=margin, right=10, bottom=30), measure.span, Span("", 0, len(rows)))
     inner, pitch = plot.rect, plot.rect.height / len(rows)
-    ys = [inner.top + pitch * (index + 0.5) for index in range(len(rows))]
-    guides.row_labels(
-        canvas, inner.left - 8, ys, parties, margin - 8, [canvas.parties[p].colour for p in parties]
-    )
+    ys = inner.row_middles(len(rows))
+    guides.row_labels(canvas, inner.left - 8, ys, parties, margin - 8, canvas.party_colours(parties))
     for value, label in measure.span.ticks(inner.width / 45):
         x = round(float(plot.x(value)))
         canvas.rule((x, inner.top), (x, inner.bottom))

@@ -1,7 +1,7 @@
 """Explanations under several models: a table's features, a text's characters, an image's patches."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,17 +11,18 @@ from fedvis.analysis.attribution import Kind, Method
 from fedvis.analysis.attribution.parts import patch_grid
 from fedvis.charts import guides
 from fedvis.charts.canvas import SMALL, Canvas
-from fedvis.charts.colours import diverging, ink_on, shade, shaded
-from fedvis.charts.guides import Span
+from fedvis.charts.colours import diverging
+from fedvis.charts.grids import brief, is_roomy, shade_cells
+from fedvis.charts.guides import LABEL_PITCH, Span
 from fedvis.charts.scene import Colour, Rect, Step, Target
 from fedvis.queries.explanations import Explanation, strongest
-from fedvis.view.explaining import FOLLOWED, class_words, edit_feature
-from fedvis.view.state import change
+from fedvis.view.explaining import class_words, edit_feature
+from fedvis.view.state import FOLLOWED, change
 
 METHODS = {Method.SAMPLING_SHAP: "SamplingSHAP", Method.KERNEL_SHAP: "KernelSHAP", Method.LIME: "LIME"}
 
 _LETTER = 10  # the least width of a character's cell
-_ROW = 13  # the least height of a cell that holds text
+
 _SCORE = 40  # the width of the column of scores
 _SMALLEST_IMAGE = 56
 
@@ -34,165 +35,100 @@ class _Models:
     labels: Sequence[str]
     colours: Sequence[Colour]
     clicks: Sequence[Step]
+    axis: str  # what the labels count, if they are numbers
     shares: NDArray  # (members, parts), from 0 to 1 on the diverging map
 
-    def tip(self, row: int, part: int | None) -> str:
+    def tip(self, row: int, part: int) -> str:
         found, (epoch, party) = self.found, self.found.members[row]
         lime = found.explainer.method == Method.LIME
         basis = f"R² {found.fit[row]:.2f}" if lime else f"from a base of {found.base[row]:.3f}"
         model = f"{party}, epoch {epoch}: score {found.scores[row]:.3f}, {basis.replace('nan', 'n/a')}"
-        if part is None:
-            return model
+
         value = found.attributions[row, part]
         name = f"“{found.names[part]}”" if found.kind is Kind.TEXT else found.names[part]
-        says = (
-            "The model does not read it."
-            if np.isnan(value)
-            else f"{value:+.3f} for {class_words(found.target)}"
-        )
-        return f"{name}{f' ({found.values[part]})' if found.values else ''}\n{says}\n{model}"
+        if found.values:
+            name += f" ({found.values[part]})"
+        if np.isnan(value):
+            return f"{name}\nThe model does not read it.\n{model}"
+        return f"{name}\n{value:+.3f} for {class_words(found.target)}\n{model}"
 
-    def target(self, rect: Rect, row: int, part: int | None = None) -> Target:
+    def target(self, rect: Rect, row: int, part: int) -> Target:
         return Target(rect, self.tip(row, part), self.clicks[row])
 
 
 def attribution_map(
     canvas: Canvas, found: Explanation, *, by_epoch: bool = False, epoch: int | None = None
 ) -> None:
-    aside = f", {found.members[0][1]}" * by_epoch + f", {found.explainer.samples:,} samples each" * bool(
-        found.among
-    )
-    rect = caption(canvas, found.heading + aside, found.left_out)
+    """Its models are parties, or else one party's epochs, of which `epoch` stands out."""
+    theme, (epochs, parties) = canvas.theme, zip(*found.members, strict=True)
+    heading = f"{found.heading}, {parties[0]}" if by_epoch else found.heading
+    if found.among:
+        heading += f", {found.explainer.samples:,} samples each"
+    rect = caption(canvas, heading, found.left_out)
     if np.isnan(found.attributions).all():
         canvas.message("The model reads no character of this text.", rect)
         return
     reach = float(np.nanmax(np.abs(found.attributions))) or 1
-    theme, (epochs, parties) = canvas.theme, zip(*found.members, strict=True)
-    models = _Models(
-        found,
-        [str(each) for each in epochs] if by_epoch else parties,
-        [theme.text if each == epoch else theme.muted for each in epochs]
-        if by_epoch
-        else [canvas.parties[party].colour for party in parties],
-        [change(epoch=each) for each in epochs] if by_epoch else [FOLLOWED.to(party) for party in parties],
-        0.5 + found.attributions / (2 * reach),
-    )
-    rect = guides.colour_bar(
-        canvas, rect, Span(f"effect on {class_words(found.target)}", -reach, reach), diverging(theme)
-    )
+    span = Span(f"effect on {class_words(found.target)}", -reach, reach)
+    shares = span.share(found.attributions)
+    if not by_epoch:
+        clicks = [FOLLOWED.to(party) for party in parties]
+        models = _Models(found, parties, canvas.party_colours(parties), clicks, "", shares)
+    else:
+        colours = [theme.text if each == epoch else theme.muted for each in epochs]
+        clicks = [change(epoch=each) for each in epochs]
+        models = _Models(found, list(map(str, epochs)), colours, clicks, "epoch", shares)
     draw = {Kind.TABLE: _features, Kind.TEXT: _characters, Kind.IMAGE: _patches}[found.kind]
-    draw(canvas, rect, models, "epoch" * by_epoch)
+    draw(canvas, guides.colour_bar(canvas, rect, span, diverging(theme)), models)
 
 
 def caption(canvas: Canvas, text: str, left_out: Sequence[str]) -> Rect:
     """A line on what is shown, with a warning if a model could not be run. Gives the room below."""
     room = canvas.rect.width
     if left_out:
-        said = canvas.text(
-            room, 7, f"{len(left_out):,} left out", canvas.theme.warning, size=SMALL, at="right middle"
-        )
+        said = canvas.text(room, 7, f"{len(left_out):,} left out", canvas.theme.warning, at="right")
         canvas.target(said, tip="Models that could not be run\n" + "\n".join(left_out[:4]), outlined=False)
         room = said.left - 8
-    canvas.text(0, 7, text, size=SMALL, room=room)
+    canvas.text(0, 7, text, room=room)
     return canvas.rect.inset(top=20)
 
 
-def _grid(
-    canvas: Canvas,
-    rect: Rect,
-    shares: NDArray,
-    text: Callable[[int, int], str],
-    at: Callable[[Rect, int, int], Target],
-    size: float = SMALL,
-) -> None:
-    """Cells on the diverging map. Large ones stand apart and hold their text."""
-    ramp, (rows, columns) = diverging(canvas.theme), shares.shape
-    if rect.height / rows < _ROW or rect.width / columns < _LETTER:
-        canvas.cells(rect, shaded(shares, ramp))
-    else:
-        for (row, column), share in np.ndenumerate(shares):
-            cell, fill = (
-                rect.cell(row, column, rows, columns, 1),
-                None if np.isnan(share) else shade(share, ramp),
-            )
-            canvas.box(cell, fill, rounding=2)
-            canvas.text(
-                *cell.middle,
-                text(row, column),
-                ink_on(fill) if fill else canvas.theme.muted,
-                size=size,
-                at="centre middle",
-            )
-
-    def hit(x: float, y: float) -> Target:
-        row, column = rect.locate(x, y, rows, columns)
-        return at(rect.cell(row, column, rows, columns), row, column)
-
-    canvas.region(rect, hit)
-
-
-def brief(value: float, digits: int = 2) -> str:
-    """A number for a small cell, with no leading zero."""
-    if abs(round(value, digits)) < 1:
-        return f"{value:z.{digits}f}".replace("0.", ".", 1)
-    return f"{value:.{int(abs(value) < 10)}f}"
-
-
-def _features(canvas: Canvas, rect: Rect, models: _Models, axis: str) -> None:
+def _features(canvas: Canvas, rect: Rect, models: _Models) -> None:
     """A row for each of the strongest features and a column for each model, with the scores below."""
     found, count = models.found, len(models.labels)
-    labels = (
-        [f"{name} = {value}" for name, value in zip(found.names, found.values, strict=True)]
-        if found.values
-        else found.names
-    )
-    margin = (
-        guides.widest([labels[part] for part in strongest(found, 16)] + ["mean score"], rect.width * 0.46) + 8
-    )
-    pitch = min((rect.width - margin) / count, 90)
-    above = guides.column_room(models.labels, pitch, 60) + 3
-    parts = strongest(found, max(int((rect.height - above - 20) // 15), 1))
-    height = min(rect.height - above - 20, 34 * len(parts))
-    cells = Rect(
-        rect.left + margin,
-        rect.top + above,
-        rect.left + margin + pitch * count,
-        rect.top + above + max(height, 15),
-    )
-    xs = [cells.cell(0, column, 1, count).middle[0] for column in range(count)]
+    labels = list(found.names)
+    if found.values:
+        labels = [f"{name} = {value}" for name, value in zip(found.names, found.values, strict=True)]
+    names = guides.widest([*(labels[part] for part in strongest(found, 16)), "mean score"], rect.width * 0.46)
+    pitch = min((rect.width - names - 8) / count, 90)
+    room = rect.inset(names + 8, guides.column_room(models.labels, pitch, 60) + 3, bottom=17)
+    parts = strongest(found, max(int(room.height // 15), 1))
+    height = max(min(room.height, 34 * len(parts)), 15)
+    cells = room._replace(right=room.left + pitch * count, bottom=room.top + height)
+    xs, ys = cells.column_middles(count), cells.row_middles(len(parts))
     guides.column_labels(canvas, xs, cells.top - 3, models.labels, pitch, 60, models.colours, above=True)
-    canvas.note(cells.left - 8, cells.top - 10, axis, at="right middle")
-    ys = [cells.cell(row, 0, len(parts), 1).middle[1] for row in range(len(parts))]
-    guides.row_labels(canvas, cells.left - 8, ys, [labels[part] for part in parts], margin - 8)
-    for y, part in zip(ys, parts.tolist(), strict=True) if found.among is None else ():
-        click = edit_feature(found.names[part], found.values[part])
-        canvas.target(
-            Rect(rect.left, y - 7, cells.left - 4, y + 7),
-            tip=f"{labels[part]}\nClick to edit it under What if.",
-            click=click,
-        )
-    _grid(
-        canvas,
-        cells,
-        models.shares[:, parts].T,
-        lambda row, column: brief(found.attributions[column, parts[row]], 2 + (pitch >= 40)) * (pitch >= 30),
-        lambda cell, row, column: models.target(cell, column, parts[row]),
-    )
+    canvas.note(cells.left - 8, cells.top - 10, models.axis, at="right")
+    guides.row_labels(canvas, cells.left - 8, ys, [labels[part] for part in parts], names)
+    if found.among is None:
+        for y, part in zip(ys, parts.tolist(), strict=True):
+            tip = f"{labels[part]}\nClick to edit it under What if."
+            click = edit_feature(found.names[part], found.values[part])
+            canvas.target(Rect(rect.left, y - 7, cells.left - 4, y + 7), tip=tip, click=click)
+    values, digits = found.attributions[:, parts].T, 3 if pitch >= 40 else 2
+    ramp = diverging(canvas.theme)
+    shade_cells(canvas, cells, models.shares[:, parts].T, ramp, lambda *at: brief(values[at], digits), SMALL)
+    canvas.cell_targets(cells, values.shape, lambda cell, row, model: models.target(cell, model, parts[row]))
     if pitch >= 21:
-        canvas.note(
-            cells.left - 8,
-            cells.bottom + 11,
-            "score" if found.among is None else "mean score",
-            at="right middle",
-        )
+        y = cells.bottom + 11
+        canvas.note(cells.left - 8, y, "score" if found.among is None else "mean score", at="right")
         for x, score in zip(xs, found.scores.tolist(), strict=True):
-            canvas.text(x, cells.bottom + 11, brief(score), size=SMALL, at="centre middle")
+            canvas.text(x, y, brief(score), at="centre")
 
 
-def _characters(canvas: Canvas, rect: Rect, models: _Models, axis: str) -> None:
+def _characters(canvas: Canvas, rect: Rect, models: _Models) -> None:
     """A row for each model: the text itself, or the strongest characters of many. A long text wraps."""
     found, count = models.found, len(models.labels)
-    axis = axis if found.among is None else "character"
+    axis = models.axis if found.among is None else "character"
     margin = guides.widest([*models.labels, axis], rect.width * 0.25) + 8
     width = max(rect.width - margin - _SCORE, 1)
     parts = np.arange(len(found.names))
@@ -203,51 +139,41 @@ def _characters(canvas: Canvas, rect: Rect, models: _Models, axis: str) -> None:
     blocks = blocks if blocks <= 4 else 1
     each = math.ceil(len(parts) / blocks)
     # All of a wrapped text stays in sight, as long as each party's row can keep its name.
-    least = min((rect.height - 18) / count, 4 if axis else _ROW)
+    least = min((rect.height - 18) / count, 4 if axis else LABEL_PITCH)
     pitch, step = min(width / each, 26), min(max((rect.height / blocks - 18) / count, least), 28)
-    canvas.note(rect.left + margin - 8, rect.top + 5, axis, at="right middle")
-    canvas.note(rect.left + margin + pitch * each + _SCORE - 2, rect.top + 5, "score", at="right middle")
+    canvas.note(rect.left + margin - 8, rect.top + 5, axis, at="right")
+    canvas.note(rect.left + margin + pitch * each + _SCORE - 2, rect.top + 5, "score", at="right")
     for block in range(blocks):
-        some, top = parts[block * each : (block + 1) * each], rect.top + 14 + block * (step * count + 18)
-        _character_block(
-            canvas,
-            Rect(rect.left + margin, top, rect.left + margin + pitch * len(some), top + step * count),
-            models,
-            some,
-            margin,
-            not block,
-        )
-        canvas.extend(top + step * count + 4)
+        some = parts[block * each : (block + 1) * each]
+        left, top = rect.left + margin, rect.top + 14 + block * (step * count + 18)
+        cells = Rect(left, top, left + pitch * len(some), top + step * count)
+        ys = cells.row_middles(count)
+        guides.row_labels(canvas, left - 8, ys, models.labels, margin - 8, models.colours)
+        if not block:
+            scores, inks = [f"{score:.2f}" for score in found.scores], [canvas.theme.text] * count
+            guides.row_labels(canvas, cells.right + _SCORE - 2, ys, scores, _SCORE, inks)
+        _character_cells(canvas, cells, models, some)
+        canvas.extend(cells.bottom + 4)
 
 
-def _character_block(
-    canvas: Canvas, cells: Rect, models: _Models, parts: NDArray, margin: float, first: bool
-) -> None:
-    found, count = models.found, len(models.labels)
-    ys = [cells.cell(row, 0, count, 1).middle[1] for row in range(count)]
-    guides.row_labels(canvas, cells.left - 8, ys, models.labels, margin - 8, models.colours)
-    if first:
-        scores = [f"{score:.2f}" for score in found.scores]
-        guides.row_labels(canvas, cells.right + _SCORE - 2, ys, scores, _SCORE, [canvas.theme.text] * count)
-    pitch = cells.width / len(parts)
-    mean = found.among is not None  # Its columns are no text, so its cells hold numbers.
-    if (mean or cells.height / count < _ROW) and pitch >= _LETTER:
-        for column, part in enumerate(parts):
-            x = cells.left + pitch * (column + 0.5)
-            canvas.text(x, cells.top - 9, found.names[part], size=SMALL, at="centre middle", bold=mean)
-    _grid(
-        canvas,
-        cells,
-        models.shares[:, parts],
-        lambda row, column: (
-            brief(found.attributions[row, parts[column]]) if mean else found.names[parts[column]]
-        ),
-        lambda cell, row, column: models.target(cell, row, parts[column]),
-        10 if mean else 13 if pitch >= 13 and cells.height / count >= 17 else SMALL,
-    )
+def _character_cells(canvas: Canvas, cells: Rect, models: _Models, parts: NDArray) -> None:
+    """The cells spell the text. If they are too small, or hold the numbers of a mean, it stands above."""
+    found, shares = models.found, models.shares[:, parts]
+    letters, mean = [found.names[part] for part in parts], found.among is not None
+    pitch, step = cells.width / len(parts), cells.height / len(shares)
+    if (mean or step < LABEL_PITCH or not is_roomy(cells, shares.shape)) and pitch >= _LETTER:
+        for x, letter in zip(cells.column_middles(len(parts)), letters, strict=True):
+            canvas.text(x, cells.top - 9, letter, at="centre", bold=mean)
+
+    def text(row: int, column: int) -> str:
+        return brief(found.attributions[row, parts[column]]) if mean else letters[column]
+
+    size = 13 if pitch >= 13 and step >= 17 else SMALL
+    shade_cells(canvas, cells, shares, diverging(canvas.theme), text, 10 if mean else size)
+    canvas.cell_targets(cells, shares.shape, lambda cell, row, at: models.target(cell, row, parts[at]))
 
 
-def _patches(canvas: Canvas, rect: Rect, models: _Models, axis: str) -> None:
+def _patches(canvas: Canvas, rect: Rect, models: _Models) -> None:
     """The image once for each model, tinted by what each patch does."""
     count = len(models.labels)
 
@@ -261,17 +187,9 @@ def _patches(canvas: Canvas, rect: Rect, models: _Models, axis: str) -> None:
     for row in range(count):
         left, top = rect.left + row % columns * (size + 8), rect.top + row // columns * (size + 30)
         _tinted(canvas, Rect(left, top, left + size, top + size), models, row)
-        name = f"{axis} {models.labels[row]}".strip()
-        canvas.text(
-            left + size / 2,
-            top + size + 8,
-            name,
-            models.colours[row],
-            size=SMALL,
-            at="centre middle",
-            room=size + 6,
-        )
-        canvas.note(left + size / 2, top + size + 21, f"{models.found.scores[row]:.2f}", at="centre middle")
+        name = f"{models.axis} {models.labels[row]}".strip()
+        canvas.text(left + size / 2, top + size + 8, name, models.colours[row], at="centre", room=size + 6)
+        canvas.note(left + size / 2, top + size + 21, f"{models.found.scores[row]:.2f}", at="centre")
         canvas.extend(top + size + 29)
 
 

@@ -39,18 +39,12 @@ class Canvas:
         self.parties = parties
         self.marks: list[Mark] = []
         self._buttons: set[int] = set()
-        self._targets: list[Target | Region] = []
+        self.targets: list[Target | Region] = []
         self._lights: list[Callable[[Any], tuple[Mark, ...]]] = []
 
     def scene(self) -> Scene:
-        return Scene(
-            self.rect.width,
-            self.rect.height,
-            tuple(self.marks),
-            tuple(self._targets),
-            tuple(self._lights),
-            frozenset(self._buttons),
-        )
+        parts = tuple(self.marks), tuple(self.targets), tuple(self._lights), frozenset(self._buttons)
+        return Scene(self.rect.width, self.rect.height, *parts)
 
     def extend(self, height: float) -> None:
         """Take at least this height. The panel scrolls."""
@@ -84,7 +78,8 @@ class Canvas:
         for xs, ys, colour in lines:
             points = 2 * (np.column_stack([xs, ys]) - (rect.left, rect.top))
             for part in np.split(points, np.flatnonzero(np.isnan(points).any(axis=1))):
-                if len(flat := part[~np.isnan(part).any(axis=1)].ravel().tolist()) > 2:
+                flat = part[~np.isnan(part).any(axis=1)].ravel().tolist()
+                if len(flat) > 2:
                     pen.line(flat, colour)
                 elif flat:
                     pen.circle(flat, 2, colour)
@@ -112,6 +107,9 @@ class Canvas:
         else:
             self.dot(x, y, radius, style.colour)
 
+    def party_colours(self, parties: Iterable[str]) -> list[Colour]:
+        return [self.parties[party].colour for party in parties]
+
     def party_stroke(self, party: str) -> tuple[Colour, float]:
         """The colour and width of a party's line."""
         style = self.parties[party]
@@ -125,26 +123,26 @@ class Canvas:
         text: str,
         colour: Colour | None = None,
         *,
-        size: float = NORMAL,
-        at: str = "left middle",
+        size: float = SMALL,
+        at: str = "left",
         room: float = 10_000,
         bold: bool = False,
         upright: bool = False,
     ) -> Rect:
-        """One line, cut to `room`. (x, y) is its "left|centre|right top|middle|bottom", as `at` says."""
+        """One line, cut to `room`. `at` says where (x, y) lies in it: "left|centre|right [top|bottom]"."""
         text = lettering.shortened(text, room, size, bold)
         length, depth = lettering.width(text, size, bold), size * lettering.LINE
         width, height = (depth, length) if upright else (length, depth)
-        across, down = (_ALIGN[word] for word in at.split())
-        left, top = round(x - across * width), round(y - down * height)
+        across, _, down = at.partition(" ")
+        left, top = round(x - _ALIGN[across] * width), round(y - _ALIGN[down or "middle"] * height)
         rect = Rect(left, top, left + width, top + height)
         if text:
             self.marks.append(Label(rect, text, size, colour or self.theme.text, bold, upright))
         return rect
 
     def note(self, x: float, y: float, text: str, **options: Any) -> Rect:
-        """Small, muted text: a tick, an axis's name, an aside."""
-        return self.text(x, y, text, self.theme.muted, **{"size": SMALL, **options})
+        """Muted text: a tick, an axis's name, an aside."""
+        return self.text(x, y, text, self.theme.muted, **options)
 
     def paragraph(self, rect: Rect, text: str, colour: Colour | None = None, size: float = NORMAL) -> float:
         """Wrapped text from the top left. Returns where it ends."""
@@ -161,7 +159,17 @@ class Canvas:
         lines = lettering.wrapped(text, room, NORMAL)[: max(int(rect.height // 18), 1)]
         for index, line in enumerate(lines):
             y = rect.middle[1] + 18 * (index - (len(lines) - 1) / 2)
-            self.text(rect.middle[0], y, line, colour or self.theme.muted, at="centre middle", room=room)
+            self.text(
+                rect.middle[0], y, line, colour or self.theme.muted, size=NORMAL, at="centre", room=room
+            )
+
+    def caution(self, rect: Rect, text: str) -> Rect:
+        """A warning, if there is one, along the top of `rect`. Gives the room that is left."""
+        if not text:
+            return rect
+        line = self.text(rect.left + 1, rect.top + 8, text, self.theme.warning, room=rect.width - 2)
+        self.target(line, tip=text, outlined=False)
+        return rect.inset(top=20)
 
     def button(
         self, x: float, y: float, text: str, click: Step | None, tip: str | None = None, at: str = "left"
@@ -171,13 +179,7 @@ class Canvas:
         rect = Rect(x - _ALIGN[at] * width, y - 10, x + (1 - _ALIGN[at]) * width, y + 10)
         first = len(self.marks)
         self.box(rect, self.theme.raised, rounding=5)
-        self.text(
-            *rect.middle,
-            text,
-            None if click else faded(self.theme.muted, 0.5),
-            size=SMALL,
-            at="centre middle",
-        )
+        self.text(*rect.middle, text, None if click else faded(self.theme.muted, 0.5), at="centre")
         self._buttons.update(range(first, len(self.marks)))
         self.target(rect, tip=tip, click=click or (lambda state: state), outlined=bool(click))
         return rect
@@ -202,17 +204,45 @@ class Canvas:
 
     def target(self, rect: Rect, **abilities: Any) -> None:
         """See `Target`. Later targets lie on top."""
-        self._targets.append(Target(rect, **abilities))
+        self.targets.append(Target(rect, **abilities))
 
     def region(self, rect: Rect, at: Callable[[float, float], Target | None]) -> None:
-        self._targets.append(Region(rect, at))
+        self.targets.append(Region(rect, at))
+
+    def cell_targets(
+        self, rect: Rect, shape: Sequence[int], target: Callable[[Rect, int, int], Target | None]
+    ) -> None:
+        """The cells of an even grid answer the pointer. `target` gets a cell, its row and its column."""
+        rows, columns = shape
+
+        def at(x: float, y: float) -> Target | None:
+            row, column = rect.locate(x, y, rows, columns)
+            return target(rect.cell(row, column, rows, columns), row, column)
+
+        self.region(rect, at)
+
+    def nearest_targets(
+        self, rect: Rect, xs: ArrayLike, ys: ArrayLike, target: Callable[..., Target], reach: float = 40
+    ) -> None:
+        """The nearest point within `reach` answers the pointer. `target` gets its spot and its indices."""
+        across, down = np.broadcast_arrays(np.asarray(xs, np.float32), np.asarray(ys, np.float32))
+
+        def at(x: float, y: float) -> Target | None:
+            gaps = np.nan_to_num(np.hypot(across - x, down - y), nan=np.inf)
+            index = np.unravel_index(gaps.argmin(), gaps.shape)
+            if gaps[index] > reach:
+                return None
+            return target(Rect.around(float(across[index]), float(down[index]), 5), *map(int, index))
+
+        self.region(rect, at)
 
     def light(self, draw: Callable[["Canvas", Any], None]) -> None:
         """Have `draw` add marks for whatever the pointer `lights` in any panel."""
         theme, parties = self.theme, self.parties
 
         def marks(lit: Any) -> tuple[Mark, ...]:
-            draw(overlay := Canvas(1, 1, theme, parties), lit)
+            overlay = Canvas(1, 1, theme, parties)
+            draw(overlay, lit)
             return tuple(overlay.marks)
 
         self._lights.append(marks)

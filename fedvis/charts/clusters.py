@@ -2,16 +2,17 @@
 
 from numpy.typing import NDArray
 
-from fedvis.charts.canvas import SMALL, Canvas
+from fedvis.charts.canvas import Canvas
 from fedvis.charts.colours import faded
 from fedvis.charts.guides import widest
-from fedvis.charts.scene import Rect
+from fedvis.charts.scene import Colour, Rect
 from fedvis.queries.descriptions import Descriptions
 from fedvis.view.selection import InCluster, Selection
 from fedvis.view.state import focus_on
-from fedvis.view.words import counted, percent
+from fedvis.words import counted, percent
 
 SOURCE = "clusters"
+NOTHING_SCORED = "The scope has no scored instance."
 
 
 def cluster_histogram(
@@ -27,47 +28,41 @@ def cluster_histogram(
     pitch = min(max((canvas.rect.height - foot) / (k + 1), 17), 56)
     canvas.extend(pitch * (k + 1) + foot)
     room = canvas.rect.inset(32, right=widest(counts, 140) + 8)
-    longest = max(sizes[:k] or sizes) * (1.2 if found.rest > max(sizes[:k], default=found.rest) else 1)
+    longest = max(sizes[:k] or sizes)
+    if k and found.rest > longest:  # A large rest would leave the clusters no room, so its bar is cut.
+        longest *= 1.2
+    worded = pitch >= 32
+    thickness = min(pitch * 0.36, 16) if worded else 11
     for index, (size, count, said) in enumerate(zip(sizes, counts, words, strict=True)):
-        number, top = (index if index < k else -1), index * pitch
-        row, colour = Rect(0, top, canvas.rect.right, top + pitch), theme.cluster(number)
-        selection, thickness = InCluster(found.grouping, number), min(pitch * 0.36, 16) if pitch >= 32 else 11
-        y = top + (pitch - thickness - (15 if pitch >= 32 else 0)) / 2
+        is_cluster = index < k
+        selection = InCluster(found.grouping, index if is_cluster else -1)
+        row, colour = (
+            Rect(0, index * pitch, canvas.rect.right, (index + 1) * pitch),
+            theme.cluster(selection.cluster),
+        )
         if selection == clause:
             canvas.box(row, faded(theme.accent, 0.16), rounding=4)
+        y = row.top + (pitch - thickness - (15 if worded else 0)) / 2
         bar = Rect(room.left, y, room.left + room.width * min(size / longest, 1), y + thickness)
         if size:
-            canvas.box(
-                bar._replace(right=max(bar.right, bar.left + 2)),
-                faded(colour, 1 if focused is None else 0.25),
-                rounding=2,
-            )
-        if size > longest:  # A large rest would leave the clusters no room, so its bar is cut.
+            _bar(canvas, bar, 1, colour if focused is None else faded(colour, 0.25))
+        if size > longest:
             for x in (bar.right - 14, bar.right - 8):
                 canvas.rule((x - 2, bar.bottom + 1), (x + 2, bar.top - 1), theme.card, 2.5)
-        if focused is not None and index < k and focused[index]:
-            canvas.box(
-                bar._replace(right=bar.left + max(bar.width * focused[index] / size, 2)), colour, rounding=2
-            )
-        canvas.text(
-            room.left - 6,
-            bar.middle[1],
-            str(number) if index < k else "rest",
-            colour,
-            size=SMALL,
-            at="right middle",
-            bold=index < k,
-        )
-        canvas.text(bar.right + 7, bar.middle[1], count, size=SMALL)
-        if pitch >= 32:
+        if focused is not None and is_cluster and focused[index]:
+            _bar(canvas, bar, focused[index] / size, colour)
+        number = str(index) if is_cluster else "rest"
+        canvas.text(room.left - 6, bar.middle[1], number, colour, at="right", bold=is_cluster)
+        canvas.text(bar.right + 7, bar.middle[1], count)
+        if worded:
             canvas.note(room.left, bar.bottom + 2, said, at="left top", room=canvas.rect.right - room.left)
-        name = f"Cluster {index}" if index < k else "The rest"
+        name = f"Cluster {index}" if is_cluster else "The rest"
         tip = f"{name}: {counted(size, 'instance')}, {percent(size / sum(sizes))}\n{said}"
-        canvas.target(row, tip=tip, click=focus_on(SOURCE, selection) if index < k else None)
+        canvas.target(row, tip=tip, click=focus_on(SOURCE, selection) if is_cluster else None)
     if foot:
-        reason = (
-            f"The scope has only {counted(k, 'distinct point')}."
-            if k
-            else "The scope has no scored instance."
-        )
+        reason = f"The scope has only {counted(k, 'distinct point')}." if k else NOTHING_SCORED
         canvas.note(0, pitch * (k + 1) + 10, reason, room=canvas.rect.width)
+
+
+def _bar(canvas: Canvas, whole: Rect, share: float, colour: Colour) -> None:
+    canvas.box(whole._replace(right=whole.left + max(whole.width * share, 2)), colour, rounding=2)

@@ -1,7 +1,8 @@
 """Themes, and the colours of parties, clusters and magnitudes."""
 
 import colorsys
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +12,8 @@ from fedvis.queries.cache import remembered
 from fedvis.run import Role, Run
 
 
-def _colours(codes: str) -> tuple[Colour, ...]:
-    return tuple((*bytes.fromhex(code), 255) for code in codes.split())  # type: ignore[misc]
+def _colours(codes: str) -> Any:
+    return tuple((*bytes.fromhex(code), 255) for code in codes.split())
 
 
 def faded(colour: Colour, opacity: float) -> Colour:
@@ -36,6 +37,7 @@ class Theme:
     muted: Colour
     accent: Colour
     warning: Colour
+    _: KW_ONLY
     parties: tuple[Colour, ...]
     clusters: tuple[Colour, ...]  # Okabe and Ito's, then Paul Tol's: both hold up under colour blindness
 
@@ -46,26 +48,20 @@ class Theme:
         """The parties' family. Past the chosen ones, hues step by the golden angle."""
         if index < len(self.parties):
             return self.parties[index]
-        red, green, blue = colorsys.hls_to_rgb(
-            index * 0.381966 % 1, 0.68 if self.name == "dark" else 0.45, 0.5
-        )
+        lightness = 0.68 if self.name == "dark" else 0.45
+        red, green, blue = colorsys.hls_to_rgb(index * 0.381966 % 1, lightness, 0.5)
         return int(255 * red), int(255 * green), int(255 * blue), 255
 
 
-def _theme(name: str, codes: str, parties: tuple[Colour, ...], clusters: tuple[Colour, ...]) -> Theme:
-    background, card, raised, border, text, muted, accent, warning = _colours(codes)
-    return Theme(name, background, card, raised, border, text, muted, accent, warning, parties, clusters)
-
-
-DARK = _theme(
+DARK = Theme(
     "dark",
-    "0e1117 171b24 232936 2b313f e6e9ef 939cb0 7aa2ff ffb454",
+    *_colours("0e1117 171b24 232936 2b313f e6e9ef 939cb0 7aa2ff ffb454"),
     parties=_colours("b69cff ff8c9c a8d95f 4fd6c8 d9b88f 7f9cf5 f29bef 9fb8a8"),
     clusters=_colours("56b4e9 e69f00 1fbf8f dd84b6 f0e442 ee6a1f 5b7bff 99ddcc bbcc33 ffaabb b05bc4 eedd88"),
 )
-LIGHT = _theme(
+LIGHT = Theme(
     "light",
-    "f0f2f6 ffffff e0e4ec d0d5df 1a1f2b 5d667a 2f62e0 b45309",
+    *_colours("f0f2f6 ffffff e0e4ec d0d5df 1a1f2b 5d667a 2f62e0 b45309"),
     parties=_colours("7c4dde dc3f5e 5c9410 0c968c a0713a 3f5bd0 bf3fbb 56766a"),
     clusters=_colours("0072b2 e69f00 009e73 cc79a7 9a9100 d55e00 332288 56b4e9 117733 882255 aa4499 44aa99"),
 )
@@ -97,10 +93,8 @@ def party_styles(run: Run, theme: Theme) -> dict[str, PartyStyle]:
 
 def _ramp(codes: str) -> NDArray[np.float32]:
     stops = np.array(_colours(codes)) / 255
-    places = np.linspace(0, 1, len(stops))
-    return np.stack([np.interp(np.linspace(0, 1, 256), places, part) for part in stops.T], axis=1).astype(
-        "f4"
-    )
+    places, steps = np.linspace(0, 1, len(stops)), np.linspace(0, 1, 256)
+    return np.column_stack([np.interp(steps, places, channel) for channel in stops.T]).astype(np.float32)
 
 
 # (256, 4) ramps. Viridis is by Nathaniel Smith, Stéfan van der Walt and Eric Firing (CC0).
@@ -109,13 +103,13 @@ VIRIDIS = _ramp(
     "addc30 d8e219 fde725"
 )
 _DIVERGING = {
-    "dark": _ramp("7cc4ff 2f6fb5 262b36 b8532f ffab70"),
-    "light": _ramp("1c5aa6 86b4de f3f3f3 eea07c b0321c"),
+    "dark": _ramp("ffab70 b8532f 262b36 2f6fb5 7cc4ff"),
+    "light": _ramp("b8500a f2b27e f3f3f3 86b4de 1c5aa6"),
 }
 
 
 def diverging(theme: Theme) -> NDArray[np.float32]:
-    """Blue below zero and red above, through a middle that melts into the card."""
+    """Orange below zero and blue above, through a middle that melts into the card."""
     return _DIVERGING[theme.name]
 
 

@@ -7,11 +7,11 @@ from fedvis.charts.audit import dropping
 from fedvis.charts.canvas import SMALL, Canvas
 from fedvis.charts.colours import diverging
 from fedvis.charts.epochs import epoch_axes, party_lines, point_targets
-from fedvis.charts.grids import heat_grid
-from fedvis.charts.guides import Span, party_legend
-from fedvis.charts.scene import Step
+from fedvis.charts.grids import BAR, beside, labelled_grid, shade_cells
+from fedvis.charts.guides import Span, colour_bar, party_legend, zero_line
+from fedvis.charts.scene import Rect, Target
 from fedvis.queries.contributions import Contributions, Worth
-from fedvis.view.damage import Damaged
+from fedvis.view.answers import Damaged
 from fedvis.view.selection import TruthIs
 from fedvis.view.state import reveal
 
@@ -19,6 +19,8 @@ _NAMES = {Worth.ACCURACY: "accuracy gained", Worth.LOSS: "loss saved"}
 
 
 def _written(worth: Worth, value: float) -> str:
+    if np.isnan(value):
+        return "n/a"
     return f"{value:+z.1%}" if worth is Worth.ACCURACY else f"{value:+z.3f}"
 
 
@@ -33,55 +35,52 @@ def contribution_grid(
     columns = ["all", *found.classes]
     reach = float(np.abs(values[np.isfinite(values)]).max(initial=0)) or 0.01
 
-    def cell(row: int, column: int) -> tuple[str, Step | None]:
-        party, value = found.parties[row], values[row, column]
-        error = found.errors[row, list(Worth).index(worth), column]
-        tip = f"{party}, {columns[column] if column else 'all classes'}\n{_NAMES[worth]} "
-        tip += (
-            "n/a"
-            if np.isnan(value)
-            else _written(worth, value) + f" ± {_written(worth, error)[1:]}" * bool(error)
-        )
+    span = Span(_NAMES[worth], -reach, reach, percent=worth is Worth.ACCURACY)
+
+    def target(cell: Rect, row: int, column: int) -> Target:
+        party, error = found.parties[row], found.errors[row, list(Worth).index(worth), column]
+        tip = f"{party}, {columns[column] if column else 'all classes'}\n"
+        tip += f"{_NAMES[worth]} {_written(worth, values[row, column])}"
+        if error > 0:
+            tip += f" ± {_written(worth, error).removeprefix('+')}"
         tip += f" on {found.instances[column]:,} instances"
         if not averaging.exact:
-            return tip, None
+            return Target(cell, tip)
         if not column:
-            return f"{tip}\nClick to {'put it back' if party in dropped else 'drop it'}.", dropping(party)
+            does = "put it back" if party in dropped else "drop it"
+            return Target(cell, f"{tip}\nClick to {does}.", dropping(party))
         harmed = Damaged(party, found.epoch, threshold, replayed=True) & TruthIs((column - 1,))
-        return f"{tip}\nClick to cluster those that are right only without it.", reveal(harmed)
+        return Target(cell, f"{tip}\nClick to cluster those that are right only without it.", reveal(harmed))
 
-    heat_grid(
-        canvas, rect, values, Span(_NAMES[worth], -reach, reach, percent=worth is Worth.ACCURACY),
-        [name + " (dropped)" * (name in dropped) for name in found.parties], columns, cell,
-        ramp=diverging(canvas.theme)[::-1], written=lambda value: _written(worth, value),
-        row_colours=[canvas.parties[name].colour for name in found.parties],
-    )  # fmt: skip
+    rows = [f"{name} (dropped)" if name in dropped else name for name in found.parties]
+    grid = labelled_grid(canvas, rect.inset(right=BAR), rows, columns, canvas.party_colours(found.parties))
+    ramp = diverging(canvas.theme)
+    colour_bar(canvas, beside(grid), span, ramp)
+    shade_cells(canvas, grid, span.share(values), ramp, lambda *at: _written(worth, values[at]))
+    canvas.cell_targets(grid, values.shape, target)
 
 
 def contribution_lines(
     canvas: Canvas, history: tuple[Contributions, ...], *, worth: Worth, epoch: int
 ) -> None:
-    epochs, parties = (
-        [each.epoch for each in history],
-        list(dict.fromkeys(p for each in history for p in each.parties)),
-    )
+    epochs = [each.epoch for each in history]
+    parties = list(dict.fromkeys(party for each in history for party in each.parties))
     values = np.full((len(epochs), len(parties)), np.nan)
     for row, each in zip(values, history, strict=True):
         row[[parties.index(name) for name in each.parties]] = each.of(worth)[:, 0]
-    rect = party_legend(canvas, canvas.rect, parties)
+    rect = party_legend(canvas, canvas.rect, parties, hides=False)
     if missed := sum(not each.averaging.exact for each in history):
-        said = f"In {missed} of {len(history)} epochs the server did not simply average."
-        canvas.text(0, rect.bottom - 7, said, canvas.theme.warning, size=SMALL, room=rect.width)
-        rect = rect.inset(bottom=17)
+        rect = canvas.caution(
+            rect, f"In {missed} of {len(history)} epochs the server did not simply average."
+        )
     up = Span.around(_NAMES[worth], [0, *values.ravel()], percent=worth is Worth.ACCURACY)
     plot = epoch_axes(canvas, rect, epochs, up, epoch)
-    canvas.rule((plot.rect.left, float(plot.y(0))), (plot.rect.right, float(plot.y(0))), canvas.theme.muted)
+    zero_line(canvas, plot)
     party_lines(canvas, plot, epochs, parties, values)
 
     def tip(row: int, column: int) -> str:
         own, total = (_written(worth, each) for each in (values[row, column], np.nansum(values[:, column])))
-        return (
-            f"{parties[column]}, epoch {epochs[row]}\n{_NAMES[worth]} {own}\nsummed over the epochs {total}"
-        )
+        heading = f"{parties[column]}, epoch {epochs[row]}"
+        return f"{heading}\n{_NAMES[worth]} {own}\nsummed over the epochs {total}"
 
     point_targets(canvas, plot, epochs, values, tip)

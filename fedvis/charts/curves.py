@@ -12,14 +12,12 @@ from fedvis.charts.canvas import SMALL, Canvas
 from fedvis.charts.colours import faded
 from fedvis.charts.epochs import party_lines
 from fedvis.charts.guides import Plot, Span, axes, party_legend, widest
-from fedvis.charts.party_rows import HEAD, party_rows, row_scale, whisker, with_interval
-from fedvis.charts.performance import hide
+from fedvis.charts.party_rows import HEAD, caution_partial, party_rows, row_scale, whisker, with_interval
 from fedvis.charts.scene import Rect, Step, Target
 from fedvis.queries.curves import Calibration, Confusions, Curves, PartyCurve
 from fedvis.queries.values import number
-from fedvis.view.selection import all_of
 from fedvis.view.state import change, reveal
-from fedvis.view.words import counted, percent
+from fedvis.words import counted, percent
 
 Rates = Callable[[NDArray, NDArray, NDArray, NDArray], tuple[NDArray, NDArray]]
 
@@ -47,11 +45,11 @@ def _share(name: str) -> Span:
 def _frame(canvas: Canvas, now: Confusions, across: Span, up: Span, needs_negatives: bool) -> Plot | None:
     tp, fp, tn, fn = now.counts.sum(axis=0)
     if tp + fn and (fp + tn or not needs_negatives):
-        return axes(canvas, party_legend(canvas, canvas.rect, now.parties, hide), across, up)
+        rect = caution_partial(canvas, now.parties, now.counts.sum(axis=1), now.labelled)
+        return axes(canvas, party_legend(canvas, rect, now.parties), across, up)
     lacking = now.sides[0 if tp + fn else 1]
-    canvas.message(
-        f"There is no curve: no {'selected' if now.selection else 'scored'} instance is {lacking}."
-    )
+    among = "selected" if now.selection else "scored"
+    canvas.message(f"There is no curve: no {among} instance is {lacking}.")
     return None
 
 
@@ -68,49 +66,29 @@ def _curves(canvas: Canvas, plot: Plot, curves: Curves, now: Confusions, rates: 
             canvas.dot(x, y, 5.5 if len(each) <= 40 else 0, canvas.theme.card)
             canvas.party_dot(x, y, party, 4 if len(each) <= 40 else 2.2)
 
-    def describe(point: int, column: int) -> tuple[str, Step | None]:
-        one, present = each[column], point == len(xs) - 1
+    def target(spot: Rect, point: int, column: int) -> Target:
+        party, one, present = now.parties[column], each[column], point == len(xs) - 1
         threshold = now.threshold if present else one.curve.threshold(point)
-        fixed = present or threshold > 1
         lines = [
-            f"{now.parties[column]}, " + ("which gave classes" if one.hard else f"threshold {threshold:.6g}"),
+            f"{party}, which gave classes" if one.hard else f"{party}, threshold {threshold:.6g}",
             f"{plot.across.name} {percent(xs[point, column], 2)}",
             f"{plot.up.name} {percent(ys[point, column], 2)}",
             f"{tp[point, column]:,} true and {fp[point, column]:,} false positives",
-            *([] if one.hard else [_areas(one)]),
-            *([] if fixed else ["Click to take this threshold."]),
         ]
-        return "\n".join(lines), None if fixed else change(threshold=threshold)
+        if not one.hard:
+            lines.append(_areas(one))
+        if present or not threshold <= 1:
+            return Target(spot, "\n".join(lines), lights=party)
+        lines.append("Click to take this threshold.")
+        return Target(spot, "\n".join(lines), change(threshold=threshold), lights=party)
 
-    _nearest_targets(canvas, plot, now.parties, xs, ys, describe)
+    canvas.nearest_targets(plot.rect.grown(6), plot.x(xs), plot.y(ys), target)
 
 
 def _areas(one: PartyCurve) -> str:
     auc = [number(float(each)) for each in (one.auc.value, one.auc.low, one.auc.high)]
     said = "AUC {} ({} to {}), average precision {}".format(*auc, number(one.average_precision))
     return f"{said}, from binned scores" if one.curve.binned else said
-
-
-def _nearest_targets(
-    canvas: Canvas,
-    plot: Plot,
-    parties: Sequence[str],
-    across: NDArray,
-    up: NDArray,
-    describe: Callable[[int, int], tuple[str, Step | None]],
-) -> None:
-    """The nearest of (points, parties) answers the pointer, with the tooltip and click from `describe`."""
-    xs, ys = plot.x(across).astype(np.float32), plot.y(up).astype(np.float32)
-
-    def at(x: float, y: float) -> Target | None:
-        gaps = np.nan_to_num((xs - x) ** 2 + (ys - y) ** 2, nan=np.inf)
-        point, column = divmod(int(gaps.argmin()), len(parties))
-        if gaps[point, column] > 40**2:
-            return None
-        x, y = float(xs[point, column]), float(ys[point, column])
-        return Target(Rect(x, y, x, y).grown(5), *describe(point, column), lights=parties[column])
-
-    canvas.region(plot.rect.grown(6), at)
 
 
 def operating_points(canvas: Canvas, curves: Curves, now: Confusions, *, fpr: float) -> None:
@@ -124,27 +102,25 @@ def operating_points(canvas: Canvas, curves: Curves, now: Confusions, *, fpr: fl
     if not possible:
         canvas.message(too_few)
         return
-    rect = canvas.rect
+    rect = caution_partial(canvas, now.parties, now.counts.sum(axis=1), now.labelled)
     if possible[0] != fpr:
         note = f"{too_few} This is {100 * possible[0]:g}%."
-        rect = rect.inset(top=canvas.paragraph(rect, note, canvas.theme.warning, SMALL) + 2)
+        rect = rect._replace(top=canvas.paragraph(rect, note, canvas.theme.warning, SMALL) + 2)
     points = [one.at_fpr[possible[0]] for one in each]
-    usable = [point if point and not math.isnan(point.threshold) else None for point in points]
+    usable = [point if point and _attainable(point) else None for point in points]
     caught = [wilson(point.tp, point.positives) if point else wilson(0, 0) for point in usable]
     auc = "AUC (binned)" if each[0].curve.binned else "AUC"
     columns = {
         auc: ["n/a" if np.isnan(one.auc.value) else f"{one.auc.value:.3f}" for one in each],
-        "threshold": [f"{point.threshold:.9g}" if point else "n/a" for point in usable],
+        "threshold": [_threshold_words(point.threshold) if point else "n/a" for point in usable],
         "FPR": [percent(point.fpr, 3 if possible[0] < 0.01 else 2) if point else "n/a" for point in usable],
         "TPR": [percent(float(share.value)) for share in caught],
     }
     rows = party_rows(canvas, rect.inset(top=HEAD), now.parties, 0.26)
     rest = rows[0]._replace(bottom=rows[-1].bottom, left=_columns(canvas, rows, columns)).inset(22, 0, 12)
     if any(share.n for share in caught):
-        span = Span.around(
-            "true-positive rate", [0, *(float(one.high) for one in caught)], 0, 1, percent=True
-        )
-        plot = row_scale(canvas, rest, span)
+        highs = [0, *(float(share.high) for share in caught)]
+        plot = row_scale(canvas, rest, Span.around("true-positive rate", highs, 0, 1, percent=True))
         for party, share, row in zip(now.parties, caught, rows, strict=True):
             whisker(canvas, plot, row.middle[1], party, share)
     for party, one, point, row in zip(now.parties, each, points, rows, strict=True):
@@ -154,6 +130,15 @@ def operating_points(canvas: Canvas, curves: Curves, now: Confusions, *, fpr: fl
         canvas.target(row._replace(left=0), tip=f"{party}\n{tip}", click=click, lights=party)
 
 
+def _attainable(point: OperatingPoint) -> bool:
+    """By a threshold on the scores or, where those tie, on the logits."""
+    return not math.isnan(point.threshold) or point.tp + point.fp > 0
+
+
+def _threshold_words(threshold: float) -> str:
+    return "on logits" if math.isnan(threshold) else f"{threshold:.9g}"
+
+
 def _columns(canvas: Canvas, rows: Sequence[Rect], columns: Mapping[str, Sequence[str]]) -> float:
     """Write headed columns of numbers from the left of the rows, and give where they end."""
     x = rows[0].left - 8
@@ -161,23 +146,24 @@ def _columns(canvas: Canvas, rows: Sequence[Rect], columns: Mapping[str, Sequenc
         x += widest([name, *cells], 110) + 16
         canvas.note(x, rows[0].top - 2, name, at="right bottom")
         for row, cell in zip(rows, cells, strict=True):
-            canvas.text(x, row.middle[1], cell, size=SMALL, at="right middle")
+            canvas.text(x, row.middle[1], cell, at="right")
     return x
 
 
 def _offer(one: PartyCurve, point: OperatingPoint | None) -> tuple[str, Step | None]:
     if not point:
         return "It gave classes, not probabilities." if one.hard else "It scored too few negatives.", None
-    if math.isnan(point.threshold):
+    if not _attainable(point):
         return "It gives a score of 1 to too many negatives, so no threshold will do.", None
     caught = wilson(point.tp, point.positives)
     lines = [
         f"{point.fp:,} of {point.negatives:,} negatives are flagged.",
         f"{point.tp:,} of {point.positives:,} positives are caught: {with_interval(caught)}",
         _areas(one),
-        "Click to take its threshold.",
     ]
-    return "\n".join(lines), change(threshold=point.threshold)
+    if math.isnan(point.threshold):
+        return "\n".join([*lines, "Its scores tie here, so this takes a threshold on its logits."]), None
+    return "\n".join([*lines, "Click to take its threshold."]), change(threshold=point.threshold)
 
 
 def calibration_lines(canvas: Canvas, result: Calibration, order: Sequence[str]) -> None:
@@ -189,18 +175,19 @@ def calibration_lines(canvas: Canvas, result: Calibration, order: Sequence[str])
         return
     across = Span(f"score for {result.side}" if result.side else "score of the likeliest class", 0, 1)
     up = _share(f"share that is {result.side or 'right'}")
-    plot = axes(canvas, party_legend(canvas, canvas.rect, parties, hide), across, up)
+    rect = caution_partial(canvas, parties, shares.n.sum(axis=0), result.labelled)
+    plot = axes(canvas, party_legend(canvas, rect, parties), across, up)
     canvas.line(plot.x([0, 1]), plot.y([0, 1]), faded(canvas.theme.muted, 0.35), 1)
     party_lines(canvas, plot, scores, parties, shares.value)
 
-    def describe(place: int, column: int) -> tuple[str, Step | None]:
-        instances = result.instances(place, parties[column])
+    def target(spot: Rect, place: int, column: int) -> Target:
+        instances = result.instances(place, parties[column]).within(result.selection)
         lines = [
             f"{parties[column]}, scores from {place / 10:g} to {(place + 1) / 10:g}",
             f"{counted(int(shares.n[place, column]), 'instance')}, mean score {scores[place, column]:.3f}",
             f"{up.name}: {with_interval(shares[place, column])}",
             f"Calibration error over all bins: {percent(errors[column])}\nClick to cluster them.",
         ]
-        return "\n".join(lines), reveal(all_of(result.selection, instances) or instances)
+        return Target(spot, "\n".join(lines), reveal(instances), lights=parties[column])
 
-    _nearest_targets(canvas, plot, parties, scores, shares.value, describe)
+    canvas.nearest_targets(plot.rect.grown(6), plot.x(scores), plot.y(shares.value), target)

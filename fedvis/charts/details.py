@@ -1,6 +1,7 @@
 """The details of every cluster, one below another."""
 
-from fedvis.charts.canvas import Canvas
+from fedvis.charts.canvas import NORMAL, Canvas
+from fedvis.charts.clusters import NOTHING_SCORED
 from fedvis.charts.lines import distance_lines
 from fedvis.charts.portraits import Subject, draw_portrait
 from fedvis.charts.scene import Rect
@@ -8,7 +9,7 @@ from fedvis.queries.descriptions import Descriptions, Profile
 from fedvis.queries.lines import Lines
 from fedvis.queries.portraits import Portrait
 from fedvis.view.selection import InCluster, Selection, all_of
-from fedvis.view.words import counted
+from fedvis.words import counted
 
 SOURCE = "details"
 _HEIGHT = 316
@@ -29,9 +30,7 @@ def cluster_details(
     """The portraits count the focus `portrayed`. `cell` and `brush` are the two charts' own clauses."""
     shown = [cluster for cluster in range(len(found.sizes)) if cluster not in hidden]
     if not shown:
-        canvas.message(
-            "Every cluster is hidden." if len(found.sizes) else "The scope has no scored instance."
-        )
+        canvas.message("Every cluster is hidden." if len(found.sizes) else NOTHING_SCORED)
     canvas.extend(_HEIGHT * len(shown))
     for place, cluster in enumerate(shown):
         row = Rect(0, _HEIGHT * place, canvas.rect.right, _HEIGHT * (place + 1) - 12)
@@ -49,7 +48,8 @@ def cluster_details(
 def _heading(canvas: Canvas, row: Rect, found: Descriptions, cluster: int, focused: int | None) -> None:
     y, size = row.top + 11, counted(int(found.sizes[cluster]), "instance")
     canvas.box(Rect(0, y - 6, 12, y + 6), canvas.theme.cluster(cluster), rounding=3)
-    x = canvas.text(19, y, f"Cluster {cluster}", bold=True).right + 12
-    x = canvas.text(x, y, size if focused is None else f"{focused:,} of {size} in focus").right + 12
+    x = canvas.text(19, y, f"Cluster {cluster}", size=NORMAL, bold=True).right + 12
+    said = size if focused is None else f"{focused:,} of {size} in focus"
+    x = canvas.text(x, y, said, size=NORMAL).right + 12
     canvas.note(x, y, f"seed: {found.seeds[cluster]}", room=row.right - x)
     canvas.note(19, y + 18, found.words[cluster], room=row.width - 19)

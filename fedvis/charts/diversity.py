@@ -1,11 +1,10 @@
 """t-SNE maps of the parties."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from fedvis.charts.canvas import SMALL, Canvas
+from fedvis.charts.canvas import Canvas
 from fedvis.charts.colours import faded
 from fedvis.charts.guides import Entry, legend
 from fedvis.charts.scene import Rect, Target
@@ -20,16 +19,15 @@ def embedding_maps(canvas: Canvas, maps: tuple[Embedding, ...], *, epoch: int | 
         name: canvas.parties[name].colour if name in canvas.parties else canvas.theme.series(index)
         for index, name in enumerate(names)
     }
-    room = legend(canvas, canvas.rect, [Entry(name, colours[name]) for name in names]).inset(bottom=17)
+    entries = [Entry(name, colours[name], name if name in canvas.parties else None) for name in names]
+    room = legend(canvas, canvas.rect, entries).inset(bottom=17)
     first = maps[0]
-    counts = (
-        f"{len(first.keys):,} of {first.total:,} points, perplexity {first.perplexity}; the axes mean nothing"
-    )
-    canvas.note(0, canvas.rect.bottom - 7, counts, room=canvas.rect.width)
+    said = f"{len(first.keys):,} of {first.total:,} points, perplexity {first.perplexity}"
+    canvas.note(0, canvas.rect.bottom - 7, f"{said}; the axes mean nothing", room=canvas.rect.width)
     for index, found in enumerate(maps):
         frame = room.cell(0, index, 1, len(maps), gap=6)
         canvas.box(frame, edge=canvas.theme.border, rounding=4)
-        canvas.text(frame.left + 6, frame.top + 10, found.title, size=SMALL, room=frame.width - 12)
+        canvas.text(frame.left + 6, frame.top + 10, found.title, room=frame.width - 12)
         inner = frame.inset(9, 22 if found.title else 9, 9, 9)
         shares = (found.places - found.places.min(axis=0)) / np.maximum(np.ptp(found.places, axis=0), 1e-9)
         points = shares * (inner.width, inner.height) + (inner.left, inner.top)
@@ -38,15 +36,16 @@ def embedding_maps(canvas: Canvas, maps: tuple[Embedding, ...], *, epoch: int | 
             radius = 1.8 if epoch is None else 4.5 if now else 2.6
             x, y = points[at].tolist()
             canvas.dot(x, y, radius, faded(colour, 0.8), canvas.theme.text if now else None)
-        canvas.region(frame, partial(_nearest, found, points, epoch is not None))
+        target = _output if epoch is None else _update
+        canvas.nearest_targets(frame, points[:, 0], points[:, 1], partial(target, found), 12)
 
 
-def _nearest(found: Embedding, points: np.ndarray, by_epoch: bool, x: float, y: float) -> Target | None:
-    gaps = np.hypot(*(points - (x, y)).T)
-    if gaps[at := int(gaps.argmin())] > 12:
-        return None
-    key, target = int(found.keys[at]), Target(Rect(*points[at], *points[at]).grown(5))
-    if by_epoch:
-        return replace(target, tip=f"{found.parties[at]}, epoch {key}", click=change(epoch=key))
-    tip = f"{found.parties[at]}, instance {key:,}\nClick to select it."
-    return replace(target, tip=tip, click=choose_instance("diversity", key))
+def _update(found: Embedding, spot: Rect, at: int) -> Target:
+    epoch = int(found.keys[at])
+    return Target(spot, f"{found.parties[at]}, epoch {epoch}", change(epoch=epoch))
+
+
+def _output(found: Embedding, spot: Rect, at: int) -> Target:
+    row = int(found.keys[at])
+    tip = f"{found.parties[at]}, instance {row:,}\nClick to select it."
+    return Target(spot, tip, choose_instance("diversity", row))

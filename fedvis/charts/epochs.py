@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 from fedvis.charts.canvas import Canvas
 from fedvis.charts.colours import faded
 from fedvis.charts.guides import Plot, Span, axes
-from fedvis.charts.scene import Rect, Step, Target
+from fedvis.charts.scene import Point, Rect, Step, Target
 from fedvis.run import Role
-from fedvis.view.state import change
+from fedvis.view.state import Action, change
 
 _MOST_POINTS = 2_000  # past this, the lines of all but the global models are one raster
 _MOST_DOTS = 150
@@ -31,12 +31,7 @@ def epoch_axes(canvas: Canvas, rect: Rect, epochs: Sequence[int], up: Span, chos
 
 
 def party_lines(
-    canvas: Canvas,
-    plot: Plot,
-    xs: ArrayLike,
-    parties: Sequence[str],
-    values: NDArray,
-    faint: bool = False,
+    canvas: Canvas, plot: Plot, xs: ArrayLike, parties: Sequence[str], values: NDArray, faint: bool = False
 ) -> None:
     """(points, parties) values, at `xs` that they share or of the same shape. NaN leaves a gap.
 
@@ -98,17 +93,17 @@ def point_targets(
     def row_at(x: float) -> int:
         return int(np.abs(xs - x).argmin())
 
+    def drag(start: Point, now: Point) -> Action:
+        return change(epoch=epochs[row_at(now[0])])
+
     def at(x: float, y: float) -> Target:
         row = row_at(x)
-        moves = {
-            "click": change(epoch=epochs[row]),
-            "drag": lambda _, now: change(epoch=epochs[row_at(now[0])]),
-        }
+        click = change(epoch=epochs[row])
         if not np.isfinite(ys[row]).any():
-            return Target(plot.rect, f"Epoch {epochs[row]}: n/a", outlined=False, **moves)  # type: ignore[arg-type]
+            return Target(plot.rect, f"Epoch {epochs[row]}: n/a", click, drag=drag, outlined=False)
         column = int(np.nanargmin(np.abs(ys[row] - y)))
-        spot = Rect(xs[row], ys[row, column], xs[row], ys[row, column]).grown(5)
-        more = {"double_click": double_click(row, column), "lights": parties[column] if parties else None}
-        return Target(spot, tip(row, column), **moves, **more)  # type: ignore[arg-type]
+        spot, party = Rect.around(xs[row], ys[row, column], 5), parties[column] if parties else None
+        again = double_click(row, column)
+        return Target(spot, tip(row, column), click, double_click=again, drag=drag, lights=party)
 
     canvas.region(plot.rect.grown(4), at)

@@ -1,14 +1,17 @@
 """Parties as rows: who took part, what an epoch cost them, and the classes that they hold."""
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.charts import lettering
 from fedvis.charts.canvas import SMALL, Canvas
-from fedvis.charts.colours import faded, ink_on, shade, shaded
+from fedvis.charts.colours import faded, ink_on, shaded
 from fedvis.charts.epochs import party_lines
+from fedvis.charts.grids import cell_box, is_roomy, shade_cells
 from fedvis.charts.guides import (
     Span,
     axes,
@@ -24,14 +27,13 @@ from fedvis.queries.federation import STRAGGLING, Holdings, Progress, Rota
 from fedvis.queries.values import number
 from fedvis.view.selection import TruthIs
 from fedvis.view.state import change, reveal
-from fedvis.view.words import percent
+from fedvis.words import percent
 
-_MOST_BOXES = 1_200  # past this, the cells are one raster
 _TALLEST = 64
 _FAILED, _STRAGGLER = (214, 69, 80, 255), (255, 110, 220, 255)  # Viridis has neither hue.
 
 
-def in_units(name: str, most: float) -> tuple[str, float]:
+def _in_units(name: str, most: float) -> tuple[str, float]:
     """A name with kB, MB or GB in place of many bytes, and how many bytes that unit is."""
     power = min(int(np.log10(most) // 3), 4) if "bytes" in name and 1 <= most < np.inf else 0
     return name.replace("bytes", ("bytes", "kB", "MB", "GB", "TB")[power]), 1000.0**power
@@ -48,25 +50,16 @@ def _frame(canvas: Canvas, rect: Rect, parties: Sequence[str], foot: float) -> R
     left = widest(parties, rect.width * 0.3)
     grid = rect.inset(left + 7, 6, 0, foot)
     grid = grid.inset(bottom=max(grid.height - _TALLEST * len(parties), 0))
-    ys = [grid.cell(row, 0, len(parties), 1).middle[1] for row in range(len(parties))]
-    row_labels(canvas, grid.left - 6, ys, parties, left, [canvas.parties[name].colour for name in parties])
+    ys = grid.row_middles(len(parties))
+    row_labels(canvas, grid.left - 6, ys, parties, left, canvas.party_colours(parties))
     return grid
-
-
-def _is_roomy(grid: Rect, shape: tuple[int, ...]) -> bool:
-    return shape[0] * shape[1] <= _MOST_BOXES and min(grid.height / shape[0], grid.width / shape[1]) >= 8
-
-
-def _cell(grid: Rect, shape: tuple[int, ...], row: int, column: int) -> Rect:
-    return grid.cell(row, column, shape[0], shape[1], gap=2 if _is_roomy(grid, shape) else 0)
 
 
 def _pixels(grid: Rect, values: NDArray) -> NDArray:
     """About a value a pixel. Where cells share one it is their largest, so that no outlier is lost."""
     for axis, room in enumerate((grid.height, grid.width)):
-        values = np.fmax.reduceat(
-            values, np.arange(0, values.shape[axis], -(-values.shape[axis] // int(room))), axis
-        )
+        starts = np.arange(0, values.shape[axis], math.ceil(values.shape[axis] / int(room)))
+        values = np.fmax.reduceat(values, starts, axis)
         values = np.repeat(values, int(room) // values.shape[axis], axis)
     return values
 
@@ -84,34 +77,21 @@ def _tint(canvas: Canvas, grid: Rect, where: NDArray[np.bool_], colour: Colour, 
 
 
 def _heat(canvas: Canvas, grid: Rect, shares: NDArray, label: Callable[[int, int], str]) -> None:
-    """Cells in colour, with their numbers if all of those fit. NaN is left out."""
-    if not _is_roomy(grid, shares.shape):
+    if is_roomy(grid, shares.shape):
+        shade_cells(canvas, grid, shares, text=lambda *at: "" if np.isnan(shares[at]) else label(*at))
+    else:
         canvas.cells(grid, shaded(_pixels(grid, shares)))
-        return
-    cells = {(r, c): _cell(grid, shares.shape, r, c) for r, c in np.argwhere(~np.isnan(shares)).tolist()}
-    fit = all(
-        box.height >= 13 and lettering.width(label(*at), 10) <= box.width - 2 for at, box in cells.items()
-    )
-    for at, box in cells.items():
-        canvas.box(box, colour := shade(shares[at]), rounding=3)
-        if fit:
-            canvas.text(*box.middle, label(*at), ink_on(colour), size=10, at="centre middle")
 
 
 def _fill(canvas: Canvas, grid: Rect, where: NDArray[np.bool_], colour: Colour, sign: str = "") -> None:
-    if not _is_roomy(grid, where.shape):
+    if not is_roomy(grid, where.shape):
         _tint(canvas, grid, where, colour)
         return
     for row, column in np.argwhere(where).tolist():
-        canvas.box(box := _cell(grid, where.shape, row, column), colour, rounding=3)
-        if sign and box.height >= 13 and lettering.width(sign, SMALL) <= box.width:
-            canvas.text(
-                *box.middle,
-                sign,
-                ink_on(colour) if colour[3] == 255 else None,
-                size=SMALL,
-                at="centre middle",
-            )
+        box = cell_box(grid, where.shape, row, column)
+        canvas.box(box, colour, rounding=2)
+        if box.height >= 13 and lettering.width(sign, SMALL) <= box.width:
+            canvas.text(*box.middle, sign, ink_on(colour) if colour[3] == 255 else None, at="centre")
 
 
 def rota_cells(canvas: Canvas, rota: Rota, *, epoch: int, stragglers: bool) -> None:
@@ -129,11 +109,9 @@ def rota_cells(canvas: Canvas, rota: Rota, *, epoch: int, stragglers: bool) -> N
     for name, (where, fill, edge) in keys.items():
         if where.any():
             canvas.box(Rect(x + 1, 2, x + 11, 12), fill, edge, 2, 2)
-            x = canvas.text(x + 16, 7, name, size=SMALL, room=canvas.rect.right - x - 16).right + 12
-    rect, (name, unit) = (
-        canvas.rect.inset(top=16 if x else 0),
-        in_units(rota.name, most := np.fmax.reduce(values, None)),
-    )
+            x = canvas.text(x + 16, 7, name, room=canvas.rect.right - x - 16).right + 12
+    rect, most = canvas.rect.inset(top=16 if x else 0), np.fmax.reduce(values, None)
+    name, unit = _in_units(rota.name, most)
     span = Span(name, 0, _top(values) / unit)
     if not np.isnan(most):
         rect = colour_bar(canvas, rect.inset(bottom=26), span)._replace(bottom=rect.bottom)
@@ -142,13 +120,13 @@ def rota_cells(canvas: Canvas, rota: Rota, *, epoch: int, stragglers: bool) -> N
     for key, (where, fill, _) in keys.items():
         if fill:
             _fill(canvas, grid, where, fill, {"failed": "×", "not logged": "?"}.get(key, ""))
-    if _is_roomy(grid, shape):
+    if is_roomy(grid, shape):
         for row, column in np.argwhere(straggling).tolist():
-            canvas.box(_cell(grid, shape, row, column).grown(-0.5), None, _STRAGGLER, 3, 2)
+            canvas.box(cell_box(grid, shape, row, column).grown(-0.5), None, _STRAGGLER, 3, 2)
     else:
         _tint(canvas, grid, straggling, _STRAGGLER, ends=True)
     _epoch_labels(canvas, grid, rota.epochs, epoch)
-    canvas.region(grid, lambda x, y: _rota_target(rota, grid, *grid.locate(x, y, *shape)))
+    canvas.cell_targets(grid, shape, partial(_rota_target, rota))
 
 
 def _short(value: float) -> str:
@@ -157,7 +135,8 @@ def _short(value: float) -> str:
 
 def _epoch_labels(canvas: Canvas, grid: Rect, epochs: Sequence[int], chosen: int) -> None:
     pitch, room = grid.width / len(epochs), widest([str(epochs[0]), str(epochs[-1])], 80) + 8
-    every = next(step for power in range(7) for f in (1, 2, 5) if (step := f * 10**power) * pitch >= room)
+    steps = (factor * 10**power for power in range(7) for factor in (1, 2, 5))
+    every = next(step for step in steps if step * pitch >= room)
     for column in range(-epochs[0] % min(every, len(epochs)), len(epochs), every):
         x = min(grid.left + (column + 0.5) * pitch, canvas.rect.right - room / 2 + 3)
         canvas.note(x, grid.bottom + 6, str(epochs[column]), at="centre top")
@@ -169,7 +148,7 @@ def _epoch_labels(canvas: Canvas, grid: Rect, epochs: Sequence[int], chosen: int
     canvas.note(grid.middle[0], grid.bottom + 20, "epoch", at="centre top")
 
 
-def _rota_target(rota: Rota, grid: Rect, row: int, column: int) -> Target:
+def _rota_target(rota: Rota, cell: Rect, row: int, column: int) -> Target:
     value, at = rota.values[row, column], (row, column)
     said = [f"{rota.parties[row]}, epoch {rota.epochs[column]}"]
     if rota.failed[at] or not rota.present[at]:
@@ -178,7 +157,6 @@ def _rota_target(rota: Rota, grid: Rect, row: int, column: int) -> Target:
         said.append(f"{rota.name}: {number(value)}")
     if rota.straggling[at]:
         said.append(f"A straggler: over {STRAGGLING} times the median time of the others.")
-    cell = _cell(grid, rota.values.shape, row, column)
     return Target(cell, "\n".join(said), click=change(epoch=rota.epochs[column]))
 
 
@@ -187,20 +165,16 @@ def class_holdings(canvas: Canvas, held: Holdings) -> None:
     shares = np.where(held.counts > 0, held.counts / np.where(totals > 0, totals, np.nan), np.nan)
     span = Span("of the party's examples", 0, min(_top(shares), 1), percent=True)
     rect = colour_bar(canvas, canvas.rect.inset(bottom=26), span)._replace(bottom=canvas.rect.bottom)
-    pitch, most = (
-        max(rect.width - widest(held.parties, rect.width * 0.3) - 7, 1) / shape[1],
-        rect.height * 0.25,
-    )
+    pitch = max(rect.width - widest(held.parties, rect.width * 0.3) - 7, 1) / shape[1]
+    most = rect.height * 0.25
     labels = column_room(held.classes, pitch, most)
     grid = _frame(canvas, rect, held.parties, labels + 20)
     _fill(canvas, grid, np.isnan(shares), faded(canvas.theme.raised, 0.6))
     _heat(canvas, grid, span.share(shares), lambda *at: number(held.counts[at]))
-    xs = [grid.left + (column + 0.5) * pitch for column in range(shape[1])]
-    column_labels(canvas, xs, grid.bottom + 5, held.classes, pitch, most)
+    column_labels(canvas, grid.column_middles(shape[1]), grid.bottom + 5, held.classes, pitch, most)
     canvas.note(grid.middle[0], grid.bottom + labels + 6, "class", at="centre top")
 
-    def at(x: float, y: float) -> Target:
-        row, column = grid.locate(x, y, *shape)
+    def target(cell: Rect, row: int, column: int) -> Target:
         count, index = held.counts[row, column], held.indices[column]
         tip = (
             f"{held.parties[row]}, class {held.classes[column]}\n{number(count)} training examples: "
@@ -208,18 +182,19 @@ def class_holdings(canvas: Canvas, held: Holdings) -> None:
             f"{percent(count / (held.counts[:, column].sum() or np.nan))} of the class's"
         )
         if index is None:
-            return Target(_cell(grid, shape, row, column), tip)
+            return Target(cell, tip)
         tip += "\nClick to cluster the instances of this class."
-        return Target(_cell(grid, shape, row, column), tip, click=reveal(TruthIs((index,))))
+        return Target(cell, tip, click=reveal(TruthIs((index,))))
 
-    canvas.region(grid, at)
+    canvas.cell_targets(grid, shape, target)
 
 
 def progress_lines(canvas: Canvas, found: Progress, *, epoch: int) -> None:
-    result, (name, unit) = found.result, in_units(found.name, np.nanmax(found.spent))
+    result, (name, unit) = found.result, _in_units(found.name, np.nanmax(found.spent))
     spent, as_share = found.spent / unit, result.share
     across = Span.around(name, spent, min(np.nanmin(spent), 0), whole=found.against == "epochs")
-    up = Span.around(result.name, found.values, *((0, 1) if as_share else ()), percent=as_share)
+    limits = (0, 1) if as_share else (-np.inf, np.inf)
+    up = Span.around(result.name, found.values, *limits, percent=as_share)
     plot = axes(canvas, party_legend(canvas, canvas.rect, found.parties), across, up)
     values = np.where(np.isnan(spent), np.nan, found.values)
     party_lines(canvas, plot, spent, found.parties, values)
@@ -227,24 +202,19 @@ def progress_lines(canvas: Canvas, found: Progress, *, epoch: int) -> None:
     if epoch in result.epochs and len(found.parties) <= 12:
         row = result.epochs.index(epoch)
         for column in np.flatnonzero(np.isfinite(ys[row])):
-            canvas.dot(
-                xs[row, column], ys[row, column], 6, None, canvas.parties[found.parties[column]].colour
-            )
+            colour = canvas.parties[found.parties[column]].colour
+            canvas.dot(xs[row, column], ys[row, column], 6, None, colour)
 
-    def at(x: float, y: float) -> Target:
-        row, column = divmod(int(np.nan_to_num(np.hypot(xs - x, ys - y), nan=np.inf).argmin()), xs.shape[1])
+    def target(spot: Rect, row: int, column: int) -> Target:
         value = percent(values[row, column], 2) if as_share else number(values[row, column])
         tip = f"{found.parties[column]}, epoch {result.epochs[row]}\n{result.name} {value}"
         tip += "" if found.against == "epochs" else f"\n{number(spent[row, column])} {name}"
-        spot = Rect(xs[row, column], ys[row, column], xs[row, column], ys[row, column]).grown(5)
         return Target(spot, tip, click=change(epoch=result.epochs[row]))
 
-    canvas.region(plot.rect.grown(4), at)
+    canvas.nearest_targets(plot.rect.grown(4), xs, ys, target, np.inf)
 
 
 def remark(canvas: Canvas, *, text: str) -> None:
     """A line across the top of a tab."""
     canvas.box(canvas.rect, faded(canvas.theme.warning, 0.13), rounding=6)
-    canvas.text(
-        10, canvas.rect.middle[1], text, canvas.theme.warning, size=SMALL, room=canvas.rect.width - 20
-    )
+    canvas.text(10, canvas.rect.middle[1], text, canvas.theme.warning, room=canvas.rect.width - 20)

@@ -1,25 +1,30 @@
 """The findings as one line: a numbered button for each, and the sentence of one."""
 
 from collections.abc import Callable
+from functools import partial
 
 from fedvis.charts import lettering
 from fedvis.charts.canvas import SMALL, Canvas
 from fedvis.charts.colours import faded
 from fedvis.charts.scene import Rect
 from fedvis.queries.findings import Findings
-from fedvis.queries.findings.finding import Place
-from fedvis.view.state import Action
+from fedvis.view.state import ViewState
 
 
 def findings_strip(
-    canvas: Canvas, found: Findings, *, shown: int, go: Callable[[int, Place], Action], remark: str
+    canvas: Canvas,
+    found: Findings,
+    *,
+    shown: int,
+    go: Callable[[Findings, int, ViewState], ViewState],
+    remark: str,
 ) -> None:
     theme, y, right = canvas.theme, canvas.rect.middle[1], canvas.rect.right
     if remark:
-        said = canvas.text(right - 2, y, "reconstruction", theme.warning, size=SMALL, at="right middle")
+        said = canvas.text(right - 2, y, "reconstruction", theme.warning, at="right")
         canvas.target(said.grown(3), tip=remark, outlined=False)
         right = said.left - 12
-    title = canvas.text(2, y, "Findings", size=SMALL, bold=True)
+    title = canvas.text(2, y, "Findings", bold=True)
     looked = "\n".join(["Findings", found.summary, *(silence.text for silence in found.silences)])
     canvas.target(title.grown(3), tip=looked, outlined=False)
     x = title.right + 8
@@ -32,20 +37,14 @@ def findings_strip(
         f"{finding.headline}\n{finding.detail}\nClick to see it.".replace("\n\n", "\n")
         for finding in found.findings
     ]
-    for index, finding in enumerate(found.findings):
+    for index, tip in enumerate(tips):
         pill = Rect(x, y - 9, x + 20, y + 9)
         canvas.box(pill, faded(theme.accent, 0.35) if index == shown else theme.raised, rounding=5)
-        canvas.text(
-            *pill.middle,
-            str(index + 1),
-            None if index == shown else theme.muted,
-            size=SMALL,
-            at="centre middle",
-        )
-        canvas.target(pill, tip=tips[index], click=go(index, finding.place))
+        canvas.text(*pill.middle, str(index + 1), None if index == shown else theme.muted, at="centre")
+        canvas.target(pill, tip=tip, click=partial(go, found, index))
         x = pill.right + 3
     finding, x = found.findings[shown], x + 6
-    end = canvas.text(x, y, finding.headline, size=SMALL, room=right - x).right
+    end = canvas.text(x, y, finding.headline, room=right - x).right
     if finding.detail and (room := right - end - 5) > lettering.width("and so on", SMALL):
         end = canvas.note(end + 5, y, finding.detail, room=room).right
-    canvas.target(Rect(x - 4, y - 10, end + 4, y + 10), tip=tips[shown], click=go(shown, finding.place))
+    canvas.target(Rect(x - 4, y - 10, end + 4, y + 10), tip=tips[shown], click=partial(go, found, shown))

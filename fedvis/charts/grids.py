@@ -1,61 +1,91 @@
-"""A labelled heatmap with a colour bar, whose cells carry their value where there is room."""
+"""Heatmaps: cells in colour that carry their value where there is room, and the labels around them."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedvis.charts.canvas import SMALL, Canvas
+from fedvis.charts.canvas import Canvas
 from fedvis.charts.colours import VIRIDIS, ink_on, shade, shaded
-from fedvis.charts.guides import Span, colour_bar, column_labels, column_room, row_labels, widest
-from fedvis.charts.scene import Colour, Rect, Step, Target
+from fedvis.charts.guides import LABEL_PITCH, column_labels, column_room, row_labels, widest
+from fedvis.charts.scene import Colour, Rect
 
-_MOST_BOXES = 400
+BAR = 80  # the room to leave for a colour bar
+_MOST_BOXES = 1_200  # past this, the cells are one raster
 
 
-def heat_grid(
+def labelled_grid(
     canvas: Canvas,
     rect: Rect,
-    values: NDArray,
-    span: Span,
     rows: Sequence[str],
     columns: Sequence[str],
-    cell: Callable[[int, int], tuple[str, Step | None]],
-    *,
-    ramp: NDArray[np.float32] = VIRIDIS,
-    written: Callable[[float], str] | None = None,
     row_colours: Sequence[Colour] = (),
     column_colours: Sequence[Colour] = (),
+    tallest: float = 56,
 ) -> Rect:
-    """`cell` gives a cell's tooltip and what a click on it does. Returns the room that the cells take."""
-    shape = len(rows), len(columns)
-    left = widest(rows, rect.width * 0.3)
-    pitch, most = max(rect.width - left - 84, 1) / shape[1], rect.height * 0.26
-    top = column_room(columns, pitch, most) + 3
-    grid = colour_bar(canvas, rect.inset(top=top - 7), span, ramp).inset(left + 7, 7, bottom=5)
-    grid = grid._replace(right=min(grid.right, grid.left + pitch * shape[1]))
-    grid = grid.inset(bottom=max(grid.height - 56 * shape[0], 0))
-    ys = [grid.cell(row, 0, *shape).middle[1] for row in range(shape[0])]
-    xs = [grid.cell(0, column, *shape).middle[0] for column in range(shape[1])]
-    row_labels(canvas, grid.left - 6, ys, rows, left, row_colours)
+    """Name the rows on the left and the columns above, and give the room of the cells."""
+    names, most = widest(rows, rect.width * 0.33), rect.height * 0.25
+    grid = rect.inset(left=names + 7)
+    pitch = grid.width / len(columns)
+    grid = grid.inset(top=column_room(columns, pitch, most) + 3, bottom=3)
+    grid = grid.inset(bottom=max(grid.height - tallest * len(rows), 0))
+    row_labels(canvas, grid.left - 6, grid.row_middles(len(rows)), rows, names, row_colours)
+    xs = grid.column_middles(len(columns))
     column_labels(canvas, xs, grid.top - 3, columns, pitch, most, column_colours, above=True)
-    shares = np.where(np.isfinite(values), span.share(values), np.nan)
-    if values.size > _MOST_BOXES:
-        canvas.cells(grid, shaded(shares, ramp))
-    else:
-        texts = ["n/a" if np.isnan(value) else written(value) for value in values.flat] if written else []
-        room = grid.cell(0, 0, *shape, gap=1)
-        legible = texts and room.height >= 13 and widest(texts, np.inf, SMALL - 1) + 1 <= room.width
-        for index, share in enumerate(shares.flat):
-            box = grid.cell(*divmod(index, shape[1]), *shape, gap=1)
-            colour = canvas.theme.card if np.isnan(share) else shade(share, ramp)
-            canvas.box(box, colour, rounding=1.5)
-            if legible:
-                canvas.text(*box.middle, texts[index], ink_on(colour), size=SMALL - 1, at="centre middle")
-
-    def at(x: float, y: float) -> Target:
-        row, column = grid.locate(x, y, *shape)
-        return Target(grid.cell(row, column, *shape), *cell(row, column))
-
-    canvas.region(grid, at)
+    every = math.ceil(LABEL_PITCH * len(rows) / grid.height)
+    if every > 1 and grid.top - rect.top > 2 * LABEL_PITCH:
+        said = canvas.note(rect.left, rect.top + 7, f"1 in {every} named", room=names)
+        canvas.target(said, tip="For the others, point at a cell or enlarge the panel (↗).", outlined=False)
     return grid
+
+
+def beside(grid: Rect) -> Rect:
+    """The room of a grid's colour bar."""
+    return Rect(grid.right, grid.top - 7, grid.right + BAR, max(grid.bottom + 3, grid.top + 110))
+
+
+def is_roomy(grid: Rect, shape: Sequence[int]) -> bool:
+    """Whether its cells are few and large enough to stand apart."""
+    rows, columns = shape
+    return rows * columns <= _MOST_BOXES and min(grid.height / rows, grid.width / columns) >= 8
+
+
+def cell_box(grid: Rect, shape: Sequence[int], row: int, column: int) -> Rect:
+    rows, columns = shape
+    return grid.cell(row, column, rows, columns, gap=2 if grid.width / columns >= 36 else 1)
+
+
+def shade_cells(
+    canvas: Canvas,
+    grid: Rect,
+    shares: NDArray,
+    ramp: NDArray[np.float32] = VIRIDIS,
+    text: Callable[[int, int], str] = lambda row, column: "",
+    size: float = 10,
+) -> None:
+    """Shares from 0 to 1; NaN gets no colour. The cells hold their text if all of it fits."""
+    if not is_roomy(grid, shares.shape):
+        canvas.cells(grid, shaded(shares, ramp))
+        return
+    rows, columns = shares.shape
+    texts = {(row, column): text(row, column) for row in range(rows) for column in range(columns)}
+    words = [each for each in texts.values() if len(each) > 1]  # A wide letter may stand out a little.
+    fits = grid.height / rows >= LABEL_PITCH and grid.width / columns >= max(widest(words, size=size) + 2, 10)
+    for at, each in texts.items():
+        box, ink = cell_box(grid, shares.shape, *at), canvas.theme.muted
+        if not np.isnan(shares[at]):
+            fill = shade(shares[at], ramp)
+            canvas.box(box, fill, rounding=2)
+            ink = ink_on(fill)
+        if fits:
+            canvas.text(*box.middle, each, ink, size=size, at="centre")
+
+
+def brief(value: float, digits: int = 2) -> str:
+    """A number for a small cell, with no leading zero."""
+    if np.isnan(value):
+        return "n/a"
+    if abs(round(value, digits)) < 1:
+        return f"{value:z.{digits}f}".replace("0.", ".", 1)
+    return f"{value:.1f}" if abs(value) < 10 else f"{value:.0f}"

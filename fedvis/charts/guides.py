@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -15,7 +15,9 @@ from fedvis.charts.canvas import SMALL, Canvas
 from fedvis.charts.colours import VIRIDIS, faded
 from fedvis.charts.scene import Colour, Rect, Step
 from fedvis.run import Role
+from fedvis.view.state import toggle_party
 
+LABEL_PITCH = 13  # the least distance between two lines of small text
 _ROW = 17  # of a legend
 
 
@@ -36,8 +38,9 @@ class Span:
     ) -> "Span":
         """The finite values with a little air, kept from `least` to `most`."""
         numbers = np.asarray(values, float)
-        numbers = numbers[np.isfinite(numbers) & ((numbers > 0) | (not options.get("log")))]
+        numbers = numbers[np.isfinite(numbers)]
         if options.get("log"):
+            numbers = numbers[numbers > 0]
             low, high = (numbers.min() / 1.3, numbers.max() * 1.3) if len(numbers) else (0.1, 1)
         else:
             low, high = (numbers.min(), numbers.max()) if len(numbers) else (0, 1)
@@ -51,43 +54,30 @@ class Span:
             return np.log(np.maximum(values, self.low) / self.low) / math.log(self.high / self.low)
         return (np.asarray(values, float) - self.low) / (self.high - self.low)
 
-    def value(self, share: float) -> float:
-        share = min(max(share, 0), 1)
-        return (
-            self.low * (self.high / self.low) ** share
-            if self.log
-            else self.low + share * (self.high - self.low)
-        )
-
     def ticks(self, most: float) -> list[tuple[float, str]]:
         """Round values with their labels, about `most` at most."""
         most, scale, sign = max(most, 2), 100 if self.percent else 1, "%" if self.percent else ""
         if self.log and self.high / self.low > 20:
-            powers = range(
-                math.ceil(math.log10(self.low) - 1e-9), math.floor(math.log10(self.high) + 1e-9) + 1
-            )
-            return [
-                (10.0**p, f"{scale * 10.0**p:,.6g}{sign}") for p in powers[:: math.ceil(len(powers) / most)]
-            ]
+            first, last = math.ceil(math.log10(self.low) - 1e-9), math.floor(math.log10(self.high) + 1e-9)
+            powers = range(first, last + 1, math.ceil((last + 1 - first) / most))
+            return [(10.0**power, f"{scale * 10.0**power:,.6g}{sign}") for power in powers]
         rough = max((self.high - self.low) / most, 1 if self.whole else 1e-300)
         unit = 10 ** math.floor(math.log10(rough))
         step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough * 0.999)
         digits = max(-math.floor(math.log10(step * scale) + 1e-9), 0)
         form = ".3g" if digits > 6 or step > 1e12 else f",.{digits}f"
-        values = [
-            n * step
-            for n in range(math.ceil(self.low / step - 1e-9), math.floor(self.high / step + 1e-9) + 1)
-        ]
-        if (
-            len(values) < 2 and most < 20 and len(finer := self.ticks(2.5 * most)) > 1
-        ):  # One tick is no scale.
-            return [finer[0], finer[-1]]
+        first, last = math.ceil(self.low / step - 1e-9), math.floor(self.high / step + 1e-9)
+        values = [n * step for n in range(first, last + 1)]
+        if len(values) < 2 and most < 20:  # One tick is no scale.
+            finer = self.ticks(2.5 * most)
+            if len(finer) > 1:
+                return [finer[0], finer[-1]]
         return [(value, f"{scale * value:{form}}{sign}") for value in values]
 
 
 @dataclass(frozen=True)
 class Plot:
-    """Maps values to pixels and back."""
+    """Maps values to pixels."""
 
     rect: Rect
     across: Span
@@ -99,23 +89,19 @@ class Plot:
     def y(self, values: Any) -> Any:
         return self.rect.bottom - self.up.share(values) * self.rect.height
 
-    def values(self, x: float, y: float) -> tuple[float, float]:
-        rect = self.rect
-        return self.across.value((x - rect.left) / rect.width), self.up.value((rect.bottom - y) / rect.height)
-
 
 def axes(canvas: Canvas, rect: Rect, across: Span, up: Span) -> Plot:
     """Draw named axes and a quiet grid inside `rect`."""
     rows = up.ticks((rect.height - 40) / 34)
-    margin = 24 + max((lettering.width(label, SMALL) for _, label in rows), default=0)
+    margin = 24 + widest([label for _, label in rows])
     plot = Plot(rect.inset(margin, 8, 10, 34), across, up)
     inner = plot.rect
     for value, label in rows:
         y = round(float(plot.y(value)))
         canvas.rule((inner.left, y), (inner.right, y), faded(canvas.theme.border, 0.7))
-        canvas.note(inner.left - 6, y, label, at="right middle")
-    widest = max((lettering.width(label, SMALL) for _, label in across.ticks(5)), default=0)
-    for value, label in across.ticks(inner.width / (widest + 22)):
+        canvas.note(inner.left - 6, y, label, at="right")
+    pitch = widest([label for _, label in across.ticks(5)]) + 22
+    for value, label in across.ticks(inner.width / pitch):
         x, half = float(plot.x(value)), lettering.width(label, SMALL) / 2
         canvas.rule((round(x), inner.bottom), (round(x), inner.bottom + 3))
         canvas.note(min(x, rect.right - half - 1), inner.bottom + 5, label, at="centre top")
@@ -125,8 +111,13 @@ def axes(canvas: Canvas, rect: Rect, across: Span, up: Span) -> Plot:
     return plot
 
 
-def widest(labels: Sequence[str], most: float, size: float = SMALL) -> float:
-    return min(max((lettering.width(lettering.showable(label), size) for label in labels), default=0), most)
+def zero_line(canvas: Canvas, plot: Plot) -> None:
+    y = float(plot.y(0))
+    canvas.rule((plot.rect.left, y), (plot.rect.right, y), canvas.theme.muted)
+
+
+def widest(labels: Sequence[str], most: float = np.inf, size: float = SMALL) -> float:
+    return min(max((lettering.width(label, size) for label in labels), default=0), most)
 
 
 def _shared_start(labels: Sequence[str]) -> int:
@@ -154,10 +145,11 @@ def row_labels(
     colours: Sequence[Colour] = (),
 ) -> None:
     """Labels that end at `x`. Where rows are too close, only every few are named."""
-    every, labels = math.ceil(13 / abs(ys[1] - ys[0])) if len(ys) > 1 else 1, told_apart(labels, room)
+    every = math.ceil(LABEL_PITCH / abs(ys[1] - ys[0])) if len(ys) > 1 else 1
+    labels = told_apart(labels, room)
     for index in range(0, len(labels), every):
         colour = colours[index] if colours else canvas.theme.muted
-        canvas.text(x, ys[index], labels[index], colour, size=SMALL, at="right middle", room=room)
+        canvas.text(x, ys[index], labels[index], colour, at="right", room=room)
 
 
 def _level_lines(labels: Sequence[str], pitch: float) -> list[list[str]] | None:
@@ -166,11 +158,9 @@ def _level_lines(labels: Sequence[str], pitch: float) -> list[list[str]] | None:
     turns = [["", label] if index % 2 else [label, ""] for index, label in enumerate(labels)]
     for columns in ([[label] for label in labels], halves, turns):
         lines = [list(line) for line in zip(*columns, strict=True)]
-        spans = [
-            [(pitch * c, widest([text], np.inf)) for c, text in enumerate(line) if text] for line in lines
-        ]
+        spans = [[(pitch * c, widest([text])) for c, text in enumerate(line) if text] for line in lines]
         clear = all(x1 - x0 >= (w0 + w1) / 2 + 5 for line in spans for (x0, w0), (x1, w1) in pairwise(line))
-        if clear and widest([text for line in lines for text in line], np.inf) <= 2.2 * pitch:
+        if clear and widest([text for line in lines for text in line]) <= 2.2 * pitch:
             return lines
     return None
 
@@ -178,7 +168,7 @@ def _level_lines(labels: Sequence[str], pitch: float) -> list[list[str]] | None:
 def column_room(labels: Sequence[str], pitch: float, most: float) -> float:
     """The height that `column_labels` needs."""
     lines = _level_lines(labels, pitch)
-    return widest(labels, most) if lines is None else 13 * len(lines) + 1
+    return widest(labels, most) if lines is None else LABEL_PITCH * len(lines) + 1
 
 
 def column_labels(
@@ -193,16 +183,17 @@ def column_labels(
 ) -> list[Rect]:
     """Labels below or above `y`: level if they fit, or else upright and thinned. Gives the room of each."""
     lines, room = _level_lines(labels, pitch), column_room(labels, pitch, most)
-    top, labels = y - room if above else y, told_apart(labels, room) if lines is None else labels
-    for index in range(0, len(labels), math.ceil(13 / pitch) if lines is None else 1):
-        colour, x = colours[index] if colours else canvas.theme.muted, xs[index]
-        if lines is None:
-            at = "centre bottom" if above else "centre top"
-            canvas.text(x, y, labels[index], colour, size=SMALL, at=at, room=room, upright=True)
-        for depth, line in enumerate(lines or ()):
-            half = widest([line[index]], np.inf) / 2
-            middle = min(max(x, half + 1), canvas.rect.right - half - 1)
-            canvas.text(middle, top + 13 * depth, line[index], colour, size=SMALL, at="centre top")
+    top = y - room if above else y
+    colours = colours or [canvas.theme.muted] * len(labels)
+    if lines is None:
+        at, every = "centre bottom" if above else "centre top", math.ceil(LABEL_PITCH / pitch)
+        for x, label, colour in list(zip(xs, told_apart(labels, room), colours, strict=True))[::every]:
+            canvas.text(x, y, label, colour, at=at, room=room, upright=True)
+    for depth, line in enumerate(lines or ()):
+        for x, text, colour in zip(xs, line, colours, strict=True):
+            half = widest([text]) / 2 + 1
+            x = min(max(x, half), canvas.rect.right - half)
+            canvas.text(x, top + LABEL_PITCH * depth, text, colour, at="centre top")
     return [Rect(x - pitch / 2, top, x + pitch / 2, top + room) for x in xs]
 
 
@@ -234,7 +225,7 @@ def legend(canvas: Canvas, rect: Rect, entries: Sequence[Entry], most_rows: int 
         elif entry.colour:
             canvas.box(Rect(x, y - 5, x + 10, y + 5), None if entry.off else entry.colour, entry.colour, 2)
         colour = faded(canvas.theme.muted, 0.6) if entry.off else canvas.theme.text
-        canvas.text(x + 15, y, entry.label, colour, size=SMALL, room=width - 15)
+        canvas.text(x + 15, y, entry.label, colour, room=width - 15)
         canvas.target(
             Rect(x - 3, y - 8, x + width + 3, y + 8),
             click=entry.click,
@@ -245,32 +236,23 @@ def legend(canvas: Canvas, rect: Rect, entries: Sequence[Entry], most_rows: int 
     return rect.inset(top=_ROW * (row + 1) + 2) if entries else rect
 
 
-def party_legend(
-    canvas: Canvas, rect: Rect, parties: Sequence[str], click: Callable[[str], Step] | None = None
-) -> Rect:
+def party_legend(canvas: Canvas, rect: Rect, parties: Sequence[str], hides: bool = True) -> Rect:
     """Global models come first, so that they are named however many parties there are."""
-    ordered = sorted(parties, key=lambda name: canvas.parties[name].role is not Role.GLOBAL)
-    tips = [
-        f"{name}\n{canvas.parties[name].role} model" + ("\nClick to hide it." if click else "")
-        for name in ordered
-    ]
-    entries = [
-        Entry(n, party=n, click=click(n) if click else None, tip=tip)
-        for n, tip in zip(ordered, tips, strict=True)
-    ]
+    entries = []
+    for name in sorted(parties, key=lambda name: canvas.parties[name].role is not Role.GLOBAL):
+        tip = f"{name}\n{canvas.parties[name].role} model" + ("\nClick to hide it." if hides else "")
+        entries.append(Entry(name, party=name, click=toggle_party(name) if hides else None, tip=tip))
     return legend(canvas, rect, entries)
 
 
 def colour_bar(canvas: Canvas, rect: Rect, span: Span, ramp: NDArray[np.float32] = VIRIDIS) -> Rect:
     """Draw a named bar along the right of `rect`, and give the room that is left."""
-    bar = Rect(0, rect.top + 7, 0, min(rect.bottom - 7, rect.top + 260)).inset()
-    ticks = span.ticks(bar.height / 36)
+    top, bottom = rect.top + 7, min(max(rect.bottom - 7, rect.top + 8), rect.top + 260)
+    ticks = span.ticks((bottom - top) / 36)
     labels = widest([label for _, label in ticks], 70)
-    bar = bar._replace(left=rect.right - labels - 28, right=rect.right - labels - 20)
+    bar = Rect(rect.right - labels - 28, top, rect.right - labels - 20, bottom)
     canvas.raster(bar, np.repeat(ramp[::-4, None], 2, axis=1))
     for value, label in ticks:
         canvas.note(bar.right + 4, bar.bottom - float(span.share(value)) * bar.height, label)
-    canvas.note(
-        rect.right - 1, bar.middle[1], span.name, at="right middle", upright=True, room=bar.height + 10
-    )
+    canvas.note(rect.right - 1, bar.middle[1], span.name, at="right", upright=True, room=bar.height + 10)
     return rect.inset(right=labels + 38)

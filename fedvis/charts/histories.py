@@ -7,21 +7,20 @@ from dataclasses import replace
 import numpy as np
 
 from fedvis.charts import lettering
-from fedvis.charts.canvas import Canvas
-from fedvis.charts.colours import Theme, diverging, faded, ink_on, shade
+from fedvis.charts.canvas import NORMAL, Canvas
+from fedvis.charts.colours import Theme, diverging, ink_on, shade
 from fedvis.charts.epochs import epoch_axes, party_lines, point_targets
-from fedvis.charts.guides import Entry, Span, legend, party_legend
+from fedvis.charts.guides import Entry, Span, legend, party_legend, zero_line
 from fedvis.charts.party_rows import HEAD, party_rows, row_scale
-from fedvis.charts.performance import hide
 from fedvis.charts.scene import Colour, Rect, Target
 from fedvis.queries.histories import Fates, InstanceHistory
 from fedvis.view.answers import Fate
-from fedvis.view.selection import Selection, all_of
-from fedvis.view.state import Action, Setting, ViewState, change, focus_on, reveal
-from fedvis.view.words import counted, percent
+from fedvis.view.selection import Selection
+from fedvis.view.state import FOLLOWED, Action, ViewState, change, focus_on, reveal
+from fedvis.words import counted, percent
 
 SOURCE = "over time"
-FOLLOWED = Setting("followed party", "")
+
 _MEANINGS = {
     Fate.ALWAYS_RIGHT: "Right in every epoch.",
     Fate.LEARNT: "Once wrong, and right in the end.",
@@ -36,8 +35,8 @@ _THINNEST = 4  # pixels that any count above zero gets, so that it can be seen a
 def _colours(theme: Theme) -> dict[Fate, Colour]:
     """What never changes is grey."""
     ramp = diverging(theme)
-    gained, lost = (shade(0.14, ramp), shade(0.86, ramp))
-    return dict(zip(Fate, (theme.border, gained, theme.parties[0], lost, theme.muted), strict=True))
+    lost, gained = shade(0.14, ramp), shade(0.86, ramp)
+    return dict(zip(Fate, (theme.border, gained, theme.clusters[4], lost, theme.muted), strict=True))
 
 
 def instance_lines(
@@ -45,10 +44,10 @@ def instance_lines(
 ) -> None:
     place = {party: column for column, party in enumerate(history.parties)}
     parties = [party for party in order if not np.isnan(history.scores[:, place[party]]).all()]
-    truth = f"truth {history.truth or 'unknown'}" + "; the dashed line is the threshold" * (
-        history.said is None
-    )
-    name = canvas.text(0, 8, history.name, bold=True, room=canvas.rect.width * 0.6)
+    truth = f"truth {history.truth or 'unknown'}"
+    if history.said is None:
+        truth += "; the dashed line is the threshold"
+    name = canvas.text(0, 8, history.name, size=NORMAL, bold=True, room=canvas.rect.width * 0.6)
     canvas.note(name.right + 7, 8, truth, room=canvas.rect.right - name.right - 7)
     if not parties:
         canvas.message("No party that shows has scored this instance.")
@@ -74,7 +73,7 @@ def instance_lines(
             canvas.target(row._replace(left=0), tip=tip(0, column))
         ends = [(float(plot.x(threshold)), y) for y in (plot.rect.top, plot.rect.bottom)]
     else:
-        plot = epoch_axes(canvas, party_legend(canvas, rect, parties, hide), history.epochs, span, epoch)
+        plot = epoch_axes(canvas, party_legend(canvas, rect, parties), history.epochs, span, epoch)
         party_lines(canvas, plot, history.epochs, parties, scores)
         point_targets(canvas, plot, history.epochs, scores, tip, parties=parties)
         ends = [(x, float(plot.y(threshold))) for x in (plot.rect.left, plot.rect.right)]
@@ -90,7 +89,7 @@ def _target(rect: Rect, tip: str, result: Fates, selection: Selection, party: st
     def click(state: ViewState) -> ViewState:
         return replace(focus_on(SOURCE, selection)(follow(state).with_clause("table", None)), instance=None)
 
-    cluster = reveal(all_of(result.selection, selection) or selection)
+    cluster = reveal(selection.within(result.selection))
     return Target(rect, f"{tip}\n{_CLICKS}", click, double_click=cluster, lights=party)
 
 
@@ -107,15 +106,17 @@ def fate_bars(canvas: Canvas, result: Fates, order: Sequence[str], *, clause: Se
         for fate, count in zip(Fate, counts[party].tolist(), strict=True):
             if not count:
                 continue
-            bar = row._replace(left=x, right=(x := x + _THINNEST + spare * count / total) - 1)
+            width = _THINNEST + spare * count / total
+            bar = row._replace(left=x, right=x + width - 1)
+            x += width
             selection = result.with_fate(party, fate)
             canvas.box(bar, colours[fate], rounding=2)
             if lettering.width(f"{count:,}", 10) + 4 < bar.width:
-                canvas.text(*bar.middle, f"{count:,}", ink_on(colours[fate]), size=10, at="centre middle")
+                canvas.text(*bar.middle, f"{count:,}", ink_on(colours[fate]), size=10, at="centre")
             if selection == clause:
                 canvas.box(bar.grown(1), edge=canvas.theme.text, rounding=2, width=2)
             tip = f"{party}: {fate}\n{count:,} of {total:,} ({percent(count / total)}). {_MEANINGS[fate]}"
-            canvas.target(**vars(_target(bar, tip, result, selection, party, FOLLOWED.to(party))))
+            canvas.targets.append(_target(bar, tip, result, selection, party, FOLLOWED.to(party)))
 
 
 def flip_bars(canvas: Canvas, result: Fates, *, party: str, epoch: int, clause: Selection | None) -> None:
@@ -126,30 +127,29 @@ def flip_bars(canvas: Canvas, result: Fates, *, party: str, epoch: int, clause: 
         return
     colours = [_colours(canvas.theme)[fate] for fate in (Fate.LEARNT, Fate.FORGOTTEN)]
     rect = legend(canvas, canvas.rect, [Entry("learnt", colours[0]), Entry("forgotten", colours[1])])
-    plot = epoch_axes(
-        canvas, rect, epochs, Span.around("instances", [*flips[:, 0], *-flips[:, 1], 0], whole=True), epoch
-    )
+    span = Span.around("instances", [*flips[:, 0], *-flips[:, 1], 0], whole=True)
+    plot = epoch_axes(canvas, rect, epochs, span, epoch)
     xs, zero = plot.x(epochs), float(plot.y(0))
     half = min(max(float(np.diff(xs).min()) * 0.38, 0.5), 18)
 
-    def bar(row: int, kind: int) -> Rect:
-        end = float(plot.y(flips[row, kind] * (1 - 2 * kind)))
-        top, bottom = (zero, max(end, zero + 2)) if kind else (min(end, zero - 2), zero)
-        return Rect(xs[row] - half, top, xs[row] + half, bottom)
+    def bar(row: int, forgot: int) -> Rect:
+        if forgot:
+            return Rect(xs[row] - half, zero, xs[row] + half, max(float(plot.y(-flips[row, 1])), zero + 2))
+        return Rect(xs[row] - half, min(float(plot.y(flips[row, 0])), zero - 2), xs[row] + half, zero)
 
-    for row, kind in np.argwhere(flips).tolist():
-        canvas.box(bar(row, kind), colours[kind])
-        if result.flipped(party, not kind, epochs[row]) == clause:
-            canvas.box(bar(row, kind).grown(1), edge=canvas.theme.text, width=2)
-    canvas.rule((plot.rect.left, zero), (plot.rect.right, zero), faded(canvas.theme.text, 0.6))
+    for row, forgot in np.argwhere(flips).tolist():
+        canvas.box(bar(row, forgot), colours[forgot])
+        if result.flipped(party, not forgot, epochs[row]) == clause:
+            canvas.box(bar(row, forgot).grown(1), edge=canvas.theme.text, width=2)
+    zero_line(canvas, plot)
 
     def at(x: float, y: float) -> Target | None:
-        row, kind = int(np.abs(xs - x).argmin()), int(y > zero)
-        if not flips[row, kind]:
+        row, forgot = int(np.abs(xs - x).argmin()), int(y > zero)
+        if not flips[row, forgot]:
             return None
-        tip = f"{party}, epoch {epochs[row]}\n{'forgot' if kind else 'learnt'} "
-        tip += counted(flips[row, kind], "instance")
-        selection = result.flipped(party, not kind, epochs[row])
-        return _target(bar(row, kind), tip, result, selection, party, change(epoch=epochs[row]))
+        tip = f"{party}, epoch {epochs[row]}\n{'forgot' if forgot else 'learnt'} "
+        tip += counted(flips[row, forgot], "instance")
+        selection = result.flipped(party, not forgot, epochs[row])
+        return _target(bar(row, forgot), tip, result, selection, party, change(epoch=epochs[row]))
 
     canvas.region(plot.rect, at)

@@ -1,20 +1,19 @@
 """A loss surface with the models' paths, and the loss between models."""
 
 from collections.abc import Callable
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fedvis.charts.canvas import SMALL, Canvas
+from fedvis.charts.canvas import Canvas
 from fedvis.charts.colours import VIRIDIS, faded, shaded
 from fedvis.charts.guides import Entry, Plot, Span, axes, colour_bar, legend
 from fedvis.charts.scene import Colour, Rect, Target
 from fedvis.queries.landscapes import Interpolation, Landscape, Plane, Scope
 from fedvis.run import Role
 from fedvis.view.state import change
-from fedvis.view.words import percent
+from fedvis.words import percent
 
 _LEVELS = 18
 _FLAT = 5e-4  # A barrier no higher is not one.
@@ -35,13 +34,10 @@ def loss_surface(canvas: Canvas, found: Landscape, *, epoch: int) -> None:
     canvas.note(0, canvas.rect.bottom - 7, found.words, room=canvas.rect.width)
     shares = [f" ({percent(round(share, 3))})" for share in plane.explained or ()] or [", random"] * 2
     spans = [Span(f"direction {n + 1}{shares[n]}", *plane.bounds[n].tolist()) for n in range(2)]
-    plot = axes(
-        canvas, colour_bar(canvas, rect.inset(bottom=27), span, _RAMP)._replace(bottom=rect.bottom), *spans
-    )
-    canvas.raster(
-        plot.rect,
-        _contours(span.share(np.nan_to_num(found.losses, nan=span.high, posinf=span.high)), plot.rect),
-    )
+    rect = colour_bar(canvas, rect.inset(bottom=27), span, _RAMP)._replace(bottom=rect.bottom)
+    plot = axes(canvas, rect, *spans)
+    losses = np.nan_to_num(found.losses, nan=span.high, posinf=span.high)
+    canvas.raster(plot.rect, _contours(span.share(losses), plot.rect))
     points = np.column_stack([plot.x(plane.places[:, 0]), plot.y(plane.places[:, 1])])
     _paths(canvas, plot, plane, points, epoch)
     canvas.region(plot.rect, _pointer(found, plot, points))
@@ -56,9 +52,7 @@ def _colour(canvas: Canvas, party: str) -> Colour:
 def _contours(shares: NDArray, rect: Rect) -> NDArray[np.float32]:
     """Bands of even height with a line between them, smooth between the points of the grid."""
     last, size = len(shares) + 1.5, (max(int(rect.width * 1.5), 2), max(int(rect.height * 1.5), 2))
-    continued = np.pad(
-        shares[::-1], 2, "reflect", reflect_type="odd"
-    )  # so that lines do not bend at the edge
+    continued = np.pad(shares[::-1], 2, "reflect", reflect_type="odd")  # or lines would bend at the edge
     coarse = Image.fromarray(continued.astype(np.float32))
     heights = np.asarray(coarse.resize(size, Image.Resampling.BICUBIC, (2.5, 2.5, last, last))) * _LEVELS
     image = shaded((np.floor(heights.clip(0, _LEVELS - 0.5)) + 0.5) / _LEVELS, _RAMP)
@@ -92,25 +86,12 @@ def _paths(canvas: Canvas, plot: Plot, plane: Plane, points: NDArray, epoch: int
         labels[path[-1]] = party if len(ordered) > 1 else f"epoch {plane.models[path[-1]].epoch}"
     for index, text in labels.items():
         x, y = points[index].tolist()
-        side = "left" if x < plot.rect.middle[0] else "right"
-        room = plot.rect.width / 2 - 16
-        spot = canvas.text(
-            x + (12 if side == "left" else -12),
-            y - 11,
-            text,
-            _LIGHT,
-            size=SMALL,
-            at=f"{side} middle",
-            room=room,
-        )
-        if any(_meet(spot, other) for other in taken):
+        side, offset = ("left", 12) if x < plot.rect.middle[0] else ("right", -12)
+        spot = canvas.text(x + offset, y - 11, text, _LIGHT, at=side, room=plot.rect.width / 2 - 16)
+        if any(map(spot.meets, taken)):
             canvas.marks.pop()
         else:
             taken.append(spot)
-
-
-def _meet(a: Rect, b: Rect) -> bool:
-    return a.left < b.right and b.left < a.right and a.top < b.bottom and b.top < a.bottom
 
 
 def _pointer(found: Landscape, plot: Plot, points: NDArray) -> Callable[[float, float], Target]:
@@ -118,17 +99,20 @@ def _pointer(found: Landscape, plot: Plot, points: NDArray) -> Callable[[float, 
 
     def at(x: float, y: float) -> Target:
         gaps = np.hypot(*(points - (x, y)).T)
-        model, click = plane.models[index := int(gaps.argmin())], None
-        spot = Rect(*points[index], *points[index]).grown(7)
-        if plane.scope is not Scope.RANDOM:
-            click = change(epoch=model.epoch)
-        if gaps[index] < 14:
+        index = int(gaps.argmin())
+        model, (near_x, near_y) = plane.models[index], points[index]
+        on_model = bool(gaps[index] < 14)
+        if on_model:
             tip = f"{model.party}, epoch {model.epoch}\nits own loss {plane.losses[index]:.4g}"
-            return Target(spot, tip + "\nClick to choose the epoch." * bool(click), click)
-        row = round((plot.rect.bottom - y) / plot.rect.height * last)
-        column = round((x - plot.rect.left) / plot.rect.width * last)
-        tip = f"loss {found.losses[row, column]:.4g}" + f"\nClick for epoch {model.epoch}." * bool(click)
-        return Target(spot, tip, click, outlined=False)
+        else:
+            row = round((plot.rect.bottom - y) / plot.rect.height * last)
+            column = round((x - plot.rect.left) / plot.rect.width * last)
+            tip = f"loss {found.losses[row, column]:.4g}"
+        spot = Rect.around(near_x, near_y, 7)
+        if plane.scope is Scope.RANDOM:
+            return Target(spot, tip, outlined=on_model)
+        tip += f"\nClick for epoch {model.epoch}."
+        return Target(spot, tip, change(epoch=model.epoch), outlined=on_model)
 
     return at
 
@@ -144,7 +128,7 @@ def interpolation_lines(canvas: Canvas, lines: tuple[Interpolation, ...]) -> Non
     losses, shares = np.array([line.losses for line in lines]), np.linspace(0, 1, len(lines[0].losses))
     barriers = sorted(((line.barrier, name) for line, name in zip(lines, names, strict=True)), reverse=True)
     said = ", ".join(f"{height:.2g} to {name}" for height, name in barriers if height > _FLAT)
-    canvas.text(0, canvas.rect.bottom - 7, f"Barrier: {said or 'none'}", size=SMALL, room=canvas.rect.width)
+    canvas.text(0, canvas.rect.bottom - 7, f"Barrier: {said or 'none'}", room=canvas.rect.width)
     rect = legend(canvas, canvas.rect, entries).inset(bottom=18)
     across = Span(f"share of the way from {start.party}, epoch {start.epoch}", 0, 1, percent=True)
     plot = axes(canvas, rect.inset(right=8), across, Span.around("loss", losses, 0))
@@ -153,15 +137,14 @@ def interpolation_lines(canvas: Canvas, lines: tuple[Interpolation, ...]) -> Non
         chord = np.linspace(heights[0], heights[-1], len(xs))
         if line.barrier > _FLAT:
             top = int(np.argmax(chord - heights))
-            for a, b in list(pairwise(range(len(xs))))[::2]:
-                canvas.line(xs[[a, b]], chord[[a, b]], faded(colour, 0.45), 1)
+            for dash in range(0, len(xs) - 1, 2):
+                canvas.line(xs[dash : dash + 2], chord[dash : dash + 2], faded(colour, 0.45), 1)
             canvas.line(xs[[top, top]], [heights[top], chord[top]], faded(colour, 0.7), 1)
         canvas.line(xs, heights, colour, width + 0.3)
 
-    def at(x: float, y: float) -> Target:
-        column = int(np.abs(xs - x).argmin())
-        row = int(np.nan_to_num(np.abs(ys[:, column] - y), nan=np.inf).argmin())
-        tip = f"{shares[column]:.0%} of the way to {names[row]}\nloss {losses[row, column]:.4g}"
-        return Target(Rect(xs[column], ys[row, column], xs[column], ys[row, column]).grown(5), tip)
+    def target(spot: Rect, row: int, column: int) -> Target:
+        return Target(
+            spot, f"{shares[column]:.0%} of the way to {names[row]}\nloss {losses[row, column]:.4g}"
+        )
 
-    canvas.region(plot.rect, at)
+    canvas.nearest_targets(plot.rect, xs, ys, target, np.inf)

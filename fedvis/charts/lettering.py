@@ -1,47 +1,68 @@
 """The font, and how much room text takes in it. Charts measure here, so both painters lay text out alike."""
 
+from contextlib import suppress
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
+from unicodedata import east_asian_width
 
 from PIL import ImageFont
 
 LINE = 1.164  # the font's line height, in sizes
 ASCENT = 0.928
 _LONGEST = 400  # characters; no label shows more
+_EAST_ASIAN_FONTS = "NotoSansCJK-Regular.ttc", "wqy-microhei.ttc", "msyh.ttc", "Arial Unicode.ttf"
 
 
 @cache
-def font_file(bold: bool = False) -> Path:
+def _usual_file(bold: bool) -> Path:
     """DejaVu Sans as matplotlib ships it, found without the cost of importing matplotlib."""
     spec = find_spec("matplotlib")
     assert spec and spec.origin
     return Path(spec.origin).parent / "mpl-data/fonts/ttf" / f"DejaVuSans{'-Bold' if bold else ''}.ttf"
 
 
+@cache
+def _east_asian_file() -> Path | None:
+    for name in _EAST_ASIAN_FONTS:
+        with suppress(OSError):
+            return Path(str(ImageFont.truetype(name).path))  # Pillow looks in the system's font folders.
+    return None
+
+
+def system_font(text: str) -> Path | None:
+    """The font for text with Chinese, Japanese or Korean in it, which DejaVu Sans lacks."""
+    if text.isascii() or all(east_asian_width(character) not in "WF" for character in text):
+        return None
+    return _east_asian_file()
+
+
+def font_file(bold: bool = False, text: str = "") -> Path:
+    return system_font(text) or _usual_file(bold)
+
+
 @lru_cache(64)
-def font(size: float, bold: bool = False) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(font_file(bold), size, layout_engine=ImageFont.Layout.BASIC)
+def font(file: Path, size: float) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(file, size, layout_engine=ImageFont.Layout.BASIC)
 
 
 @lru_cache(1 << 14)
-def _advance(character: str, bold: bool) -> float:
-    return font(1024, bold).getlength(character) / 1024
+def _advance(character: str, file: Path) -> float:
+    return font(file, 1024).getlength(character) / 1024
 
 
 @lru_cache(1 << 14)
 def width(text: str, size: float, bold: bool = False) -> float:
-    return size * sum(_advance(character, bold) for character in text)
+    file = font_file(bold, text)
+    return size * sum(_advance(character, file) for character in showable(text))
 
 
 def showable(text: str) -> str:
     """On one line, with a sign in place of each control character and lone surrogate."""
     text = text[:_LONGEST]
-    return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() else " " if c.isspace() else "�" for c in text)
-    )
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else " " if c.isspace() else "�" for c in text)
 
 
 @lru_cache(1 << 12)

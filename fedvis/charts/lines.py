@@ -1,5 +1,6 @@
 """Parallel coordinates, with brushes on their axes."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
@@ -9,8 +10,10 @@ from numpy.typing import NDArray
 
 from fedvis.analysis import shading
 from fedvis.charts.canvas import Canvas
+from fedvis.charts.clusters import NOTHING_SCORED
 from fedvis.charts.colours import VIRIDIS, faded
 from fedvis.charts.guides import (
+    LABEL_PITCH,
     Entry,
     Span,
     colour_bar,
@@ -47,10 +50,8 @@ class _Frame:
         return self.rect.width / max(len(self.scales) - 1, 1)
 
     def y(self, scale: Scale, value: float) -> float:
-        return (
-            self.rect.bottom
-            - float(np.clip((value - scale.low) / (scale.high - scale.low), 0, 1)) * self.rect.height
-        )
+        share = float(np.clip((value - scale.low) / (scale.high - scale.low), 0, 1))
+        return self.rect.bottom - share * self.rect.height
 
     def value(self, scale: Scale, y: float) -> float:
         share = min(max((self.rect.bottom - y) / self.rect.height, 0), 1)
@@ -65,16 +66,9 @@ class _Frame:
         canvas.raster(Rect(left, bottom - 0.5, right, bottom + 1), image[-1:], opacity)
 
     def mean(self, canvas: Canvas, means: Profile, cluster: int) -> None:
-        values = {
-            Axis("party", name): x
-            for name, x in zip(means.parties, means.means[cluster].tolist(), strict=True)
-        }
-        self.trace(
-            canvas,
-            Trace(-1, cluster, values),
-            canvas.theme.cluster(cluster),
-            min(max(self.pitch / 4, 1.5), 2.6),
-        )
+        axes = [Axis("party", name) for name in means.parties]
+        trace = Trace(-1, cluster, dict(zip(axes, means.means[cluster].tolist(), strict=True)))
+        self.trace(canvas, trace, canvas.theme.cluster(cluster), min(max(self.pitch / 4, 1.5), 2.6))
 
     def trace(self, canvas: Canvas, trace: Trace, colour: Colour, width: float) -> None:
         ys = [self.y(scale, trace.values.get(scale.axis, np.nan)) for scale in self.scales]
@@ -99,20 +93,17 @@ def cluster_lines(
     """All clusters in one plot, each in its colour. `means` helps where single lines tell little."""
     k, theme = len(lines.whole.sizes), canvas.theme
     if not k:
-        canvas.message("The scope has no scored instance.")
+        canvas.message(NOTHING_SCORED)
         return
-    entries = [
-        Entry(
-            f"cluster {c}" if k < 6 else str(c),
-            theme.cluster(c),
-            off=c in hidden,
-            click=partial(_hide_cluster, c),
-            tip="Click to hide or show it.",
-        )
-        for c in range(k)
-    ]
-    entries += [] if threshold is None else [Entry("– threshold")]
-    entries += [Entry("thick: each cluster's mean")] if means else []
+    entries = []
+    for cluster in range(k):
+        name, click = f"cluster {cluster}" if k < 6 else str(cluster), partial(_hide_cluster, cluster)
+        tip = "Click to hide or show it."
+        entries.append(Entry(name, theme.cluster(cluster), off=cluster in hidden, click=click, tip=tip))
+    if threshold is not None:
+        entries.append(Entry("– threshold"))
+    if means:
+        entries.append(Entry("thick: each cluster's mean"))
     frame = _frame(canvas, legend(canvas, canvas.rect, entries), lines)
     colours = tuple(faded(theme.cluster(c), c not in hidden) for c in range(k))
     frame.picture(canvas, _shaded(lines.whole, colours), 0.2 if lines.focus else 0.3 if means else 1)
@@ -121,21 +112,12 @@ def cluster_lines(
     for cluster in range(k):
         if means and cluster not in hidden:
             frame.mean(canvas, means, cluster)
-    scored = [
-        (x, scale) for x, scale in zip(frame.xs, frame.scales, strict=True) if scale.axis.kind == "party"
-    ]
-    for x, scale in scored if len(scored) <= 40 else ():
-        if threshold is not None and scale.low < threshold < scale.high:
-            y = round(frame.y(scale, threshold))
-            canvas.rule((x - 4, y), (x + 4, y), theme.text, 1.5)
+    if threshold is not None:
+        _threshold_ticks(canvas, frame, threshold)
     for trace in lines.traces:
         if trace.cluster not in hidden:
             frame.trace(canvas, trace, theme.cluster(trace.cluster), 1.4)
-    canvas.target(
-        frame.rect.grown(8),
-        double_click=lambda state: FITTED.put(state, not FITTED.of(state)),
-        outlined=False,
-    )
+    canvas.target(frame.rect.grown(8), double_click=_fit, outlined=False)
     _axes(canvas, frame, lines, "lines", clause, None)
 
 
@@ -170,7 +152,20 @@ def seed_lines(canvas: Canvas, lines: Lines, *, clause: Selection | None) -> Non
     if len(lines.whole.sizes):
         distance_lines(canvas, canvas.rect, lines, None, "seeds", clause)
     else:
-        canvas.message("The scope has no scored instance.")
+        canvas.message(NOTHING_SCORED)
+
+
+def _threshold_ticks(canvas: Canvas, frame: _Frame, threshold: float) -> None:
+    if sum(scale.axis.kind == "party" for scale in frame.scales) > 40:
+        return
+    for x, scale in zip(frame.xs, frame.scales, strict=True):
+        if scale.axis.kind == "party" and scale.low < threshold < scale.high:
+            y = round(frame.y(scale, threshold))
+            canvas.rule((x - 4, y), (x + 4, y), canvas.theme.text, 1.5)
+
+
+def _fit(state: ViewState) -> ViewState:
+    return FITTED.put(state, not FITTED.of(state))
 
 
 def _hide_cluster(cluster: int, state: ViewState) -> ViewState:
@@ -192,17 +187,20 @@ def _frame(canvas: Canvas, rect: Rect, lines: Lines) -> _Frame:
     first, last = lines.scales[0], lines.scales[-1]
     left, right = (_ticks(scale, rect.height - 40) for scale in (first, last))
     margins = [widest([label for _, label in ticks], rect.width * 0.16) for ticks in (left, right)]
-    inner = rect.inset(margins[0] + 26, 9, max(margins[1] + 10, 20) + 14 * (last.axis.kind == "distance"))
+    inner = rect.inset(margins[0] + 26, 9, max(margins[1] + 10, 20))
+    if last.axis.kind == "distance":
+        inner = inner.inset(right=14)
     names = [_name(lines, scale.axis) for scale in lines.scales]
     below = column_room(names, _Frame(inner, lines.scales).pitch, rect.height * 0.27) + 10
     frame = _Frame(inner.inset(bottom=below), lines.scales, rect.height * 0.27)
     row_labels(canvas, inner.left - 8, [frame.y(first, v) for v, _ in left], [t for _, t in left], margins[0])
-    for value, label in right[:: int(np.ceil(13 * (len(right) - 1) / frame.rect.height)) or 1]:
+    every = math.ceil(LABEL_PITCH * (len(right) - 1) / frame.rect.height) or 1
+    for value, label in right[::every]:
         canvas.note(inner.right + 8, frame.y(last, value), label, room=margins[1])
     name = {"party": lines.score, "truth": "truth", "distance": "distance"}[first.axis.kind]
     canvas.note(rect.left, frame.rect.middle[1], name, upright=True, room=frame.rect.height)
     if last.axis.kind == "distance":
-        canvas.note(rect.right, frame.rect.middle[1], "distance", at="right middle", upright=True)
+        canvas.note(rect.right, frame.rect.middle[1], "distance", at="right", upright=True)
     return frame
 
 
@@ -221,11 +219,9 @@ def _axes(
         for axis in order
     ]
     labels = column_labels(canvas, frame.xs, rect.bottom + 9, names, frame.pitch, frame.most, colours)
-    reach = min(frame.pitch / 2, 12)
+    reach, ink = min(frame.pitch / 2, 12), faded(theme.muted, min(frame.pitch / 60, 0.55))
     for x, scale, name, label in zip(frame.xs, frame.scales, names, labels, strict=True):
-        canvas.rule(
-            (round(x), rect.top), (round(x), rect.bottom), faded(theme.muted, min(frame.pitch / 60, 0.55))
-        )
+        canvas.rule((round(x), rect.top), (round(x), rect.bottom), ink)
         if extent := next(filter(None, (lines.extent(scale, part) for part in parts_of(clause))), None):
             brush = Rect(x, frame.y(scale, extent[1]), x, frame.y(scale, extent[0])).inset(-6, -3, -6, -3)
             canvas.box(brush, faded(theme.accent, 0.3), theme.text, 3)
@@ -241,13 +237,8 @@ def _axes(
 
         clear = partial(_brush, lines, scale, source, within, None) if extent else None
         tip = f"{name}\nDrag along the axis to brush" + (", click to clear." if extent else ".")
-        canvas.target(
-            Rect(x - reach, rect.top - 8, x + reach, rect.bottom + 8),
-            tip=tip,
-            drag=brush_to,
-            click=clear,
-            outlined=False,
-        )
+        track = Rect(x - reach, rect.top - 8, x + reach, rect.bottom + 8)
+        canvas.target(track, tip=tip, drag=brush_to, click=clear, outlined=False)
         tip = f"{name}\nDrag to move the axis, right-click to hide it."
         canvas.target(label, tip=tip, drag=move_to, right_click=partial(_hide_axis, scale.axis))
 

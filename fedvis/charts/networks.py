@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.charts import guides, lettering
-from fedvis.charts.attributions import brief
-from fedvis.charts.canvas import SMALL, Canvas
+from fedvis.charts.canvas import NORMAL, SMALL, Canvas
 from fedvis.charts.colours import VIRIDIS, diverging, faded, ink_on, shade
+from fedvis.charts.grids import brief
 from fedvis.charts.guides import Entry, Span
 from fedvis.charts.scene import Colour, Point, Rect
 from fedvis.queries.influence import Influence
@@ -18,13 +18,14 @@ from fedvis.queries.networks import Diagram, Layer
 from fedvis.view.explaining import class_words
 from fedvis.view.selection import TruthIs
 from fedvis.view.state import focus_on
-from fedvis.view.words import counted
+from fedvis.words import counted, listed
 
 SOURCE = "network"
 
 _MOST_EDGES = 44  # between two layers; the weaker ones show when a node is pointed at
 _MOST_CLASSES = 12  # diagrams side by side
 _WIDEST_EDGE = 5
+_NUMBERED = 31  # the least distance between nodes that have their numbers above them
 
 
 @dataclass(frozen=True)
@@ -53,11 +54,8 @@ def overall_network(canvas: Canvas, found: Diagram, *, signed: bool = False) -> 
         Entry(name, colours[at], click=focus_on(SOURCE, TruthIs((at,))))
         for at, name in enumerate(found.series)
     ]
-    rect = _edge_key(
-        canvas,
-        guides.legend(canvas, _basis(canvas, found), entries, 1),
-        "difference in weight" if signed else "weight",
-    )
+    rect = guides.legend(canvas, _basis(canvas, found), entries, 1)
+    rect = _edge_key(canvas, rect, "difference in weight" if signed else "weight")
 
     def glyph(room: Rect, at: int, node: int) -> None:
         means = np.nan_to_num(found.layers[at].means)
@@ -74,30 +72,19 @@ def shaded_networks(canvas: Canvas, found: Diagram, *, only: int | None = None) 
     """A diagram for each class, or for one instance or selection. A node is shaded by its activation."""
     known = np.flatnonzero(~np.isnan(found.layers[0].means[0])).tolist()
     shown = [only] if only in known else known[:_MOST_CLASSES]
-    more = f"; the first {len(shown)} of {len(known)} classes" * (only is None and len(shown) < len(known))
+    more = f"; the first {len(shown)} of {len(known)} classes" if 1 < len(shown) < len(known) else ""
     rect = _edge_key(canvas, _basis(canvas, found, more), "weight × activation")
-    rect = guides.colour_bar(
-        canvas, rect, Span("activation, from its layer's least to greatest", 0, 1, percent=True)
-    )
+    span = Span("activation, from its layer's least to greatest", 0, 1, percent=True)
+    rect, (left, right) = _margins(guides.colour_bar(canvas, rect, span), found)
     rows = math.ceil(len(shown) / 4)
-    columns, (rect, (left, right)) = math.ceil(len(shown) / rows), _margins(rect, found)
+    columns = math.ceil(len(shown) / rows)
     for index, series in enumerate(shown):
         row, column = divmod(index, columns)
-        cell, margins = (
-            rect.cell(row, column, rows, columns, 26),
-            (left * (column == 0), right * (column == columns - 1)),
-        )
-        canvas.text(
-            cell.middle[0],
-            cell.top + 8,
-            class_words(found.series[series]),
-            bold=True,
-            at="centre middle",
-            room=cell.width,
-        )
-        _network(
-            canvas, cell.inset(top=18), margins, found, found.flows(series), _shader(canvas, found, series)
-        )
+        cell, name = rect.cell(row, column, rows, columns, 26), class_words(found.series[series])
+        canvas.text(cell.middle[0], cell.top + 8, name, size=NORMAL, bold=True, at="centre", room=cell.width)
+        margins = left if column == 0 else 0, right if column == columns - 1 else 0
+        glyph = _shader(canvas, found, series)
+        _network(canvas, cell.inset(top=18), margins, found, found.flows(series), glyph)
 
 
 def _shader(canvas: Canvas, found: Diagram, series: int) -> Glyph:
@@ -108,7 +95,7 @@ def _shader(canvas: Canvas, found: Diagram, series: int) -> Glyph:
         fill = shade((value - low) / (high - low or 1), VIRIDIS)
         canvas.dot(*room.middle, room.height / 2, fill)
         if room.height >= 28:
-            canvas.text(*room.middle, brief(value), ink_on(fill), size=SMALL, at="centre middle")
+            canvas.text(*room.middle, brief(value), ink_on(fill), at="centre")
 
     return glyph
 
@@ -117,11 +104,9 @@ def influence_network(canvas: Canvas, found: Influence) -> None:
     """In each node, a curve for each driver: the activation as it goes from its least to its greatest."""
     drivers, whole = found.drivers, found.diagram
     colours = [canvas.theme.cluster(index) for index in range(len(drivers.names))]
-    which = (
-        f"The {len(colours)} strongest of {drivers.among:,} inputs"
-        if len(colours) < drivers.among
-        else "Each input"
-    )
+    which = "Each input"
+    if len(colours) < drivers.among:
+        which = f"The {len(colours)} strongest of {drivers.among:,} inputs"
     held = "their medians" if found.at_medians else "0"
     canvas.note(0, 7, f"{which} from least to greatest, the others held at {held}", room=canvas.rect.width)
     entries = [Entry(name, colour) for name, colour in zip(drivers.names, colours, strict=True)]
@@ -135,21 +120,17 @@ def influence_network(canvas: Canvas, found: Influence) -> None:
         xs = np.linspace(inner.left, inner.right, curves.shape[1])
         for index in np.argsort(moves):
             colour = colours[index] if moves[index] else canvas.theme.border
-            canvas.line(
-                xs, inner.bottom - (curves[index] - low) / (high - low or 1) * inner.height, colour, 1.3
-            )
+            shares = (curves[index] - low) / (high - low or 1)
+            canvas.line(xs, inner.bottom - shares * inner.height, colour, 1.3)
 
     _network(canvas, *_margins(rect, whole), whole, whole.edges, glyph, aspect=2, hollow=False)
 
 
 def _basis(canvas: Canvas, found: Diagram, more: str = "") -> Rect:
-    some = f"{found.instances:,} of " * (found.instances < found.among)
-    canvas.note(
-        0,
-        7,
-        f"{found.party}, on {some}{counted(found.among, 'instance')}{more}",
-        room=canvas.rect.width,
-    )
+    among = counted(found.among, "instance")
+    if found.instances < found.among:
+        among = f"{found.instances:,} of {among}"
+    canvas.note(0, 7, f"{found.party}, on {among}{more}", room=canvas.rect.width)
     return canvas.rect.inset(top=18)
 
 
@@ -184,7 +165,7 @@ def _network(
     hollow: bool = True,
 ) -> None:
     layers, named = found.layers, rect.width >= 70 * len(found.layers)
-    places = _places(rect.inset(top=16 * named), layers, aspect)
+    places = _places(rect.inset(top=16 if named else 0), layers, aspect)
     shares = [np.nan_to_num(each) / (np.nanmax(np.abs(each), initial=0) or 1) for each in edges]
     for at, each in enumerate(shares):
         strongest = np.argsort(np.abs(each), axis=None)[-_MOST_EDGES:]
@@ -195,9 +176,7 @@ def _network(
             role = "in" if not at else "out" if at == len(layers) - 1 else "hidden"
             x, words = places.centres[at][0][0], f"{layer.size:,} {role}"
             half = lettering.width(words, SMALL) / 2
-            canvas.note(
-                min(max(x, rect.left + half), rect.right - half), rect.top + 6, words, at="centre middle"
-            )
+            canvas.note(min(max(x, rect.left + half), rect.right - half), rect.top + 6, words, at="centre")
         for node in range(len(layer.groups)):
             room = places.rect(at, node)
             if hollow and layer.dead[node]:
@@ -223,15 +202,14 @@ def _places(rect: Rect, layers: Sequence[Layer], aspect: float) -> _Places:
     """Nodes leave room above themselves for their numbers, as long as they can stay legible."""
     largest = min(24, rect.width / len(layers) / aspect / 4.4)
     pitches = [min(rect.height / len(layer.groups), 5 * largest) for layer in layers]
-    radii = [max(min(largest, (pitch - 15) / 2 if pitch >= 31 else 0.43 * pitch), 1) for pitch in pitches]
-    xs = np.linspace(rect.left + aspect * radii[0], rect.right - aspect * radii[-1], len(layers)).tolist()
-    centres = [
-        [
-            (x, rect.middle[1] + 6 * (pitch >= 31) + pitch * (node - (len(layer.groups) - 1) / 2))
-            for node in range(len(layer.groups))
-        ]
-        for x, pitch, layer in zip(xs, pitches, layers, strict=True)
+    radii = [
+        max(min(largest, (pitch - 15) / 2 if pitch >= _NUMBERED else 0.43 * pitch), 1) for pitch in pitches
     ]
+    xs = np.linspace(rect.left + aspect * radii[0], rect.right - aspect * radii[-1], len(layers)).tolist()
+    centres = []
+    for x, pitch, layer in zip(xs, pitches, layers, strict=True):
+        middle, count = rect.middle[1] + (6 if pitch >= _NUMBERED else 0), len(layer.groups)
+        centres.append([(x, middle + pitch * (node - (count - 1) / 2)) for node in range(count)])
     return _Places(centres, radii, aspect)
 
 
@@ -250,38 +228,31 @@ def _edge(
 def _name_nodes(canvas: Canvas, places: _Places, at: int, layer: Layer, margin: float) -> None:
     rooms = [places.rect(at, node) for node in range(len(layer.groups))]
     pitch = rooms[1].top - rooms[0].top if len(rooms) > 1 else np.inf
-    if layer.names:
-        for node in range(0, len(rooms), math.ceil(12 / pitch) or 1) if margin else ():
+    if layer.names and margin:
+        for node in range(0, len(rooms), math.ceil(12 / pitch) or 1):
             x, side = (rooms[node].right + 6, "left") if at else (rooms[node].left - 6, "right")
-            canvas.text(
-                x, rooms[node].middle[1], layer.names[node], size=SMALL, at=f"{side} middle", room=margin - 8
-            )
-    elif pitch >= 31:
+            canvas.text(x, rooms[node].middle[1], layer.names[node], at=side, room=margin - 8)
+    elif not layer.names and pitch >= _NUMBERED:
         # Edges leave from a node's sides, so a label no wider than the node stays clear of them.
         reach = min(0.7 * (places.centres[1][0][0] - places.centres[0][0][0]), 2 * rooms[0].middle[0])
         for room, members in zip(rooms, layer.groups, strict=True):
-            words = _numbers(members[:9])
-            if len(members) > 1 and lettering.width(words, SMALL) > min(reach, rooms[0].width):
+            words = ", ".join(str(node + 1) for node in members[:9])
+            if len(members) > 1 and lettering.width(words, SMALL) > min(reach, room.width):
                 words = f"×{len(members):,}"
-            if lettering.width(words, SMALL) <= reach:
-                (x, _), half = room.middle, lettering.width(words, SMALL) / 2 + 2
-                canvas.box(
-                    Rect(x - half, room.top - 13, x + half, room.top - 1),
-                    faded(canvas.theme.card, 0.85),
-                    rounding=3,
-                )
-                canvas.note(x, room.top - 7, words, at="centre middle")
-
-
-def _numbers(members: NDArray) -> str:
-    return ", ".join(str(node + 1) for node in members)
+            width, x = lettering.width(words, SMALL), room.middle[0]
+            if width <= reach:
+                behind = Rect(x - width / 2 - 2, room.top - 13, x + width / 2 + 2, room.top - 1)
+                canvas.box(behind, faded(canvas.theme.card, 0.85), rounding=3)
+                canvas.note(x, room.top - 7, words, at="centre")
 
 
 def _tip(found: Diagram, at: int, node: int) -> str:
     layer = found.layers[at]
     members = layer.groups[node]
-    listed = _numbers(members[:16]) + f" and {len(members) - 16:,} more" * (len(members) > 16)
-    title = layer.names[node] if layer.names else f"Node{'s' * (len(members) > 1)} {listed}"
+    if layer.names:
+        title = layer.names[node]
+    else:
+        title = f"{'Nodes' if len(members) > 1 else 'Node'} {listed((members + 1).tolist(), 16)}"
     if layer.dead[node]:
         return f"{title}\nNever active on these instances."
     order = np.argsort(-np.abs(layer.means[node]), kind="stable")[:6]
@@ -299,11 +270,8 @@ def _pie(canvas: Canvas, centre: Point, radius: float, values: NDArray, colours:
     turns = np.concatenate([[0], np.cumsum(values)]) / (values.sum() or 1)
     for index in np.flatnonzero(np.diff(turns) > 0.004).tolist():
         if index != largest:
-            angles = (
-                2
-                * np.pi
-                * np.linspace(turns[index], turns[index + 1], 2 + int(32 * (turns[index + 1] - turns[index])))
-            )
+            start, end = turns[index : index + 2]
+            angles = 2 * np.pi * np.linspace(start, end, 2 + int(32 * (end - start)))
             rim = np.column_stack([np.sin(angles), -np.cos(angles)]) * radius + centre
             canvas.shape([centre, *map(tuple, rim.tolist())], colours[index])
     canvas.dot(*centre, radius + 0.3, None, canvas.theme.card)
@@ -315,5 +283,6 @@ def _bars(canvas: Canvas, room: Rect, shares: NDArray, colours: Sequence[Colour]
     level = inner.middle[1]
     canvas.rule((inner.left, level), (inner.right, level))
     for index, share in enumerate(shares.tolist()):
-        bar, end = inner.cell(0, index, 1, len(shares), len(shares) <= 4), level - share * inner.height / 2
+        bar = inner.cell(0, index, 1, len(shares), gap=1 if len(shares) <= 4 else 0)
+        end = level - share * inner.height / 2
         canvas.box(bar._replace(top=min(level, end), bottom=max(level, end)), colours[index])

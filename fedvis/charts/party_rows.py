@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedvis.analysis.statistics import Estimate
-from fedvis.charts.canvas import SMALL, Canvas
+from fedvis.charts.canvas import Canvas
 from fedvis.charts.colours import faded
 from fedvis.charts.guides import Plot, Span, widest
 from fedvis.charts.scene import Rect
-from fedvis.view.words import percent
+from fedvis.words import listed, percent
 
 HEAD = 32  # the room that `row_scale` takes above the rows
 
@@ -23,7 +24,7 @@ def party_rows(canvas: Canvas, rect: Rect, parties: Sequence[str], share: float 
     for index, party in enumerate(parties):
         top = rect.top + pitch * index
         canvas.party_dot(rect.left + 5, top + pitch / 2, party, 4)
-        canvas.text(rect.left + 15, top + pitch / 2, party, size=SMALL, room=room)
+        canvas.text(rect.left + 15, top + pitch / 2, party, room=room)
         rows.append(Rect(rect.left + room + 25, top, rect.right, top + pitch))
     return rows
 
@@ -32,7 +33,7 @@ def row_scale(canvas: Canvas, rect: Rect, span: Span) -> Plot:
     """An axis above `rect`, where it stays in sight, with a quiet grid down through it."""
     plot = Plot(rect, span, span)
     canvas.note(rect.middle[0], rect.top - HEAD, span.name, at="centre top", room=rect.width + 20)
-    label_width = widest([label for _, label in span.ticks(4)], np.inf)
+    label_width = widest([label for _, label in span.ticks(4)])
     for value, label in span.ticks(rect.width / (label_width + 18)):
         x = round(float(plot.x(value)))
         canvas.rule((x, rect.top), (x, rect.bottom), faded(canvas.theme.border, 0.7))
@@ -55,3 +56,14 @@ def with_interval(found: Estimate) -> str:
         return "n/a"
     value, low, high = (percent(float(each), 2) for each in (found.value, found.low, found.high))
     return f"{value} ({low} to {high})"
+
+
+def partial_words(labelled: int, parties: Sequence[str]) -> str:
+    """The caution for parties whose numbers are not of all instances, if there are any."""
+    return f"Scored only a part of the {labelled:,} instances: {listed(parties, 3)}" if parties else ""
+
+
+def caution_partial(canvas: Canvas, parties: Sequence[str], scored: NDArray, labelled: int) -> Rect:
+    """Name those that `scored` fewer than all labelled instances, and give the room that is left."""
+    partial = [party for party, count in zip(parties, scored, strict=True) if count < labelled]
+    return canvas.caution(canvas.rect, partial_words(labelled, partial))

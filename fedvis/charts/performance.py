@@ -6,18 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedvis.analysis.statistics import Estimate
-from fedvis.charts.canvas import SMALL, Canvas
+from fedvis.charts.canvas import Canvas
 from fedvis.charts.colours import faded
 from fedvis.charts.epochs import epoch_axes, party_lines, point_targets
 from fedvis.charts.guides import Span, party_legend, widest
-from fedvis.charts.party_rows import HEAD, party_rows, row_scale, whisker
+from fedvis.charts.party_rows import HEAD, partial_words, party_rows, row_scale, whisker
 from fedvis.charts.scene import Rect
 from fedvis.queries.performance import Performance
 from fedvis.queries.values import number
 from fedvis.run import Role
-from fedvis.view.selection import all_of
 from fedvis.view.state import Action, reveal
-from fedvis.view.words import counted, listed, percent
+from fedvis.words import counted, listed, percent
 
 _UNDEFINED = {
     "fpr": "has no negative instance",
@@ -67,12 +66,14 @@ class _Lines:
             lines.append(f"It scored only {result.scored[at]:,} of {result.labelled:,} labelled instances.")
         if self.whole:
             lines.append(f"{self.spelled(self.whole.values[at])} on the whole run")
-        return "\n".join(lines + ["Double-click to cluster its errors."] * result.reachable)
+        if result.reachable:
+            lines.append("Double-click to cluster its errors.")
+        return "\n".join(lines)
 
     def errors(self, row: int, column: int) -> Action | None:
         result, epoch = self.result, self.result.epochs[row]
-        wrong = all_of(result.selection, result.errors(epoch, self.parties[column]))
-        return reveal(wrong, epoch=epoch) if wrong and result.reachable else None
+        wrong = result.errors(epoch, self.parties[column]).within(result.selection)
+        return reveal(wrong, epoch=epoch) if result.reachable else None
 
 
 def _lines(result: Performance, whole: Performance | None, order: Sequence[str]) -> _Lines:
@@ -96,24 +97,20 @@ def performance_lines(
     elif len(whole.epochs) == 1:
         _one_epoch(canvas, _warned(canvas, canvas.rect, lines), lines)
     else:
-        _over_epochs(canvas, party_legend(canvas, canvas.rect, lines.parties, hide), lines, epoch)
+        _over_epochs(canvas, party_legend(canvas, canvas.rect, lines.parties), lines, epoch)
 
 
 def _warned(canvas: Canvas, rect: Rect, lines: _Lines) -> Rect:
     """Name the parties whose values are not of all instances, and give the room that is left."""
-    result, at_times, always = lines.result, [], []
-    for party, partial, values in zip(
-        lines.parties, result.partial.T[lines.columns], result.values.T[lines.columns], strict=True
-    ):
+    result, marked = lines.result, lines.result.partial
+    at_times, always = [], []
+    for party, column in zip(lines.parties, lines.columns, strict=True):
+        partial, values = marked[:, column], result.values[:, column]
         if (partial | np.isnan(values)).all() and partial.any():
             always.append(party)
         elif partial.any():
             at_times.append(f"{party} (epoch {listed(np.compress(partial, result.epochs).tolist(), 2)})")
-    if not at_times + always:
-        return rect
-    text = f"Scored only a part of the {result.labelled:,} instances: {listed(at_times + always)}"
-    canvas.text(rect.left + 1, rect.top + 8, text, canvas.theme.warning, size=SMALL, room=rect.width - 2)
-    return rect.inset(top=20)
+    return canvas.caution(rect, partial_words(result.labelled, at_times + always))
 
 
 def _over_epochs(canvas: Canvas, rect: Rect, lines: _Lines, epoch: int) -> None:
@@ -123,20 +120,13 @@ def _over_epochs(canvas: Canvas, rect: Rect, lines: _Lines, epoch: int) -> None:
     few = len(parties) <= _MOST_BANDS
     banded = [c for c, party in enumerate(parties) if few or canvas.parties[party].role is Role.GLOBAL]
     banded = banded[-_MOST_BANDS:]
-    plot = epoch_axes(
-        canvas,
-        _warned(canvas, rect, lines),
-        epochs,
-        lines.span(found.value, behind, found.low[:, banded], found.high[:, banded]),
-        epoch,
-    )
+    span = lines.span(found.value, behind, found.low[:, banded], found.high[:, banded])
+    plot = epoch_axes(canvas, _warned(canvas, rect, lines), epochs, span, epoch)
 
     def band(on: Canvas, party: object) -> None:
         if party in parties:
             ends = found[:, parties.index(str(party))]
-            low, high = (
-                np.clip(plot.y(end), plot.rect.top, plot.rect.bottom) for end in (ends.low, ends.high)
-            )
+            low, high = np.clip(plot.y([ends.low, ends.high]), plot.rect.top, plot.rect.bottom)
             on.band(plot.x(epochs), low, high, faded(on.parties[str(party)].colour, 0.14))
 
     for column in banded:
@@ -156,7 +146,7 @@ def _one_epoch(canvas: Canvas, rect: Rect, lines: _Lines) -> None:
     plot = row_scale(canvas, rect, lines.span(found.value, found.low, found.high))
     for column, (party, row) in enumerate(zip(lines.parties, rows, strict=True)):
         whisker(canvas, plot, row.middle[1], party, found[column])
-        canvas.note(row.right - 2, row.middle[1], numbers[column], at="right middle")
+        canvas.note(row.right - 2, row.middle[1], numbers[column], at="right")
         canvas.target(row._replace(left=0), tip=lines.tip(0, column), double_click=lines.errors(0, column))
 
 
@@ -164,17 +154,13 @@ def pinned_lines(
     canvas: Canvas, pins: Sequence[tuple[str, Performance]], order: Sequence[str], *, epoch: int
 ) -> None:
     """One chart under another, each headed by its selection in words."""
-    rect = party_legend(canvas, canvas.rect, order, hide)
+    rect = party_legend(canvas, canvas.rect, order)
     height = max(rect.height / len(pins), 125)
     canvas.extend(int(rect.top + height * len(pins)))
     for index, (words, result) in enumerate(pins):
         place = rect._replace(top=rect.top + height * index, bottom=rect.top + height * (index + 1))
-        canvas.text(0, place.top + 9, words, size=SMALL, bold=True, room=place.width)
+        canvas.text(0, place.top + 9, words, bold=True, room=place.width)
         if (lines := _lines(result, None, order)).parties:
             _over_epochs(canvas, place.inset(top=17), lines, epoch)
         else:
             canvas.message("No party that shows has scored a labelled instance of it.", place)
-
-
-def hide(party: str) -> Action:
-    return lambda state: state.with_parties((*state.lineup.hidden, party))

@@ -1,4 +1,4 @@
-"""Small boxes of text that float above everything: a tooltip and a notice."""
+"""What floats above everything: a tooltip, a notice, and the welcome of an empty window."""
 
 from fedvis.charts import lettering
 from fedvis.charts.canvas import SMALL, Canvas
@@ -10,7 +10,7 @@ _PAD = 9
 
 
 def _measured(text: str, room: float) -> tuple[list[str], float, float]:
-    lines = [lettering.showable(line) for line in lettering.wrapped(text, room, SMALL)[:40]]
+    lines = lettering.wrapped(text, room, SMALL)[:40]
     width = min(max(lettering.width(line, SMALL) for line in lines), room)
     return lines, width + 2 * _PAD, _LINE * len(lines) + 12
 
@@ -20,14 +20,8 @@ def _box(canvas: Canvas, rect: Rect, lines: list[str], edge: Colour, headed: boo
     canvas.box(rect, canvas.theme.raised, edge, rounding=6)
     for index, line in enumerate(lines):
         colour = canvas.theme.muted if index and headed else canvas.theme.text
-        canvas.text(
-            rect.left + _PAD,
-            rect.top + 14 + _LINE * index,
-            line,
-            colour,
-            size=SMALL,
-            room=rect.width - 2 * _PAD,
-        )
+        y = rect.top + 14 + _LINE * index
+        canvas.text(rect.left + _PAD, y, line, colour, room=rect.width - 2 * _PAD)
 
 
 def tooltip(canvas: Canvas, text: str, pointer: Point) -> None:
@@ -43,10 +37,15 @@ def notice(canvas: Canvas, text: str, trouble: bool) -> None:
     """At the foot of the window."""
     lines, width, height = _measured(text, 760)
     x, y = canvas.rect.middle[0] - width / 2, canvas.rect.bottom - 28 - height
-    _box(
-        canvas,
-        Rect(x, y, x + width, y + height),
-        lines,
-        canvas.theme.warning if trouble else canvas.theme.accent,
-        False,
-    )
+    edge = canvas.theme.warning if trouble else canvas.theme.accent
+    _box(canvas, Rect(x, y, x + width, y + height), lines, edge, headed=False)
+
+
+def welcome(canvas: Canvas) -> None:
+    """Around the middle, where the buttons go."""
+    x, y = canvas.rect.middle
+    canvas.text(x, y - 90, "fedvis", size=34, bold=True, at="centre")
+    purpose = "See inside federated learning: instance, party and epoch together."
+    canvas.text(x, y - 48, purpose, size=14, at="centre")
+    opens = "It opens its own runs, and results as you have them: HDF5, npz, CSV, Parquet or a folder."
+    canvas.note(x, y + 44, opens, at="centre")

@@ -6,15 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.analysis.characters import SYMBOLS
-from fedvis.charts.canvas import SMALL, Canvas
+from fedvis.charts.canvas import Canvas
 from fedvis.charts.colours import faded, shaded
 from fedvis.charts.guides import Entry, Span, colour_bar, legend
 from fedvis.charts.scene import Colour, Rect, Target
 from fedvis.queries.cache import ask
 from fedvis.queries.portraits import Characters, Features, Images, Portrait, examples
-from fedvis.view.selection import CharacterAt, Selection, all_of, parts_of
+from fedvis.view.selection import CharacterAt, Selection, parts_of
 from fedvis.view.state import choose_instance, focus_on
-from fedvis.view.words import counted, percent
+from fedvis.words import counted, percent
 
 SOURCE = "portrait"
 
@@ -30,9 +30,6 @@ class Subject:
 
     def part(self, by_cluster: NDArray) -> NDArray:
         return by_cluster.sum(axis=0) if self.cluster is None else by_cluster[self.cluster]
-
-    def picking(self, selection: Selection) -> Selection:
-        return selection if self.within is None else self.within & selection
 
 
 def focus_portrait(
@@ -69,38 +66,29 @@ def _heatmap(canvas: Canvas, rect: Rect, counts: NDArray[np.int64], subject: Sub
     every = int(np.ceil(10 / (pitch * lanes)))
     for place, index in enumerate(range(symbols - 1)[::-every]):
         x, y = grid.left - 8 - 10 * (place % lanes), grid.bottom - (index + 0.5) * pitch
-        canvas.note(x, y, SYMBOLS[index], size=9, at="centre middle")
-    canvas.note(
-        grid.left - 3, grid.top + min(pitch / 2, 1.5 * pitch - 10), "other", size=9, at="right middle"
-    )
+        canvas.note(x, y, SYMBOLS[index], size=9, at="centre")
+    canvas.note(grid.left - 3, grid.top + min(pitch / 2, 1.5 * pitch - 10), "other", size=9, at="right")
     canvas.note(rect.left, grid.middle[1], "character", upright=True, room=grid.height - 24)
+    xs = grid.column_middles(positions)
     for value, label in Span("", 1, max(positions, 2), whole=True).ticks(grid.width / 34):
         if value <= positions:
-            canvas.note(
-                grid.cell(0, int(value) - 1, 1, positions).middle[0], grid.bottom + 3, label, at="centre top"
-            )
+            canvas.note(xs[int(value) - 1], grid.bottom + 3, label, at="centre top")
     canvas.note(grid.middle[0], rect.bottom - 1, "position", at="centre bottom")
 
-    def at(x: float, y: float) -> Target | None:
-        row, position = grid.locate(x, y, symbols, positions)
+    def target(spot: Rect, row: int, position: int) -> Target:
         cell, count = CharacterAt(position, SYMBOLS[symbols - 1 - row]), int(counts[row, position])
         heading = f'Position {position + 1}, "{cell.symbol}": {counted(count, "instance")}'
         if not count:
-            return Target(grid.cell(row, position, symbols, positions), heading)
-        tip = ask(examples, heading, all_of(subject.instances, cell))
-        return Target(
-            grid.cell(row, position, symbols, positions), tip, focus_on(SOURCE, subject.picking(cell))
-        )
+            return Target(spot, heading)
+        tip = ask(examples, heading, cell.within(subject.instances))
+        return Target(spot, tip, focus_on(SOURCE, cell.within(subject.within)))
 
-    canvas.region(grid, at)
-    chosen = subject.clause and parts_of(subject.clause)[-1]
-    if (
-        isinstance(chosen, CharacterAt)
-        and subject.clause == subject.picking(chosen)
-        and chosen.position < positions
-    ):
-        cell = grid.cell(symbols - 1 - SYMBOLS.index(chosen.symbol), chosen.position, symbols, positions)
-        canvas.box(cell.grown(1.5), edge=canvas.theme.text, width=2)
+    canvas.cell_targets(grid, counts.shape, target)
+    match parts_of(subject.clause)[-1:]:
+        case [CharacterAt(position, symbol) as chosen] if position < positions:
+            if subject.clause == chosen.within(subject.within):
+                cell = grid.cell(symbols - 1 - SYMBOLS.index(symbol), position, symbols, positions)
+                canvas.box(cell.grown(1.5), edge=canvas.theme.text, width=2)
 
 
 def _distributions(canvas: Canvas, rect: Rect, features: Features, subject: Subject) -> None:
@@ -125,57 +113,40 @@ def _distribution(
 ) -> None:
     labels, name = features.labels[feature], features.names[feature]
     own, whole = (each[: len(labels)] / each.sum() for each in (counts, features.overall[feature]))
-    canvas.text(cell.left, cell.top, name, size=SMALL, at="left top", room=cell.width)
+    canvas.text(cell.left, cell.top, name, at="left top", room=cell.width)
     bars, peak = cell.inset(top=15, bottom=13), max(own.max(), whole.max())
     for index, label in enumerate(labels):
-        slot, selection = (
-            bars.cell(0, index, 1, len(labels), gap=1.5),
-            subject.picking(features.selections[feature][index]),
-        )
+        slot = bars.cell(0, index, 1, len(labels), gap=1.5)
+        selection = features.selections[feature][index].within(subject.within)
         canvas.box(slot.inset(top=slot.height * (1 - whole[index] / peak)), faded(canvas.theme.muted, 0.35))
         if own[index]:
-            canvas.box(
-                slot.inset(
-                    slot.width * 0.22,
-                    min(slot.height * (1 - own[index] / peak), slot.height - 1),
-                    slot.width * 0.22,
-                ),
-                colour,
-            )
+            side, height = slot.width * 0.22, max(slot.height * own[index] / peak, 1)
+            canvas.box(slot.inset(side, slot.height - height, side), colour)
         if selection == subject.clause:
             canvas.box(slot.grown(1), edge=canvas.theme.text)
         tip = f"{name}: {label}\n{counted(int(counts[index]), 'instance')}, {percent(own[index])} of these"
-        canvas.target(
-            slot, tip=f"{tip}\n{percent(whole[index])} of the whole run", click=focus_on(SOURCE, selection)
-        )
+        tip += f"\n{percent(whole[index])} of the whole run"
+        canvas.target(slot, tip=tip, click=focus_on(SOURCE, selection))
     if features.ordered[feature]:
         canvas.note(cell.left, cell.bottom, labels[0], size=9, at="left bottom", room=cell.width / 2 - 3)
         canvas.note(cell.right, cell.bottom, labels[-1], size=9, at="right bottom", room=cell.width / 2 - 3)
     else:
         most = int((own - whole).argmax()) if (own != whole).any() else int(own.argmax())
-        canvas.note(
-            cell.left,
-            cell.bottom,
-            f"{labels[most]}: {percent(own[most], 0)}",
-            size=9,
-            at="left bottom",
-            room=cell.width,
-        )
+        said = f"{labels[most]}: {percent(own[most], 0)}"
+        canvas.note(cell.left, cell.bottom, said, size=9, at="left bottom", room=cell.width)
 
 
 def _gallery(canvas: Canvas, rect: Rect, images: Images, subject: Subject) -> None:
     side = min(rect.width * 0.4, rect.height * 0.45, 120)
-    canvas.picture(
-        Rect(rect.left, rect.top + 16, rect.left + side, rect.top + 16 + side),
-        subject.part(images.sums) / subject.part(images.sizes),
-    )
+    mean = subject.part(images.sums) / subject.part(images.sizes)
+    canvas.picture(Rect(rect.left, rect.top + 16, rect.left + side, rect.top + 16 + side), mean)
     canvas.note(rect.left, rect.top, "mean image", at="left top", room=side)
     clusters = range(len(images.rows)) if subject.cluster is None else [subject.cluster]
-    examples = sorted((place, c) for c in clusters for place in range(len(images.rows[c])))
+    shown = sorted((place, c) for c in clusters for place in range(len(images.rows[c])))
     grid = rect.inset(left=side + 10, top=16)
     columns, rows = max(int(grid.width // 44), 1), max(int(grid.height // 44), 1)
     canvas.note(grid.left, rect.top, "examples", at="left top", room=grid.width)
-    for slot, (place, cluster) in enumerate(examples[: rows * columns]):
+    for slot, (place, cluster) in enumerate(shown[: rows * columns]):
         x, y = grid.left + 44 * (slot % columns), grid.top + 44 * (slot // columns)
         cell, row = Rect(x, y, x + 40, y + 40), int(images.rows[cluster][place])
         canvas.picture(cell, images.thumbnails[cluster][place])

@@ -1,11 +1,13 @@
 """The scatterplot matrix of the inputs that drive a network."""
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from fedvis.charts import guides
-from fedvis.charts.canvas import SMALL, Canvas
+from fedvis.charts.canvas import Canvas
 from fedvis.charts.colours import faded
 from fedvis.charts.guides import Entry
 from fedvis.charts.networks import class_colours
@@ -38,9 +40,10 @@ def scatterplot_matrix(
         cell = grid.cell(at, at, count, count, 4)
         room = cell.width / 2 - 4
         canvas.note(cell.left + 3, grid.bottom + 6, low, room=room)
-        canvas.note(cell.right - 3, grid.bottom + 6, high, at="right middle", room=room)
-        for y, end in ((cell.bottom - 6, low), (cell.top + 6, high)) if cell.height >= 26 else ():
-            canvas.note(grid.left - 2, y, end, at="right middle", room=margin)
+        canvas.note(cell.right - 3, grid.bottom + 6, high, at="right", room=room)
+        if cell.height >= 26:
+            canvas.note(grid.left - 2, cell.bottom - 6, low, at="right", room=margin)
+            canvas.note(grid.left - 2, cell.top + 6, high, at="right", room=margin)
     shares, names = zip(*map(_scaled, found.values.T, found.names), strict=True)
     order = np.argsort(-np.bincount(found.labels + 1)[found.labels + 1], kind="stable")  # rare classes on top
     for row, column in np.ndindex(count, count):
@@ -51,15 +54,12 @@ def scatterplot_matrix(
             _histograms(canvas, inner.inset(top=14), shares[row], found.labels, colours)
             low, high = (number(extreme.reduce(found.values[:, row])) for extreme in (np.fmin, np.fmax))
             canvas.target(cell, tip=f"{names[row]}\nfrom {low} to {high}", outlined=False)
-            canvas.text(
-                cell.middle[0], cell.top + 9, names[row], size=SMALL, at="centre middle", room=cell.width - 2
-            )
+            canvas.text(cell.middle[0], cell.top + 9, names[row], at="centre", room=cell.width - 2)
         else:
-            points = np.column_stack(
-                [inner.left + shares[column] * inner.width, inner.bottom - shares[row] * inner.height]
-            )
+            xs, ys = inner.left + shares[column] * inner.width, inner.bottom - shares[row] * inner.height
+            points = np.column_stack([xs, ys])
             _dots(canvas, cell, points[order], [colours[label] for label in found.labels[order].tolist()])
-            _targets(canvas, cell, points, found, (column, row), classes)
+            canvas.nearest_targets(cell, xs, ys, partial(_point, found, (column, row), classes), 10)
             for x, y in np.nan_to_num(points[found.instances == instance], nan=-99).tolist():
                 canvas.dot(x, y, 4.5, None, canvas.theme.text)
 
@@ -93,22 +93,8 @@ def _dots(canvas: Canvas, cell: Rect, points: NDArray, colours: list[Colour]) ->
     canvas.raster(cell, np.asarray(picture.reduce(2).convert("RGBA"), np.float32) / np.float32(255))
 
 
-def _targets(
-    canvas: Canvas,
-    cell: Rect,
-    points: NDArray,
-    found: Drivers,
-    pair: tuple[int, int],
-    classes: tuple[str, ...],
-) -> None:
-    def nearest(x: float, y: float) -> Target | None:
-        distances = np.nan_to_num(np.hypot(*(points - (x, y)).T), nan=np.inf)
-        if distances[at := int(distances.argmin())] > 10:
-            return None
-        instance, label = int(found.instances[at]), found.labels[at]
-        lines = [f"Instance {instance:,}: {classes[label] if label >= 0 else 'class unknown'}"]
-        lines += [f"{found.names[each]}: {number(found.values[at, each])}" for each in pair]
-        spot = Rect(*points[at].tolist(), *points[at].tolist()).grown(4)
-        return Target(spot, "\n".join(lines), choose_instance(SOURCE, instance))
-
-    canvas.region(cell, nearest)
+def _point(found: Drivers, pair: tuple[int, int], classes: tuple[str, ...], spot: Rect, at: int) -> Target:
+    instance, label = int(found.instances[at]), found.labels[at]
+    lines = [f"Instance {instance:,}: {classes[label] if label >= 0 else 'class unknown'}"]
+    lines += [f"{found.names[each]}: {number(found.values[at, each])}" for each in pair]
+    return Target(spot, "\n".join(lines), choose_instance(SOURCE, instance))

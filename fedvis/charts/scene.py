@@ -22,6 +22,10 @@ class Rect(NamedTuple):
     right: float
     bottom: float
 
+    @staticmethod
+    def around(x: float, y: float, reach: float) -> Rect:
+        return Rect(x - reach, y - reach, x + reach, y + reach)
+
     @property
     def width(self) -> float:
         return self.right - self.left
@@ -37,6 +41,10 @@ class Rect(NamedTuple):
     def holds(self, x: float, y: float) -> bool:
         return self.left <= x < self.right and self.top <= y < self.bottom
 
+    def meets(self, other: Rect) -> bool:
+        across = self.left < other.right and other.left < self.right
+        return across and self.top < other.bottom and other.top < self.bottom
+
     def inset(self, left: float = 0, top: float = 0, right: float = 0, bottom: float = 0) -> Rect:
         """Smaller by these margins, but never below one pixel."""
         x, y = self.left + left, self.top + top
@@ -50,6 +58,12 @@ class Rect(NamedTuple):
         width, height = (self.width + gap) / columns, (self.height + gap) / rows
         x, y = self.left + column * width, self.top + row * height
         return Rect(x, y, x + max(width - gap, 1), y + max(height - gap, 1))
+
+    def row_middles(self, rows: int) -> list[float]:
+        return [self.top + (row + 0.5) * self.height / rows for row in range(rows)]
+
+    def column_middles(self, columns: int) -> list[float]:
+        return [self.left + (column + 0.5) * self.width / columns for column in range(columns)]
 
     def locate(self, x: float, y: float, rows: int, columns: int) -> tuple[int, int]:
         """The row and column of the cell that holds a point."""

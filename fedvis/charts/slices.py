@@ -10,19 +10,22 @@ from fedvis.analysis.metrics import rate
 from fedvis.analysis.statistics import Estimate
 from fedvis.charts.canvas import SMALL, Canvas
 from fedvis.charts.colours import faded, ink_on, shade, shaded
+from fedvis.charts.grids import BAR
 from fedvis.charts.guides import Span, colour_bar, column_labels, column_room, widest
 from fedvis.charts.party_rows import with_interval
 from fedvis.charts.scene import Rect, Target
 from fedvis.queries.counts import errors
 from fedvis.queries.performance import NAMES
 from fedvis.queries.slices import TRUTH, Slices
+from fedvis.run import Role
 from fedvis.view.selection import Selection, all_of
-from fedvis.view.state import change, focus_on, reveal
-from fedvis.view.words import counted, percent
+from fedvis.view.state import FOLLOWED, change, focus_on, reveal
+from fedvis.words import counted, percent
 
 SOURCE = "slices"
 ORDERS = WORST, LARGEST, GIVEN = "worst first", "largest first", "in order"
 _LOWER_IS_BETTER = ("fpr", "fnr")
+_PICKER = 58  # the width of "vs rest"
 _MOST_ROWS = 300
 _MOST_NUMBERS = 1_200  # cells that show their value
 
@@ -51,29 +54,30 @@ class _Table:
     def selection(self, row: int) -> Selection | None:
         return self.result.selections[self.rows[row]] if row else None
 
-    def cell_at(self, grid: Rect, rows: range, x: float, y: float) -> Target:
-        place, column = grid.locate(x, y, len(rows), len(self.parties))
+    def target(self, rows: range, cell: Rect, place: int, column: int) -> Target:
         result, row, party = self.result, rows[place], self.parties[column]
-        found, rect = self.found[row, column], grid.cell(place, column, len(rows), len(self.parties))
+        found = self.found[row, column]
         tip = f"{party} on {self.label(row)}\n{self.name} {with_interval(found)} of {found.n:,}"
-        tip += f"\n{percent(self.found.value[0, column], 2)} on {self.total}" if row else ""
+        if row:
+            tip += f"\n{percent(self.found.value[0, column], 2)} on {self.total}"
+        flawless = 0 if self.metric in _LOWER_IS_BETTER else 1
+        if not result.reachable or not found.n or found.value == flawless:
+            return Target(cell, tip, lights=party)
         wrong = errors(result.sided, self.metric, result.epoch, party, result.threshold, result.positive)
-        if not result.reachable or not found.n or found.value == (self.metric not in _LOWER_IS_BETTER):
-            return Target(rect, tip, lights=party)
-        click = reveal(all_of(result.selection, self.selection(row), wrong) or wrong)
-        return Target(rect, f"{tip}\nClick to cluster its errors here.", click, lights=party)
+        click = reveal(wrong.within(all_of(result.selection, self.selection(row))))
+        return Target(cell, f"{tip}\nClick to cluster its errors here.", click, lights=party)
 
 
-def _table(result: Slices, parties: Mapping[str, int], metric: str, order: str) -> _Table:
+def _table(result: Slices, parties: Mapping[str, int], metric: str, order: str, party: str) -> _Table:
     counts = result.counts[:, list(parties.values())]
     found = rate(metric, np.concatenate([counts, counts.sum(axis=0, keepdims=True)]))
     rows = np.flatnonzero(result.sizes)
-    if (
-        order != GIVEN
-    ):  # A slice is as bad as its interval shows it to be, so a tiny one does not lead by luck.
-        goodness = 1 - found.low if metric in _LOWER_IS_BETTER else found.high
-        keys = np.nan_to_num(goodness, nan=1.001).mean(axis=1) if order == WORST else -result.sizes
-        rows = rows[np.argsort(keys[rows], kind="stable")]
+    if order == WORST:  # A slice is as bad as its interval shows, so a tiny one does not lead by luck.
+        own = found[:, list(parties).index(party)]
+        goodness = 1 - own.low if metric in _LOWER_IS_BETTER else own.high
+        rows = rows[np.argsort(goodness[rows], kind="stable")]
+    elif order == LARGEST:
+        rows = rows[np.argsort(-result.sizes[rows], kind="stable")]
     kept = [-1, *rows[:_MOST_ROWS].tolist()]
     total = "all" if (counts.sum(axis=(0, 2)) == result.sizes.sum()).all() else "as scored"
     return _Table(result, metric, kept, list(parties), found[kept], total)
@@ -88,27 +92,40 @@ def slice_table(
     order: str,
     clause: Selection | None,
     picks_class: bool,
+    party: str | None = None,
 ) -> None:
-    """A long table scrolls, and repeats its heading on every screenful."""
-    table = _table(result, parties, metric, order)
+    """A long table scrolls, and repeats its heading on every screenful.
+
+    The worst slices are those of `party` if it shows, and else of the first global model or the first party.
+    """
+    if party is None or party not in parties:
+        party = min(parties, key=lambda name: canvas.parties[name].role is not Role.GLOBAL)
+    table = _table(result, parties, metric, order, party)
     values, size = table.found.value, len(table.rows)
     if np.isnan(values).all():
         canvas.message(f"The {table.name} is n/a on every slice.")
         return
     low, high = np.floor(np.nanmin(values) * 20) / 20, np.ceil(np.nanmax(values) * 20) / 20
     span = Span(table.name, min(low, 0.95), max(high, min(low, 0.95) + 0.05), percent=True)
+    spare = _PICKER if picks_class else 0
     names = widest([result.by, *map(table.label, range(size))], canvas.rect.width * 0.24)
-    left = names + widest(["instances", f"{table.size(0):,}"], 90) + 26 + 58 * picks_class
-    pitch, most = min(max(canvas.rect.width - left - 76, 1) / len(parties), 130), canvas.rect.height * 0.2
+    left = names + widest(["instances", f"{table.size(0):,}"], 90) + 26 + spare
+    pitch, most = min(max(canvas.rect.width - left - BAR, 1) / len(parties), 130), canvas.rect.height * 0.2
     head = column_room(table.parties, pitch, most) + 5
     right = left + pitch * len(parties)
-    colour_bar(canvas, canvas.rect._replace(top=head - 7, right=right + 76), span)
-    height = min(max((canvas.rect.height - head) // size, 16), 76)
-    screenful, top = max(int((canvas.rect.height - head) // height), 10), 0.0
+    top = 0.0
+    if order == WORST:
+        top = canvas.note(0, 7, f"The worst for {party} come first.", room=canvas.rect.width).bottom + 5
+    room = canvas.rect.height - top - head
+    colour_bar(canvas, canvas.rect._replace(top=top + head - 7, right=right + BAR), span)
+    height = min(max(room // size, 16), 76)
+    screenful = max(int(room // height), 10)
     for first in range(0, size, screenful):
         rows = range(first, min(first + screenful, size))
         grid = Rect(left, top + head, right, top + head + height * len(rows))
-        _heading(canvas, table, grid, names, most, picks_class)
+        _heading(canvas, table, grid, most, order == WORST)
+        canvas.note(4, grid.top - 5, result.by, at="left bottom", room=names)
+        canvas.note(left - 9 - spare, grid.top - 5, "instances", at="right bottom")
         _cells(canvas, table, grid, rows, span)
         for place, row in enumerate(rows):
             rect = grid._replace(left=0, right=left - 5).cell(place, 0, len(rows), 1)
@@ -119,13 +136,14 @@ def slice_table(
     canvas.extend(int(top - 12))
 
 
-def _heading(canvas: Canvas, table: _Table, grid: Rect, names: float, most: float, picks_class: bool) -> None:
-    pitch = grid.width / len(table.parties)
-    xs = [grid.left + pitch * (column + 0.5) for column in range(len(table.parties))]
-    colours = [canvas.parties[party].colour for party in table.parties]
-    column_labels(canvas, xs, grid.top - 4, table.parties, pitch, most, colours, above=True)
-    canvas.note(4, grid.top - 5, table.result.by, at="left bottom", room=names)
-    canvas.note(grid.left - 9 - 58 * picks_class, grid.top - 5, "instances", at="right bottom")
+def _heading(canvas: Canvas, table: _Table, grid: Rect, most: float, sorts: bool) -> None:
+    parties = table.parties
+    xs, pitch = grid.column_middles(len(parties)), grid.width / len(parties)
+    colours = canvas.party_colours(parties)
+    rooms = column_labels(canvas, xs, grid.top - 4, parties, pitch, most, colours, above=True)
+    if sorts:
+        for party, room in zip(parties, rooms, strict=True):
+            canvas.target(room, tip=f"{party}\nClick to put its worst first.", click=FOLLOWED.to(party))
 
 
 def _cells(canvas: Canvas, table: _Table, grid: Rect, rows: range, span: Span) -> None:
@@ -145,13 +163,13 @@ def _cells(canvas: Canvas, table: _Table, grid: Rect, rows: range, span: Span) -
             if rect.height >= 36 and pitch > 52 and not undefined:
                 digits = int(found.high - found.low < 0.05 and pitch > 62)
                 ends = f"{100 * found.low:.{digits}f}–{100 * found.high:.{digits}f}"
-                canvas.text(x, y + 8, ends, faded(ink, 0.7), size=10, at="centre middle")
+                canvas.text(x, y + 8, ends, faded(ink, 0.7), size=10, at="centre")
                 y -= 6
-            canvas.text(x, y, text, ink, size=SMALL if pitch > 48 else 10, at="centre middle")
+            canvas.text(x, y, text, ink, size=SMALL if pitch > 48 else 10, at="centre")
     if rows[0] == 0:  # A gap sets the total apart.
         y = grid.top + grid.height / len(rows)
         canvas.rule((grid.left, y), (grid.right, y), canvas.theme.card, 4)
-    canvas.region(grid, partial(table.cell_at, grid, rows))
+    canvas.cell_targets(grid, values.shape, partial(table.target, rows))
 
 
 def _row(
@@ -164,19 +182,18 @@ def _row(
     picks_class: bool,
 ) -> None:
     selection, label, y = table.selection(row), table.label(row), rect.middle[1]
-    own = rect.inset(right=58 * picks_class)
+    own = rect.inset(right=_PICKER if picks_class else 0)
     if selection and selection == clause:
         canvas.box(own, faded(canvas.theme.accent, 0.25), rounding=3)
-    canvas.text(4, y, label, size=SMALL, room=room + 10 * (not row), bold=not row)
-    canvas.note(own.right - 4, y, f"{table.size(row):,}", at="right middle")
+    canvas.text(4, y, label, room=room if row else room + 10, bold=not row)
+    canvas.note(own.right - 4, y, f"{table.size(row):,}", at="right")
     if not selection:
         return
     tip = f"{label}\n{counted(table.size(row), 'labelled instance')}\nClick to focus on them."
     canvas.target(own, tip=tip, click=focus_on(SOURCE, selection))
     if picks_class:
         button, chosen = rect.inset(left=own.width + 4), table.result.positive == table.rows[row]
-        words, tip = (
-            ("vs rest ×", "Back to all classes") if chosen else ("vs rest", f"Set {label} against the rest.")
-        )
-        canvas.text(*button.middle, words, canvas.theme.accent, size=SMALL, at="centre middle")
+        words = "vs rest ×" if chosen else "vs rest"
+        tip = "Back to all classes" if chosen else f"Set {label} against the rest."
+        canvas.text(*button.middle, words, canvas.theme.accent, at="centre")
         canvas.target(button, tip=tip, click=change(positive=None if chosen else table.rows[row]))

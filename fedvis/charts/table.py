@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from fedvis.charts.canvas import SMALL, Canvas
+from fedvis.charts.canvas import Canvas
+from fedvis.charts.clusters import NOTHING_SCORED
 from fedvis.charts.colours import faded
 from fedvis.charts.guides import widest
 from fedvis.charts.scene import Rect
@@ -19,7 +20,17 @@ SORT = Setting("table.sort", Order().by)
 DESCENDING = Setting("table.descending", Order().descending)
 
 _HEADER, _ROW, _FOOTER = 20, 29, 24
+_BUTTON = 62
 _MOST_DOTS = 24
+_HEADER_TIPS = {
+    "disagreement": "Spread\nThe standard deviation of the parties' scores.",
+    "scores": "Scores, from 0 up to 1\nDots: the parties.\nGrey line: the truth.\n"
+    "Coloured line and band: the cluster's\nmean and standard deviation.",
+}
+
+
+def sort_name(key: str) -> str:
+    return "spread" if key == "disagreement" else key
 
 
 def rows_that_fit(height: float) -> int:
@@ -39,29 +50,25 @@ def instance_table(
         canvas.message("No instance is selected.")
         return
     chosen = clause.rows if isinstance(clause, Instances) else ()
-    for rect, row in zip(_rows(canvas, page, 62 * picks_seeds, sortable=True), page.rows, strict=True):
+    for rect, row in zip(
+        _rows(canvas, page, _BUTTON if picks_seeds else 0, sortable=True), page.rows, strict=True
+    ):
         number = row.trace.row
         if number in chosen:
             canvas.box(rect, faded(canvas.theme.accent, 0.18), rounding=4)
         click, also = choose_instance(SOURCE, number), partial(_also, number)
         canvas.target(rect, tip=_tip(page, row), click=click, shift_click=also, lights=row.trace)
         if picks_seeds:
-            add = None if number in page.seeds else partial(_reseed, (*page.seeds, number))
-            canvas.button(
-                rect.right,
-                rect.middle[1],
-                "+ seed",
-                add,
-                "Start one more cluster from this instance.",
-                "right",
-            )
+            add = None if number in page.seeds else partial(ViewState.with_seeds, seeds=(*page.seeds, number))
+            tip = "Start one more cluster from this instance."
+            canvas.button(rect.right, rect.middle[1], "+ seed", add, tip, "right")
+    _pager(canvas, page)
+
+
+def _pager(canvas: Canvas, page: Page) -> None:
     y, last = canvas.rect.bottom - 11, (page.total - 1) // page.length * page.length
-    canvas.note(
-        0,
-        y,
-        f"{page.first + 1:,}–{page.first + len(page.rows):,} of {page.total:,}",
-        room=canvas.rect.width - 108,
-    )
+    said = f"{page.first + 1:,}–{page.first + len(page.rows):,} of {page.total:,}"
+    canvas.note(0, y, said, room=canvas.rect.width - 108)
     moves = {
         "«": 0,
         "‹": max(page.first - page.length, 0),
@@ -69,27 +76,20 @@ def instance_table(
         "»": last,
     }
     for place, (label, first) in enumerate(moves.items()):
-        canvas.button(
-            canvas.rect.right - 100 + 26 * place,
-            y,
-            label,
-            None if first == page.first else change(first_row=first),
-        )
+        click = None if first == page.first else change(first_row=first)
+        canvas.button(canvas.rect.right - 100 + 26 * place, y, label, click)
 
 
 def seed_table(canvas: Canvas, page: Page) -> None:
     if not page.total:
-        canvas.message("The scope has no scored instance.")
+        canvas.message(NOTHING_SCORED)
         return
     canvas.extend(_HEADER + _ROW * page.total)
-    for rect, row in zip(_rows(canvas, page, 62, sortable=False), page.rows, strict=True):
+    for rect, row in zip(_rows(canvas, page, _BUTTON, sortable=False), page.rows, strict=True):
         canvas.target(rect, tip=_tip(page, row), lights=row.trace)
-        remove = partial(_reseed, toggled(page.seeds, row.trace.row)) if page.total > 1 else None
+        others = toggled(page.seeds, row.trace.row)
+        remove = partial(ViewState.with_seeds, seeds=others) if page.total > 1 else None
         canvas.button(rect.right, rect.middle[1], "remove", remove, "Cluster from the other seeds.", "right")
-
-
-def _reseed(seeds: tuple[int, ...], state: ViewState) -> ViewState:
-    return state.with_seeds(seeds)
 
 
 def _also(row: int, state: ViewState) -> ViewState:
@@ -123,24 +123,12 @@ def _rows(canvas: Canvas, page: Page, spare: float, sortable: bool) -> list[Rect
     sizes |= {by if valued else "": value, "scores": plot}
     lefts = dict(zip(sizes, np.cumsum([0, *sizes.values()]).tolist(), strict=False))
     for key, size in sizes.items():
-        arrow = (" ▼" if page.order.descending else " ▲") if key == by and sortable else ""
-        label = (
-            key.rpartition(": ")[2]
-            if key.startswith(("score:", "column", "feature"))
-            else key.replace(":", "")
+        _heading(
+            canvas, Rect(lefts[key], 0, lefts[key] + size, _HEADER - 2), key, page.order if sortable else None
         )
-        label = "spread" if key == "disagreement" else label
-        canvas.text(
-            lefts[key] + 2, 8, label + arrow, theme.text if arrow else theme.muted, size=10, room=size - 3
-        )
-        if sortable and key:
-            sort = partial(sorted_by, "disagreement" if key == "scores" else key)
-            canvas.target(
-                Rect(lefts[key], 0, lefts[key] + size, _HEADER - 2), click=sort, tip=_HEADER_TIPS.get(key)
-            )
     rects = [
-        Rect(0, top, canvas.rect.right, top + _ROW)
-        for top in range(_HEADER, _HEADER + _ROW * len(page.rows), _ROW)
+        Rect(0, _HEADER + _ROW * n, canvas.rect.right, _HEADER + _ROW * (n + 1))
+        for n in range(len(page.rows))
     ]
     for index, (rect, row) in enumerate(zip(rects, page.rows, strict=True)):
         y, x, cluster = rect.middle[1], 2, row.trace.cluster if sortable else index
@@ -148,23 +136,31 @@ def _rows(canvas: Canvas, page: Page, spare: float, sortable: bool) -> list[Rect
         if row.picture is not None:
             canvas.picture(Rect(2, rect.top + 2, _ROW - 1, rect.bottom - 1), row.picture)
             x += _ROW + 2
-        canvas.text(
-            x, y, row.name if page.has_text else f"{row.trace.row:,}", size=SMALL, room=sizes[named] - x - 6
-        )
+        name = row.name if page.has_text else f"{row.trace.row:,}"
+        canvas.text(x, y, name, room=sizes[named] - x - 6)
         canvas.note(lefts["truth"] + 2, y, row.truth, room=truth - 4)
         canvas.dot(lefts["cluster"] + 7, y, 4, theme.cluster(cluster))
-        canvas.text(lefts["cluster"] + 16, y, str(cluster) if cluster >= 0 else "rest", size=SMALL)
+        canvas.text(lefts["cluster"] + 16, y, str(cluster) if cluster >= 0 else "rest")
         if valued:
             canvas.note(lefts[by] + 2, y, row.value, room=value - 6)
         _small_plot(canvas, Rect(lefts["scores"] + 4, rect.top + 5, width - 5, rect.bottom - 4), page, row)
     return rects
 
 
-_HEADER_TIPS = {
-    "disagreement": "Disagreement\nThe standard deviation of the parties' scores.",
-    "scores": "Scores, from 0 up to 1\nDots: the parties.\nGrey line: the truth.\n"
-    "Coloured line and band: the cluster's\nmean and standard deviation.",
-}
+def _heading(canvas: Canvas, rect: Rect, key: str, order: Order | None) -> None:
+    """With an `order`, the table can be sorted."""
+    label = (
+        key.rpartition(": ")[2]
+        if key.startswith(("score:", "column", "feature"))
+        else sort_name(key).replace(":", "")
+    )
+    ink = canvas.theme.muted
+    if order and key == order.by:
+        label, ink = f"{label} {'▼' if order.descending else '▲'}", canvas.theme.text
+    canvas.text(rect.left + 2, 8, label, ink, size=10, room=rect.width - 3)
+    if order and key:
+        sort = partial(sorted_by, "disagreement" if key == "scores" else key)
+        canvas.target(rect, click=sort, tip=_HEADER_TIPS.get(key))
 
 
 def _dense_plot(canvas: Canvas, page: Page, row: Row) -> NDArray[np.float32]:

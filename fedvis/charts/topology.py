@@ -10,7 +10,7 @@ from fedvis.charts.canvas import SMALL, Canvas
 from fedvis.charts.colours import faded
 from fedvis.charts.scene import Point, Rect
 from fedvis.queries.federation import Topology, has_failed
-from fedvis.view.words import counted
+from fedvis.words import counted
 
 _HUB = 9
 _MOST_NAMES = 40
@@ -22,7 +22,7 @@ def topology_graph(canvas: Canvas, graph: Topology) -> None:
     named = sum(len(served) for _, served in graph.hubs) <= _MOST_NAMES
     if graph.remark:
         canvas.note(0, rect.bottom - 1, "A reconstruction", at="left bottom", room=rect.width)
-    rect = rect.inset(*((70, 22, 70, 30) if named else (14, 8, 14, 22)))
+    rect = rect.inset(70, 22, 70, 30) if named else rect.inset(14, 8, 14, 22)
 
     def place(turn: float, reach: float) -> Point:
         x, y = np.sin(2 * np.pi * turn) * rect.width / 2, np.cos(2 * np.pi * turn) * rect.height / 2
@@ -38,41 +38,35 @@ def topology_graph(canvas: Canvas, graph: Topology) -> None:
         canvas.rule(hubs[a], hubs[b], faded(theme.muted, 0.8), 2)
     for name, hub, turn in parties:
         canvas.rule(hubs[hub], place(turn, 1), faded(theme.muted, 0.45 if name in graph.roster else 0.15))
-    taken: list[Rect] = []
     for hub, served in graph.hubs:
-        _node(
-            canvas,
-            graph,
-            hub,
-            hubs[hub],
-            _HUB,
-            f"serves {counted(len(served), 'party', 'parties')}",
-        )
-        taken.append(Rect(*hubs[hub], *hubs[hub]).grown(_HUB))
+        _node(canvas, graph, hub, hubs[hub], _HUB, f"serves {counted(len(served), 'party', 'parties')}")
     for name, hub, turn in parties:
         _node(canvas, graph, name, place(turn, 1), 5 if len(parties) < 80 else 2.5, f"belongs to {hub}")
-    stem = graph.hubs[0][0].rstrip(digits)
-    if numbered := len(hubs) > _MOST_HUB_NAMES and all(
-        re.fullmatch(re.escape(stem) + r"\d\d?", hub) for hub in hubs
-    ):
-        canvas.note(
-            canvas.rect.right,
-            canvas.rect.bottom - 1,
-            f"{graph.hubs[0][0][len(stem) :]} is {graph.hubs[0][0]}",
-            at="right bottom",
-            room=rect.width,
-        )
-    for hub, (x, y) in hubs.items():
-        if numbered:
+    taken = [Rect.around(*point, _HUB) for point in hubs.values()]
+    _name_hubs(canvas, graph, hubs, taken, rect.width)
+    if named:
+        for name, _, turn in parties:
+            (x, y), half = place(turn, 1), min(lettering.width(name, SMALL), 61) / 2
+            out, up = np.sin(2 * np.pi * turn), np.cos(2 * np.pi * turn)
+            _name(canvas, taken, name, (x + np.clip(2 * out, -1, 1) * (half + 8), y - 13 * up), 61)
+
+
+def _name_hubs(
+    canvas: Canvas, graph: Topology, hubs: dict[str, Point], taken: list[Rect], room: float
+) -> None:
+    first = graph.hubs[0][0]
+    stem = first.rstrip(digits)
+    if len(hubs) > _MOST_HUB_NAMES and all(re.fullmatch(re.escape(stem) + r"\d\d?", hub) for hub in hubs):
+        key = f"{first.removeprefix(stem)} is {first}"
+        canvas.note(canvas.rect.right, canvas.rect.bottom - 1, key, at="right bottom", room=room)
+        for hub, point in hubs.items():
             ink = canvas.theme.card if hub in graph.roster else None
-            canvas.text(x, y, hub[len(stem) :], ink, size=SMALL, at="centre middle", bold=True)
-        else:
-            spots = ((x, y + _HUB + 10), (x, y - _HUB - 10), (x + 56, y), (x - 56, y))
-            any(_name(canvas, taken, hub, spot, 90, bold=True) for spot in spots)
-    for name, _, turn in parties if named else ():
-        (x, y), out = place(turn, 1), np.sin(2 * np.pi * turn)
-        half, up = min(lettering.width(lettering.showable(name), SMALL), 61) / 2, np.cos(2 * np.pi * turn)
-        _name(canvas, taken, name, (x + np.clip(2 * out, -1, 1) * (half + 8), y - 13 * up), 61)
+            canvas.text(*point, hub.removeprefix(stem), ink, at="centre", bold=True)
+        return
+    for hub, (x, y) in hubs.items():
+        for spot in ((x, y + _HUB + 10), (x, y - _HUB - 10), (x + 56, y), (x - 56, y)):
+            if _name(canvas, taken, hub, spot, 90, bold=True):
+                break
 
 
 def _node(canvas: Canvas, graph: Topology, name: str, point: Point, radius: float, tie: str) -> None:
@@ -83,7 +77,7 @@ def _node(canvas: Canvas, graph: Topology, name: str, point: Point, radius: floa
     canvas.dot(*point, radius, canvas.theme.card if state else colour, colour)
     said = [name, tie, *([f"{state} in this epoch"] if state else [])]
     said += [f"{party.examples:,} examples"] if party and party.examples is not None else []
-    canvas.target(Rect(*point, *point).grown(radius + 3), tip="\n".join(said))
+    canvas.target(Rect.around(*point, radius + 3), tip="\n".join(said))
 
 
 def _name(
@@ -92,18 +86,9 @@ def _name(
     """Left out where it would cover another; the tooltip still has it."""
     half = lettering.width(lettering.shortened(name, room, SMALL, bold), SMALL, bold) / 2 + 2
     box = Rect(middle[0] - half, middle[1] - 7, middle[0] + half, middle[1] + 7)
-    if free := not any(
-        box.left < o.right and o.left < box.right and box.top < o.bottom and o.top < box.bottom for o in taken
-    ):
-        taken.append(box)
-        canvas.box(box, faded(canvas.theme.card, 0.85), rounding=3)
-        canvas.text(
-            *middle,
-            name,
-            None if bold else canvas.theme.muted,
-            size=SMALL,
-            at="centre middle",
-            room=room,
-            bold=bold,
-        )
-    return free
+    if any(map(box.meets, taken)):
+        return False
+    taken.append(box)
+    canvas.box(box, faded(canvas.theme.card, 0.85), rounding=3)
+    canvas.text(*middle, name, None if bold else canvas.theme.muted, at="centre", room=room, bold=bold)
+    return True

@@ -1,5 +1,7 @@
 """Every party's score for one case, now and over the epochs."""
 
+from functools import partial
+
 import numpy as np
 
 from fedvis.charts import guides
@@ -9,11 +11,12 @@ from fedvis.charts.epochs import epoch_axes, party_lines, point_targets
 from fedvis.charts.guides import Span
 from fedvis.charts.scene import Rect
 from fedvis.queries.models import WhatIf
-from fedvis.view.explaining import FOLLOWED, class_words
+from fedvis.view.explaining import class_words
+from fedvis.view.state import FOLLOWED
 
 
 def _tip(found: WhatIf, row: int, column: int) -> str:
-    unedited = f"\n{found.unedited[row, column]:.3f} before the edit" * found.edited
+    unedited = f"\n{found.unedited[row, column]:.3f} before the edit" if found.edited else ""
     said = f"{found.scores[row, column]:.3f} for {class_words(found.target)}"
     return f"{found.parties[column]}, epoch {found.epochs[row]}\n{said}{unedited}"
 
@@ -25,9 +28,10 @@ def score_bars(canvas: Canvas, found: WhatIf) -> None:
     bars = rect.inset(left=margin, right=36, bottom=16)
     bars = bars._replace(bottom=bars.top + min(bars.height, 28 * count))
     pitch = bars.height / count
-    ys = (bars.top + pitch * (np.arange(count) + 0.5)).tolist()
-    colours = [canvas.parties[party].colour for party in found.parties]
-    guides.row_labels(canvas, bars.left - 8, ys, found.parties, margin - 8, colours)
+    ys = bars.row_middles(count)
+    guides.row_labels(
+        canvas, bars.left - 8, ys, found.parties, margin - 8, canvas.party_colours(found.parties)
+    )
     scores = ["n/a" if np.isnan(score) else f"{score:.2f}" for score in found.scores[0]]
     guides.row_labels(canvas, rect.right, ys, scores, 36, [canvas.theme.text] * count)
     half = min(pitch * 0.34, 7)
@@ -42,18 +46,13 @@ def score_bars(canvas: Canvas, found: WhatIf) -> None:
         row = Rect(rect.left, y - pitch / 2, rect.right, y + pitch / 2)
         canvas.target(row, tip=_tip(found, 0, column), click=FOLLOWED.to(party))
     canvas.note(bars.left, bars.bottom + 9, "0")
-    canvas.note(bars.right, bars.bottom + 9, "1", at="right middle")
-    canvas.note(
-        bars.middle[0],
-        bars.bottom + 9,
-        f"score for {class_words(found.target)}",
-        at="centre middle",
-        room=bars.width - 24,
-    )
+    canvas.note(bars.right, bars.bottom + 9, "1", at="right")
+    name = f"score for {class_words(found.target)}"
+    canvas.note(bars.middle[0], bars.bottom + 9, name, at="centre", room=bars.width - 24)
 
 
 def score_lines(canvas: Canvas, found: WhatIf, *, epoch: int) -> None:
     rect = guides.party_legend(canvas, canvas.rect, found.parties)
     plot = epoch_axes(canvas, rect, found.epochs, Span(f"score for {class_words(found.target)}", 0, 1), epoch)
     party_lines(canvas, plot, found.epochs, found.parties, found.scores)
-    point_targets(canvas, plot, found.epochs, found.scores, lambda row, column: _tip(found, row, column))
+    point_targets(canvas, plot, found.epochs, found.scores, partial(_tip, found), parties=found.parties)

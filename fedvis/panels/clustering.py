@@ -6,7 +6,7 @@ from functools import partial
 from fedvis.charts import clusters, details, portraits, table
 from fedvis.charts.lines import FITTED, cluster_lines, seed_lines
 from fedvis.charts.overlap import overlap_matrix
-from fedvis.panels.controls import Button, Choice, Control, Number, chosen
+from fedvis.panels.controls import Button, Choice, Control, Number, choice, chosen, into
 from fedvis.panels.panel import Context, Drawing, Panel, show
 from fedvis.queries.cache import Query, ask
 from fedvis.queries.clusters import any_k, focused_sizes, suggested_k
@@ -19,7 +19,7 @@ from fedvis.queries.scores import two_sided
 from fedvis.queries.table import Order, page, seed_page, sort_keys
 from fedvis.run import Run
 from fedvis.view.selection import Grouping, Vector
-from fedvis.view.state import MOST_CLUSTERS, Action, ViewState, change
+from fedvis.view.state import MOST_CLUSTERS, Action, ViewState, change, clear
 
 
 def _overlap(view: Context) -> Drawing:
@@ -37,7 +37,7 @@ OVERLAP = Panel(
     "Overlap",
     "The share of a row's instances that the column treats alike. Click to cluster them.",
     _overlap,
-    lambda run, state: [Button("Reset scope", (lambda s: s.with_scope(None)) if state.scope else None)],
+    lambda run, state: [Button("Reset scope", clear if state.scope else None)],
 )
 
 
@@ -60,9 +60,7 @@ def _cluster_controls(run: Run, state: ViewState) -> list[Control]:
     ]
     if not two_sided(run, state.positive):
         tip = "What is clustered for each party"
-        controls.append(
-            Choice("vector", state.vector, tuple(Vector), lambda s, new: replace(s, vector=new), tip=tip)
-        )
+        controls.append(Choice("vector", state.vector, tuple(Vector), into("vector"), tip=tip))
     return controls
 
 
@@ -80,13 +78,12 @@ def _layout(state: ViewState, distances: str = "") -> Layout:
     return Layout(state.grouping, state.lineup, state.hidden_axes, state.axis_order, distances, fitted)
 
 
+def _reset_axes(state: ViewState) -> ViewState:
+    return FITTED.put(replace(state, hidden_axes=(), axis_order=()), False)
+
+
 def _axis_controls(run: Run, state: ViewState) -> list[Control]:
-    changed = state.hidden_axes or state.axis_order or FITTED.of(state)
-    return (
-        [Button("Reset axes", lambda s: FITTED.put(replace(s, hidden_axes=(), axis_order=()), False))]
-        if changed
-        else []
-    )
+    return [] if _reset_axes(state) == state else [Button("Reset axes", _reset_axes)]
 
 
 def _means(view: Context) -> Query[Profile] | None:
@@ -99,9 +96,9 @@ def _means(view: Context) -> Query[Profile] | None:
 def _lines(view: Context) -> Drawing:
     state = view.state
     counted = ask(lines, _layout(state), state.focused())
-    marks = {"clause": state.clause("lines"), "hidden": state.hidden_clusters}
+    clause, hidden = state.clause("lines"), state.hidden_clusters
     threshold = state.threshold if two_sided(view.run, state.positive) else None
-    return show(cluster_lines, counted, _means(view), threshold=threshold, **marks)
+    return show(cluster_lines, counted, _means(view), clause=clause, hidden=hidden, threshold=threshold)
 
 
 LINES = Panel(
@@ -116,9 +113,8 @@ LINES = Panel(
 def _portrait(view: Context) -> Drawing:
     state, source = view.state, portraits.SOURCE
     counted = ask(portrait, state.grouping, state.focused(but=source))
-    return show(
-        portraits.focus_portrait, counted, instances=state.selected(but=source), clause=state.clause(source)
-    )
+    instances, clause = state.selected(but=source), state.clause(source)
+    return show(portraits.focus_portrait, counted, instances=instances, clause=clause)
 
 
 PORTRAIT = Panel("portrait", "In common", "What the selected instances look like.", _portrait)
@@ -167,8 +163,8 @@ def _table(view: Context, seeds: bool) -> Drawing:
 
 def _table_controls(run: Run, state: ViewState, seeds: bool) -> list[Control]:
     keys = _sort_keys(run, state, seeds)
-    by = chosen(table.SORT, state, keys)
-    return [Choice("sort", by, tuple(keys), lambda state, new: table.sorted_by(new, state), tip="Sort by")]
+    sort = choice(table.SORT, state, keys, "Sort by", table.sort_name)
+    return [replace(sort, put=lambda state, key: table.sorted_by(key, state))]
 
 
 TABLE = Panel(
@@ -192,14 +188,17 @@ SEEDS = Panel(
     lambda view: show(table.seed_table, ask(seed_page, view.state.grouping, view.state.lineup)),
     lambda run, state: [Button("Let k-means++ choose", change(seeds=()) if state.seeds else None)],
 )
+
+
+def _seed_lines(view: Context) -> Drawing:
+    state = view.state
+    return show(seed_lines, ask(lines, _layout(state, "seed"), state.focused()), clause=state.clause("seeds"))
+
+
 SEED_LINES = Panel(
     "seed-distances",
     "Distances to the seeds",
     "Brush high on every seed's axis to find instances that no cluster stands for.",
-    lambda view: show(
-        seed_lines,
-        ask(lines, _layout(view.state, "seed"), view.state.focused()),
-        clause=view.state.clause("seeds"),
-    ),
+    _seed_lines,
     _axis_controls,
 )

@@ -1,7 +1,6 @@
 """The confusion panel, and the choice of the one party that some panels show."""
 
 from fedvis.charts.confusion import class_matrix, two_sided_matrices
-from fedvis.charts.histories import FOLLOWED
 from fedvis.errors import Lacking
 from fedvis.panels.controls import Button, Choice, Control
 from fedvis.panels.panel import Context, Drawing, Panel, show
@@ -11,7 +10,7 @@ from fedvis.queries.counts import counted_parties, require_counts
 from fedvis.queries.curves import Confusions, shown_confusions
 from fedvis.queries.scores import two_sided
 from fedvis.run import Run
-from fedvis.view.state import ViewState, change
+from fedvis.view.state import FOLLOWED, ViewState, change
 
 
 def _candidates(run: Run, state: ViewState) -> tuple[str, ...]:
@@ -31,7 +30,9 @@ def followed_party(run: Run, state: ViewState) -> str:
 
 
 def party_choice(run: Run, state: ViewState) -> Choice:
-    return Choice("party", followed_party(run, state), _candidates(run, state), FOLLOWED.put)
+    return Choice(
+        "party", followed_party(run, state), _candidates(run, state), FOLLOWED.put, tip="The party to follow"
+    )
 
 
 def at_threshold(state: ViewState) -> Query[Confusions]:

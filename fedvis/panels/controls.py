@@ -1,7 +1,7 @@
 """The controls that a panel can ask for. Each holds its value; `put` makes the state with a new one."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fedvis.charts.scene import Step
@@ -34,14 +34,14 @@ class Number:
 
 @dataclass(frozen=True)
 class Slider:
-    """It moves in whole steps if its value is an int."""
+    """Labelled with its name. It moves in whole steps if its value is an int."""
 
     name: str
     value: float
     low: float
     high: float
     put: Put
-    text: str  # shown on it
+    text: str  # its value, as shown beside it
     width: int = 150
     tip: str = ""
 
@@ -74,10 +74,22 @@ class Button:
 Control = Choice | Number | Slider | TextBox | Toggle | Button
 
 
+def into(name: str) -> Put:
+    """Puts the new value into this field of the state."""
+    return lambda state, value: replace(state, **{name: value})
+
+
 def chosen(setting: Setting, state: ViewState, options: Sequence[Any]) -> Any:
-    """A setting's value, or the first option if this run does not offer it."""
-    return setting.of(state) if setting.of(state) in options else options[0]
+    """A setting's value; or, if this run does not offer that, its default or else the first option."""
+    return next((each for each in (setting.of(state), setting.default) if each in options), options[0])
 
 
-def choice(setting: Setting, state: ViewState, options: Sequence[Any], tip: str = "") -> Choice:
-    return Choice(setting.name, chosen(setting, state, options), tuple(options), setting.put, tip=tip)
+def choice(
+    setting: Setting,
+    state: ViewState,
+    options: Sequence[Any],
+    tip: str = "",
+    label: Callable[[Any], str] = str,
+) -> Choice:
+    labels = tuple(map(label, options))
+    return Choice(setting.name, chosen(setting, state, options), tuple(options), setting.put, labels, tip)

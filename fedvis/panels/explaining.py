@@ -9,39 +9,29 @@ from fedvis.charts.accountability import accountability_charts, invitation
 from fedvis.charts.attributions import METHODS, attribution_map
 from fedvis.charts.what_if import score_bars, score_lines
 from fedvis.inference.runs import NEEDS_MODEL
-from fedvis.panels.controls import Button, Choice, Control, Number, TextBox, choice, chosen
+from fedvis.panels.controls import Button, Choice, Control, Number, TextBox, choice, chosen, into
 from fedvis.panels.panel import Context, Drawing, Lane, Panel, say, show
 from fedvis.queries.accountability import Across, accounts
 from fedvis.queries.cache import Query, ask
 from fedvis.queries.explanations import Explanation, explain, explain_mean
 from fedvis.queries.models import lead_party, most_disputed, opening_instance, what_if
 from fedvis.run import Run
-from fedvis.view.explaining import (
-    FOLLOWED,
-    MEASURED,
-    UNCHOSEN,
-    Case,
-    Explainer,
-    case_of,
-    many_selected,
-    with_edit,
-)
+from fedvis.view.explaining import MEASURED, UNCHOSEN, Case, Explainer, case_of, many_selected, with_edit
 from fedvis.view.selection import Selection, TruthIs
-from fedvis.view.state import Action, Setting, ViewState, change
+from fedvis.view.state import FOLLOWED, Action, Setting, ViewState, change
 
 T = TypeVar("T")
 
 METHOD = Setting("explainer", Method.SAMPLING_SHAP.value)
 SAMPLES = Setting("explainer samples", 2048)
-_SAMPLES = (2048, 256, 512, 1024, 4096, 8192, 16384)
-_ACROSS = [each.value for each in Across]
+_SAMPLES = (256, 512, 1024, 2048, 4096, 8192, 16384)
+_METHODS = [method.value for method in METHODS]
+_ACROSS = dict(zip((each.value for each in Across), ("by party", "by epoch", "against samples"), strict=True))
 _MEAN_THRIFT = 8  # A mean takes fewer samples an instance, since their noise averages out.
 
 
 def explainer(state: ViewState) -> Explainer:
-    return Explainer(
-        chosen(METHOD, state, [method.value for method in METHODS]), chosen(SAMPLES, state, _SAMPLES)
-    )
+    return Explainer(chosen(METHOD, state, _METHODS), chosen(SAMPLES, state, _SAMPLES))
 
 
 def followed(run: Run, state: ViewState) -> str:
@@ -82,7 +72,7 @@ def ask_of_case(query: Callable[..., T], *args: Any) -> Query[T]:
 def instance_number(run: Run, state: ViewState) -> Number:
     shown = opening_instance.peek(run) if state.instance is None else state.instance
     name = "go to" if shown is None else "instance"
-    return Number(name, shown or 0, 0, run.size - 1, lambda s, new: replace(s, instance=new))
+    return Number(name, shown or 0, 0, run.size - 1, into("instance"))
 
 
 def _what_if(view: Context) -> Drawing:
@@ -98,15 +88,10 @@ def _go_to_disputed(
 
 def _what_if_controls(run: Run, state: ViewState) -> list[Control]:
     case = case_of(state)
-    disputed = ask_of_case(
-        _go_to_disputed, state.epoch, state.positive, many_selected(state), Case(case.instance)
-    )
-    controls: list[Control] = [
-        instance_number(run, state),
-        Button(
-            "Next disputed", disputed, tip="Go through the selection by how much the parties' scores differ."
-        ),
-    ]
+    among = state.epoch, state.positive, many_selected(state)
+    disputed = ask_of_case(_go_to_disputed, *among, Case(case.instance))
+    tip = "Go through the selection by how much the parties' scores differ."
+    controls: list[Control] = [instance_number(run, state), Button("Next disputed", disputed, tip=tip)]
     if run.encoding or not (run.has_text or run.has_images):
         hint = "Type a text, such as a domain" if run.encoding else "Edit features: name=value, name=value"
         controls.append(TextBox(hint, case.edit, with_edit, 280))
@@ -120,11 +105,8 @@ WHAT_IF = Panel(
 
 def _score_history(view: Context) -> Drawing:
     state = view.state
-    return show(
-        score_lines,
-        ask_of_case(what_if, case_of(state), None, state.lineup, state.positive),
-        epoch=state.epoch,
-    )
+    found = ask_of_case(what_if, case_of(state), None, state.lineup, state.positive)
+    return show(score_lines, found, epoch=state.epoch)
 
 
 SCORE_HISTORY = Panel(
@@ -138,38 +120,21 @@ SCORE_HISTORY = Panel(
 
 def _why(view: Context) -> Drawing:
     state = view.state
-    return show(
-        attribution_map,
-        ask_of_case(explain, case_of(state), state.epoch, state.lineup, explainer(state), state.positive),
-    )
+    found = ask_of_case(explain, case_of(state), state.epoch, state.lineup, explainer(state), state.positive)
+    return show(attribution_map, found)
 
 
 def _explainer_controls(run: Run, state: ViewState) -> list[Control]:
-    now, counts = explainer(state), tuple(sorted(_SAMPLES))
     return [
-        Choice(
-            "method",
-            now.method,
-            tuple(m.value for m in METHODS),
-            METHOD.put,
-            tuple(METHODS.values()),
-            "For all panels here",
-        ),
-        Choice(
-            "samples",
-            now.samples,
-            counts,
-            SAMPLES.put,
-            tuple(f"{n:,}" for n in counts),
-            "More samples give less noise",
-        ),
+        choice(METHOD, state, _METHODS, "For all panels here", METHODS.__getitem__),
+        choice(SAMPLES, state, _SAMPLES, "More samples give less noise", "{:,} samples".format),
     ]
 
 
 WHY = Panel(
     "why",
     "Why",
-    "Warm raises the score, blue lowers it. Click to follow a party.",
+    "Blue raises the score, orange lowers it. Click to follow a party.",
     _why,
     _explainer_controls,
     Lane.SLOW,
@@ -177,10 +142,8 @@ WHY = Panel(
 
 
 def _why_history(view: Context) -> Drawing:
-    run, state = view.run, view.state
-    found = ask_of_case(
-        explain, case_of(state), None, (followed(run, state),), explainer(state), state.positive
-    )
+    state, party = view.state, followed(view.run, view.state)
+    found = ask_of_case(explain, case_of(state), None, (party,), explainer(state), state.positive)
     return show(attribution_map, found, by_epoch=True, epoch=state.epoch)
 
 
@@ -201,11 +164,12 @@ def _mean_of_class(run: Run, case: Case, *how: Any) -> Explanation:
 
 
 def _mean(view: Context) -> Drawing:
-    state, selection = view.state, many_selected(view.state)
-    what: tuple = (explain_mean, selection) if selection else (_mean_of_class, Case(case_of(state).instance))
-    each = replace(explainer(state), samples=explainer(state).samples // _MEAN_THRIFT)
-    found = ask_of_case(*what, state.epoch, state.lineup, each, state.positive)
-    return show(attribution_map, found)
+    state = view.state
+    thrifty = replace(explainer(state), samples=explainer(state).samples // _MEAN_THRIFT)
+    how = state.epoch, state.lineup, thrifty, state.positive
+    if selection := many_selected(state):
+        return show(attribution_map, ask(explain_mean, selection, *how))
+    return show(attribution_map, ask_of_case(_mean_of_class, Case(case_of(state).instance), *how))
 
 
 MEAN = Panel(
@@ -218,7 +182,7 @@ MEAN = Panel(
 
 
 def _across(state: ViewState) -> Across:
-    return Across(chosen(MEASURED, state, _ACROSS))
+    return Across(chosen(MEASURED, state, list(_ACROSS)))
 
 
 def _accountability(view: Context) -> Drawing:
@@ -231,7 +195,7 @@ def _accountability(view: Context) -> Drawing:
 
 def _accountability_controls(run: Run, state: ViewState) -> list[Control]:
     party = [] if _across(state) == Across.PARTIES else [party_choice(run, state)]
-    ways = replace(choice(MEASURED, state, _ACROSS), labels=("by party", "by epoch", "against samples"))
+    ways = choice(MEASURED, state, list(_ACROSS), label=_ACROSS.__getitem__)
     return [*party, ways, Button("Close", MEASURED.to(""))]
 
 

@@ -1,6 +1,7 @@
 """The panels that every tab shares: the chips, and the sidebar of parties and columns."""
 
 from dataclasses import replace
+from functools import partial
 
 from fedvis.charts.chips import selection_chips
 from fedvis.charts.filters import matching, party_list, value_list
@@ -30,35 +31,32 @@ def _parties(view: Context) -> Drawing:
     return show(party_list, parties, search=_SEARCH.of(state), hidden=state.lineup.hidden)
 
 
+def _in_order(state: ViewState, order: PartyOrder) -> ViewState:
+    return replace(state, lineup=replace(state.lineup, order=order))
+
+
 def _party_controls(run: Run, state: ViewState) -> list[Control]:
     others = tuple(set(run.parties) - set(matching(tuple(run.parties), _SEARCH.of(state))))
+    only, every = (partial(ViewState.with_parties, hidden=hidden) for hidden in (others, ()))
     return [
-        Choice(
-            "order",
-            state.lineup.order,
-            tuple(PartyOrder),
-            lambda s, new: replace(s, lineup=replace(s.lineup, order=new)),
-        ),
+        Choice("order", state.lineup.order, tuple(PartyOrder), _in_order),
         TextBox("Find", _SEARCH.of(state), _SEARCH.put, 84),
-        Button(
-            "Only these",
-            (lambda s: s.with_parties(others)) if others else None,
-            "Hide every party that does not match.",
-        ),
-        Button("All", (lambda s: s.with_parties(())) if state.lineup.hidden else None, "Show every party."),
+        Button("Only these", only if others else None, "Hide every party that does not match."),
+        Button("All", every if state.lineup.hidden else None, "Show every party."),
     ]
 
 
 def _columns(run: Run) -> dict[str, tuple[str, bool]]:
     features = {f"feature: {name}": (name, True) for name in run.feature_names}
-    return {name: (name, False) for name in sorted(run.column_names, key="site".__ne__)} | features
+    site_first = sorted(run.column_names, key=lambda name: name != "site")
+    return {name: (name, False) for name in site_first} | features
 
 
 def _values(view: Context) -> Drawing:
     if not (columns := _columns(view.run)):
         return say("To select by site or any other value, give the Recorder columns=.")
-    name, feature = columns[key := chosen(_COLUMN, view.state, list(columns))]
-    source = f"value of {key}"
+    key = chosen(_COLUMN, view.state, list(columns))
+    (name, feature), source = columns[key], f"value of {key}"
     counts = ask(value_counts, name, feature, view.state.selected(but=source))
     return show(value_list, counts, source=source, clause=view.state.clause(source))
 

@@ -6,9 +6,9 @@ from fedvis.charts.findings import findings_strip
 from fedvis.panels.panel import Context, Drawing, Lane, Panel, show
 from fedvis.queries.cache import ask
 from fedvis.queries.federation import reconstruction
-from fedvis.queries.findings import findings
+from fedvis.queries.findings import Findings, findings
 from fedvis.queries.findings.finding import Place
-from fedvis.view.state import Action, Setting, ViewState
+from fedvis.view.state import FOLLOWED, Setting, ViewState
 
 SHOWN = Setting("findings.shown", 0)
 
@@ -16,9 +16,8 @@ SHOWN = Setting("findings.shown", 0)
 def at_place(state: ViewState, place: Place) -> ViewState:
     """Findings speak of accuracy over all classes and of every party, so the view does too."""
     epoch = state.epoch if place.epoch is None else place.epoch
-    state = replace(
-        state.with_scope(place.scope), tab=place.tab, epoch=epoch, metric="accuracy", positive=None
-    )
+    state = state.with_scope(place.scope).with_parties(())
+    state = replace(state, tab=place.tab, epoch=epoch, metric="accuracy", positive=None)
     if place.by:  # A tab is loaded when it is first wanted.
         from fedvis.panels.tabs import slices
 
@@ -27,11 +26,14 @@ def at_place(state: ViewState, place: Place) -> ViewState:
         from fedvis.panels.tabs import audit
 
         state = audit.PARTY.put(state, place.party)
-    return state.with_parties(())
+    return state
 
 
-def _go(index: int, place: Place) -> Action:
-    return lambda state: SHOWN.put(at_place(state, place), index)
+def _go(found: Findings, index: int, state: ViewState) -> ViewState:
+    place = found.findings[index].place
+    if place.by and found.final:  # The slices are sorted for the model that the finding is about.
+        state = FOLLOWED.put(state, found.final.party)
+    return SHOWN.put(at_place(state, place), index)
 
 
 def _draw(view: Context) -> Drawing:

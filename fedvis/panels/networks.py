@@ -1,6 +1,5 @@
 """The panels that look inside one party's dense layers."""
 
-from dataclasses import replace
 from enum import StrEnum
 
 from fedvis.charts.networks import influence_network, overall_network, shaded_networks
@@ -44,7 +43,7 @@ MEDIANS = Setting("others at medians", True)
 
 
 def _count(setting: Setting[int], state: ViewState) -> int:
-    return chosen(setting, state, [setting.default, *range(2, _MOST_NODES + 1)])
+    return chosen(setting, state, range(2, _MOST_NODES + 1))
 
 
 def _others(run: Run, state: ViewState) -> list[str]:
@@ -59,7 +58,7 @@ def _network(view: Context) -> Drawing:
         case Look.CLASSES:
             return show(shaded_networks, ask(diagram, *where, most), only=state.positive)
         case Look.INFLUENCE:
-            return show(influence_network, ask(influence, *where, most, bool(MEDIANS.of(state))))
+            return show(influence_network, ask(influence, *where, most, MEDIANS.of(state)))
         case Look.INSTANCE:
             return show(shaded_networks, ask_of_case(diagram_on, *where, most, case_of(state)))
         case Look.SELECTION:
@@ -67,9 +66,8 @@ def _network(view: Context) -> Drawing:
         case Look.DIFFERENCE:
             if not (others := _others(run, state)):
                 return say(f"Epoch {state.epoch} has no second party to compare with.")
-            return show(
-                overall_network, ask(difference, *where, chosen(OTHER, state, others), most), signed=True
-            )
+            found = ask(difference, *where, chosen(OTHER, state, others), most)
+            return show(overall_network, found, signed=True)
     return show(overall_network, ask(diagram, *where, most))
 
 
@@ -77,18 +75,10 @@ def _network_controls(run: Run, state: ViewState) -> list[Control]:
     look = chosen(LOOK, state, _LOOKS)
     controls: list[Control] = [choice(LOOK, state, _LOOKS), party_choice(run, state)]
     if look == Look.DIFFERENCE and (others := _others(run, state)):
-        controls.append(
-            replace(choice(OTHER, state, others), labels=tuple(f"less {name}" for name in others))
-        )
+        controls.append(choice(OTHER, state, others, label="less {}".format))
     if look == Look.INFLUENCE:
-        controls.append(
-            Toggle(
-                "medians",
-                bool(MEDIANS.of(state)),
-                MEDIANS.put,
-                "Hold the other inputs at their medians; off, at 0",
-            )
-        )
+        tip = "Hold the other inputs at their medians; off, at 0"
+        controls.append(Toggle("medians", MEDIANS.of(state), MEDIANS.put, tip))
     if look == Look.INSTANCE:
         controls.append(instance_number(run, state))
     tip = "The most nodes to draw in a layer. Past that, like nodes are merged."

@@ -15,6 +15,8 @@ from fedvis.queries.cache import Query, remembered
 from fedvis.run import Run
 from fedvis.view.state import ViewState
 
+_FIXED = 20
+
 
 @dataclass(frozen=True)
 class Context:
@@ -74,7 +76,7 @@ class Panel:
 
 @dataclass(frozen=True)
 class Split:
-    """Parts side by side or stacked. A weight above 20 is a size in pixels; the others share what is left."""
+    """Parts side by side or stacked. A weight above `_FIXED` is a size; the others share what is left."""
 
     parts: tuple[tuple[float, Panel | Split], ...]
     stacked: bool
@@ -92,11 +94,12 @@ def placed(layout: Panel | Split, rect: Rect, gap: float = 8) -> Iterator[tuple[
     if isinstance(layout, Panel):
         yield layout, Rect(*map(round, rect))
         return
-    weights = [weight for weight, _ in layout.parts]
+    sizes = [weight for weight, _ in layout.parts if weight > _FIXED]
+    shares = sum(weight for weight, _ in layout.parts if weight <= _FIXED)
     start, length = (rect.top, rect.height) if layout.stacked else (rect.left, rect.width)
-    free = length - gap * (len(weights) - 1) - sum(weight for weight in weights if weight > 20)
+    free = length - gap * (len(layout.parts) - 1) - sum(sizes)
     for weight, part in layout.parts:
-        end = start + (weight if weight > 20 else free * weight / sum(w for w in weights if w <= 20))
+        end = start + (weight if weight > _FIXED else free * weight / shares)
         edges = {"top": start, "bottom": end} if layout.stacked else {"left": start, "right": end}
         yield from placed(part, rect._replace(**edges), gap)
         start = end + gap

@@ -1,12 +1,10 @@
 """The performance panel, and how any panel over all epochs asks for its parties."""
 
-from dataclasses import replace
-
 from fedvis.charts.performance import performance_lines
-from fedvis.panels.controls import Choice, Control
+from fedvis.panels.controls import Choice, Control, into
 from fedvis.panels.panel import Context, Drawing, Lane, Panel, say, show
 from fedvis.queries.cache import Query, ask
-from fedvis.queries.curves import shown_order
+from fedvis.queries.lineup import shown_order
 from fedvis.queries.performance import LOGGED, metric_name, metrics, performance
 from fedvis.run import Run
 from fedvis.view.state import PartyOrder, ViewState
@@ -18,7 +16,7 @@ def lined_up(run: Run, state: ViewState) -> Query[tuple[str, ...]]:
     return ask(shown_order, run.epochs[0] if fixed else state.epoch, state.lineup)
 
 
-def _metric(state: ViewState, offered: tuple[str, ...]) -> str:
+def shown_metric(state: ViewState, offered: tuple[str, ...]) -> str:
     return state.metric if state.metric in offered else offered[0]
 
 
@@ -28,22 +26,21 @@ def _draw(view: Context) -> Drawing:
         return say("This run has no epochs yet.")
     if not (offered := metrics(run, state.positive)):
         return say("No party has scores or metrics. Log scores=, or metrics= such as accuracy and loss.")
-    metric = _metric(state, offered)
+    metric = shown_metric(state, offered)
     selection = None if metric.startswith(LOGGED) else state.selected()
     whole, part = (
         ask(performance, metric, threshold=state.threshold, positive=state.positive, selection=each)
         for each in (None, selection)
     )
-    return show(
-        performance_lines, whole, part if selection else None, lined_up(run, state), epoch=state.epoch
-    )
+    order = lined_up(run, state)
+    return show(performance_lines, whole, part if selection else None, order, epoch=state.epoch)
 
 
 def _controls(run: Run, state: ViewState) -> list[Control]:
     if not (offered := metrics(run, state.positive)):
         return []
     labels = tuple(metric_name(run, metric, state.positive) for metric in offered)
-    return [Choice("metric", _metric(state, offered), offered, lambda s, new: replace(s, metric=new), labels)]
+    return [Choice("metric", shown_metric(state, offered), offered, into("metric"), labels)]
 
 
 PERFORMANCE = Panel(

@@ -4,13 +4,13 @@ from bisect import bisect_left
 from dataclasses import replace
 from functools import partial
 
-from fedvis.panels.controls import Button, Choice, Control, Slider, TextBox
+from fedvis.panels.controls import Button, Choice, Control, Slider, TextBox, into
 from fedvis.panels.filters import SIDEBAR_OPEN
-from fedvis.queries.scores import evaluated, two_sided
+from fedvis.queries.scores import two_sided
 from fedvis.run import Run
 from fedvis.run.counted import CountedRun
 from fedvis.view.selection import TextContains
-from fedvis.view.state import Action, ViewState
+from fedvis.view.state import Action, ViewState, change
 
 
 def stepped(run: Run, by: int) -> Action:
@@ -33,44 +33,31 @@ def _threshold(run: Run, state: ViewState, value: float) -> ViewState:
     return replace(state, threshold=min(max(float(f"{value:.7g}"), 0), 1))
 
 
+def _epoch(run: Run, state: ViewState, place: int) -> ViewState:
+    return replace(state, epoch=run.epochs[min(max(place, 0), len(run.epochs) - 1)])
+
+
 def shared_controls(run: Run, state: ViewState) -> list[Control]:
     controls: list[Control] = []
-    if len(epochs := run.epochs) > 1:
-        place, text = bisect_left(epochs, state.epoch), f"epoch {state.epoch}"
-
-        def choose(state: ViewState, place: int) -> ViewState:
-            return replace(state, epoch=epochs[min(max(place, 0), len(epochs) - 1)])
-
-        controls.append(
-            Slider("epoch", place, 0, len(epochs) - 1, choose, text, 330, "The arrow keys step too.")
-        )
-    if not run.binary and evaluated(run):
-        options, labels = (
-            (None, *range(len(run.classes))),
-            ("all classes", *(f"{c} against the rest" for c in run.classes)),
-        )
-        controls.append(
-            Choice("class", state.positive, options, lambda s, new: replace(s, positive=new), labels)
-        )
-    if two_sided(run, state.positive) and evaluated(run):
-        tip = "A score at or above it is positive. Ctrl-click to type one."
-        controls.append(
-            Slider("threshold", float(state.threshold), 0, 1, partial(_threshold, run), "threshold", 190, tip)
-        )
-        if state.threshold != 0.5:
-            controls.append(
-                Button("0.5", lambda state: replace(state, threshold=0.5), "Back to the usual threshold")
-            )
+    if last := max(len(run.epochs) - 1, 0):
+        place, tip = bisect_left(run.epochs, state.epoch), "The arrow keys step too."
+        controls.append(Slider("epoch", place, 0, last, partial(_epoch, run), str(state.epoch), 240, tip))
+    if not run.binary and run.evaluated:
+        options = None, *range(len(run.classes))
+        labels = "all classes", *(f"{name} against the rest" for name in run.classes)
+        controls.append(Choice("class", state.positive, options, into("positive"), labels))
+    if two_sided(run, state.positive) and run.evaluated:
+        value, tip = float(state.threshold), "A score at or above it is positive. Ctrl-click to type one."
+        controls.append(Slider("threshold", value, 0, 1, partial(_threshold, run), f"{value:.7g}", 130, tip))
+        if value != 0.5:
+            controls.append(Button("Reset", change(threshold=0.5), "Back to a threshold of 0.5"))
     return controls
 
 
 def filter_controls(run: Run, state: ViewState) -> list[Control]:
     clause, hidden, is_open = state.clause("search"), len(state.lineup.hidden), SIDEBAR_OPEN.of(state)
-    search = TextBox(
-        "Search the text", clause.needle if isinstance(clause, TextContains) else "", _search, 190
-    )
+    needle = clause.needle if isinstance(clause, TextContains) else ""
     name = f"Filter ({hidden:,} hidden)" if hidden else "Filter"
-    sidebar = Button(
-        name, SIDEBAR_OPEN.to(not is_open), "Hide parties, or select by a column (F)", lit=is_open
-    )
-    return [search, sidebar] if run.has_text else [sidebar]
+    tip = "Hide parties, or select by a column (F)"
+    sidebar = Button(name, SIDEBAR_OPEN.to(not is_open), tip, lit=is_open)
+    return [TextBox("Search the text", needle, _search, 160), sidebar] if run.has_text else [sidebar]

@@ -1,10 +1,10 @@
-"""Selections by what a party answers, in one epoch or over many."""
+"""Selections by what the parties answer, in one epoch or over many."""
 
 from dataclasses import dataclass
 from enum import StrEnum
 
 from fedvis.run import Run
-from fedvis.view.selection import Selection
+from fedvis.view.selection import Selection, judged_words
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,6 @@ class Fate(StrEnum):
     NEVER_RIGHT = "never right"
 
 
-def _judged(run: Run, threshold: float, positive: int | None) -> str:
-    of = "" if positive is None else f" for {run.classes[positive]}"
-    return of + ("" if threshold == 0.5 else f" (threshold {threshold:.9g})")
-
-
 @dataclass(frozen=True)
 class HasFate(Selection):
     party: str
@@ -67,9 +62,8 @@ class HasFate(Selection):
     positive: int | None = None
 
     def words(self, run: Run) -> str:
-        return (
-            f"{self.party}: {self.fate}{_judged(run, self.threshold, self.positive)} up to epoch {self.until}"
-        )
+        judged = judged_words(run, self.threshold, self.positive)
+        return f"{self.party}: {self.fate}{judged} up to epoch {self.until}"
 
 
 @dataclass(frozen=True)
@@ -84,4 +78,57 @@ class Flipped(Selection):
 
     def words(self, run: Run) -> str:
         did = "learnt" if self.learnt else "forgot"
-        return f"{self.party} {did} it{_judged(run, self.threshold, self.positive)} at epoch {self.epoch}"
+        return (
+            f"{self.party} {did} it{judged_words(run, self.threshold, self.positive)} at epoch {self.epoch}"
+        )
+
+
+@dataclass(frozen=True)
+class OnlyRight(Selection):
+    """Labelled instances that both scored, where the first party is right and the second wrong."""
+
+    first: str
+    second: str
+    epoch: int
+    threshold: float = 0.5
+
+    def words(self, run: Run) -> str:
+        return f"{self.first} right, {self.second} wrong at epoch {self.epoch}"
+
+
+@dataclass(frozen=True)
+class AllWrong(Selection):
+    """Every party of the epoch scored it, and is wrong."""
+
+    epoch: int
+    threshold: float = 0.5
+
+    def words(self, run: Run) -> str:
+        return f"all are wrong at epoch {self.epoch}"
+
+
+@dataclass(frozen=True)
+class SurelyWrong(Selection):
+    """Every party that scored it gives one and the same wrong class a score of at least `sure`."""
+
+    epoch: int
+    sure: float
+
+    def words(self, run: Run) -> str:
+        return f"all are wrong and {self.sure:.0%} sure at epoch {self.epoch}"
+
+
+@dataclass(frozen=True)
+class Damaged(Selection):
+    """If `replayed`: wrong under the global model, and right once the party is left out of its average.
+    Otherwise: right under the model that the party started from, and wrong under its own.
+    """
+
+    party: str
+    epoch: int
+    threshold: float = 0.5
+    replayed: bool = False
+
+    def words(self, run: Run) -> str:
+        said = "right only without {}" if self.replayed else "made wrong by {}'s training"
+        return f"{said.format(self.party)} at epoch {self.epoch}"

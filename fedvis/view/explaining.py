@@ -1,5 +1,6 @@
 """What a user can ask of the models: how to explain, and what to change in an instance."""
 
+import re
 from dataclasses import dataclass
 
 from fedvis.view.selection import Instances, Selection, all_of
@@ -21,7 +22,6 @@ class Case:
     edit: str = ""
 
 
-FOLLOWED = Setting("explained party", "")  # by default the main global model
 MEASURED = Setting("accountability", "")
 _EDIT = Setting("what if", "")
 _EDITED = Setting("edited instance", 0)
@@ -43,11 +43,10 @@ def edit_feature(name: str, value: str) -> Action:
 
     def add(state: ViewState) -> ViewState:
         edit = case_of(state).edit
-        return (
-            state
-            if f"{name}=" in edit
-            else with_edit(state, f"{edit}{', ' * bool(edit)}{name}={value.replace(',', '')}")
-        )
+        if re.search(rf"(^|,)\s*{re.escape(name)}\s*=", edit):
+            return state
+        entry = f"{name}={value.replace(',', '')}"
+        return with_edit(state, f"{edit}, {entry}" if edit else entry)
 
     return add
 

@@ -58,8 +58,10 @@ def _fields(value: Any) -> Iterator[tuple[str, Any]]:
     """Every named field within a state, however deep."""
     if is_dataclass(value):
         yield from vars(value).items()
-    for part in vars(value).values() if is_dataclass(value) else value if isinstance(value, tuple) else ():
-        yield from _fields(part)
+        value = tuple(vars(value).values())
+    if isinstance(value, tuple):
+        for part in value:
+            yield from _fields(part)
 
 
 def _check(state: ViewState, run: Run, path: Path) -> None:
@@ -71,6 +73,7 @@ def _check(state: ViewState, run: Run, path: Path) -> None:
         "seeds": (lambda seeds: all(row in rows for row in seeds), f"an instance {lacks}"),
         "positive": (lambda c: c is None or (c in classes and not run.binary), f"a class {lacks}"),
         "classes": (lambda chosen: all(c == -1 or c in classes for c in chosen), f"a class {lacks}"),
+        "said": (classes.__contains__, f"a class {lacks}"),
         "threshold": (lambda threshold: 0 <= threshold <= 1, "a threshold outside 0 to 1"),
         "k": (lambda k: 1 <= k <= MOST_CLUSTERS, f"a k outside 1 to {MOST_CLUSTERS}"),
         "cluster": (lambda cluster: -1 <= cluster < MOST_CLUSTERS, "a cluster that cannot exist"),

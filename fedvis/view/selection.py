@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import reduce
 
+from fedvis.errors import Choice
 from fedvis.run import Run
 
 
@@ -34,6 +35,10 @@ class Selection:
     def words(self, run: Run) -> str:
         raise NotImplementedError
 
+    def within(self, outer: Selection | None) -> Selection:
+        """Its part of `outer`, where None stands for every instance."""
+        return self if outer is None else outer & self
+
     def __and__(self, other: Selection) -> Selection:
         return AllOf((*parts_of(self), *parts_of(other)))
 
@@ -57,15 +62,21 @@ def all_of(*selections: Selection | None) -> Selection | None:
     return reduce(Selection.__and__, given) if given else None
 
 
+def judged_words(run: Run, threshold: float, positive: int | None) -> str:
+    """The class and the threshold, where they are not the usual ones."""
+    of = "" if positive is None else f" for {run.classes[positive]}"
+    return of if threshold == 0.5 else f"{of} (threshold {threshold:.9g})"
+
+
 @dataclass(frozen=True)
 class AllOf(Selection):
     parts: tuple[Selection, ...]
 
     def words(self, run: Run) -> str:
         said = [f"({part.words(run)})" if isinstance(part, AnyOf) else part.words(run) for part in self.parts]
-        epochs = {getattr(part, "epoch", None) for part in self.parts}
-        if len(epochs) == 1 and None not in epochs:
-            said[:-1] = [words.removesuffix(f" at epoch {min(epochs)}") for words in said[:-1]]  # type: ignore[type-var]
+        epoch = getattr(self.parts[0], "epoch", None) if self.parts else None
+        if all(getattr(part, "epoch", None) == epoch for part in self.parts):  # It is said once, at the end.
+            said[:-1] = [words.removesuffix(f" at epoch {epoch}") for words in said[:-1]]
         return " and ".join(said)
 
 
@@ -94,9 +105,8 @@ class HasOutcome(Selection):
     positive: int | None = None  # with many classes, the one set against the rest
 
     def words(self, run: Run) -> str:
-        of = "" if self.positive is None else f" for {run.classes[self.positive]}"
-        over = "" if self.threshold == 0.5 else f" (threshold {self.threshold:.7g})"
-        return f"{self.party} {self.outcome}{of}{over} at epoch {self.epoch}"
+        judged = judged_words(run, self.threshold, self.positive)
+        return f"{self.party} {self.outcome}{judged} at epoch {self.epoch}"
 
 
 @dataclass(frozen=True)
@@ -154,7 +164,7 @@ class TruthIs(Selection):
         return "truth " + " or ".join(run.classes[c] if c >= 0 else "unknown" for c in self.classes)
 
 
-class Vector(StrEnum):
+class Vector(Choice):
     """What is clustered when there are many classes and none is set against the rest."""
 
     TRUE_CLASS = "true class"

@@ -113,6 +113,11 @@ def first_state(run: Run) -> ViewState:
 Action = Callable[[ViewState], ViewState]
 
 
+def clear(state: ViewState) -> ViewState:
+    """Drop the scope and the focus."""
+    return state.with_scope(None)
+
+
 def change(**fields: Any) -> Action:
     return lambda state: replace(state, **fields)
 
@@ -132,6 +137,18 @@ def reveal(selection: Selection, **fields: Any) -> Action:
     return lambda state: replace(state.with_scope(selection), **{"tab": "overview", **fields})
 
 
+def toggle_party(party: str) -> Action:
+    """Hide a party everywhere, or show it again."""
+    return lambda state: state.with_parties(toggled(state.lineup.hidden, party))
+
+
+def pin(state: ViewState) -> ViewState:
+    selected = state.selected()
+    if selected is None or selected in state.pins:
+        return state
+    return replace(state, pins=(*state.pins, selected))
+
+
 def toggled(items: tuple[T, ...], item: T) -> tuple[T, ...]:
     return tuple(each for each in items if each != item) if item in items else (*items, item)
 
@@ -144,7 +161,9 @@ class Setting(Generic[T]):
     default: T
 
     def of(self, state: ViewState) -> T:
-        return dict(state.settings).get(self.name, self.default)  # type: ignore[return-value]
+        """A value of another type, which only an edited file can hold, counts as none."""
+        value = dict(state.settings).get(self.name)
+        return value if isinstance(value, type(self.default)) else self.default
 
     def put(self, state: ViewState, value: T) -> ViewState:
         settings: dict[str, Any] = {**dict(state.settings), self.name: value}
@@ -154,3 +173,6 @@ class Setting(Generic[T]):
 
     def to(self, value: T) -> Action:
         return lambda state: self.put(state, value)
+
+
+FOLLOWED = Setting("followed party", "")  # of the panels that show only one; by default a global model

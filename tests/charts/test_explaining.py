@@ -13,9 +13,9 @@ from fedvis.panels import explaining, networks
 from fedvis.panels.panel import placed
 from fedvis.panels.tabs import layout_of
 from fedvis.run import TextEncoding, read_run
-from fedvis.view.explaining import FOLLOWED, MEASURED, case_of, edit_feature, many_selected, with_edit
+from fedvis.view.explaining import MEASURED, case_of, edit_feature, many_selected, with_edit
 from fedvis.view.selection import TruthIs
-from fedvis.view.state import choose_instance, first_state
+from fedvis.view.state import FOLLOWED, choose_instance, first_state
 from tests.charts.test_layout import clashes
 from tests.networks import mlp, random_weights, record
 from tests.runs import random_run
@@ -78,18 +78,18 @@ def one_sided(tmp_path):
     return read_run(tmp_path / "run.h5")
 
 
-def test_what_raises_the_score_is_warm_and_what_lowers_it_is_cold(one_sided):
+def test_what_raises_the_score_is_blue_and_what_lowers_it_is_orange(one_sided):
     scene = explaining.WHY.scene(one_sided, quick(one_sided))
     assert {"up = 1", "down = 1", ".050", "-.025", ".52"} <= set(scene.texts)
     up, down = (mark.fill for mark in scene.marks if isinstance(mark, Box))
-    assert up == shade(1, diverging(DARK)) and down[2] > 2 * down[0]
+    assert up == shade(1, diverging(DARK)) and up[2] > 2 * up[0] and down[0] > 2 * down[2]
 
 
 def test_edges_show_the_sign_and_size_of_the_weights(one_sided):
     scene = networks.network_panel(quick(one_sided)).scene(one_sided, quick(one_sided))
     edges = [mark for mark in scene.marks if isinstance(mark, Line) and np.ptp(mark.points, axis=0)[0] > 100]
     into_positive = sorted(edges, key=lambda edge: (-edge.points[1][1], edge.points[0][1]))[:2]
-    assert [(edge.colour[0] > edge.colour[2], edge.width) for edge in into_positive] == [
+    assert [(edge.colour[2] > edge.colour[0], edge.width) for edge in into_positive] == [
         (True, 5),
         (False, 2.5),
     ]
@@ -112,6 +112,8 @@ def test_an_edit_belongs_to_its_instance(one_sided):
     state = edit_feature("down", "1,000")(with_edit(quick(one_sided), "up=2"))
     assert case_of(state).edit == "up=2, down=1000"
     assert case_of(replace(state, instance=1)).edit == ""
+    assert case_of(edit_feature("down", "5")(state)).edit == "up=2, down=1000"
+    assert case_of(edit_feature("own", "5")(state)).edit == "up=2, down=1000, own=5"
 
 
 def test_choosing_an_instance_does_not_narrow_the_mean(one_sided):

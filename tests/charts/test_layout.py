@@ -6,9 +6,11 @@ from itertools import combinations
 import numpy as np
 import pytest
 
+from fedvis.charts import lettering
 from fedvis.charts.scene import Label, Raster
 from fedvis.panels import clustering
-from fedvis.panels.filters import PARTIES, VALUES
+from fedvis.panels.confusion import CONFUSION
+from fedvis.panels.filters import CHIPS, PARTIES, VALUES
 from fedvis.panels.panel import Panel
 from fedvis.panels.performance import PERFORMANCE
 from fedvis.view.selection import Instances
@@ -80,3 +82,27 @@ def test_what_reaches_a_painter_does_not_grow_with_the_instances(tmp_path):
         return len(marks), sum(mark.image.size for mark in marks if isinstance(mark, Raster))
 
     assert load(100_000) == pytest.approx(load(1_000), rel=0.05)
+
+
+def test_an_outcome_has_the_same_corner_in_the_overlap_and_the_confusion(tmp_path):
+    run = write_run(tmp_path / "r.h5", [1, 1, 0, 0], {1: {"a": [0.9, 0.1, 0.9, 0.1]}})
+    for panel in (clustering.OVERLAP, CONFUSION):
+        labels = [mark for mark in panel.scene(run, first_state(run)).marks if isinstance(mark, Label)]
+        as_read = [
+            label.text[:2] for label in sorted(labels, key=lambda label: (label.rect.top, label.rect.left))
+        ]
+        assert [text for text in as_read if text.isupper()] == ["TP", "FN", "FP", "TN"]
+
+
+def test_removing_the_scope_keeps_the_focus_and_shows_the_new_clusters(sample):
+    state = first_state(sample).with_scope(Instances((1, 2, 3))).with_clause("x", Instances((2,)))
+    state = replace(state, hidden_clusters=(1,))
+    remove = next(each for each in CHIPS.scene(sample, state, 1200, 22).targets if each.tip == "Remove")
+    assert remove.click(state) == first_state(sample).with_clause("x", Instances((2,)))
+
+
+def test_east_asian_text_is_measured_in_a_font_of_the_system(monkeypatch):
+    other = lettering.font_file().with_name("DejaVuSansMono.ttf")
+    monkeypatch.setattr(lettering, "_east_asian_file", lambda: other)
+    assert lettering.font_file(text="iiΩж") == lettering.font_file()
+    assert lettering.width("ii北", 10) - lettering.width("i北", 10) == pytest.approx(6.02, abs=0.01)

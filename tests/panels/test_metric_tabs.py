@@ -12,7 +12,7 @@ from fedvis.panels.clustering import TABLE
 from fedvis.panels.confusion import CONFUSION
 from fedvis.panels.panel import placed
 from fedvis.panels.performance import PERFORMANCE
-from fedvis.panels.tabs import layout_of, threshold, time
+from fedvis.panels.tabs import layout_of, slices, threshold, time
 from fedvis.queries import selecting
 from fedvis.run import read_run
 from fedvis.view.answers import ConfidenceRange, Fate, Flipped, HasFate, Says
@@ -152,3 +152,35 @@ def test_the_new_selections_can_be_saved(tmp_path):
     )
     save_view(state := replace(first_state(run), pins=pins), tmp_path / "view.json")
     assert load_view(tmp_path / "view.json", run) == state
+
+
+def test_every_chart_of_rates_names_a_party_that_scored_only_some(tmp_path):
+    whole, some = [0.1, 0.9, 0.8, 0.3] * 50, [0.1, 0.9, 0.8, np.nan] * 50
+    run = write_run(tmp_path / "r.h5", [0, 1, 1, 0] * 50, {1: {"whole": whole, "some": some}})
+    state, caution = first_state(run), "Scored only a part of the 200 instances: some"
+    charts = threshold.ROC, threshold.PRECISION_RECALL, threshold.CALIBRATION, threshold.OPERATING
+    for panel in (PERFORMANCE, CONFUSION, *charts):
+        assert caution in (scene := panel.scene(run, state)).texts, panel.name
+        assert list(clashes(scene)) == []
+        assert "Scored only" not in said(panel.scene(run, state.with_parties(("some",))))
+    many = random_run(tmp_path / "many.h5", classes=3, gaps=0.2)
+    assert "Scored only a part" in said(CONFUSION.scene(many, first_state(many)))
+
+
+def test_the_worst_slices_are_those_of_the_global_model_or_of_the_party_clicked(tmp_path):
+    def right(*counts):
+        return np.concatenate([np.arange(100) < count for count in counts]).astype(float)
+
+    scores = {"a": right(99, 10, 50), "b": right(99, 10, 50), "all": right(70, 90, 80)}
+    sites = np.repeat(["x", "y", "z"], 100)
+    more = {"roles": {"all": "global"}, "columns": {"site": sites}, "classes": ["no", "yes"]}
+    run = write_run(tmp_path / "r.h5", [1] * 300, {1: scores}, **more)
+    state = slices.BY.put(first_state(run), "site")
+
+    def order(state):
+        return [text for text in slices.SLICES.scene(run, state).texts if text in sites]
+
+    assert order(state) == ["x", "z", "y"]
+    targets = slices.SLICES.scene(run, state).targets
+    heading = next(each for each in targets if getattr(each, "tip", "").startswith("a\n"))
+    assert order(heading.click(state)) == ["y", "z", "x"]

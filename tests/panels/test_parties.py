@@ -1,15 +1,18 @@
 """The weights, audit and landscape tabs."""
 
 from dataclasses import replace
+from itertools import pairwise
 
+import numpy as np
 import pytest
 
+from fedvis.charts.scene import Box, Label
 from fedvis.charts.weights import LAYER, ZOOM_TO
 from fedvis.errors import Lacking
 from fedvis.panels.panel import Panel
 from fedvis.panels.tabs import audit, landscape, weights
 from fedvis.run import read_run
-from fedvis.view.damage import Damaged
+from fedvis.view.answers import Damaged
 from fedvis.view.saved import load_view, save_view
 from fedvis.view.state import first_state
 from tests.charts.test_layout import clashes
@@ -83,3 +86,17 @@ def test_choosing_a_layer_and_zooming_into_it(driver, run):
     driver.click("layers", (driver.where("layers", "p2")[0], driver.where("layers", "1.weight")[1]))
     assert (LAYER.of(driver.state), ZOOM_TO.of(driver.state)) == ("1.weight", 1)
     assert "size of 1.weight" in driver.texts("updates")
+
+
+def test_blue_is_above_zero_in_every_signed_grid(run):
+    for panel in (audit.CONTRIBUTIONS, weights.SIMILARITY):
+        pairs = pairwise(panel.scene(run, first_state(run)).marks)
+        cells = [
+            (box.fill, label.text)
+            for box, label in pairs
+            if isinstance(box, Box) and isinstance(label, Label)
+        ]
+        values = [float(text.rstrip("%")) for _, text in cells]
+        (least, _), (most, _) = cells[np.argmin(values)], cells[np.argmax(values)]
+        assert min(values) < 0 < max(values)
+        assert least[0] > least[2] and most[2] > most[0]

@@ -6,6 +6,7 @@ import pytest
 
 from fedvis import FedvisError
 from fedvis.panels.clustering import TABLE
+from fedvis.panels.filters import PARTIES
 from fedvis.view import selection as kinds
 from fedvis.view.saved import load_view, save_view
 from fedvis.view.state import Axis, Clause, Lineup, PartyOrder, ViewState
@@ -36,6 +37,7 @@ def test_a_view_comes_back_whole(tmp_path, sample):
         ({"theme": "pink"}, "theme"),
         ({"scope": {"kind": "os.system"}}, "not a saved view"),
         ({"scope": {"kind": "TruthIs", "classes": [7]}}, "a class"),
+        ({"scope": {"kind": "Says", "party": "atlas", "said": 7, "epoch": 3}}, "a class"),
         ({"settings": [["a", [1]]]}, "not a saved view"),
         ({"fedvis_view": 2}, "not a saved view"),
     ],
@@ -62,3 +64,10 @@ def test_a_view_with_any_one_value_spoilt_is_refused_or_drawn(tmp_path, sample):
             with suppress(FedvisError):
                 drawn += bool(TABLE.scene(sample, load_view(path, sample)).texts)
     assert drawn > 20
+
+
+def test_a_setting_of_the_wrong_type_counts_as_none(tmp_path, sample):
+    fields = {"fedvis_view": 1, "epoch": 3, "settings": [["parties.search", 5]]}
+    (tmp_path / "view.json").write_text(json.dumps(fields))
+    _, search, *_ = PARTIES.controls(sample, load_view(tmp_path / "view.json", sample))
+    assert search.value == ""

@@ -1,12 +1,13 @@
 """The federation itself: who took part, what they hold, what it cost, and what it bought."""
 
-from collections.abc import Sequence
+from functools import partial
 
 from fedvis.charts.federation import class_holdings, progress_lines, remark, rota_cells
 from fedvis.charts.performance import performance_lines
 from fedvis.charts.topology import topology_graph
-from fedvis.panels.controls import Choice, Control, choice, chosen
+from fedvis.panels.controls import Control, choice, chosen
 from fedvis.panels.panel import Context, Drawing, Lane, Panel, Split, across, down, say, show
+from fedvis.panels.performance import shown_metric
 from fedvis.queries import federation
 from fedvis.queries.cache import ask
 from fedvis.queries.performance import LOGGED, metrics, performance
@@ -15,6 +16,7 @@ from fedvis.view.state import Setting, ViewState
 
 COST = Setting("cost", "seconds")
 AGAINST = Setting("against", "epochs")
+_EPSILON = LOGGED + "epsilon"
 _AXES = ("epochs", "seconds", "bytes")
 
 
@@ -27,39 +29,31 @@ def _holdings(view: Context) -> Drawing:
     return show(class_holdings, ask(federation.holdings, view.state.epoch, view.state.lineup.hidden))
 
 
-def _cost(run: Run, state: ViewState) -> tuple[str, Sequence[str]]:
-    offered = federation.logged_costs(run)
-    return chosen(COST, state, offered or ("seconds",)), offered
-
-
 def _costs(view: Context) -> Drawing:
-    metric = _cost(view.run, view.state)[0]
+    metric = chosen(COST, view.state, federation.logged_costs(view.run) or ("seconds",))
     found = ask(federation.costs, metric, view.state.lineup.hidden)
     return show(rota_cells, found, epoch=view.state.epoch, stragglers="seconds" in metric)
 
 
 def _cost_controls(run: Run, state: ViewState) -> list[Control]:
-    metric, offered = _cost(run, state)
-    labels = tuple(federation.cost_name(run, name) for name in offered)
-    return [Choice(COST.name, metric, tuple(offered), COST.put, labels)] if offered else []
+    offered = federation.logged_costs(run)
+    return [choice(COST, state, offered, label=partial(federation.cost_name, run))] if offered else []
 
 
 def _progress(view: Context) -> Drawing:
     state, offered = view.state, metrics(view.run, view.state.positive)
     if not offered:
         return say("To see what the training buys, log scores=, or a metric such as accuracy.")
-    metric, against = state.metric if state.metric in offered else offered[0], chosen(AGAINST, state, _AXES)
+    metric, against = shown_metric(state, offered), chosen(AGAINST, state, _AXES)
     found = ask(federation.progress, metric, against, state.threshold, state.positive, state.lineup.hidden)
     return show(progress_lines, found, epoch=state.epoch)
 
 
 def _privacy(view: Context) -> Drawing:
-    if LOGGED + "epsilon" not in metrics(view.run):
+    if _EPSILON not in metrics(view.run):
         return say('If the training is private, log the total so far as metrics={"epsilon": …}.')
     shown = tuple(name for name in view.run.parties if name not in view.state.lineup.hidden)
-    return show(
-        performance_lines, ask(performance, LOGGED + "epsilon"), None, order=shown, epoch=view.state.epoch
-    )
+    return show(performance_lines, ask(performance, _EPSILON), None, order=shown, epoch=view.state.epoch)
 
 
 PARTICIPATION = Panel(
@@ -79,7 +73,7 @@ HOLDINGS = Panel(
 COSTS = Panel(
     "costs",
     "Cost",
-    f"A straggler takes over {federation.STRAGGLING} times the median time of the others.",
+    f"A straggler needs over {federation.STRAGGLING} times the others' median time.",
     _costs,
     _cost_controls,
     Lane.WIDE,
@@ -105,15 +99,12 @@ _RECONSTRUCTION = Panel(
 
 
 def layout(run: Run, state: ViewState) -> Split:
-    graph = [(3.6, TOPOLOGY)] if federation.has_topology(run) else []
-    privacy = 3.6 if LOGGED + "epsilon" in metrics(run) else 2
+    private = _EPSILON in metrics(run)
     said = [(22, _RECONSTRUCTION)] if federation.reconstruction(run) else []
     if run.compared:  # Its parties are whole runs, which neither take part nor hold examples.
-        held = ((COSTS, federation.logged_costs(run)), (PRIVACY, LOGGED + "epsilon" in metrics(run)))
-        below = [(1, panel) for panel, logged in held if logged]
-        return down(*said, (5, PROGRESS), *([(3, across(*below))] if below else []))
-    return down(
-        *said,
-        (1, across((5, PARTICIPATION), (4, HOLDINGS), *graph)),
-        (1, across((5, COSTS), (4, PROGRESS), (privacy, PRIVACY))),
-    )
+        below = [(1, COSTS)] if federation.logged_costs(run) else []
+        below += [(1, PRIVACY)] if private else []
+        return down(*said, (5, PROGRESS), (3, across(*below))) if below else down(*said, (1, PROGRESS))
+    graph = [(3.6, TOPOLOGY)] if federation.has_topology(run) else []
+    top = across((5, PARTICIPATION), (4, HOLDINGS), *graph)
+    return down(*said, (1, top), (1, across((5, COSTS), (4, PROGRESS), (3.6 if private else 2, PRIVACY))))

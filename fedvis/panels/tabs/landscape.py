@@ -5,7 +5,7 @@ from dataclasses import replace
 from fedvis.charts.landscapes import interpolation_lines, loss_surface
 from fedvis.errors import Lacking
 from fedvis.inference.runs import NEEDS_MODEL
-from fedvis.panels.controls import Choice, Control, chosen
+from fedvis.panels.controls import Control, choice, chosen
 from fedvis.panels.panel import Context, Drawing, Lane, Panel, Split, across, down, show
 from fedvis.panels.performance import PERFORMANCE
 from fedvis.queries.cache import ask
@@ -43,18 +43,12 @@ def _surface(view: Context, grids: tuple[int, ...] = GRIDS) -> Drawing:
     return show(loss_surface, ask(surface, *asked, grid, SAMPLE), epoch=state.epoch)
 
 
-def _scope_choice(run: Run, state: ViewState) -> list[Control]:
-    scopes = _scopes(run)
-    labels = tuple(_LABELS[Scope(scope)] for scope in scopes)
-    return [Choice(SCOPE.name, chosen(SCOPE, state, scopes), scopes, SCOPE.put, labels)]
-
-
 LANDSCAPE = Panel(
     "landscape",
     "Loss landscape",
     "The loss on a plane of weights, with the models projected onto it. Click to choose the epoch.",
     _surface,
-    _scope_choice,
+    lambda run, state: [choice(SCOPE, state, _scopes(run), label=_LABELS.__getitem__)],
     Lane.SLOW,
 )
 SHARP_LANDSCAPE = replace(LANDSCAPE, draw=lambda view: _surface(view, GRIDS[-1:]))  # for files
@@ -91,21 +85,15 @@ def _ends(run: Run, state: ViewState) -> list[Control]:
         "": "the others" if len(others) <= _MOST_LINES + 2 else f"the first {_MOST_LINES}",
     }
     return [
-        Choice(
-            setting.name,
-            chosen(setting, state, options),
-            options,
-            setting.put,
-            tuple(f"{word} {words.get(name, name)}" for name in options),
-        )
-        for word, setting, options in (("from", FROM, names), ("to", TO, others))
+        choice(FROM, state, names, label=lambda name: f"from {words.get(name, name)}"),
+        choice(TO, state, others, label=lambda name: f"to {words.get(name, name)}"),
     ]
 
 
 INTERPOLATION = Panel(
     "interpolation",
     "Between models",
-    "A hump above the straight line between the ends is a barrier: they lie in different basins.",
+    "A hump is a barrier: the two models lie in different basins.",
     _interpolation,
     _ends,
     Lane.SLOW,

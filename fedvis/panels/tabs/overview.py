@@ -4,12 +4,11 @@ from fedvis.panels.clustering import CLUSTERS, LINES, OVERLAP, PORTRAIT, TABLE
 from fedvis.panels.panel import Split, across, down
 from fedvis.panels.performance import PERFORMANCE
 from fedvis.run import Run
-from fedvis.run.counted import CountedRun
 from fedvis.view.state import ViewState
 
 
 def layout(run: Run, state: ViewState) -> Split:
-    if isinstance(run, CountedRun):  # The views of instances would all be empty.
+    if run.counted:  # The views of instances would all be empty.
         from fedvis.panels.confusion import CONFUSION
         from fedvis.panels.tabs.slices import SLICES
         from fedvis.panels.tabs.threshold import ROC

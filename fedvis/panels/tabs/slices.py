@@ -3,16 +3,16 @@
 from fedvis.analysis.metrics import RATES
 from fedvis.charts.slices import ORDERS, SOURCE, slice_table
 from fedvis.panels.confusion import CONFUSION
-from fedvis.panels.controls import Choice, Control, choice, chosen
+from fedvis.panels.controls import Control, choice, chosen
 from fedvis.panels.panel import Context, Drawing, Panel, Split, across, down, show
 from fedvis.panels.performance import PERFORMANCE
 from fedvis.queries.cache import ask
-from fedvis.queries.curves import shown_rows
+from fedvis.queries.lineup import shown_rows
 from fedvis.queries.performance import NAMES
 from fedvis.queries.scores import two_sided
 from fedvis.queries.slices import TRUTH, slice_keys, slices
 from fedvis.run import Run
-from fedvis.view.state import Setting, ViewState
+from fedvis.view.state import FOLLOWED, Setting, ViewState
 
 BY = Setting("slices.by", "")
 METRIC = Setting("slices.metric", "accuracy")
@@ -34,20 +34,23 @@ def _draw(view: Context) -> Drawing:
         order=chosen(ORDER, state, ORDERS),
         clause=state.clause(SOURCE),
         picks_class=by == TRUTH and not run.binary,
+        party=FOLLOWED.of(state) or (run.main_global(state.epoch) if run.epochs else None),
     )
 
 
 def _controls(run: Run, state: ViewState) -> list[Control]:
-    metrics, by = _metrics(run, state), choice(BY, state, list(slice_keys(run)), "Slice by")
-    labels = tuple(NAMES[metric] for metric in metrics)
-    metric = Choice(METRIC.name, chosen(METRIC, state, metrics), metrics, METRIC.put, labels)
-    return [by, *[metric] * (len(metrics) > 1), choice(ORDER, state, ORDERS)] if run.classes else []
+    if not run.classes:
+        return []
+    controls: list[Control] = [choice(BY, state, list(slice_keys(run)), "Slice by")]
+    if two_sided(run, state.positive):
+        controls.append(choice(METRIC, state, _metrics(run, state), label=NAMES.__getitem__))
+    return [*controls, choice(ORDER, state, ORDERS)]
 
 
 SLICES = Panel(
     "slices",
     "Slices",
-    "With 95% intervals. Click a slice to follow it, or a cell to cluster its errors.",
+    "With 95% intervals. Click a slice to focus on it, or a cell to cluster its errors.",
     _draw,
     _controls,
 )

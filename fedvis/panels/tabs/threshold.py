@@ -3,10 +3,11 @@
 from fedvis.charts.confusion import class_buttons
 from fedvis.charts.curves import calibration_lines, operating_points, precision_recall, roc
 from fedvis.panels.confusion import CONFUSION, at_threshold
-from fedvis.panels.controls import Choice, Control, Toggle, chosen
+from fedvis.panels.controls import Toggle, choice, chosen
 from fedvis.panels.panel import Context, Drawing, Panel, Split, across, down, show
 from fedvis.queries.cache import Query, ask
-from fedvis.queries.curves import FPRS, Curves, calibration, curves, shown_rows
+from fedvis.queries.curves import FPRS, Curves, calibration, curves
+from fedvis.queries.lineup import shown_rows
 from fedvis.queries.scores import two_sided
 from fedvis.run import Run
 from fedvis.view.state import Setting, ViewState
@@ -34,18 +35,12 @@ PRECISION_RECALL = Panel(
 )
 
 
-def _fpr_choice(run: Run, state: ViewState) -> list[Control]:
-    options = tuple(sorted(FPRS))
-    labels = tuple(f"FPR of {100 * fpr:g}%" for fpr in options)
-    return [Choice("fpr", chosen(TARGET_FPR, state, FPRS), options, TARGET_FPR.put, labels)]
-
-
 OPERATING = Panel(
     "operating",
     "Threshold for an FPR",
     "What each party catches within this false-positive rate. Click one to take its threshold.",
     lambda view: show(operating_points, *_curves(view.state), fpr=chosen(TARGET_FPR, view.state, FPRS)),
-    _fpr_choice,
+    lambda run, state: [choice(TARGET_FPR, state, sorted(FPRS), label=lambda fpr: f"FPR of {100 * fpr:g}%")],
 )
 
 

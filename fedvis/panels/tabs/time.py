@@ -18,9 +18,8 @@ from fedvis.view.state import ViewState
 def _fates(run: Run, state: ViewState) -> Query[Fates]:
     """Of the selection before this tab narrowed it to a fate or a row."""
     require_history(run)
-    return ask(
-        fates, state.threshold, state.positive, state.with_clause(table.SOURCE, None).selected(but=SOURCE)
-    )
+    before = state.with_clause(table.SOURCE, None).selected(but=SOURCE)
+    return ask(fates, state.threshold, state.positive, before)
 
 
 def _fate_bars(view: Context) -> Drawing:
@@ -30,10 +29,8 @@ def _fate_bars(view: Context) -> Drawing:
 
 def _flip_bars(view: Context) -> Drawing:
     run, state = view.run, view.state
-    found = _fates(run, state)
-    return show(
-        flip_bars, found, party=followed_party(run, state), epoch=state.epoch, clause=state.clause(SOURCE)
-    )
+    found, party = _fates(run, state), followed_party(run, state)
+    return show(flip_bars, found, party=party, epoch=state.epoch, clause=state.clause(SOURCE))
 
 
 def _instance(view: Context) -> Drawing:
@@ -80,18 +77,15 @@ FLIPS = Panel(
     Lane.WIDE,
 )
 INSTANCE = Panel(
-    "instance",
-    "One instance",
-    "Click a row of the table to follow another.",
-    _instance,
-    lane=Lane.WIDE,
+    "instance", "One instance", "Click a row of the table to follow another.", _instance, lane=Lane.WIDE
 )
 PINS = Panel("pins", "Pinned", "The same instances in every epoch.", _pins, lane=Lane.WIDE)
 
 
 def layout(run: Run, state: ViewState) -> Split:
     if len(run.epochs) == 1:
-        return down((100, FATES), (1, across((2, TABLE), (3, INSTANCE), *[(2, PINS)] * bool(state.pins))))
+        pins = [(2, PINS)] if state.pins else []
+        return down((100, FATES), (1, across((2, TABLE), (3, INSTANCE), *pins)))
     if len(state.pins) < 2:
         right = down((1, across((1, FLIPS), (1, PINS))), (1, INSTANCE))
     else:

@@ -5,7 +5,7 @@ from functools import partial
 from fedvis.charts import weights as charts
 from fedvis.charts.diversity import embedding_maps
 from fedvis.charts.weights import LAYER, ZOOM_FROM, ZOOM_TO
-from fedvis.panels.controls import Button, Choice, Control, choice, chosen
+from fedvis.panels.controls import Button, Control, choice, chosen
 from fedvis.panels.panel import Context, Drawing, Lane, Panel, Split, across, down, show
 from fedvis.panels.performance import PERFORMANCE
 from fedvis.queries.cache import ask
@@ -30,6 +30,17 @@ def _history(view: Context) -> Drawing:
     return show(charts.update_lines, history, epoch=state.epoch, hidden=state.lineup.hidden)
 
 
+def _layers(view: Context) -> Drawing:
+    state = view.state
+    return show(
+        charts.layer_sizes, ask(updates, state.epoch), hidden=state.lineup.hidden, layer=LAYER.of(state)
+    )
+
+
+def _similarity(view: Context) -> Drawing:
+    return show(charts.similarity_matrix, ask(updates, view.state.epoch), hidden=view.state.lineup.hidden)
+
+
 UPDATES = Panel(
     "updates",
     "Updates",
@@ -42,22 +53,15 @@ LAYERS = Panel(
     "layers",
     "Layers",
     "How far each layer moved. Click a row to see it below.",
-    lambda view: show(
-        charts.layer_sizes,
-        ask(updates, view.state.epoch),
-        hidden=view.state.lineup.hidden,
-        layer=LAYER.of(view.state),
-    ),
+    _layers,
     lambda run, state: [Button("All layers", partial(charts.with_layer, "") if LAYER.of(state) else None)],
     Lane.WIDE,
 )
 SIMILARITY = Panel(
     "similarity",
     "Similarity",
-    "The cosine between updates: 1 is the same way, −1 opposite.",
-    lambda view: show(
-        charts.similarity_matrix, ask(updates, view.state.epoch), hidden=view.state.lineup.hidden
-    ),
+    "The cosine between updates: blue agrees, orange opposes.",
+    _similarity,
     lane=Lane.WIDE,
 )
 
@@ -69,9 +73,8 @@ def _zoom(state: ViewState) -> tuple[float, float]:
 def _layer(view: Context) -> Drawing:
     state = view.state
     chart = charts.layer_lines if FORM.of(state) == "lines" else charts.layer_maps
-    return show(
-        chart, ask(layer_update, state.epoch, LAYER.of(state), _zoom(state)), hidden=state.lineup.hidden
-    )
+    found = ask(layer_update, state.epoch, LAYER.of(state), _zoom(state))
+    return show(chart, found, hidden=state.lineup.hidden)
 
 
 def _layer_controls(run: Run, state: ViewState) -> list[Control]:
@@ -97,12 +100,10 @@ def _diversity(view: Context) -> Drawing:
 
 
 def _diversity_controls(run: Run, state: ViewState) -> list[Control]:
-    tip = "Perplexity: low shows local structure, high the whole"
+    tip = "Low shows local structure, high the whole"
     return [
         choice(EMBEDDED, state, _EMBEDDED if run.size else _EMBEDDED[1:], "What a point stands for"),
-        Choice(
-            PERPLEXITY.name, chosen(PERPLEXITY, state, _PERPLEXITIES), _PERPLEXITIES, PERPLEXITY.put, tip=tip
-        ),
+        choice(PERPLEXITY, state, _PERPLEXITIES, tip, "perplexity {}".format),
     ]
 
 
