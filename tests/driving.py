@@ -15,17 +15,7 @@ from fedvis.view.state import first_state
 @contextmanager
 def virtual_screen(width=1280, height=800):
     """Start Xvfb on a free display, and point DISPLAY at it."""
-    arguments = [
-        "Xvfb",
-        "-displayfd",
-        "1",
-        "-noreset",
-        "-nolisten",
-        "tcp",
-        "-screen",
-        "0",
-        f"{width}x{height}x24",
-    ]
+    arguments = f"Xvfb -displayfd 1 -noreset -nolisten tcp -screen 0 {width}x{height}x24".split()
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
         before, os.environ["DISPLAY"] = os.environ.get("DISPLAY", ""), f":{server.stdout.readline().strip()}"
         try:

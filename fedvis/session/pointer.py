@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fedvis.charts.scene import Point, Scene, Target
@@ -32,6 +32,17 @@ class Reading:
         return self.scene.hit(*self.local, *abilities) if self.scene else None
 
 
+@dataclass(frozen=True)
+class _Click:
+    when: float
+    frame: int
+    position: Point
+
+    def doubles(self, last: "_Click") -> bool:
+        soon = self.when - last.when < _DOUBLE or self.frame - last.frame <= 3
+        return soon and math.dist(self.position, last.position) <= _SLOP
+
+
 class Pointer:
     def __init__(self, session: Session) -> None:
         self.hovered: Target | None = None
@@ -42,14 +53,14 @@ class Pointer:
         self._press: Reading | None = None
         self._dragging = False
         self._gesture = object()
-        self._clicked: tuple[float, Point] = (0, (0, 0))
-        self._frames = 0  # since the last click
+        self._clicked: _Click | None = None
+        self._frame = 0
         self._asked: Query | None = None
 
     def follow(self, now: Reading) -> bool:
         """Act on a frame's reading. Says whether anything has changed."""
         last, self._last = self._last, now
-        self._frames += 1
+        self._frame += 1
         if now == last:
             return False
         if now.left and not last.left:
@@ -65,35 +76,30 @@ class Pointer:
         self._hover(now)
         return True
 
-    def _use(self, reading: Reading, *abilities: str) -> bool:
-        """Apply the first of these abilities that something under the pointer has."""
-        for ability in abilities:
-            if target := reading.hit(ability):
-                self._session.apply(getattr(target, ability))
-                return True
-        return False
+    def _use(self, reading: Reading, ability: str) -> bool:
+        """Apply this field of `Target`, if anything under the pointer has it."""
+        if target := reading.hit(ability):
+            self._session.apply(getattr(target, ability))
+        return target is not None
 
     def _drag(self, press: Reading, now: Reading) -> None:
-        if (target := press.hit("drag")) and (
-            self._dragging or math.dist(press.position, now.position) > _SLOP
-        ):
-            assert target.drag
+        target = press.hit("drag")
+        if target and target.drag and (self._dragging or math.dist(press.position, now.position) > _SLOP):
             self._dragging = True
-            here = now.position[0] - press.origin[0], now.position[1] - press.origin[1]
+            here = replace(press, position=now.position).local
             self._session.apply(target.drag(press.local, here), gesture=self._gesture)
 
     def _click(self, press: Reading) -> None:
-        (when, where), self._clicked = self._clicked, (time.monotonic(), press.position)
-        soon, self._frames = self._clicked[0] - when < _DOUBLE or (when and self._frames <= 3), 0
-        again = soon and math.dist(where, press.position) <= _SLOP
-        if again and self._use(press, "double_click"):
-            self._clicked = (0, where)
-        else:
-            self._use(press, *(["shift_click"] if press.shift else []), "click")
+        last, self._clicked = self._clicked, _Click(time.monotonic(), self._frame, press.position)
+        if last and self._clicked.doubles(last) and self._use(press, "double_click"):
+            self._clicked = None
+        elif not (press.shift and self._use(press, "shift_click")):
+            self._use(press, "click")
 
     def _hover(self, now: Reading) -> None:
         self.hovered = None if now.left else now.hit("tip", "click", "drag")
-        self.lit = (lighting := now.hit("lights")) and lighting.lights
+        lighting = now.hit("lights")
+        self.lit = lighting.lights if lighting else None
         tip = self.hovered and self.hovered.tip
         if not isinstance(tip, Query):
             self.tip, self._asked = tip or "", None

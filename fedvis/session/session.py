@@ -1,16 +1,16 @@
 """Keeps each visible panel's scene in step with the view state, without ever making the frame wait."""
 
 import threading
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 from fedvis.charts.canvas import Canvas
 from fedvis.charts.colours import THEMES
 from fedvis.charts.scene import Scene, Step
 from fedvis.errors import FedvisError, Lacking
-from fedvis.panels.panel import Context, Drawing, Lane, Panel, render, say
+from fedvis.panels.panel import Context, Drawing, Lane, Panel, render, say, show
 from fedvis.panels.toolbar import stepped
 from fedvis.queries.cache import CACHE, Query
 from fedvis.queries.scores import epoch_bytes
@@ -22,7 +22,15 @@ from fedvis.view.state import ViewState
 _HEAD_START = 0.1  # seconds
 _POLL = 0.25  # seconds between looks at the file
 
-Request = tuple[Run, Drawing, int, int, str]  # the arguments of `render`
+
+class Request(NamedTuple):
+    """The arguments of `render`."""
+
+    run: Run
+    drawing: Drawing
+    width: int
+    height: int
+    theme: str
 
 
 @dataclass(eq=False)
@@ -44,7 +52,7 @@ class Session:
 
     def __init__(self, run: Run, state: ViewState, mailbox: Mailbox) -> None:
         self._recorded = run
-        self._replayed: tuple[Run, tuple[str, ...], Run] = run, (), run
+        self._replayed = lru_cache(1)(_replayed)
         self.history = History(state)
         self.slots: dict[str, Slot] = {}
         self._trouble = ""  # with the file
@@ -64,11 +72,7 @@ class Session:
     @property
     def run(self) -> Run:
         """The recorded run, and in it the model without the parties that the user has dropped."""
-        if (now := (self._recorded, self.state.dropped)) != self._replayed[:2]:
-            from fedvis.queries.dropping import with_dropped
-
-            self._replayed = *now, with_dropped(*now)
-        return self._replayed[2]
+        return self._replayed(self._recorded, self.state.dropped) if self.state.dropped else self._recorded
 
     @property
     def notice(self) -> str:
@@ -103,10 +107,11 @@ class Session:
             else:
                 self.apply(action)
 
-        self._steps.append(job := Job(partial(step, self.run), done))
+        job = Job(partial(step, self.run), done)
+        self._steps.append(job)
         self._workers[Lane.WIDE].submit({job: job})
 
-    def look_up(self, query: Query, done: Any) -> None:
+    def look_up(self, query: Query, done: Callable[[Any], None]) -> None:
         """Answer a small question, such as a tooltip's. Only the newest is kept waiting."""
         self._workers[Lane.QUICK].submit({"look-up": Job(partial(query, self.run), done)})
 
@@ -146,29 +151,15 @@ class Session:
             self._read_ahead = True
             self._workers[Lane.QUICK].when_idle(self._neighbours())
 
-    def _request(self, slot: Slot, state: ViewState) -> Request:
-        try:
-            drawing = slot.panel.draw(Context(self.run, state, slot.width, slot.height))
-        except Lacking as error:
-            drawing = say(str(error))
-        except Exception as error:
-            drawing = Drawing(_fail, (), (("error", error),))
-        return self.run, drawing, slot.width, slot.height, state.theme
-
     def _want(self, slot: Slot) -> Job | None:
-        request = self._request(slot, self.state)
+        request = _request(self.run, self.state, slot)
         if request == slot.wanted:
             return None
         before, slot.wanted, slot.stopped = slot.wanted, request, False
-        if (
-            slot.job
-            and before
-            and before[1].queries == request[1].queries
-            and slot.panel.lane is not Lane.QUICK
-        ):
-            slot.wanted = before  # Only the look has changed: let the work finish, and then draw again.
-            return None
         if slot.job and slot.panel.lane is not Lane.QUICK:  # Quick work runs on, so that a long drag shows.
+            if before and before.drawing.queries == request.drawing.queries:
+                slot.wanted = before  # Only the look has changed: let the work finish, and then draw again.
+                return None
             slot.job.cancelled = True
         if scene := render.peek(*request):
             slot.job, slot.scene, slot.failure = None, scene, None
@@ -194,19 +185,14 @@ class Session:
 
     def _neighbours(self) -> list[Job]:
         """The scenes of the next and the previous epoch, if they leave room in the cache for this one's."""
-        if (
-            self.state.epoch not in self.run.epochs
-            or epoch_bytes(self.run, self.state.epoch) > CACHE.limit / 5
-        ):
+        run, now = self.run, self.state
+        if now.epoch not in run.epochs or epoch_bytes(run, now.epoch) > CACHE.limit / 5:
             return []
-        states = [state for by in (1, -1) if (state := stepped(self.run, by)(self.state)) != self.state]
+        states = [stepped(run, by)(now) for by in (1, -1)]
         slots = [
             slot for slot in self.slots.values() if slot.panel.lane is not Lane.SLOW and not slot.failure
         ]
-        return [Job(partial(self._ahead, slot, state), lambda _: None) for state in states for slot in slots]
-
-    def _ahead(self, slot: Slot, state: ViewState) -> None:
-        render(*self._request(slot, state))
+        return [Job(partial(_ahead, run, state, slot)) for state in states if state != now for slot in slots]
 
     def _follow(self, run: Run) -> None:
         said = ""
@@ -225,6 +211,26 @@ class Session:
         self._recorded, self._trouble = run, trouble
         if run.epochs and (untouched or self.state.epoch not in run.epochs):
             self.history.state = replace(self.state, epoch=run.epochs[-1])
+
+
+def _replayed(run: Run, dropped: tuple[str, ...]) -> Run:
+    from fedvis.queries.dropping import with_dropped  # The tab that drops a party has loaded it by now.
+
+    return with_dropped(run, dropped)
+
+
+def _request(run: Run, state: ViewState, slot: Slot) -> Request:
+    try:
+        drawing = slot.panel.draw(Context(run, state, slot.width, slot.height))
+    except Lacking as error:
+        drawing = say(str(error))
+    except Exception as error:
+        drawing = show(_fail, error=error)
+    return Request(run, drawing, slot.width, slot.height, state.theme)
+
+
+def _ahead(run: Run, state: ViewState, slot: Slot) -> None:
+    render(*_request(run, state, slot))
 
 
 def _fail(canvas: Canvas, error: Exception) -> None:

@@ -27,18 +27,16 @@ class Mailbox:
     def wait(self, seconds: float) -> None:
         self._arrived.wait(seconds)
 
-    def deliver(self) -> bool:
+    def deliver(self) -> None:
         self._arrived.clear()
-        waiting = len(self._letters)
-        for _ in range(waiting):
+        for _ in range(len(self._letters)):
             self._letters.popleft()()
-        return waiting > 0
 
 
 @dataclass(eq=False)
 class Job:
     work: Callable[[], Any]
-    done: Callable[[Any], None]  # on the frame thread, with the result or the exception
+    done: Callable[[Any], None] = lambda _: None  # on the frame thread, with the result or the exception
     cancelled: bool = False  # it stops at its next report of progress
     asked: float = field(default_factory=time.monotonic)
 

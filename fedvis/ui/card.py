@@ -2,20 +2,23 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 
 import dearpygui.dearpygui as dpg
 
 from fedvis.charts import lettering
-from fedvis.charts.canvas import NORMAL, Canvas
+from fedvis.charts.canvas import NORMAL, SMALL, Canvas
 from fedvis.charts.scene import Rect, Scene
 from fedvis.errors import FedvisError
 from fedvis.panels.panel import Lane, Panel
+from fedvis.panels.screen import enlarge, enlarged
 from fedvis.session.session import Session, Slot
 from fedvis.ui.painter import Surface
-from fedvis.ui.theme import Look, label
-from fedvis.ui.widgets import Command, Row, Widget, row_width
+from fedvis.ui.theme import Look, fixed_area, label
+from fedvis.ui.widgets import Command, Row, row_width
 
 _PAD = 12
+_BUTTONS = 70  # the room of those in the corner
 _PATIENCE = 0.2  # seconds before a panel says that it is updating
 
 
@@ -24,9 +27,7 @@ class Card:
 
     def __init__(self, look: Look, parent: int, session: Session, save: Callable[[Slot], None]) -> None:
         self._look, self._session, self._save = look, session, save
-        self._window = dpg.add_child_window(
-            border=False, no_scrollbar=True, no_scroll_with_mouse=True, parent=parent
-        )
+        self._window = fixed_area(parent)
         self._title = dpg.add_text("", parent=self._window)
         dpg.bind_item_font(self._title, look.bold)
         self.controls, self._extras = (Row(look, self._window, session.apply) for _ in range(2))
@@ -37,10 +38,8 @@ class Card:
     def place(self, panel: Panel, rect: Rect) -> tuple[int, int]:
         """Lay the card out for the present state, and give the size of its chart."""
         look, self._width = self._look, rect.width
-        left, top, width, height = look.px(rect.left, rect.top, rect.width, rect.height)
-        dpg.configure_item(
-            self._window, pos=(left, top), width=max(width, 1), height=max(height, 1), show=True
-        )
+        look.place(self._window, rect)
+        dpg.show_item(self._window)
         body = Rect(0, 0, rect.width, rect.height)
         if panel.title:
             dpg.bind_item_theme(self._window, look.card)
@@ -59,8 +58,8 @@ class Card:
             controls = list(panel.controls(self._session.run, self._session.state))
         except FedvisError:  # The chart says what is wrong.
             controls = []
-        right = width - _PAD - 24 - (66 if panel.lane is Lane.SLOW else 0)
-        if row_width(controls) <= right - _PAD - lettering.width(panel.title, NORMAL, True) - 10:
+        right = width - _BUTTONS
+        if row_width(controls) <= right - _PAD - lettering.width(panel.title, NORMAL, True) - 8:
             return self.controls.show(controls, right - row_width(controls), 7)
         return self.controls.show(controls, _PAD, 33, width - _PAD)
 
@@ -68,40 +67,36 @@ class Card:
         self.chart.show(slot.scene)
         if not slot.panel.title:
             return
-        waited = time.monotonic() - slot.job.asked if slot.job else 0
-        job = slot.job if waited > _PATIENCE else None
-        doing, share = job.progress or ("Updating" if slot.scene else "Preparing", 0) if job else ("", 0)
-        doing += "…" * bool(job) + (f" {share:.0%}" if share else f" {waited:.0f} s" if waited > 2 else "")
-        said = slot.panel, self._width, self._look.theme, doing, round(share, 2), slot.stopped
+        doing, share = _progress(slot)
+        large = enlarged(self._session.state) == slot.panel.name
+        said = slot.panel, self._width, self._look.theme, doing, round(share, 2), slot.stopped, large
         if said != self._said:
             self._said = said
             self.hint.show(self._hint(slot.panel.hint, doing, share))
-            extras: list[Widget] = [
-                Command("↓", lambda: self._save(slot), "Save as PNG, SVG or PDF", quiet=True)
-            ]
-            if slot.panel.lane is Lane.SLOW and (job or slot.stopped):
-                extras.insert(0, Command("Cancel" if job else "Again", lambda: self._session.stop(slot)))
-            self._extras.show(extras, self._width - 6 - row_width(extras), 7)
+            buttons = self._buttons(slot, bool(doing), large)
+            self._extras.show(buttons, self._width - 6 - row_width(buttons), 7)
+
+    def _buttons(self, slot: Slot, working: bool, large: bool) -> list[Command]:
+        """While slow work is under way there is no chart to save, so that button's place is free."""
+        session = self._session
+        resize = partial(session.apply, partial(enlarge, "" if large else slot.panel.name))
+        size = Command("↙" if large else "↗", resize, "Back (Esc)" if large else "Enlarge", quiet=True)
+        if slot.stopped:
+            return [Command("↻", partial(session.stop, slot), "Start again", lit=True), size]
+        if working and slot.panel.lane is Lane.SLOW:
+            return [Command("✕", partial(session.stop, slot), "Cancel", lit=True), size]
+        return [Command("↓", partial(self._save, slot), "Save as PNG, SVG or PDF", quiet=True), size]
 
     def _hint(self, hint: str, doing: str, share: float) -> Scene:
         canvas = Canvas(max(self._width - 2 * _PAD, 1), 18, self._look.theme, {})
+        room, accent = canvas.rect.width, canvas.theme.accent
         if doing:
-            canvas.text(
-                0,
-                7,
-                doing,
-                canvas.theme.accent,
-                size=11,
-                room=canvas.rect.width,
-            )
-            canvas.box(Rect(0, 16, max(canvas.rect.width * share, 24), 18), canvas.theme.accent, rounding=1)
+            canvas.text(0, 7, doing, accent, room=room)
+            canvas.box(Rect(0, 16, max(room * share, 24), 18), accent, rounding=1)
         else:
-            canvas.note(0, 7, hint, room=canvas.rect.width)
-            canvas.target(
-                canvas.rect,
-                tip=hint if lettering.width(hint, 11) > canvas.rect.width else None,
-                outlined=False,
-            )
+            canvas.note(0, 7, hint, room=room)
+            if lettering.width(hint, SMALL) > room:
+                canvas.target(canvas.rect, tip=hint, outlined=False)
         return canvas.scene()
 
     @property
@@ -114,3 +109,14 @@ class Card:
         self.chart.clear()
         self._said = ()
         dpg.hide_item(self._window)
+
+
+def _progress(slot: Slot) -> tuple[str, float]:
+    """What a panel says once it has been at work for a while, and the share that is done."""
+    waited = time.monotonic() - slot.job.asked if slot.job else 0
+    if not slot.job or waited <= _PATIENCE:
+        return "", 0
+    doing, share = slot.job.progress or ("Updating" if slot.scene else "Preparing", 0)
+    if share:
+        return f"{doing}… {share:.0%}", share
+    return (f"{doing}… {waited:.0f} s" if waited > 2 else f"{doing}…"), 0

@@ -1,13 +1,19 @@
 """What the desktop offers, asked before the toolkit is: it aborts the process if there is no display."""
 
 import ctypes
+import locale
 import os
+import signal
+import socket
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from fedvis.errors import FedvisError
 
+_ABOVE_THE_TASKBAR = 16, 17  # SM_CXFULLSCREEN and SM_CYFULLSCREEN
 _WAYS_OUT = (
     "Over SSH, connect with ssh -X. For a picture: xvfb-run fedvis open RUN --screenshot out.png\n"
     "These need no display: fedvis summary RUN, and fedvis report RUN -o report.html"
@@ -23,9 +29,12 @@ class Screen:
 
 def find_screen() -> Screen:
     if sys.platform == "win32":
-        ctypes.windll.user32.SetProcessDPIAware()
-        size, dpi = map(ctypes.windll.user32.GetSystemMetrics, (0, 1)), ctypes.windll.user32.GetDpiForSystem()
-        return Screen(*size, scale=dpi / 96)
+        # The toolkit hands UTF-8 paths to the C runtime, and would find no font under C:\Users\Zoë.
+        locale.setlocale(locale.LC_CTYPE, ".UTF-8")
+        user32 = ctypes.windll.user32
+        user32.SetProcessDPIAware()
+        width, height = map(user32.GetSystemMetrics, _ABOVE_THE_TASKBAR)
+        return Screen(width, height, user32.GetDpiForSystem() / 96)
     return Screen() if sys.platform == "darwin" else _x11_screen()
 
 
@@ -55,3 +64,25 @@ def find_waker() -> Callable[[], None] | None:
     from dearpygui import _dearpygui
 
     return getattr(ctypes.CDLL(_dearpygui.__file__), "glfwPostEmptyEvent", None)
+
+
+@contextmanager
+def signals_calling(wake: Callable[[], None]) -> Iterator[None]:
+    """Python handles Ctrl-C only between frames, so a signal must end the toolkit's wait for input."""
+    heard, told = socket.socketpair()
+    told.setblocking(False)
+
+    def listen() -> None:
+        with heard:
+            while heard.recv(1):
+                wake()
+
+    threading.Thread(target=listen, name="fedvis-signals", daemon=True).start()
+    before = signal.set_wakeup_fd(told.fileno())
+    terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)  # So temporary runs are removed.
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, terminate)
+        signal.set_wakeup_fd(before)
+        told.close()

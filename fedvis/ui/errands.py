@@ -20,6 +20,8 @@ from fedvis.view.state import ViewState
 
 _LINGER = 5  # seconds that a result stays on screen
 
+Writer = Callable[[Run, ViewState, Path], None]
+
 
 class Errands:
     def __init__(
@@ -28,20 +30,20 @@ class Errands:
         self.job: Job | None = None
         self._dialogs, self._opened, self._source = dialogs, opened, source
         self._worker = Worker("errands", mailbox)
-        self._said = "", False, 0.0
+        self._doing, self._said, self._until = "", ("", False), 0.0
 
     @property
     def notice(self) -> tuple[str, bool]:
         """What to tell the user, and whether it is trouble."""
-        text, trouble, until = self._said
         if self.job:
-            return text + (
-                f" {self.job.progress[0]}: {self.job.progress[1]:.0%}" if self.job.progress else ""
+            progress = self.job.progress
+            return (
+                f"{self._doing}… {progress[0]}: {progress[1]:.0%}" if progress else f"{self._doing}…"
             ), False
-        return (text, trouble) if time.monotonic() < until else ("", False)
+        return self._said if time.monotonic() < self._until else ("", False)
 
-    def say(self, text: str, trouble: bool) -> None:
-        self._said = text, trouble, time.monotonic() + _LINGER * (1 + 2 * trouble)
+    def say(self, text: str, trouble: bool = False) -> None:
+        self._said, self._until = (text, trouble), time.monotonic() + (3 * _LINGER if trouble else _LINGER)
 
     def close(self) -> None:
         self._worker.close()
@@ -51,17 +53,24 @@ class Errands:
         self,
         doing: str,
         work: Callable[[], Any],
-        then: Callable[[Any], str],
-        failed: Callable[[Exception], bool] = lambda _: False,
+        then: Callable[[Any], None],
+        failed: Callable[[Exception], None] | None = None,
     ) -> None:
         def done(result: Any) -> None:
-            self.job, trouble = None if self.job is job else self.job, isinstance(result, Exception)
-            text = ("" if failed(result) else in_words(result)) if trouble else then(result)
-            self.say(text, trouble)
+            if self.job is job:
+                self.job = None
+            if isinstance(result, Exception):
+                (failed or self._complain)(result)
+            else:
+                then(result)
 
         self.job = job = Job(work, done)
-        self._said = f"{doing}…", False, 0
+        self._doing = doing
+        self.say("")
         self._worker.submit({job: job})
+
+    def _complain(self, error: Exception) -> None:
+        self.say(in_words(error), trouble=True)
 
     def menu(self, session: Session | None) -> dict[str, Callable[[], None]]:
         entries: dict[str, Callable[[], None]] = {"Open…": self.browse, "Open the sample": self.open_sample}
@@ -82,24 +91,25 @@ class Errands:
         return None
 
     def browse(self) -> None:
-        self._dialogs.pick(
-            "Open a run, or a file or folder of results", Path.cwd(), lambda path: self.open(Source((path,)))
-        )
+        title = "Open a run, or a file or folder of results"
+        self._dialogs.pick(title, Path.cwd(), lambda path: self.open(Source((path,))))
 
     def open_sample(self) -> None:
         self.open(Source((sample_path(),)))
 
     def open(self, source: Source) -> None:
-        def opened(run: Run) -> str:
+        def opened(run: Run) -> None:
             self._source = source
             self._opened(run)
-            return "" if run.path in source.paths else "\n".join(run.notes.get("mapping", ()))
+            if run.path not in source.paths:
+                self.say("\n".join(run.notes.get("mapping", ())))
 
-        def failed(error: Exception) -> bool:
+        def failed(error: Exception) -> None:
             path = source.paths[0]
-            if correctable := isinstance(error, FedvisError) and path.exists() and not is_run_file(path):
+            if isinstance(error, FedvisError) and path.exists() and not is_run_file(path):
                 self._correct(source, str(error).splitlines(), True)
-            return correctable
+            else:
+                self._complain(error)
 
         self._start(f"Opening {source.paths[0].name}", source.open, opened, failed)
 
@@ -109,55 +119,67 @@ class Errands:
 
         self._dialogs.mapping(lines, source.options, trouble, again)
 
-    def _save(self, title: str, session: Session, ending: str, write: Callable[[Path], None]) -> None:
+    def _save(self, title: str, session: Session, ending: str, write: Writer) -> None:
+        run, state = session.run, session.state
+
         def save(path: Path) -> None:
-            spare_inputs(path, session.run.sources)
-            write(path)
+            spare_inputs(path, run.sources)
+            write(run, state, path)
 
         def chosen(path: Path) -> None:
-            self._start(f"Saving {path.name}", partial(save, path), lambda _: f"Saved {path}")
+            self._start(f"Saving {path.name}", partial(save, path), lambda _: self.say(f"Saved {path}"))
 
-        self._dialogs.pick(title, Path(Path(session.run.name).stem + ending), chosen, saving=True)
+        self._dialogs.pick(title, Path(Path(run.name).stem + ending), chosen, saving=True)
 
     def save_view(self, session: Session) -> None:
-        from fedvis.view.saved import save_view
+        self._save("Save the view, for fedvis open --view", session, "-view.json", _write_view)
 
-        self._save(
-            "Save the view, for fedvis open --view", session, "-view.json", partial(save_view, session.state)
-        )
+    def export(self, session: Session) -> None:
+        self._save("Export the selection, as .csv or .parquet", session, "-selection.csv", _write_selection)
+
+    def _report(self, session: Session) -> None:
+        self._save("Write a report, which holds no raw instance", session, "-report.html", _write_report)
+
+    def save_chart(self, session: Session, slot: Slot) -> None:
+        write = partial(_write_chart, slot)
+        self._save("Save the chart, as .png, .svg or .pdf", session, f"-{slot.panel.name}.png", write)
 
     def _open_view(self, session: Session) -> None:
-        from fedvis.panels.saved import load_any_view
-
-        def adopt(view: ViewState) -> str:
-            session.apply(lambda _: view)
-            return ""
-
         def chosen(path: Path) -> None:
-            self._start("Opening the view", partial(load_any_view, path, session.run), adopt)
+            read = partial(_read_view, session.run, path)
+            self._start("Opening the view", read, lambda view: session.apply(lambda _: view))
 
         self._dialogs.pick("Open a saved view", Path.cwd(), chosen)
 
-    def export(self, session: Session) -> None:
-        def write(path: Path, run: Run = session.run, state: ViewState = session.state) -> None:
-            from fedvis.report.export import export_instances
 
-            export_instances(run, state, path)
+# Each of these loads its libraries when it is first wanted, and off the frame thread.
 
-        self._save("Export the selection, as .csv or .parquet", session, "-selection.csv", write)
 
-    def _report(self, session: Session) -> None:
-        def write(path: Path, run: Run = session.run, state: ViewState = session.state) -> None:
-            from fedvis.report.page import write_report
+def _read_view(run: Run, path: Path) -> ViewState:
+    from fedvis.panels.saved import load_any_view
 
-            write_report(run, state, path)
+    return load_any_view(path, run)
 
-        self._save("Write a report, which holds no raw instance", session, "-report.html", write)
 
-    def save_chart(self, session: Session, slot: Slot) -> None:
-        def write(path: Path, run: Run = session.run, state: ViewState = session.state) -> None:
-            from fedvis.report.figures import save_panel
+def _write_view(run: Run, state: ViewState, path: Path) -> None:
+    from fedvis.view.saved import save_view
 
-            save_panel(slot.panel, run, state, path, slot.width, slot.height)
+    save_view(state, path)
 
-        self._save("Save the chart, as .png, .svg or .pdf", session, f"-{slot.panel.name}.png", write)
+
+def _write_selection(run: Run, state: ViewState, path: Path) -> None:
+    from fedvis.report.export import export_instances
+
+    export_instances(run, state, path)
+
+
+def _write_report(run: Run, state: ViewState, path: Path) -> None:
+    from fedvis.report.page import write_report
+
+    write_report(run, state, path)
+
+
+def _write_chart(slot: Slot, run: Run, state: ViewState, path: Path) -> None:
+    from fedvis.report.figures import save_panel
+
+    save_panel(slot.panel, run, state, path, slot.width, slot.height)

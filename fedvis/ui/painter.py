@@ -1,5 +1,6 @@
 """Draws scenes with Dear PyGui. Arrays reach the toolkit only through here, in a form that it survives."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -41,16 +42,9 @@ class Layer:
         scale, parent = self._look.scale, self._item
         match mark:
             case Box(rect, fill, edge, rounding, width):
-                low, high = self._scaled((rect[:2], rect[2:]))
-                dpg.draw_rectangle(
-                    low,
-                    high,
-                    color=edge or _NONE,
-                    fill=fill or _NONE,
-                    rounding=rounding * scale,
-                    thickness=width * scale,
-                    parent=parent,
-                )
+                corners = self._scaled((rect[:2], rect[2:]))
+                sizes = {"rounding": rounding * scale, "thickness": width * scale}
+                dpg.draw_rectangle(*corners, color=edge or _NONE, fill=fill or _NONE, parent=parent, **sizes)
             case Line(points, colour, width):
                 dpg.draw_polyline(self._scaled(points), color=colour, thickness=width * scale, parent=parent)
             case Shape(points, colour):
@@ -59,27 +53,20 @@ class Layer:
                     second, third, fourth = (*others[start : start + 3], others[-1])[:3]
                     dpg.draw_quad(first, second, third, fourth, color=_NONE, fill=colour, parent=parent)
             case Dot((x, y), radius, fill, edge):
+                inks = {"color": edge or _NONE, "fill": fill or _NONE}
                 dpg.draw_circle(
-                    (x * scale, y * scale),
-                    radius * scale,
-                    color=edge or _NONE,
-                    fill=fill or _NONE,
-                    thickness=scale,
-                    parent=parent,
+                    (x * scale, y * scale), radius * scale, thickness=scale, parent=parent, **inks
                 )
-            case Label(rect, text, size, colour, bold, upright=False):
-                corner = self._look.px(rect.left, rect.top)
-                item = dpg.draw_text(
-                    corner, text, color=colour, size=size * lettering.LINE * scale, parent=parent
-                )
+            case Label(rect, text, size, colour, bold, upright=False) if not lettering.system_font(text):
+                corner, line = self._look.px(rect.left, rect.top), size * lettering.LINE * scale
+                item = dpg.draw_text(corner, text, color=colour, size=line, parent=parent)
                 if bold:
                     dpg.bind_item_font(item, self._look.bold)
-            case Label(rect, text, size, colour, bold):
-                image = _upright(text, size * scale, bold)
-                left, top = rect.left, round(rect.bottom) - len(image) / scale
-                self._image(
-                    Rect(left, top, left + image.shape[1] / scale, round(rect.bottom)), image, colour, 0
-                )
+            case Label(rect, text, size, colour, bold, upright):
+                image = _lettered(text, size * scale, bold, upright)
+                height, width = (pixels / scale for pixels in image.shape[:2])
+                top = round(rect.bottom) - height if upright else rect.top
+                self._image(Rect(rect.left, top, rect.left + width, top + height), image, colour, 0)
             case Raster():
                 self._image(mark.rect, mark.image, (255, 255, 255, round(255 * mark.opacity)), 0.5)
 
@@ -92,25 +79,13 @@ class Layer:
         if channels != 4 or not 0 < min(rows, columns) <= max(rows, columns) <= _LARGEST_TEXTURE:
             return
         u, v = inset / columns, inset / rows
-        low, high = self._scaled((rect[:2], rect[2:]))
-        dpg.draw_image(
-            self._texture(image),
-            low,
-            high,
-            uv_min=(u, v),
-            uv_max=(1 - u, 1 - v),
-            color=tint,
-            parent=self._item,
-        )
+        texture, corners = self._texture(image), self._scaled((rect[:2], rect[2:]))
+        dpg.draw_image(texture, *corners, uv_min=(u, v), uv_max=(1 - u, 1 - v), color=tint, parent=self._item)
 
     def _texture(self, image: NDArray[np.float32]) -> int:
         """Static textures are the only kind that does not leak when deleted. An unchanged one is kept."""
         for index, (known, _) in enumerate(self._spare):
-            if known is image or (
-                known.shape == image.shape
-                and np.array_equal(known[::16], image[::16])
-                and np.array_equal(known, image)
-            ):
+            if _same(known, image):
                 self._textures.append(self._spare.pop(index))
                 return self._textures[-1][1]
         pixels = np.ascontiguousarray(image, np.float32).reshape(-1)
@@ -119,14 +94,20 @@ class Layer:
         return texture
 
 
+def _same(known: NDArray, image: NDArray) -> bool:
+    """A look at every 16th row tells most images apart."""
+    return known is image or (np.array_equal(known[::16], image[::16]) and np.array_equal(known, image))
+
+
 @lru_cache(512)
-def _upright(text: str, size: float, bold: bool) -> NDArray[np.float32]:
-    """White text that reads upwards: the toolkit cannot turn its own."""
-    font = lettering.font(size, bold)
+def _lettered(text: str, size: float, bold: bool, upright: bool) -> NDArray[np.float32]:
+    """White text as an image. The toolkit cannot turn its own, and sizes other fonts otherwise."""
+    font = lettering.font(lettering.font_file(bold, text), size)
     mask = Image.new("L", (int(font.getlength(text)) + 1, int(size * lettering.LINE) + 2))
-    ImageDraw.Draw(mask).text((0, 0), text, 255, font)
-    image = np.ones((mask.width, mask.height, 4), np.float32)
-    image[..., 3] = np.rot90(np.asarray(mask)) / 255
+    ImageDraw.Draw(mask).text((0, math.ceil(size * lettering.ASCENT)), text, 255, font, "ls")
+    opacity = np.rot90(np.asarray(mask)) if upright else np.asarray(mask)
+    image = np.ones((*opacity.shape, 4), np.float32)
+    image[..., 3] = opacity / 255
     return image
 
 
@@ -141,8 +122,7 @@ class Surface:
         self._layer, self.overlay = Layer(look, self._drawing), Layer(look, self._drawing)
 
     def place(self, rect: Rect) -> None:
-        left, top, width, height = self._look.px(rect.left, rect.top, rect.width, rect.height)
-        dpg.configure_item(self._window, pos=(left, top), width=max(width, 1), height=max(height, 1))
+        self._look.place(self._window, rect)
 
     def show(self, scene: Scene | None) -> None:
         if scene is not self.scene:

@@ -1,14 +1,29 @@
 """The toolkit's fonts and colours, made from a `Theme`."""
 
+from pathlib import Path
+
 import dearpygui.dearpygui as dpg
 
 from fedvis.charts import lettering
 from fedvis.charts.canvas import NORMAL
 from fedvis.charts.colours import Theme, faded
-from fedvis.charts.scene import Colour
+from fedvis.charts.scene import Colour, Rect
 
 CONTROL_HEIGHT = 24
 _CLEAR = (0, 0, 0, 0)
+_TALL_LINE = 1.33  # of an East Asian font, in sizes
+_SIZES: dict[str, tuple[int, ...]] = {
+    "WindowPadding": (0, 5),
+    "FramePadding": (8, 5),
+    "ItemSpacing": (6, 6),
+    "FrameRounding": (5,),
+    "GrabRounding": (4,),
+    "PopupRounding": (6,),
+    "ChildRounding": (8,),
+    "ScrollbarSize": (8,),
+    "WindowBorderSize": (0,),
+    "GrabMinSize": (10,),
+}
 
 
 class Look:
@@ -16,11 +31,12 @@ class Look:
 
     def __init__(self, scale: float) -> None:
         self.scale = scale
-        with dpg.font_registry():
-            size = round(NORMAL * lettering.LINE * scale)
-            self.regular, self.bold = (
-                dpg.add_font(str(lettering.font_file(bold)), size) for bold in (False, True)
-            )
+        self._fonts = dpg.add_font_registry()
+        self._system_fonts: dict[Path, int] = {}
+        self.regular, self.bold = (
+            self._font(lettering.font_file()),
+            self._font(lettering.font_file(bold=True)),
+        )
         dpg.bind_font(self.regular)
         self.textures = dpg.add_texture_registry()
         # Each style keeps its identity and is filled again when the theme changes.
@@ -28,6 +44,21 @@ class Look:
             dpg.add_theme() for _ in range(6)
         )
         dpg.bind_theme(self.base)
+
+    def _font(self, file: Path, line: float = lettering.LINE) -> int:
+        """The toolkit sizes a font by the height of its line."""
+        return dpg.add_font(str(file), round(NORMAL * line * self.scale), parent=self._fonts)
+
+    def letter(self, item: int, text: str) -> None:
+        """Give a widget a font that has the characters of its text."""
+        file = lettering.system_font(text)
+        if file and file not in self._system_fonts:
+            self._system_fonts[file] = self._font(file, _TALL_LINE)
+        dpg.bind_item_font(item, self._system_fonts[file] if file else 0)
+
+    def place(self, item: int, rect: Rect) -> None:
+        left, top, width, height = self.px(rect.left, rect.top, rect.width, rect.height)
+        dpg.configure_item(item, pos=(left, top), width=max(width, 1), height=max(height, 1))
 
     def px(self, *units: float) -> list[int]:
         return [round(unit * self.scale) for unit in units]
@@ -44,28 +75,16 @@ class Look:
             theme.raised: "FrameBg Button",
             hover: "FrameBgHovered ButtonHovered Header HeaderHovered",
             pressed: "FrameBgActive ButtonActive HeaderActive TextSelectedBg",
-            faded(theme.accent, 0.55): "SliderGrab",
+            faded(theme.accent, 0.8): "SliderGrab",
             theme.accent: "SliderGrabActive CheckMark",
             _CLEAR: "ChildBg ScrollbarBg NavHighlight BorderShadow",
         }
-        sizes = {
-            "WindowPadding": (0, 5),
-            "FramePadding": (8, 5),
-            "ItemSpacing": (6, 6),
-            "FrameRounding": (5,),
-        }
-        sizes |= {"GrabRounding": (4,), "PopupRounding": (6,), "ChildRounding": (8,), "ScrollbarSize": (8,)}
-        sizes |= {"WindowBorderSize": (0,), "GrabMinSize": (10,)}
-        self._fill(self.base, colours, sizes)
+        self._fill(self.base, colours, _SIZES)
         self._fill(self.card, {theme.card: "ChildBg"}, {})
         self._fill(self.veil, {(0, 0, 0, 150): "WindowBg"}, {})
         self._fill(self.lit, {hover: "Button"}, {})
         self._fill(self.quiet, {_CLEAR: "Button", theme.muted: "Text"}, {})
-        self._fill(
-            self.dialog,
-            {theme.card: "ChildBg"},
-            {"WindowPadding": (14, 12), "WindowRounding": (8,)},
-        )
+        self._fill(self.dialog, {theme.card: "ChildBg"}, {"WindowPadding": (14, 12), "WindowRounding": (8,)})
 
     def _fill(self, style: int, colours: dict[Colour, str], sizes: dict[str, tuple[int, ...]]) -> None:
         dpg.delete_item(style, children_only=True)
@@ -79,6 +98,11 @@ class Look:
             dpg.add_theme_color(dpg.mvThemeCol_Text, faded(self.theme.muted, 0.5))
             for name in ("Button", "ButtonHovered", "ButtonActive"):
                 dpg.add_theme_color(getattr(dpg, f"mvThemeCol_{name}"), faded(self.theme.raised, 0.5))
+
+
+def fixed_area(parent: int) -> int:
+    """A place for items that never scrolls."""
+    return dpg.add_child_window(border=False, no_scrollbar=True, no_scroll_with_mouse=True, parent=parent)
 
 
 def label(text: str) -> str:

@@ -40,25 +40,21 @@ def _labels(choice: Choice) -> list[str]:
     return list(labels)
 
 
-def _number_format(value: float) -> str:
-    """The toolkit rounds what is dragged or typed to this too, so it has more digits near the ends."""
-    return (
-        ""
-        if isinstance(value, int)
-        else " %.3g"
-        if 0.01 < value < 0.99 and value == round(value, 3)
-        else " %.7g"
-    )
+def _slider_format(value: float) -> str:
+    """Hidden by "##". What is dragged or typed is rounded to it, so it has more digits near the ends."""
+    if isinstance(value, int):
+        return "##%d"
+    return "##%.3g" if 0.01 < value < 0.99 and value == round(value, 3) else "##%.7g"
 
 
-def _width(widget: Widget) -> float:
-    name = lettering.width(lettering.showable(widget.name), NORMAL)
+def _own_width(widget: Widget) -> float:
+    name = lettering.width(widget.name, NORMAL)
     match widget:
         case Choice():
             longest = max(lettering.width(text, NORMAL) for text in _labels(widget)[:50])
             return min(longest + 18 + CONTROL_HEIGHT, _WIDEST_CHOICE)
         case Number():
-            return name + 2 * CONTROL_HEIGHT + 30 + 7 * len(str(widget.high))
+            return 2 * CONTROL_HEIGHT + 24 + 7 * len(str(widget.high))
         case Slider() | TextBox():
             return widget.width
         case Toggle():
@@ -66,9 +62,22 @@ def _width(widget: Widget) -> float:
     return max(name + 17, CONTROL_HEIGHT)
 
 
-def _caption(widget: Widget) -> float:
-    """The room that its name takes before it."""
-    return lettering.width(lettering.showable(widget.name), NORMAL) + 6 if isinstance(widget, Number) else 0
+def _captions(widget: Widget) -> tuple[str, ...]:
+    """The text before it, if it has any, and that after it."""
+    if isinstance(widget, Slider):
+        return widget.name, widget.text
+    return (widget.name,) if isinstance(widget, Number) else ()
+
+
+def _margins(widget: Widget) -> tuple[float, float]:
+    """The room of its captions. A value has some to spare, so that nothing moves as it changes."""
+    before = lettering.width(widget.name, NORMAL) + _GAP if _captions(widget) else 0
+    after = max(lettering.width(widget.text, NORMAL) + 2 * _GAP, 46) if isinstance(widget, Slider) else 0
+    return before, after
+
+
+def _width(widget: Widget) -> float:
+    return _own_width(widget) + sum(_margins(widget))
 
 
 def row_width(widgets: Sequence[Widget]) -> float:
@@ -80,7 +89,7 @@ class Row:
         self.items: dict[str, int] = {}
         self._look, self._parent, self._apply = look, parent, apply
         self._widgets: dict[str, Widget] = {}
-        self._captions: dict[str, int] = {}
+        self._captions: dict[str, list[int]] = {}
         self._gesture = object()
 
     def show(self, widgets: Sequence[Widget], left: float, top: float, right: float = 1e9) -> float:
@@ -88,36 +97,36 @@ class Row:
         before, self._widgets = self._widgets, {widget.name: widget for widget in widgets}
         for name, old in before.items():
             if type(self._widgets.get(name)) is not type(old):
-                dpg.delete_item(self.items.pop(name))
-                if isinstance(old, Number):
-                    dpg.delete_item(self._captions.pop(name))
+                for item in (self.items.pop(name), *self._captions.pop(name)):
+                    dpg.delete_item(item)
         x = left
         for widget in widgets:
             if x > left and x + _width(widget) > right:
                 x, top = left, top + CONTROL_HEIGHT + 4
             if widget.name not in self.items:
                 self.items[widget.name] = self._create(widget)
+                self._captions[widget.name] = [dpg.add_text(parent=self._parent) for _ in _captions(widget)]
             self._update(widget, self.items[widget.name])
-            if isinstance(widget, Number):
-                dpg.configure_item(self._captions[widget.name], pos=self._look.px(x, top))
-            dpg.configure_item(self.items[widget.name], pos=self._look.px(x + _caption(widget), top))
+            self._place(widget, x, top)
             x += _width(widget) + _GAP
         return top + CONTROL_HEIGHT
 
+    def _place(self, widget: Widget, left: float, top: float) -> None:
+        x = left + _margins(widget)[0]
+        dpg.configure_item(self.items[widget.name], pos=self._look.px(x, top))
+        lefts = left, x + _own_width(widget) + _GAP
+        for item, text, x in zip(self._captions[widget.name], _captions(widget), lefts, strict=False):
+            dpg.configure_item(item, default_value=label(text), pos=self._look.px(x, top))
+
     @property
     def tip(self) -> str:
-        return next(
-            (self._widgets[name].tip for name, item in self.items.items() if dpg.is_item_hovered(item)), ""
-        )
+        tips = (self._widgets[name].tip for name, item in self.items.items() if dpg.is_item_hovered(item))
+        return next(tips, "")
 
     @property
     def typing(self) -> bool:
-        boxes = (
-            item
-            for name, item in self.items.items()
-            if isinstance(self._widgets[name], TextBox | Number | Slider)
-        )
-        return any(dpg.is_item_active(item) for item in boxes)
+        boxes = [name for name, each in self._widgets.items() if isinstance(each, TextBox | Number | Slider)]
+        return any(dpg.is_item_active(self.items[name]) for name in boxes)
 
     def rest(self) -> None:
         """End the gesture, unless a widget is still being dragged or typed in."""
@@ -131,7 +140,6 @@ class Row:
             case Choice():
                 return dpg.add_combo(height_mode=dpg.mvComboHeight_Large, **common)
             case Number():
-                self._captions[name] = dpg.add_text(label(name), parent=self._parent)
                 return dpg.add_input_int(**common)
             case Slider(value=int()):
                 return dpg.add_slider_int(no_input=True, **common)
@@ -144,34 +152,32 @@ class Row:
         return dpg.add_button(label=label(name), **common)
 
     def _update(self, widget: Widget, item: int) -> None:
-        (width,) = self._look.px(_width(widget))
+        look = self._look
+        if not isinstance(widget, Toggle):
+            dpg.configure_item(item, width=look.px(_own_width(widget))[0])
         match widget:
             case Choice():
                 labels = _labels(widget)
-                dpg.configure_item(item, items=labels, width=width)
-                dpg.set_value(
-                    item, labels[widget.options.index(widget.value)] if widget.value in widget.options else ""
-                )
+                shown = labels[widget.options.index(widget.value)] if widget.value in widget.options else ""
+                dpg.configure_item(item, items=labels, default_value=shown)
+                look.letter(item, "".join(labels))
             case Number():
-                dpg.configure_item(item, width=width - self._look.px(_caption(widget))[0])
                 dpg.set_value(item, int(widget.value))
             case Slider():
-                text = label(widget.text).replace("%", "%%") + _number_format(widget.value)
-                dpg.configure_item(
-                    item, min_value=widget.low, max_value=widget.high, format=text, width=width
-                )
+                form = _slider_format(widget.value)
+                dpg.configure_item(item, min_value=widget.low, max_value=widget.high, format=form)
                 dpg.set_value(item, widget.value)
             case TextBox():
-                dpg.configure_item(item, width=width)
                 dpg.set_value(item, lettering.showable(widget.value))
+                look.letter(item, widget.value)
             case Toggle():
                 dpg.set_value(item, bool(widget.value))
-            case Button() | Command():
-                works, quiet = (
-                    (widget.run, widget.quiet) if isinstance(widget, Command) else (widget.click, False)
-                )
-                dpg.configure_item(item, enabled=works is not None, width=width)
-                dpg.bind_item_theme(item, self._look.lit if widget.lit else self._look.quiet if quiet else 0)
+            case Button():
+                dpg.configure_item(item, enabled=widget.click is not None)
+                dpg.bind_item_theme(item, look.lit if widget.lit else 0)
+            case Command():
+                dpg.configure_item(item, enabled=widget.run is not None)
+                dpg.bind_item_theme(item, look.lit if widget.lit else look.quiet if widget.quiet else 0)
 
     def _changed(self, name: str, value: Any) -> None:
         match widget := self._widgets.get(name):
@@ -180,13 +186,11 @@ class Row:
             case Button(click=click) if click:
                 self._apply(click, None)
             case Choice() if value in _labels(widget):
-                self._apply(
-                    lambda state: widget.put(state, widget.options[_labels(widget).index(value)]), None
-                )
+                option = widget.options[_labels(widget).index(value)]
+                self._apply(lambda state: widget.put(state, option), None)
             case Number():
-                self._apply(
-                    lambda state: widget.put(state, min(max(value, widget.low), widget.high)), self._gesture
-                )
+                number = min(max(value, widget.low), widget.high)
+                self._apply(lambda state: widget.put(state, number), self._gesture)
                 self._update(widget, self.items[name])  # A value out of range may leave the state as it was.
             case Slider() | TextBox() | Toggle():
                 self._apply(lambda state: widget.put(state, value), self._gesture)

@@ -1,11 +1,7 @@
 """The viewport and its frame loop, which sleeps when nothing happens."""
 
-import signal
-import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -24,7 +20,7 @@ from fedvis.session.session import Session
 from fedvis.session.workers import Mailbox, in_words
 from fedvis.ui import keys
 from fedvis.ui.dialogs import Dialogs
-from fedvis.ui.display import Screen, find_waker
+from fedvis.ui.display import Screen, find_waker, signals_calling
 from fedvis.ui.errands import Errands
 from fedvis.ui.painter import Layer
 from fedvis.ui.theme import Look
@@ -34,9 +30,7 @@ from fedvis.view.state import ViewState, first_state
 
 _LEAST = 1100, 680  # units that the layout needs; a smaller window is drawn at a smaller scale
 _FRAME = 1 / 60
-_AFTERGLOW = (
-    0.3  # seconds of frames after the last input: the toolkit hands out queued input one frame at a time
-)
+_AFTERGLOW = 0.3  # seconds of frames after the last input, which the toolkit hands out a frame at a time
 _DOZE = 0.1  # seconds between frames while something is awaited
 
 
@@ -48,17 +42,12 @@ class Window:
     ) -> None:
         dpg.create_context()
         dpg.configure_app(manual_callback_management=True)
-        width, height = size or (
-            min(round(1600 * screen.scale), screen.width),
-            min(round(960 * screen.scale), screen.height),
-        )
-        corner = {
-            "x_pos": max((screen.width - width) // 2, 0),
-            "y_pos": max((screen.height - height) // 2, 0),
-        }
+        usual = min(round(1600 * screen.scale), screen.width), min(round(960 * screen.scale), screen.height)
+        width, height = size or usual
         self.look = Look(min(screen.scale, width / _LEAST[0], height / _LEAST[1]))
         least = dict(zip(("min_width", "min_height"), self.look.px(*_LEAST), strict=True))
-        dpg.create_viewport(title="fedvis", width=width, height=height, **least, **corner)
+        left, top = max(screen.width - width, 0) // 2, max(screen.height - height, 0) // 2
+        dpg.create_viewport(title="fedvis", x_pos=left, y_pos=top, width=width, height=height, **least)
         self.look.wear(THEMES["dark"])
         self.bench: Workbench | None = None
         self.dialogs = Dialogs(self.look)
@@ -94,31 +83,23 @@ class Window:
 
     @property
     def size(self) -> Rect:
-        return Rect(
-            0,
-            0,
-            dpg.get_viewport_client_width() / self.look.scale,
-            dpg.get_viewport_client_height() / self.look.scale,
-        )
+        width, height = dpg.get_viewport_client_width(), dpg.get_viewport_client_height()
+        return Rect(0, 0, width / self.look.scale, height / self.look.scale)
 
     def show(self, run: Run, state: ViewState | None = None) -> None:
         if self.bench:
             self.bench.close()
         session = Session(run, state or replace(first_state(run), theme=self.look.theme.name), self.mailbox)
-        correct = self.errands.mapping_of(run)
         commands: list[Widget] = [
-            *(
-                [Command("Imported", correct, "See how the files were read, and correct it", lit=True)]
-                if correct
-                else []
-            ),
             Command("File", lambda: self.dialogs.menu(self.errands.menu(session), self.size.right - 10, 36)),
             Command("?", self.dialogs.keys, "Keys and mouse (F1)"),
         ]
+        if correct := self.errands.mapping_of(run):
+            tip = "See how the files were read, and correct it"
+            commands.insert(0, Command("Imported", correct, tip, lit=True))
         self.welcome.show([], 0, 0)
-        self.bench = Workbench(
-            self.look, self._root, session, commands, partial(self.errands.save_chart, session)
-        )
+        save = partial(self.errands.save_chart, session)
+        self.bench = Workbench(self.look, self._root, session, commands, save)
 
     def frame(self, wait: bool = False) -> bool:
         """Take in the input and draw. Says whether there was any. With `wait`, sleep until there is."""
@@ -131,8 +112,8 @@ class Window:
         stirred = bool(calls)
         if bench := self.bench:
             stirred |= self._pointing and bench.read_pointer()
-            if (theme := THEMES.get(bench.session.state.theme, self.look.theme)) is not self.look.theme:
-                self.look.wear(theme)
+            if bench.session.state.theme != self.look.theme.name:
+                self.look.wear(THEMES[bench.session.state.theme])
             bench.update(self.size)
             self._typing = any(row.typing for row in bench.rows)
         self._float()
@@ -149,7 +130,7 @@ class Window:
     def run(self) -> None:
         """Until the user closes the window."""
         stirred, rested = time.monotonic(), 0
-        with _signals_calling(self._wake):
+        with signals_calling(self._wake):
             while dpg.is_dearpygui_running():
                 began = time.monotonic()
                 calm = began - stirred > _AFTERGLOW and rested > 3
@@ -199,8 +180,10 @@ class Window:
             self.dialogs.keys()
         elif control and key == dpg.mvKey_O:
             self.errands.browse()
-        elif self.bench and control and key in (dpg.mvKey_S, dpg.mvKey_E):
-            (self.errands.save_view if key == dpg.mvKey_S else self.errands.export)(self.bench.session)
+        elif self.bench and control and key == dpg.mvKey_S:
+            self.errands.save_view(self.bench.session)
+        elif self.bench and control and key == dpg.mvKey_E:
+            self.errands.export(self.bench.session)
         elif self.bench:
             keys.press(self.bench, key, control, dpg.is_key_down(dpg.mvKey_ModShift))
 
@@ -210,12 +193,8 @@ class Window:
         if bench := self.bench:
             text, trouble = (text, trouble) if text else (bench.session.notice, True)
             tip = bench.pointer.tip or next(filter(None, (row.tip for row in bench.rows)), "")
-            if (
-                tip
-                and self._pointing
-                and not self.dialogs.showing
-                and not dpg.is_mouse_button_down(dpg.mvMouseButton_Left)
-            ):
+            busy = self.dialogs.showing or dpg.is_mouse_button_down(dpg.mvMouseButton_Left)
+            if tip and self._pointing and not busy:
                 x, y = dpg.get_mouse_pos(local=False)
                 popups.tooltip(canvas, tip, (x / self.look.scale, y / self.look.scale))
         elif not self.dialogs.showing:
@@ -225,47 +204,10 @@ class Window:
         self._floating.paint(tuple(canvas.marks))
 
     def _greet(self, canvas: Canvas) -> None:
+        popups.welcome(canvas)
         x, y = canvas.rect.middle
-        canvas.text(x, y - 90, "fedvis", size=34, bold=True, at="centre middle")
-        canvas.text(
-            x,
-            y - 48,
-            "See inside federated learning: instance, party and epoch together.",
-            size=14,
-            at="centre middle",
-        )
-        canvas.note(
-            x,
-            y + 44,
-            "It opens its own runs, and results as you have them: HDF5, npz, CSV, Parquet or a folder.",
-            at="centre middle",
-        )
         buttons = [
             Command("Open a run…", self.errands.browse, lit=True),
             Command("Open the sample", self.errands.open_sample),
         ]
         self.welcome.show(buttons, x - row_width(buttons) / 2, y - 8)
-
-
-@contextmanager
-def _signals_calling(wake: Callable[[], None]) -> Iterator[None]:
-    """Python handles Ctrl-C only between frames, so a signal must end the toolkit's wait for input."""
-    heard, told = socket.socketpair()
-    told.setblocking(False)
-
-    def listen() -> None:
-        with heard:
-            while heard.recv(1):
-                wake()
-
-    threading.Thread(target=listen, name="fedvis-signals", daemon=True).start()
-    before = signal.set_wakeup_fd(told.fileno())
-    terminate = signal.signal(
-        signal.SIGTERM, signal.default_int_handler
-    )  # so that temporary runs are removed
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, terminate)
-        signal.set_wakeup_fd(before)
-        told.close()

@@ -2,29 +2,22 @@
 
 import time
 from collections.abc import Callable
-from functools import partial
 
 import dearpygui.dearpygui as dpg
 
-from fedvis.charts import lettering
 from fedvis.charts.canvas import Canvas
 from fedvis.charts.colours import faded
-from fedvis.charts.scene import Mark, Rect, Scene
-from fedvis.panels.controls import Button
-from fedvis.panels.filters import CHIPS, SIDEBAR, SIDEBAR_OPEN
-from fedvis.panels.findings import FINDINGS
-from fedvis.panels.panel import across, down, placed
-from fedvis.panels.tabs import GROUPS, layout_of
-from fedvis.panels.toolbar import filter_controls, shared_controls, stepped
-from fedvis.queries.scores import evaluated
+from fedvis.charts.scene import Mark, Rect
+from fedvis.panels import screen
+from fedvis.panels.toolbar import stepped
 from fedvis.session.pointer import Pointer, Reading
 from fedvis.session.session import Session, Slot
+from fedvis.ui import bars
 from fedvis.ui.card import Card
 from fedvis.ui.painter import Surface
-from fedvis.ui.theme import Look
-from fedvis.ui.widgets import Command, Row, Widget, row_width
+from fedvis.ui.theme import Look, fixed_area
+from fedvis.ui.widgets import Command, Row, Widget
 from fedvis.view.state import change
-from fedvis.view.words import counted
 
 _MARGIN = 10
 _BEAT = 0.6  # seconds an epoch when playing
@@ -38,27 +31,20 @@ class Workbench:
         self.cards: dict[str, Card] = {}
         self._hidden: dict[str, Card] = {}
         self.playing: object | None = None  # the gesture that all of its steps share
-        self._look, self._commands, self._save = look, commands, save
-        self._root = dpg.add_child_window(
-            border=False, no_scrollbar=True, no_scroll_with_mouse=True, parent=parent
-        )
-        self._bars = {
-            name: Row(look, self._root, session.apply)
-            for name in ("tabs", "pages", "window", "shared", "filter")
-        }
-        self._divider = dpg.add_text("│", color=look.theme.muted, parent=self._root)  # before a tab's pages
-        self._name = Surface(look, self._root)
+        self._look, self._save = look, save
+        self._root = fixed_area(parent)
+        self._bars = bars.Bars(look, self._root, session, commands)
         self._arranged: tuple = ()
         self._overlaid: tuple = ()
         self._beat = 0.0
 
     @property
     def rows(self) -> list[Row]:
-        return [*self._bars.values(), *(row for card in self.cards.values() for row in card.rows)]
+        return [*self._bars.rows, *(row for card in self.cards.values() for row in card.rows)]
 
     @property
     def _surfaces(self) -> list[Surface]:
-        return [self._name, *(surface for card in self.cards.values() for surface in (card.chart, card.hint))]
+        return [self._bars.name, *(each for card in self.cards.values() for each in (card.chart, card.hint))]
 
     def close(self) -> None:
         self.session.close()
@@ -69,19 +55,17 @@ class Workbench:
     def play(self) -> None:
         """Start, from the beginning if at the end; or stop."""
         self.playing, self._beat = None if self.playing else object(), time.monotonic()
-        if self.playing and (epochs := self.session.run.epochs) and self.session.state.epoch == epochs[-1]:
+        epochs = self.session.run.epochs
+        if self.playing and epochs and self.session.state.epoch == epochs[-1]:
             self.session.apply(change(epoch=epochs[0]), self.playing)
 
     def read_pointer(self) -> bool:
         x, y = (value / self._look.scale for value in dpg.get_mouse_pos(local=False))
         under = next((surface for surface in self._surfaces if surface.hovered), None)
-        left, right = (
-            dpg.is_mouse_button_down(button) for button in (dpg.mvMouseButton_Left, dpg.mvMouseButton_Right)
-        )
+        left, right = map(dpg.is_mouse_button_down, (dpg.mvMouseButton_Left, dpg.mvMouseButton_Right))
         scene, origin = (under.scene, under.origin) if under else (None, (0.0, 0.0))
-        return self.pointer.follow(
-            Reading((x, y), scene, origin, left, right, dpg.is_key_down(dpg.mvKey_ModShift))
-        )
+        shift = dpg.is_key_down(dpg.mvKey_ModShift)
+        return self.pointer.follow(Reading((x, y), scene, origin, left, right, shift))
 
     def update(self, size: Rect) -> None:
         session = self.session
@@ -89,22 +73,14 @@ class Workbench:
             before, self._beat = session.state, time.monotonic()
             session.apply(stepped(session.run, 1), self.playing)
             self.playing = self.playing if session.state != before else None
-        history = session.history
-        arrangement = (
-            session.run,
-            session.state,
-            size,
-            self.playing,
-            bool(history.past),
-            bool(history.future),
-            session.busy,
-        )
+        undoable = bool(session.history.past), bool(session.history.future)
+        arrangement = session.run, session.state, session.busy, undoable, size, self.playing
         if arrangement != self._arranged:
             opening, self._arranged = not self._arranged, arrangement
-            width, height = self._look.px(size.width, size.height)
-            dpg.configure_item(self._root, pos=(0, 0), width=width, height=height)
-            self._place_bars(size)
-            self._place_cards(size.inset(_MARGIN, 72, _MARGIN, 6))
+            self._look.place(self._root, size)
+            play = Command("Pause" if self.playing else "Play", self.play, "Go through the epochs (Space)")
+            self._bars.show(_MARGIN, size.right - _MARGIN, play)
+            self._place_cards(size.inset(_MARGIN, bars.HEIGHT, _MARGIN, 6))
             if opening:
                 session.head_start()
         session.update()
@@ -114,74 +90,8 @@ class Workbench:
             row.rest()
         self._overlay()
 
-    def _place_bars(self, size: Rect) -> None:
-        run, state, history = self.session.run, self.session.state, self.session.history
-        other = "light" if state.theme == "dark" else "dark"
-        window: list[Widget] = [
-            Command("↶", history.undo if history.past else None, "Undo (Ctrl+Z)"),
-            Command("↷", history.redo if history.future else None, "Redo (Ctrl+Y)"),
-            Button("◐", change(theme=other), f"The {other} theme (T)"),
-            *self._commands,
-        ]
-        names = [
-            Command(title, partial(self._go, next(iter(group))), lit=state.tab in group, quiet=True)
-            for title, group in GROUPS.items()
-        ]
-        group = next((group for group in GROUPS.values() if state.tab in group and len(group) > 1), {})
-        pages = [
-            Command(text, partial(self._go, n), lit=n == state.tab, quiet=True) for n, text in group.items()
-        ]
-        right = size.right - _MARGIN
-        self._bars["window"].show(window, right - row_width(window), 8)
-        self._bars["tabs"].show(names, _MARGIN, 8)
-        self._bars["pages"].show(pages, left := _MARGIN + row_width(names) + 26, 8)
-        dpg.configure_item(self._divider, show=bool(pages), pos=self._look.px(left - 18, 8))
-        play = Command(
-            "Pause" if self.playing else "Play",
-            self.play,
-            "Go through the epochs (Space)",
-        )
-        shared, filters = (
-            [*[play] * (len(run.epochs) > 1), *shared_controls(run, state)],
-            filter_controls(run, state),
-        )
-        self._bars["shared"].show(shared, _MARGIN, 42)
-        self._bars["filter"].show(filters, right - row_width(filters), 42)
-        room = Rect(left + row_width(pages), 8, right - row_width(window), 32).inset(12, 0, 12, 0)
-        self._name.place(room)
-        self._name.show(self._run_name(room))
-
-    def _go(self, name: str) -> None:
-        self.session.apply(change(tab=name))
-
-    def _run_name(self, room: Rect) -> Scene:
-        run, canvas = self.session.run, Canvas(int(room.width), room.height, self._look.theme, {})
-        counts = (
-            (evaluated(run), "instance", None),
-            (len(run.parties), "party", "parties"),
-            (len(run.epochs), "epoch", None),
-        )
-        about = ", ".join(counted(*count) for count in counts)
-        right = canvas.rect.right
-        if not run.finished:
-            right = (
-                canvas.text(right, 12, "unfinished", canvas.theme.warning, size=11, at="right middle").left
-                - 10
-            )
-        if lettering.width(f"{about} {lettering.showable(run.name)}", 12) < right:
-            right = canvas.note(right, 12, about, at="right middle").left - 10
-        canvas.text(right, 12, run.name, bold=True, at="right middle", room=right)
-        canvas.target(
-            canvas.rect, tip="\n".join([run.name, about, *run.notes.get("mapping", ())]), outlined=False
-        )
-        return canvas.scene()
-
     def _place_cards(self, room: Rect) -> None:
-        run, state = self.session.run, self.session.state
-        layout = layout_of(state.tab)(run, state)
-        if SIDEBAR_OPEN.of(state):
-            layout = across((1, layout), (236, SIDEBAR))
-        places = list(placed(down((22, CHIPS), (1, layout), (22, FINDINGS)), room, gap=7))
+        places = screen.places(self.session.run, self.session.state, room)
         for name in self.cards.keys() - {panel.name for panel, _ in places}:
             self._hidden[name] = self.cards.pop(name)
             self._hidden[name].hide()
@@ -195,7 +105,8 @@ class Workbench:
     def _overlay(self) -> None:
         """Outline what the pointer is on, and light it wherever else it shows."""
         hovered, lit, surfaces = self.pointer.hovered, self.pointer.lit, self._surfaces
-        if (now := (hovered, lit, [surface.scene for surface in surfaces])) == self._overlaid:
+        now = hovered, lit, [surface.scene for surface in surfaces]
+        if now == self._overlaid:
             return
         self._overlaid = now
         for surface in surfaces:

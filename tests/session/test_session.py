@@ -28,7 +28,11 @@ def start():
 
         def until(condition=lambda: not session.busy):
             deadline = time.monotonic() + 60
-            while mailbox.deliver() | bool(session.update()) or not condition():
+            while True:
+                mailbox.deliver()
+                session.update()
+                if condition():
+                    return
                 assert time.monotonic() < deadline
                 mailbox.wait(0.01)
 

@@ -7,9 +7,8 @@ import pytest
 
 from fedvis.panels.explaining import SAMPLES
 from fedvis.run import TextEncoding
-from fedvis.view.explaining import FOLLOWED
 from fedvis.view.selection import TruthIs
-from fedvis.view.state import first_state
+from fedvis.view.state import FOLLOWED, first_state
 from tests.networks import record
 
 TEXT, ENCODING = ["abc", "cab", "bb", "acca"], TextEncoding("abc", 4)

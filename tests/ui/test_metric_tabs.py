@@ -46,7 +46,7 @@ def test_from_a_slice_to_its_errors(driver, sample):
     site = sample.column("site")
     own = site.values == site.categories.index("borealis")
     opened(driver, sample, "slices", BY.put(first_state(sample), "site"))
-    _, y = driver.target("slices", "borealis\n").middle
+    _, y = driver.target("slices", "borealis\n1,200").middle
     driver.click("slices", (30, y))
     np.testing.assert_array_equal(selected(driver), own)
     assert "accuracy of the selection" in driver.texts("performance")

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import duckdb
 import h5py
 import numpy as np
 import pytest
@@ -18,9 +19,7 @@ from tests.runs import random_run, write_run
 
 def selected(driver):
     """The count that the chips show, which the table must show too."""
-    count = driver.texts("chips")[
-        next(i for i, t in enumerate(driver.texts("chips")) if t.endswith("selected"))
-    ].split()[0]
+    count = next(text for text in driver.texts("chips") if text.endswith("selected")).split()[0]
     if "table" in driver.session.slots and not driver.state.clause("table"):
         assert any(text.endswith(f" of {count}") for text in driver.texts("table"))
     return int(count.replace(",", ""))
@@ -305,3 +304,34 @@ def test_a_brush_in_the_details_stays_within_its_cluster_after_scrolling(driver,
     far = np.linalg.norm(rows - found.centres[0], axis=1) >= driver.state.clause("details").parts[1].low
     assert 0 < selected(driver) == (far & (found.members == 2)).sum() < found.sizes[2]
     assert driver.texts("details").count("No instance is in focus here.") == 2
+
+
+def test_a_threshold_is_typed_and_reset(driver, sample):
+    driver.open(sample).send("keydown", "ctrl")
+    driver.press("threshold")
+    driver.send("keyup", "ctrl")
+    driver.type("0.25")
+    driver.key("Return")
+    assert driver.state.threshold == 0.25
+    driver.press("Reset")
+    assert driver.state.threshold == 0.5
+
+
+def test_an_enlarged_overlap_names_all_of_thirty_parties(driver, tmp_path):
+    run = random_run(tmp_path / "r.h5", parties=30)
+    driver.open(run)
+    assert "1 in 2 named" in driver.texts("overlap")
+    driver.press("↗", panel="overlap")
+    assert [driver.texts("overlap").count(party) for party in run.parties] == [2] * 30
+    assert "lines" not in driver.session.slots
+    driver.key("Escape")
+    assert driver.state == first_state(run)
+
+
+def test_the_selection_is_exported_as_parquet(driver, sample, tmp_path):
+    driver.open(sample).click("overlap", driver.target("overlap", "atlas and atlas: FN").middle)
+    driver.key("ctrl+e")
+    driver.name_file(tmp_path / "missed.parquet")
+    missed = np.flatnonzero((sample.scores(10, "atlas") < 0.5) & (sample.labels == 1))
+    written = duckdb.read_parquet(str(tmp_path / "missed.parquet")).fetchnumpy()
+    assert sorted(written["instance"]) == missed.tolist()

@@ -81,12 +81,9 @@ def _opened(source: Source) -> Run:
 
 
 def _pixels(size: str) -> tuple[int, int]:
-    if (
-        not (match := re.fullmatch(r"(\d{3,4})[xX](\d{3,4})", size))
-        or int(match[1]) < 640
-        or int(match[2]) < 480
-    ):
-        raise FedvisError(
-            f'--size is "{size}", but must be a width and a height from 640x480 up, such as 1920x1080.'
-        )
-    return int(match[1]), int(match[2])
+    match = re.fullmatch(r"(\d{3,4})[xX](\d{3,4})", size)
+    if match and int(match[1]) >= 640 and int(match[2]) >= 480:
+        return int(match[1]), int(match[2])
+    raise FedvisError(
+        f'--size is "{size}", but must be a width and a height from 640x480 up, such as 1920x1080.'
+    )
