@@ -1,5 +1,6 @@
 import gzip
 import pickle
+import pickletools
 import shutil
 import tarfile
 
@@ -144,8 +145,21 @@ def pickled(folder):
         (folder / name).write_bytes(pickle.dumps(batch, 3))
 
 
+def pickled_by_python_2(folder):
+    """As CIFAR's own files are: protocol 2, with bytes as strings."""
+    pickled(folder)
+    as_string = {"SHORT_BINBYTES": pickle.SHORT_BINSTRING, "BINBYTES": pickle.BINSTRING}
+    for file in folder.iterdir():
+        content = bytearray(b"\x80\x02" + file.read_bytes()[2:])
+        for operation, _, place in pickletools.genops(bytes(content)):
+            content[place] = as_string.get(operation.name, content[place:])[0]
+        assert pickle.loads(content, encoding="latin-1")["labels"] == LABELS.tolist()
+        file.write_bytes(content)
+
+
 @pytest.mark.parametrize(
-    ("write", "images"), [(idx, GREY), (kaggle, GREY), (binary, COLOUR), (pickled, COLOUR)]
+    ("write", "images"),
+    [(idx, GREY), (kaggle, GREY), (binary, COLOUR), (pickled, COLOUR), (pickled_by_python_2, COLOUR)],
 )
 def test_image_sets_as_they_are_downloaded(tmp_path, write, images):
     (folder := tmp_path / "set").mkdir()
@@ -154,6 +168,12 @@ def test_image_sets_as_they_are_downloaded(tmp_path, write, images):
         archive.add(folder, "set")
     for rows in (*read_images(folder), *read_images(tmp_path / "set.tar.gz")):
         assert np.array_equal(rows.inputs, images) and rows.labels.tolist() == LABELS.tolist()
+
+
+def test_a_pickle_cannot_claim_memory(tmp_path):
+    (tmp_path / "data_batch_1").write_bytes(pickle.BINBYTES8 + (2**50).to_bytes(8, "little"))
+    with pytest.raises(FedvisError, match="cannot be read"):
+        read_images(tmp_path)
 
 
 def test_a_folder_of_two_image_sets_is_refused(tmp_path):

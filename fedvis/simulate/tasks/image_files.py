@@ -3,7 +3,7 @@
 import gzip
 import io
 import lzma
-import pickle
+import pickletools
 import re
 import tarfile
 import tokenize
@@ -12,7 +12,6 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,9 +25,8 @@ _IDX = re.compile(r"(train|t10k)-(images|labels)[-.]idx\d-ubyte(\.gz)?")
 _CSV = re.compile(r".*mnist.(train|test)\.csv(\.gz)?")
 _BATCH = re.compile(r"(data|test)_batch(_\d+)?(\.bin)?")
 _DAMAGE = (
-    ValueError, TypeError, LookupError, AttributeError, OverflowError, RuntimeError, EOFError, OSError,
-    SyntaxError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError,
-    pickle.UnpicklingError, tokenize.TokenError,
+    ValueError, TypeError, LookupError, OverflowError, RuntimeError, EOFError, OSError, SyntaxError,
+    zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError, tokenize.TokenError,
 )  # fmt: skip
 
 
@@ -66,8 +64,8 @@ def _checked(path: Path, images: NDArray, labels: NDArray) -> Rows:
 
 
 def _npz(path: Path) -> dict[str, NDArray]:
-    with np.load(path, allow_pickle=False) as file:
-        return {key.lower(): file[key] for key in file if key.lower() in _KEYS}
+    with np.lib.npyio.NpzFile(path, allow_pickle=False) as file:
+        return {key.lower(): np.asarray(file[key]) for key in file if key.lower() in _KEYS}
 
 
 def _loose(path: Path) -> dict[str, NDArray]:
@@ -133,21 +131,18 @@ def _batch(name: str, content: bytes) -> tuple[NDArray, NDArray]:
         rows = np.frombuffer(content, np.uint8).reshape(-1, 1 + 3 * 32 * 32)
         pixels, labels = rows[:, 1:], rows[:, 0]
     else:
-        batch = _InertUnpickler(io.BytesIO(content), encoding="bytes").load()
-        pixels, labels = np.frombuffer(batch[b"data"].state[-1], np.uint8), np.array(batch[b"labels"])
+        pixels, labels = _pickled(content)
     return pixels.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), labels
 
 
-class _Inert:
-    """Stands in for whatever a pickle asks to call, and keeps the bytes that it is given."""
-
-    def __init__(self, *_: object) -> None:
-        pass
-
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
-
-
-class _InertUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> type:
-        return type("Inert", (_Inert,), {})
+def _pickled(content: bytes) -> tuple[NDArray, NDArray]:
+    """The pickle is scanned and never loaded. Its longest string holds the pixels."""
+    pixels, labels, latest = b"", [], b""
+    for operation, value, _ in pickletools.genops(content):
+        if isinstance(value, str | bytes | bytearray):
+            # CIFAR's pickles are Python 2's, whose bytes come as Latin-1 text.
+            latest = value.encode("latin-1") if isinstance(value, str) else bytes(value)
+            pixels = max(pixels, latest, key=len)
+        elif latest == b"labels" and "INT" in operation.name:
+            labels.append(value)
+    return np.frombuffer(pixels, np.uint8), np.array(labels)
