@@ -1,32 +1,36 @@
 """What a query gains when it is called as `fedvis.<name>`: plainer arguments, and a notebook display."""
 
-import os
+import inspect
 from collections.abc import Callable
 from functools import wraps
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from fedvis.errors import FedvisError
-from fedvis.report.notebook import displayed
+from fedvis.report.notebook import equipped
 from fedvis.run import Run
 from fedvis.view.selection import Instances, Selection
 
 
 def public(query: Callable[..., Any]) -> Callable[..., Any]:
-    shown = displayed(query)
+    signature = inspect.signature(query)
+    selections = [
+        name for name, each in signature.parameters.items() if Selection in get_args(each.annotation)
+    ]
 
     @wraps(query)
     def checked(*arguments: Any, **options: Any) -> Any:
-        run = arguments[0] if arguments else options.get("run")
-        if isinstance(run, str | os.PathLike):
+        call = signature.bind(*arguments, **options)
+        run: Any = call.arguments.get("run")
+        if "run" in call.arguments and not isinstance(run, Run):
             raise FedvisError(
                 f"{query.__name__} takes a run, not a path. Open it first with fedvis.open_run."
             )
-        for name in ("selection", "scope"):
-            if isinstance(run, Run) and not isinstance(options.get(name), Selection | str | None):
-                options[name] = _instances(run, name, np.asarray(options[name]))
-        return shown(*arguments, **options)
+        for name in selections:
+            if not isinstance(given := call.arguments.get(name), Selection | None):
+                call.arguments[name] = _instances(run, name, np.asarray(given))
+        return equipped(query(*call.args, **call.kwargs), run)
 
     return checked
 
@@ -34,9 +38,8 @@ def public(query: Callable[..., Any]) -> Callable[..., Any]:
 def _instances(run: Run, name: str, given: np.ndarray) -> Instances:
     if given.dtype == bool and given.shape == (run.size,):
         given = np.flatnonzero(given)
-    if given.ndim != 1 or (
-        given.size and not (given.dtype.kind in "iu" and 0 <= given.min() <= given.max() < run.size)
-    ):
+    positions = given.dtype.kind in "iu" and ((given >= 0) & (given < run.size)).all()
+    if given.ndim != 1 or (given.size and not positions):
         raise FedvisError(
             f"{name}= takes a Selection, a mask of {run.size:,} booleans, or positions of instances."
         )

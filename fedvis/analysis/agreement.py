@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from fedvis.analysis.arrays import Bits
 from fedvis.analysis.compiled import kernel
-from fedvis.analysis.outcomes import Bits
 from fedvis.analysis.threads import chunks
 
 _WORDS = 1 << 10  # 8 KB a set: one party's words and the sides stay in the first cache
@@ -13,11 +13,9 @@ _WORDS = 1 << 10  # 8 KB a set: one party's words and the sides stay in the firs
 @kernel
 def _ones(word: np.uint64) -> np.uint64:
     """The compiler knows this way of counting bits, and puts one instruction in its place."""
-    pairs, nibbles, octets = (
-        np.uint64(0x5555555555555555),
-        np.uint64(0x3333333333333333),
-        np.uint64(0x0F0F0F0F0F0F0F0F),
-    )
+    pairs = np.uint64(0x5555555555555555)
+    nibbles = np.uint64(0x3333333333333333)
+    octets = np.uint64(0x0F0F0F0F0F0F0F0F)
     word = word - ((word >> np.uint64(1)) & pairs)
     word = (word & nibbles) + ((word >> np.uint64(2)) & nibbles)
     return (((word + (word >> np.uint64(4))) & octets) * np.uint64(0x0101010101010101)) >> np.uint64(56)

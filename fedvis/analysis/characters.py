@@ -3,12 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from fedvis.analysis.arrays import Mask, Rows
 from fedvis.analysis.compiled import kernel
 from fedvis.analysis.threads import chunks
 
 Bytes = NDArray[np.uint8]
-Rows = NDArray[np.int64]
-Mask = NDArray[np.bool_]
 
 ALPHABET = "abcdefghijklmnopqrstuvwxyz0123456789-_."
 SYMBOLS = (*ALPHABET, "other")

@@ -1,6 +1,7 @@
 """What each player adds to a game whose value is an array."""
 
 from collections.abc import Callable
+from functools import cache
 from itertools import accumulate
 from math import comb
 
@@ -17,32 +18,34 @@ ORDERS = 100
 
 def leave_one_out(value: Game, players: int) -> NDArray[np.float64]:
     everyone = (1 << players) - 1
-    return value(everyone) - np.array(
-        [value(everyone ^ 1 << i) for i in steps(range(players), "Leaving each out")]
-    )
+    without = [value(everyone ^ (1 << player)) for player in steps(range(players), "Leaving each out")]
+    return value(everyone) - np.array(without)
 
 
 def shapley(value: Game, players: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Values and standard errors: exact for few players, else from random orders and their reverses."""
-    if players <= MOST_EXACT:
-        sets = np.arange(1 << players)
-        values = np.array([value(each) for each in steps(sets.tolist(), "Scoring every coalition")])
-        chances = np.array([1 / (players * comb(players - 1, size)) for size in range(players)])
-        withouts = [sets[sets >> i & 1 == 0] for i in range(players)]
-        shares = np.array([
-            np.tensordot(chances[np.bitwise_count(rest)], values[rest | 1 << i] - values[rest], 1)
-            for i, rest in enumerate(withouts)
-        ])  # fmt: skip
-        return shares, np.zeros_like(shares)
-    rng = np.random.default_rng(0)
+    if players > MOST_EXACT:
+        return _sampled(value, players)
+    sets = np.arange(1 << players)
+    values = np.array([value(each) for each in steps(sets.tolist(), "Scoring every coalition")])
+    chances = np.array([1 / (players * comb(players - 1, size)) for size in range(players)])
+    shares = np.empty((players, *values.shape[1:]))
+    for player in range(players):
+        others = sets[sets & (1 << player) == 0]
+        gains = values[others | (1 << player)] - values[others]
+        shares[player] = np.tensordot(chances[np.bitwise_count(others)], gains, 1)
+    return shares, np.zeros_like(shares)
+
+
+def _sampled(value: Game, players: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    rng, known = np.random.default_rng(0), cache(value)
+
+    def gains(order: list[int]) -> NDArray[np.float64]:
+        """What each player adds on joining in this order."""
+        joined = list(accumulate((1 << player for player in order), initial=0))
+        values = [known(each) for each in steps(joined, "Scoring the coalitions")]
+        return np.diff(values, axis=0)[np.argsort(order)]
+
     orders = [rng.permutation(players).tolist() for _ in range(ORDERS)]
-    walks = [walk for order in orders for walk in (order, order[::-1])]
-    chains = [list(accumulate((1 << i for i in walk), initial=0)) for walk in walks]
-    needed = sorted({each for chain in chains for each in chain})
-    known = {each: value(each) for each in steps(needed, "Scoring a sample of coalitions")}
-    gains = np.array([
-        np.diff([known[each] for each in chain], axis=0)[np.argsort(walk)]
-        for walk, chain in zip(walks, chains, strict=True)
-    ])  # fmt: skip
-    pairs = (gains[::2] + gains[1::2]) / 2
+    pairs = np.array([(gains(order) + gains(order[::-1])) / 2 for order in steps(orders, "Sampling orders")])
     return pairs.mean(axis=0), pairs.std(axis=0, ddof=1) / ORDERS**0.5

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from fedvis.analysis.compiled import kernel
 from fedvis.analysis.outcomes import pack
 
-Counts = NDArray[np.int32]
+Running = NDArray[np.int32]  # counts from the top score down
 _NO_SCORE = np.uint32(0x7F80_0000 << 1)  # infinity's bits, shifted; those of every NaN lie above
 # Which of a word's instances a single bit stands for: the 64 powers of two differ modulo 67.
 _PLACE = np.zeros(67, np.int64)
@@ -24,7 +24,7 @@ def _keys(bits: NDArray[np.uint32], sides: NDArray[np.int8], keys: NDArray[np.ui
 
 
 @kernel
-def _accumulate(keys: NDArray[np.uint32], bits: NDArray[np.uint32], tp: Counts, fp: Counts) -> int:
+def _accumulate(keys: NDArray[np.uint32], bits: NDArray[np.uint32], tp: Running, fp: Running) -> int:
     point, positives, last = 0, 0, np.uint32(_NO_SCORE >> 1)
     bits[0], tp[0], fp[0] = last, 0, 0
     for seen in range(1, len(keys) + 1):
@@ -39,7 +39,7 @@ def _accumulate(keys: NDArray[np.uint32], bits: NDArray[np.uint32], tp: Counts, 
 
 def ranked(
     scores: NDArray[np.float32], sides: NDArray[np.int8]
-) -> tuple[NDArray[np.float32], Counts, Counts]:
+) -> tuple[NDArray[np.float32], Running, Running]:
     """Infinity, then each distinct score from the top, with the positives and the negatives at or above it.
 
     A score's bits sort as it does and have no use for their sign, so one integer sort carries the side along.
@@ -53,7 +53,7 @@ def ranked(
 
 
 @kernel
-def step_sums(tp: Counts, fp: Counts) -> tuple[float, ...]:
+def step_sums(tp: Running, fp: Running) -> tuple[float, ...]:
     """Positives, negatives, pairs in order, their squares by negative and by positive, and precisions."""
     pairs = by_negative = by_positive = precisions = 0.0
     tp_now, fp_now, negatives = tp[1:], fp[1:], float(fp[-1])
@@ -73,9 +73,8 @@ def calibration_sums(
 ) -> NDArray[np.float64]:
     """(bins, 3): the instances, the positives and the sum of scores. `edges` are even, from 0 to 1."""
     bins = len(edges) - 1
-    sums = np.zeros(
-        (4, bins + 1, 3)
-    )  # Four copies, so that neighbours in one bin do not wait for each other.
+    # Four copies, so that neighbours in one bin do not wait for each other.
+    sums = np.zeros((4, bins + 1, 3))
     for i in range(len(scores)):
         score = scores[i]
         if sides[i] >= 0 and score == score:

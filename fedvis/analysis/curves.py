@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fedvis.analysis.arrays import Counts, Floats
 from fedvis.analysis.counting import ranked, step_sums
 from fedvis.analysis.statistics import Estimate, normal, ratio
 
@@ -14,11 +15,16 @@ _GRID = 96  # A thinned curve keeps the points on both sides of this many levels
 
 @dataclass(frozen=True)
 class OperatingPoint:
-    threshold: float  # NaN if so many negatives score 1 that no threshold will do
+    threshold: float  # NaN if no score will do: too many negatives score 1, or only log-odds tell them apart
     tp: int
     fp: int
     positives: int
     negatives: int
+
+    @property
+    def counts(self) -> Counts:
+        """TP, FP, TN and FN."""
+        return np.array([self.tp, self.fp, self.negatives - self.fp, self.positives - self.tp])
 
     @property
     def tpr(self) -> float:
@@ -37,9 +43,20 @@ class Curve:
     binned: bool = False  # from histograms: its areas are close to those of the scores, but not equal
 
     @classmethod
-    def of(cls, scores: NDArray[np.float32], sides: NDArray[np.int8]) -> "Curve":
-        """`sides` is 1 for a positive and 0 for a negative. A side of -1 or a NaN score is left out."""
-        return cls(*ranked(scores, sides))
+    def of(cls, scores: Floats, sides: NDArray[np.int8], log_odds: Floats | None = None) -> "Curve":
+        """`sides` is 1 for a positive and 0 for a negative. A side of -1 or a NaN score is left out.
+
+        `log_odds` rank equal scores among each other. Several points then have the same threshold.
+        """
+        if log_odds is None:
+            return cls(*ranked(scores, sides))
+        rows = np.flatnonzero((sides >= 0) & ~np.isnan(scores))
+        rows = rows[np.lexsort((log_odds[rows], scores[rows]))[::-1]]
+        scores, log_odds = scores[rows], log_odds[rows]
+        ends = np.ones(len(rows), bool)  # of each stretch of equals
+        ends[:-1] = (scores[:-1] != scores[1:]) | (log_odds[:-1] != log_odds[1:])
+        tp, fp = (np.append(0, np.cumsum(sides[rows] == side)[ends]).astype(np.int32) for side in (1, 0))
+        return cls(np.append(np.float32(np.inf), scores[ends]), tp, fp)
 
     def sums(self) -> tuple[float, ...]:
         """All that `areas` needs of it."""

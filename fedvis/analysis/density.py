@@ -72,9 +72,8 @@ def _lay(cells: NDArray, out: NDArray) -> None:
             running += crossings[0, x, y] + crossings[1, x + 1, y]
             out[x, y] = running
             running -= crossings[0, x + 1, y] + crossings[1, x, y]
-    for x in range(
-        max(columns // 10, 1)
-    ):  # A line breaks at a missing value, and leaves a stub at the other.
+    # A line breaks at a missing value, and leaves a stub at its other end.
+    for x in range(max(columns // 10, 1)):
         for y in range(levels):
             out[x, y] += cells[y, levels]
             out[columns - 1 - x, y] += cells[levels, y]

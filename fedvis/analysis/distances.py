@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fedvis.analysis.arrays import Floats
 from fedvis.analysis.compiled import kernel
 from fedvis.analysis.threads import chunks
 
-Floats = NDArray[np.float32]
 BLOCK = 512  # instances at a time: their coordinates and distances stay in the first cache
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedvis.analysis.outcomes import Bits
+from fedvis.analysis.arrays import Bits
 
 
 class Memory:

@@ -1,16 +1,17 @@
-"""k-means++ that fits on a weighted sample and assigns every instance exactly. See docs/methods.md."""
+"""k-means++ that fits on a weighted sample and assigns every instance exactly."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.analysis import groups
+from fedvis.analysis.arrays import Floats, Rows
 from fedvis.analysis.compiled import kernel
-from fedvis.analysis.distances import Floats, Points, assign, nearest_centres
+from fedvis.analysis.distances import Points, assign, nearest_centres
 from fedvis.analysis.threads import each
 
-Rows = NDArray[np.int64]
 Weights = NDArray[np.float64]
 
 EXACT = 65_536  # up to this many instances, all are fitted until no centre moves
@@ -55,7 +56,7 @@ def kmeans(points: Points, k: int, scope: NDArray[np.bool_] | None = None, seeds
         missed = _missed(fit, sample, fitted, k) if seeds is None else sample.rows[:0]
         if not len(missed):
             break
-        taken = missed[:: -(-len(missed) // _CORESET)]
+        taken = missed[:: math.ceil(len(missed) / _CORESET)]
         rows = np.concatenate([sample.rows, taken])
         weights = np.concatenate([sample.weights, np.full(len(taken), len(missed) / len(taken))])
         sample = _Sample(rows, points.take(rows), weights)
@@ -78,9 +79,8 @@ def _draw(points: Points, scope: NDArray[np.bool_] | None) -> _Sample:
     if size <= EXACT:
         rows = np.arange(size)
     else:
-        rows = ((np.arange(_SAMPLE) + np.random.default_rng(0).random(_SAMPLE)) * (size / _SAMPLE)).astype(
-            int
-        )
+        places = np.arange(_SAMPLE) + np.random.default_rng(0).random(_SAMPLE)
+        rows = (places * (size / _SAMPLE)).astype(np.int64)
     rows = rows if inside is None else inside[rows]
     return _Sample(rows, points.take(rows), np.full(len(rows), size / max(len(rows), 1)))
 
@@ -89,7 +89,8 @@ def _fit_and_assign(
     points: Points, sample: _Sample, k: int, scope: NDArray[np.bool_] | None, seeds: Rows | None
 ) -> tuple[Fit, Floats]:
     means = sample.means()
-    steps = 300 if sample.weights[0] == 1 or seeds is not None else 3
+    whole = sample.weights[0] == 1
+    steps = 300 if whole or seeds is not None else 3  # The best start on a sample is nearly there.
     if seeds is None:
         _, centres, seeds = _best_start(sample, means, k)
     else:

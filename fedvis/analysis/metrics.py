@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from fedvis.analysis.arrays import Counts
 from fedvis.analysis.statistics import Estimate, averaged, normal, ratio, wilson
 from fedvis.analysis.threads import chunks
 
-Counts = NDArray[np.int64]
 _EPSILON = np.finfo(np.float32).eps
 
 
@@ -49,6 +49,19 @@ def mean_rate(name: str, counts: Counts) -> Estimate:
     wider = 2**0.5 if name == "f1" else 1
     low, high = (np.clip(mean.value + wider * (end - mean.value), 0, 1) for end in (mean.low, mean.high))
     return Estimate(mean.value, low, high, counts[..., 0, :].sum(axis=-1))
+
+
+def by_class(scores: NDArray[np.float32]) -> NDArray[np.float32]:
+    """One party's scores as (instances, classes), also with two classes."""
+    return np.column_stack([1 - scores, scores]) if scores.ndim == 1 else scores
+
+
+def cross_entropy(logits: NDArray[np.float32], labels: NDArray) -> NDArray[np.float32]:
+    """Of each row of (instances, classes) logits. Probabilities would round off to 0 and 1."""
+    columns = np.ascontiguousarray(logits.T)  # numpy sums long rows far faster than short ones.
+    with np.errstate(all="ignore"):
+        columns = columns - columns.max(axis=0)
+        return np.log(np.exp(columns).sum(axis=0)) - columns[labels, np.arange(len(labels))]
 
 
 def log_loss(scores: NDArray[np.float32], worst: NDArray[np.float32]) -> Estimate:

@@ -12,14 +12,11 @@ from fedvis.progress import steps
 Tensors = Mapping[str, NDArray]
 
 
-def _offsets(models: Sequence[Tensors], name: str, centre: NDArray) -> NDArray[np.floating]:
-    """(models, values): each model's tensor less `centre`."""
-    offsets = np.empty((len(models), centre.size), np.promote_types(centre.dtype, np.float32))
-    for row, model in zip(offsets, models, strict=True):
-        if (tensor := model.get(name)) is None or tensor.shape != centre.shape:
-            raise FedvisError(f'The models differ in their weight "{name}", so they cannot be mixed.')
-        np.subtract(tensor.reshape(-1), centre.reshape(-1), out=row, dtype=row.dtype)
-    return offsets
+def _offset(model: Tensors, name: str, centre: NDArray) -> NDArray[np.floating]:
+    """The model's tensor less `centre`, flat."""
+    if (tensor := model.get(name)) is None or tensor.shape != centre.shape:
+        raise FedvisError(f'The models differ in their weight "{name}", so they cannot be mixed.')
+    return np.subtract(tensor.ravel(), centre.ravel(), dtype=np.promote_types(centre.dtype, np.float32))
 
 
 def gram_around(centre: Tensors, models: Sequence[Tensors], names: Iterable[str]) -> NDArray[np.float64]:
@@ -27,7 +24,11 @@ def gram_around(centre: Tensors, models: Sequence[Tensors], names: Iterable[str]
     sums = Sums(len(models))
     with np.errstate(all="ignore"):
         for name in steps(list(names), "Comparing the models"):
-            sums.add(_offsets(models, name, centre[name]))
+            middle = centre[name]
+            offsets = np.empty((len(models), middle.size), np.promote_types(middle.dtype, np.float32))
+            for row, model in zip(offsets, models, strict=True):
+                row[:] = _offset(model, name, middle)
+            sums.add(offsets)
     if not np.isfinite(sums.gram).all():
         raise FedvisError("Some of these models have weights that are not finite, so they cannot be mixed.")
     return sums.gram
@@ -39,8 +40,10 @@ def combined(centre: Tensors, models: Sequence[Tensors], coefficients: ArrayLike
     sums: list[dict[str, NDArray]] = [{} for _ in rows]
     for name, tensor in centre.items():
         if tensor.dtype.kind == "f":
-            offsets = _offsets(models, name, tensor)
-            for each, values in zip(sums, rows.astype(offsets.dtype) @ offsets, strict=True):
+            totals = np.zeros((len(rows), tensor.size), np.promote_types(tensor.dtype, np.float32))
+            for model, shares in zip(models, rows.T.astype(totals.dtype), strict=True):
+                totals += np.outer(shares, _offset(model, name, tensor))
+            for each, values in zip(sums, totals, strict=True):
                 each[name] = values.reshape(tensor.shape)
     return sums
 

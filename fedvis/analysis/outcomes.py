@@ -5,20 +5,27 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fedvis.analysis.arrays import Bits, Counts, Mask
 from fedvis.analysis.threads import chunks
 
-Bits = NDArray[np.uint64]
 
-
-def pack(mask: NDArray[np.bool_]) -> Bits:
+def pack(mask: Mask) -> Bits:
     """The last axis as 64 instances a word, padded with zeros."""
     packed = np.packbits(mask, axis=-1)
-    words = np.zeros((*mask.shape[:-1], -(-packed.shape[-1] // 8) * 8), np.uint8)
+    words = np.zeros((*mask.shape[:-1], 8 * words_for(mask.shape[-1])), np.uint8)
     words[..., : packed.shape[-1]] = packed
     return words.view(np.uint64)
 
 
-def count(bits: Bits) -> NDArray[np.int64]:
+def unpack(bits: Bits, size: int) -> Mask:
+    return np.unpackbits(bits.view(np.uint8), count=size).view(bool)
+
+
+def words_for(size: int) -> int:
+    return (size + 63) // 64
+
+
+def count(bits: Bits) -> Counts:
     return np.bitwise_count(bits).sum(axis=-1, dtype=np.uint32).astype(np.int64)
 
 
@@ -50,11 +57,12 @@ def decide(scores: NDArray[np.float32], threshold: float, complete: bool) -> Dec
     """From (parties, instances) scores. A score at the threshold is positive, and NaN is no decision."""
 
     def packed(test: np.ufunc, bound: float) -> Bits:
-        words = np.zeros((len(scores), -(-scores.shape[1] // 64)), np.uint64)
+        words = np.zeros((len(scores), words_for(scores.shape[1])), np.uint64)
 
         def fill(start: int, stop: int) -> None:
             for row, out in zip(scores[:, start:stop], words.view(np.uint8)[:, start // 8 :], strict=True):
-                out[: -((start - stop) // 8)] = np.packbits(test(row, np.float32(bound)))
+                octets = np.packbits(test(row, np.float32(bound)))
+                out[: len(octets)] = octets
 
         chunks(fill, scores.shape[1], 1 << 19)
         return words

@@ -3,11 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from fedvis.analysis.arrays import Floats, Mask
 from fedvis.analysis.compiled import kernel
 from fedvis.analysis.threads import chunks
 
-Floats = NDArray[np.float32]
-Mask = NDArray[np.bool_]
 _LAST = np.iinfo(np.int32).max
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from fedvis.analysis.arrays import Floats
 from fedvis.analysis.compiled import kernel
 from fedvis.analysis.threads import chunks
 
-Floats = NDArray[np.float32]
 _FLOOR = 0.16
 _GAIN = 1.3  # The peak is where all lines meet at one point; full opacity comes well before it.
 
@@ -18,9 +18,8 @@ def _opacity(counts: NDArray[np.int32], peak: np.int64, out: Floats) -> None:
         out[i] = counts[i]
     bits, one = out.view(np.int32), np.float32(1).view(np.int32)
     span = np.float32(np.maximum(np.float32(peak).view(np.int32) - one, 1))
-    floor = np.float32(
-        max(_FLOOR, 0.9 / float(np.maximum(peak, 1)) ** 0.5)
-    )  # Few lines: each is nearly solid.
+    # Of few lines, each is nearly solid.
+    floor = np.float32(max(_FLOOR, 0.9 / float(np.maximum(peak, 1)) ** 0.5))
     for i in range(len(counts)):
         level = min(np.float32(bits[i] - one) / span * np.float32(_GAIN), np.float32(1))
         out[i] = floor + (np.float32(1) - floor) * level if counts[i] else np.float32(0)
@@ -36,17 +35,11 @@ def _blend(
         sums[:] = 0
         for group in range(len(counts)):
             _opacity(counts[group, x], peak, opacity)
-            red, green, blue, shown = (
-                colours[group, 0],
-                colours[group, 1],
-                colours[group, 2],
-                colours[group, 3],
-            )
+            red, green, blue, shown = colours[group]
             for y in range(levels):
                 alpha = opacity[y] * shown
-                say = (
-                    alpha * alpha * alpha
-                )  # The densest group decides the hue, so that colours stay nameable.
+                # The densest group decides the hue, so that colours stay nameable.
+                say = alpha * alpha * alpha
                 sums[0, y] += say * red
                 sums[1, y] += say * green
                 sums[2, y] += say * blue

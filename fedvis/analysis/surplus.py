@@ -23,12 +23,10 @@ def _hypergeometric(total: int, marked: int, drawn: int) -> tuple[NDArray[np.int
     """How many of the drawn can be marked, and the chance of each; the vanishing tails are left out."""
     mean = drawn * marked / max(total, 1)
     reach = 12 * np.sqrt(mean) + 40
-    counts = np.arange(
-        max(drawn + marked - total, int(mean - reach), 0), min(drawn, marked, int(mean + reach)) + 1
-    )
+    fewest, most = max(drawn + marked - total, int(mean - reach), 0), min(drawn, marked, int(mean + reach))
+    counts = np.arange(fewest, most + 1)
     k = counts[:-1].astype(float)
-    logs = np.append(
-        0, np.log((marked - k) * (drawn - k) / ((k + 1) * (total - marked - drawn + k + 1))).cumsum()
-    )
+    to_next = (marked - k) * (drawn - k) / ((k + 1) * (total - marked - drawn + k + 1))
+    logs = np.append(0, np.log(to_next).cumsum())
     chances = np.exp(logs - logs.max())
     return counts, chances / chances.sum()

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-Counts = NDArray[np.int64]
+from fedvis.analysis.arrays import Counts
 
 # Every hundredth, and finer toward the ends, where a low false-positive rate is decided.
 _TAIL = [digit * 10.0**power for power in (-5, -4, -3) for digit in (1, 2, 5)]

@@ -10,13 +10,14 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 CHUNK = 1 << 17  # Fixed, so that sums come out the same on any number of cores.
-_WORKERS = min(os.cpu_count() or 1, 16)
+# On a cluster, a job may use far fewer cores than its machine has.
+CORES = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 16)
 
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """One for each process: a forked child inherits a pool without its threads."""
-    return ThreadPoolExecutor(_WORKERS, thread_name_prefix="fedvis-kernel")
+    return ThreadPoolExecutor(CORES, thread_name_prefix="fedvis-kernel")
 
 
 def each(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
@@ -28,7 +29,7 @@ def each(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
         for index in waiting:
             results[index] = work(items[index])
 
-    others = [_pool(os.getpid()).submit(drain) for _ in range(min(_WORKERS, len(items)) - 1)]
+    others = [_pool(os.getpid()).submit(drain) for _ in range(min(CORES, len(items)) - 1)]
     drain()
     for other in others:
         if not other.cancel():

@@ -1,5 +1,6 @@
 """The `fedvis` program: gathers the commands and turns errors into exit codes."""
 
+import io
 import os
 import pkgutil
 import sys
@@ -40,6 +41,8 @@ def application() -> typer.Typer:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows cannot hold every name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with progress_bars():
             application()(arguments, prog_name="fedvis")

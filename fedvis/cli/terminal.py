@@ -2,10 +2,12 @@
 
 import json
 import math
+import shutil
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from textwrap import TextWrapper
 from typing import Annotated, Any
 
 import typer
@@ -16,6 +18,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and 
 Epoch = Annotated[int | None, typer.Option(help="The epoch; the last by default.")]
 
 _PATIENCE = 0.4  # seconds of work before a bar appears
+_WIDEST = 110  # characters in a line of prose
 
 
 def print_json(document: Mapping[str, Any]) -> None:
@@ -36,6 +39,13 @@ def _plain(value: Any) -> Any:
 def printable(text: str) -> str:
     """Users' text with its control characters spelled out, so that it cannot drive the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def print_wrapped(text: str, mark: str = "") -> None:
+    """A paragraph behind a mark. Only a terminal gets line breaks, so that it stays one line in a pipe."""
+    width = min(shutil.get_terminal_size().columns, _WIDEST) if sys.stdout.isatty() else sys.maxsize
+    wrapper = TextWrapper(width, mark, " " * len(mark), break_on_hyphens=False, break_long_words=False)
+    print(wrapper.fill(printable(text)))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[int] = (0,)) -> None:

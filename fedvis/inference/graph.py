@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from onnx import helper, numpy_helper
 from fedvis.errors import FedvisError
 
 _FLOATS = {onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16}
+_DAMAGED = "The model is not an ONNX file, or is damaged. Export it again."
+_MOST_BATCH = 65_536  # rows; a fixed batch is filled up, however few are asked for
 _DOMAINS = {"", "ai.onnx", "ai.onnx.ml"}
 _DENSE = {"Gemm", "MatMul"}
 _GIVE_LOGITS = _DENSE | {"Conv", "Einsum", "Log", "LogSoftmax", "Shape"}
@@ -36,13 +39,15 @@ class Graph:
         try:
             self.proto = onnx.load_model_from_string(data)
         except DecodeError as error:
-            raise FedvisError("The model is not an ONNX file, or is cut short. Export it again.") from error
+            raise FedvisError(_DAMAGED) from error
         graph = self.proto.graph
         _refuse_outside_parts(self.proto)
+        if not all(map(_is_sound, _messages(self.proto))):
+            raise FedvisError(_DAMAGED)
         self.makers = {name: node for node in graph.node for name in node.output}
         self.stored = {tensor.name: tensor for tensor in graph.initializer}
         inputs = [each for each in graph.input if each.name not in self.stored]
-        if len(inputs) != 1 or not inputs[0].type.tensor_type.elem_type:
+        if len(inputs) != 1 or inputs[0].type.tensor_type.elem_type not in helper.get_all_tensor_dtypes():
             names = ", ".join(each.name for each in inputs) or "none"
             raise FedvisError(f"The model must take one array, a row for each instance. Its inputs: {names}.")
         tensor = inputs[0].type.tensor_type
@@ -50,15 +55,20 @@ class Graph:
         self.dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
         self.batch, *shape = [max(size.dim_value, 0) or None for size in tensor.shape.dim] or [None]
         self.shape: tuple[int | None, ...] = tuple(shape)  # of one row; None where any size will do
+        if self.batch and self.batch > _MOST_BATCH:
+            raise FedvisError(
+                f"The model takes {self.batch:,} rows at a time; the limit is {_MOST_BATCH:,}. "
+                "Export it with a smaller or a dynamic batch."
+            )
         self.output, self.classes = self._scores()
 
     def _scores(self) -> tuple[str, list[str] | None]:
         """The tensor with the scores, and the classes that the graph names for its columns."""
         for output in self.proto.graph.output:
             node = self.makers.get(output.name)
-            if node is not None and node.op_type == "ZipMap":
-                labels = _attribute(node, "classlabels_strings") or _attribute(node, "classlabels_int64s")
-                return node.input[0], [x.decode() if isinstance(x, bytes) else str(x) for x in labels]
+            if node is not None and node.op_type == "ZipMap" and node.input:
+                names = [name.decode(errors="replace") for each in node.attribute for name in each.strings]
+                return node.input[0], names or [str(name) for each in node.attribute for name in each.ints]
             if output.type.tensor_type.elem_type in _FLOATS:
                 return output.name, None
         raise FedvisError(
@@ -75,13 +85,47 @@ class Graph:
             if node is None or name in seen or node.op_type in _GIVE_LOGITS:
                 continue
             seen.add(name)
-            if node.op_type in _GIVE_PROBABILITIES or _attribute(node, "post_transform") not in (
-                None,
-                b"NONE",
-            ):
+            transforms = _attribute(node, "post_transform") not in (None, b"NONE")
+            if node.op_type in _GIVE_PROBABILITIES or transforms:
                 return False
             waiting += node.input
         return True
+
+    @cached_property
+    def logits(self) -> str | None:
+        """The output, or what enters the softmax or the one sigmoid that makes it."""
+        if self.gives_logits:
+            return self.output
+        last = self.makers[self.output]
+        shapes = [each.type.tensor_type.shape for each in self.proto.graph.output if each.name == self.output]
+        several = any(len(shape.dim) > 1 and shape.dim[-1].dim_value > 1 for shape in shapes)
+        if last.op_type == "Softmax" or (last.op_type == "Sigmoid" and not several):
+            return last.input[0]
+        return None
+
+    def shaped(self, rows: NDArray) -> NDArray:
+        """Rows in the input's type and shape: flattened, with a channel axis, or with their colours first."""
+        wanted, given = self.shape, rows.shape[1:]
+
+        def fits(shape: tuple[int, ...]) -> bool:
+            if len(shape) != len(wanted):
+                return False
+            return all(want in (None, size) for want, size in zip(wanted, shape, strict=True))
+
+        shapes: list[tuple] = [given, (1, *given), (*given, 1), (prod(given),)]
+        if given == (prod(size or 0 for size in wanted),):
+            shapes.append(wanted)
+        if shape := next(filter(fits, shapes), None):
+            rows = rows.reshape(len(rows), *shape)
+        elif len(given) == 3 and fits((given[2], *given[:2])):
+            rows = rows.transpose(0, 3, 1, 2)
+        elif wanted:
+            takes, have = (" × ".join(str(size or "any") for size in sizes) for sizes in (wanted, given))
+            raise FedvisError(
+                f"The model takes {takes} values an instance, but the instances have {have}.\n"
+                "Give it the array that it was trained on; to a Recorder, as model_inputs=."
+            )
+        return np.ascontiguousarray(rows, self.dtype)
 
     @cached_property
     def weights(self) -> dict[str, onnx.TensorProto]:
@@ -146,6 +190,7 @@ class Graph:
         """A copy that takes the weights `fed` as inputs, and gives the tensors `outputs`."""
         model = onnx.ModelProto()
         model.CopyFrom(self.proto)
+        model.ClearField("metadata_props")  # They can hold options for ONNX Runtime, such as files to write.
         graph = model.graph
         for field in ("input", "initializer", "output", "value_info", "node"):
             graph.ClearField(field)
@@ -178,6 +223,21 @@ def _messages(message: Message) -> Iterator[Message]:
         if field.message_type:
             for child in [value] if isinstance(value, Message) else value:
                 yield from _messages(child)
+
+
+def _is_sound(part: Message) -> bool:
+    """What this module reads before ONNX Runtime has checked it."""
+    if isinstance(part, onnx.TensorProto):
+        try:
+            numpy_helper.to_array(part)
+        except (ValueError, TypeError, KeyError):
+            return False
+        return isinstance(part.name, str) and min(part.dims, default=0) >= 0
+    texts: list[str | bytes] = []
+    for field, value in part.ListFields():
+        if field.type == field.TYPE_STRING:
+            texts += [value] if isinstance(value, str | bytes) else value
+    return all(isinstance(text, str) for text in texts)  # Protobuf gives bytes for what is not UTF-8.
 
 
 def _refuse_outside_parts(model: onnx.ModelProto) -> None:

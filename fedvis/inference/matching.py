@@ -1,11 +1,12 @@
 """Which of a checkpoint's tensors goes where in a graph."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
+from fedvis.words import listed
 
 Shape = tuple[int, ...]
 
@@ -59,7 +60,7 @@ def _by_name(shapes: Mapping[str, Shape], slots: Mapping[str, Shape]) -> dict[st
     tries = ({name: add + name.removeprefix(drop) for name in shapes} for drop, add in shifts)
     found = max(tries, key=lambda names: len(slots.keys() & names.values()))
     if unused := [name for name, slot in found.items() if slot not in slots]:
-        raise FedvisError(f"The model has no place for the weights {some(unused)}.\n{_EXPORT}")
+        raise FedvisError(f"The model has no place for the weights {listed(unused, 4)}.\n{_EXPORT}")
     return found
 
 
@@ -82,10 +83,6 @@ def _by_order(shapes: Mapping[str, Shape], slots: Mapping[str, Shape]) -> dict[s
             "Record them with their names, as in a state_dict."
         )
     return {name: by_shape[shape] for name, shape in given.items()}
-
-
-def some(names: Sequence[str]) -> str:
-    return ", ".join(names[:4]) + f" and {len(names) - 4} more" * (len(names) > 4)
 
 
 def _squeezed(shape: Shape) -> Shape:

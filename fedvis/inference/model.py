@@ -1,22 +1,26 @@
 """One graph, run with anyone's weights."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
 from onnx.helper import tensor_dtype_to_np_dtype
 from scipy.special import expit
 
+from fedvis.analysis.metrics import by_class
 from fedvis.errors import FedvisError, Lacking
 from fedvis.inference.graph import Graph
-from fedvis.inference.matching import places, some
+from fedvis.inference.matching import places
 from fedvis.inference.session import Session
-from fedvis.progress import report
+from fedvis.progress import steps
+from fedvis.words import listed
 
-_BATCH_ROWS, _BATCH_CELLS = 512, 1 << 21
+# A convolution's activations take some twenty times the memory of its rows, and the session keeps that.
+_BATCH_ROWS, _BATCH_CELLS = 512, 1 << 19
+_FEW_ROWS = 16
+_MANY_BATCHES = 16  # More take long enough to report progress.
 
 
 class Model:
@@ -24,12 +28,14 @@ class Model:
 
     def __init__(self, data: bytes) -> None:
         self.graph = Graph(data)
-        self.session: Callable[[frozenset[str], tuple[str, ...]], Session] = lru_cache(8)(
-            lambda fed, outputs: Session(self.graph.rewired(fed, outputs), 0 < (self.graph.batch or 0) < 16)
-        )
+        self.session = lru_cache(8)(self._session)
         slots = self.graph.weights.items()
         self._shapes = {name: tuple(tensor.dims) for name, tensor in slots}
         self._types = {name: tensor_dtype_to_np_dtype(tensor.data_type) for name, tensor in slots}
+
+    def _session(self, fed: frozenset[str], outputs: tuple[str, ...]) -> Session:
+        batch = self.graph.batch or _BATCH_ROWS
+        return Session(self.graph.rewired(fed, outputs), small_batches=batch < _FEW_ROWS)
 
     def using(self, weights: Mapping[str, NDArray] | None = None) -> "Network":
         """The model with these weights, named as in the graph or listed as "0", "1"; else with its own."""
@@ -65,7 +71,7 @@ class Network:
         slots = self.model.graph.weights.items()
         if self.feed and (lacking := [name for name, each in slots if each.dims and name not in self.feed]):
             raise FedvisError(
-                f"The weights lack {some(lacking)}, and the graph's own values may not be this party's.\n"
+                f"The weights lack {listed(lacking, 4)}. The graph's own values may not be this party's.\n"
                 "Give all of them, as in model.state_dict(); or record scores= too, to check the model by."
             )
         return self
@@ -79,12 +85,19 @@ class Network:
         """Probabilities as a run holds them: (rows,) with two classes, else (rows, classes)."""
         return self._probabilities(self._run(rows, [self.model.graph.output])[0])
 
+    def logits(self, rows: NDArray) -> NDArray[np.float32]:
+        """(rows, classes), also with two classes. Of a graph that has none, the logs of the probabilities."""
+        if (name := self.model.graph.logits) is None:
+            return np.log(np.maximum(by_class(self.scores(rows)), 1e-7))
+        given = self._run(rows, [name])[0].astype(np.float32, copy=False)
+        return np.column_stack([np.zeros_like(given), given]) if given.shape[1] == 1 else given
+
     def matrices(self, example: NDArray) -> list[NDArray[np.float32]]:
         """The weights (inputs, outputs) of the dense layers that lead to the scores, given any one row."""
         graph = self.model.graph
         named = tuple(layer.matrix for layer in graph.dense_layers if isinstance(layer.matrix, str))
         sources = tuple(layer.source for layer in graph.dense_layers)
-        batch = np.repeat(_shaped(example[None], graph), graph.batch or 1, axis=0)
+        batch = np.repeat(graph.shaped(example[None]), graph.batch or 1, axis=0)
         session = self.model.session(frozenset(self.feed), (*sources, *named, graph.output))
         tensors = dict(zip(sources + named, session.run({graph.input: batch, **self.feed}), strict=False))
         chain: list[NDArray[np.float32]] = []
@@ -102,32 +115,25 @@ class Network:
     def activations(self, rows: NDArray, layers: int) -> list[NDArray[np.float32]]:
         """What enters each of the last `layers` dense layers, then the probabilities: all (rows, nodes)."""
         graph = self.model.graph
-        *inner, last = self._run(
-            rows, [layer.source for layer in graph.dense_layers[-layers:]] + [graph.output]
-        )
-        scores = self._probabilities(last)
-        if scores.ndim == 1:
-            scores = np.column_stack([1 - scores, scores])
-        return [*(each.astype(np.float32, copy=False) for each in inner), scores]
+        sources = [layer.source for layer in graph.dense_layers[-layers:]]
+        *inner, last = self._run(rows, [*sources, graph.output])
+        return [*(each.astype(np.float32, copy=False) for each in inner), by_class(self._probabilities(last))]
 
     def _run(self, rows: NDArray, outputs: Sequence[str]) -> list[NDArray]:
+        """Each of the named tensors, as (rows, values)."""
         graph = self.model.graph
         session = self.model.session(frozenset(self.feed), tuple(outputs))
         step = graph.batch or min(max(_BATCH_CELLS // rows[0].size, 1), _BATCH_ROWS)
-        batches, long = [], len(rows) > 16 * step
-        for start in range(0, len(rows), step):
-            if long:
-                report("Running the model", start, len(rows))
-            batch = _shaped(rows[start : start + step], graph)
+        starts, batches = range(0, len(rows), step), []
+        for start in steps(starts, "Running the model") if len(starts) > _MANY_BATCHES else starts:
+            batch = graph.shaped(rows[start : start + step])
             count = len(batch)
-            if count < (graph.batch or 0):
-                batch = np.resize(batch, (step, *batch.shape[1:]))
+            if graph.batch and count < graph.batch:
+                batch = np.resize(batch, (graph.batch, *batch.shape[1:]))
             given = session.run({graph.input: batch, **self.feed})
-            if any(each.size % len(batch) or (each.ndim > 1 and len(each) != len(batch)) for each in given):
+            if not all(_has_rows(each, len(batch)) for each in given):
                 raise FedvisError("The model does not give one row of scores for each instance.")
             batches.append([each.reshape(len(batch), -1)[:count] for each in given])
-        if long:
-            report("Running the model", len(rows), len(rows))
         return [np.concatenate(pieces) for pieces in zip(*batches, strict=True)]
 
     def _probabilities(self, given: NDArray) -> NDArray[np.float32]:
@@ -147,25 +153,5 @@ class Network:
         return given if given.shape[1] > 2 else np.ascontiguousarray(given[:, -1])
 
 
-def _shaped(rows: NDArray, graph: Graph) -> NDArray:
-    """Rows in the graph's type and shape: flattened, with a channel axis, or with their colours first."""
-    wanted = graph.shape
-
-    def fits(shape: tuple[int, ...]) -> bool:
-        return len(shape) == len(wanted) and all(w in (None, s) for w, s in zip(wanted, shape, strict=True))
-
-    given = rows.shape[1:]
-    shapes: list[tuple] = [given, (1, *given), (*given, 1), (prod(given),)]
-    if len(given) == 1 and None not in wanted and prod(size or 0 for size in wanted) == given[0]:
-        shapes.append(wanted)
-    if shape := next(filter(fits, shapes), None):
-        rows = rows.reshape(len(rows), *shape)
-    elif len(given) == 3 and fits((given[2], *given[:2])):
-        rows = rows.transpose(0, 3, 1, 2)
-    elif wanted:
-        shown, had = (" × ".join(str(size or "any") for size in sizes) for sizes in (wanted, given))
-        raise FedvisError(
-            f"The model takes {shown} values an instance, but the instances have {had}.\n"
-            "Give it the array that it was trained on; to a Recorder, as model_inputs=."
-        )
-    return np.ascontiguousarray(rows, graph.dtype)
+def _has_rows(tensor: NDArray, rows: int) -> bool:
+    return tensor.size > 0 and (len(tensor) == rows if tensor.ndim > 1 else tensor.size % rows == 0)

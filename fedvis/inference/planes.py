@@ -7,15 +7,16 @@ call that holds no lock, and points run side by side.
 
 from collections.abc import Mapping, Sequence
 from math import inf
+from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
+from fedvis.analysis.metrics import cross_entropy
 from fedvis.inference.graph import Graph
-from fedvis.inference.losses import cross_entropy, logit_tensor, logits
-from fedvis.inference.model import Model, Network, _shaped
+from fedvis.inference.model import Model, Network
 from fedvis.inference.session import Session
 
 _PRODUCTS = {"Gemm", "MatMul", "Conv"}
@@ -43,7 +44,7 @@ class PlaneLoss:
         self._variances = {n.input[4] for n in graph.proto.graph.node if n.op_type == "BatchNormalization"}
         self._batches: list[dict[str, NDArray]] = []
         plain = all(each.dtype == np.float32 for each in self._terms.values())
-        if plain and logit_tensor(graph) and not graph.batch:
+        if plain and graph.logits and not graph.batch:
             self._fuse()
 
     @property
@@ -53,7 +54,7 @@ class PlaneLoss:
 
     def __call__(self, a: float, b: float) -> float:
         if not self._batches:
-            given = logits(Network(self._model, self._weights(a, b)), self._rows)
+            given = Network(self._model, self._weights(a, b)).logits(self._rows)
             return float(cross_entropy(given, self._labels).mean(dtype=np.float64))
         powers = {_OWN + "powers": _powers(a, b)}
         return -sum(self._session.run(batch | powers)[0].item() for batch in self._batches) / len(self._rows)
@@ -63,8 +64,9 @@ class PlaneLoss:
         return feed | {name: np.maximum(feed[name], 0) for name in self._variances & feed.keys()}
 
     def _fuse(self) -> None:
-        graph, rows = self._model.graph, _shaped(self._rows, self._model.graph)
-        width = self._at([str(logit_tensor(graph))], rows[:1], 0, 0)[0].size
+        graph = self._model.graph
+        rows = graph.shaped(self._rows)
+        width = self._at(str(graph.logits), rows[:1], 0, 0).size
         step = 128 if any(node.op_type == "Conv" for node in graph.proto.graph.node) else 1_024
         rest, front = self._cut(rows)
         terms = {name: each for name, each in self._terms.items() if name in rest.weights}
@@ -83,9 +85,9 @@ class PlaneLoss:
                 given[_OWN + rest.input] = np.ascontiguousarray(part.reshape(len(front), -1))
             self._batches.append(shared | given)
 
-    def _at(self, outputs: list[str], rows: NDArray, a: float, b: float) -> list[NDArray]:
-        session = self._model.session(frozenset(self._terms), tuple(outputs))
-        return session.run({self._model.graph.input: rows, **self._weights(a, b)})
+    def _at(self, tensor: str, rows: NDArray, a: float, b: float) -> NDArray:
+        session = self._model.session(frozenset(self._terms), (tensor,))
+        return session.run({self._model.graph.input: rows, **self._weights(a, b)})[0]
 
     def _cut(self, rows: NDArray) -> tuple[Graph, NDArray[np.float32] | None]:
         """What follows the polynomial, and its coefficients (powers, rows, ...); or else the whole graph."""
@@ -94,14 +96,14 @@ class PlaneLoss:
         if not degree:
             return graph, None
         rest, knots = Graph(graph.head(name, 1)), _KNOTS[: 3 * int(degree)]
-        probe = self._at([name], rows[[0, 0, 0]], 0, 0)[0]
+        probe = self._at(name, rows[[0, 0, 0]], 0, 0)
+        rest_reads_rows = any(graph.input in node.input for node in rest.proto.graph.node)
+        if rest_reads_rows or probe.ndim < 2 or len(probe) != 3:
+            return graph, None
         saved = sum(each[0].size for key, each in self._terms.items() if key not in rest.weights)
-        separable = not any(graph.input in node.input for node in rest.proto.graph.node)
-        if not separable or probe.ndim < 2 or len(probe) != 3 or saved < _LEAST_INPUTS * probe.shape[1]:
+        if saved < _LEAST_INPUTS * probe.shape[1] or len(knots) * len(rows) * probe[0].nbytes > _MOST_KEPT:
             return graph, None
-        if len(knots) * len(rows) * probe[0].nbytes > _MOST_KEPT:
-            return graph, None
-        values = np.stack([self._at([name], rows, a, b)[0] for a, b in knots])
+        values = np.stack([self._at(name, rows, a, b) for a, b in knots])
         solver = np.linalg.inv(np.vstack([_powers(a, b)[:, : len(knots)] for a, b in knots]))
         return rest, np.einsum("pk,k...->p...", solver, values)
 
@@ -110,21 +112,19 @@ def _fused(
     graph: Graph, mixed: Mapping[str, tuple[int, tuple[int, ...]]], variances: set[str], width: int
 ) -> onnx.ModelProto:
     """`graph`, ending in the summed log-likelihood. `mixed` gives tensors' terms and shapes."""
-    model = graph.rewired(mixed, [str(logit_tensor(graph))])
+    model = graph.rewired(mixed, [str(graph.logits)])
     body = model.graph
     nodes: list[onnx.NodeProto] = []
 
-    def add(kind: str, *inputs: str | Sequence[int], name: str = "", **attributes: int) -> str:
-        names = []
-        for given in inputs:
-            if not isinstance(given, str):
-                constant = numpy_helper.from_array(
-                    np.array(given, np.int64), f"{_OWN}{len(body.initializer)} c"
-                )
-                body.initializer.append(constant)
-            names.append(given if isinstance(given, str) else constant.name)
-        nodes.append(helper.make_node(kind, names, [name or f"{_OWN}{len(nodes)} n"], **attributes))  # type: ignore[arg-type]
-        return nodes[-1].output[0]
+    def constant(*values: int) -> str:
+        name = f"{_OWN}constant {len(body.initializer)}"
+        body.initializer.append(numpy_helper.from_array(np.array(values, np.int64), name))
+        return name
+
+    def add(kind: str, *inputs: str, name: str = "", **attributes: Any) -> str:
+        name = name or f"{_OWN}step {len(nodes)}"
+        nodes.append(helper.make_node(kind, inputs, [name], **attributes))
+        return name
 
     inputs = [each for each in body.input if each.name not in mixed]
     inputs += [
@@ -132,12 +132,13 @@ def _fused(
     ]
     inputs.append(helper.make_tensor_value_info(_OWN + "truth", TensorProto.INT64, None))
     for name, (terms, shape) in mixed.items():
-        values = add("MatMul", add("Gather", _OWN + "powers", range(terms), axis=1), _OWN + name)
-        add("Reshape", add("Relu", values) if name in variances else values, shape, name=name)
+        values = add("MatMul", add("Gather", _OWN + "powers", constant(*range(terms)), axis=1), _OWN + name)
+        add("Reshape", add("Relu", values) if name in variances else values, constant(*shape), name=name)
     nodes += body.node
-    given = add("Reshape", body.output[0].name, (-1, width))
-    given = add("Concat", add("Sub", given, given), given, axis=1) if width == 1 else given
-    flat = add("Reshape", add("LogSoftmax", given, axis=1), (-1,))
+    given = add("Reshape", body.output[0].name, constant(-1, width))
+    if width == 1:  # The first class gets a logit of 0.
+        given = add("Concat", add("Sub", given, given), given, axis=1)
+    flat = add("Reshape", add("LogSoftmax", given, axis=1), constant(-1))
     total = add("ReduceSum", add("Gather", flat, _OWN + "truth"))
     outputs = [helper.make_tensor_value_info(total, TensorProto.FLOAT, None)]
     body.CopyFrom(helper.make_graph(nodes, "plane", inputs, outputs, body.initializer))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedvis.analysis.metrics import by_class
 from fedvis.errors import FedvisError, Lacking
 from fedvis.run import Run
 from fedvis.run.given import as_array
@@ -83,6 +84,11 @@ def scores_of(run: Run, network: Network, rows: NDArray) -> NDArray[np.float32]:
     return scores
 
 
+def logits_of(network: Network, rows: NDArray) -> NDArray[np.float32] | None:
+    """(rows, classes), or None if the graph has nothing finer than its probabilities."""
+    return network.logits(rows) if network.model.graph.logits else None
+
+
 def party_network(run: Run, epoch: int, party: str, source: Run | None = None) -> Network:
     """The party's network, once it has reproduced a spread of the party's recorded scores.
 
@@ -94,24 +100,19 @@ def party_network(run: Run, epoch: int, party: str, source: Run | None = None) -
     if record is None:
         ends = f" Its run ends at epoch {source.epochs[-1]}." if source is not run and source.epochs else ""
         raise Lacking(f'Party "{party}" has no model at epoch {epoch}.{ends}')
-    others = any(each.has_weights for each in source.roster(epoch))
-    no_weights = Lacking(
-        f'Epoch {epoch}, party "{party}" has no weights'
-        + (" of its own to run, as when it combines other models." if others else ". Log them with weights=.")
-    )
     network = _unchecked(source, run.weights(epoch, party))
     recorded = run.scores(epoch, party) if record.scored else np.empty(0)
     known = np.flatnonzero(~np.isnan(recorded if recorded.ndim == 1 else recorded[:, 0]))
     if not len(known):
         if record.has_weights:
             return network.whole()
-        raise no_weights
+        raise _no_weights(source, epoch, party)
     probes = known[np.linspace(0, len(known) - 1, min(_PROBES, len(known))).astype(int)]
     gaps = _gaps(scores_of(run, network, model_rows(run, probes)), recorded[probes], record.hard)
     if (gaps <= _TOLERANCE).all():
         return network
     if not record.has_weights:
-        raise no_weights
+        raise _no_weights(source, epoch, party)
     raise FedvisError(
         f'The model does not give the recorded scores of epoch {epoch}, party "{party}": '
         f"{(gaps > _TOLERANCE).sum()} of {len(probes)} checked differ, by up to {gaps.max():.2f}.\n"
@@ -119,9 +120,15 @@ def party_network(run: Run, epoch: int, party: str, source: Run | None = None) -
     )
 
 
+def _no_weights(run: Run, epoch: int, party: str) -> Lacking:
+    lack = f'Epoch {epoch}, party "{party}" has no weights'
+    if any(each.has_weights for each in run.roster(epoch)):
+        return Lacking(f"{lack} of its own to run, as when it combines other models.")
+    return Lacking(f"{lack}. Log them with weights=.")
+
+
 def _gaps(live: NDArray, recorded: NDArray, hard: bool) -> NDArray:
     """How far each live score is from the record; for hard labels, from making that class the likeliest."""
-    if live.ndim == 1:
-        live, recorded = np.column_stack([1 - live, live]), np.column_stack([1 - recorded, recorded])
+    live, recorded = by_class(live), by_class(recorded)
     gaps = live.max(axis=1) - (live * recorded).sum(axis=1) if hard else np.abs(live - recorded).max(axis=1)
     return np.nan_to_num(gaps, nan=1)

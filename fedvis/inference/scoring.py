@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
-from fedvis.inference.runs import model_rows, party_network, scores_of, with_weights
+from fedvis.inference.runs import logits_of, model_rows, party_network, scores_of, with_weights
 from fedvis.run import Run, scored_by
 
 _KEPT_BYTES = 256 << 20
@@ -22,9 +22,16 @@ def with_scores(run: Run) -> Run:
         return run
     weighted = [(epoch, party) for epoch in run.epochs for party in run.roster(epoch) if party.has_weights]
     witnesses = [(epoch, party.name) for epoch, party in weighted if party.scored]
-    if len(witnesses) < len(weighted) and witnesses and not _reproduces(run, *witnesses[-1]):
+    if len(witnesses) == len(weighted):
+        if run.finished:
+            return run
+    elif witnesses and not _reproduces(run, *witnesses[-1]):
         return run
-    return scored_by(run, _Scorer()) if len(witnesses) < len(weighted) or not run.finished else run
+    return scored_by(run, _Scorer(), _logits)
+
+
+def _logits(run: Run, epoch: int, party: str) -> NDArray[np.float32] | None:
+    return logits_of(with_weights(run, run.weights(epoch, party)), model_rows(run))
 
 
 def _reproduces(run: Run, epoch: int, party: str) -> bool:

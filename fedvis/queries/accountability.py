@@ -77,6 +77,7 @@ def timed_explanations(run: Run, epoch: int, party: str, explainer: Explainer, p
 
     def work() -> Attribution:
         each = [attribution(run, epoch, party, *case, explainer) for case in steps(cases, explainer.method)]
-        return Attribution(*map(np.concatenate, zip(*(vars(one).values() for one in each), strict=True)))
+        names = vars(each[0])
+        return Attribution(**{name: np.concatenate([getattr(one, name) for one in each]) for name in names})
 
     return timed(work)

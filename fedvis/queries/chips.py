@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from fedvis.analysis.groups import histograms
 from fedvis.errors import FedvisError
 from fedvis.queries import counted, selecting
-from fedvis.queries.scores import evaluated
 from fedvis.queries.values import Binned, binned, values
 from fedvis.run import Run
 from fedvis.run.counted import CountedRun
@@ -36,21 +35,17 @@ class Chips:
 def chips(run: Run, scope: Selection | None, focus: tuple[Clause, ...], pins: tuple[Selection, ...]) -> Chips:
     def count(selection: Selection | None) -> int:
         try:
-            return (
-                counted.count(run, selection)
-                if isinstance(run, CountedRun)
-                else selecting.count(run, selection)
-            )
-        except (
-            FedvisError
-        ):  # It names a party that has gone. The panels say so; its chip must stay removable.
+            if isinstance(run, CountedRun):
+                return counted.count(run, selection)
+            return selecting.count(run, selection)
+        except FedvisError:  # It names a party that has gone. Its chip must stay, to be removed.
             return 0
 
     def chip(source: str, selection: Selection, within: Selection | None = None) -> Chip:
         return Chip(source, selection, selection.words(run), count(all_of(within, selection)))
 
     return Chips(
-        evaluated(run),
+        run.evaluated,
         count(all_of(scope, *(clause.selection for clause in focus))),
         chip("scope", scope) if scope else None,
         tuple(chip(clause.source, clause.selection, scope) for clause in focus),
@@ -68,7 +63,6 @@ class ValueCounts:
 def value_counts(run: Run, name: str, feature: bool, selection: Selection | None) -> ValueCounts:
     """How the instances, and those selected, spread over the values of a column."""
     bins = binned(run, name, feature, 12 if values(run, name, feature).categories is None else 200)
-    counts = histograms([bins.codes], selecting.mask(run, selection).astype(np.int16), 2)[
-        0, :2, : len(bins.labels)
-    ]
-    return ValueCounts(bins, counts.sum(axis=0), counts[1])
+    groups = selecting.mask(run, selection).astype(np.int16)
+    others, selected, _ = histograms([bins.codes], groups, 2)[0, :, : len(bins.labels)]
+    return ValueCounts(bins, others + selected, selected)

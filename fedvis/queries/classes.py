@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fedvis.analysis.metrics import Counts
+from fedvis.analysis.arrays import Counts
 from fedvis.errors import Lacking
-from fedvis.queries import counted, selecting
+from fedvis.queries import counted
 from fedvis.queries.cache import remembered
-from fedvis.queries.counts import counted_parties, require_counts, selected_labels
-from fedvis.queries.scores import party_row, predictions
+from fedvis.queries.counts import counted_parties, labelled, require_counts, selected_labels
+from fedvis.queries.scores import predictions
 from fedvis.run import Run
 from fedvis.run.counted import CountedRun
 from fedvis.view.answers import Says
@@ -30,6 +30,8 @@ class ClassConfusion:
     totals: Counts  # (true,), whatever was said
     left_out: int  # classes
     reachable: bool  # the run holds the instances behind the counts
+    scored: int  # how many of the labelled instances the party scored
+    labelled: int  # in the selection
 
     def instances(self, true: int, said: int) -> Selection:
         cell = TruthIs((int(self.classes[true]),)) & Says(self.party, int(self.classes[said]), self.epoch)
@@ -51,12 +53,16 @@ def class_confusion(run: Run, epoch: int, party: str, selection: Selection | Non
     totals = counts.sum(axis=1)
     mistakes = totals + counts.sum(axis=0) - 2 * counts.diagonal()
     kept = np.sort(np.argsort(-mistakes, kind="stable")[:MOST_CLASSES])
-    names, numbers = tuple(run.classes[index] for index in kept), (counts[np.ix_(kept, kept)], totals[kept])
-    return ClassConfusion(party, epoch, selection, kept, names, *numbers, size - len(kept), run.size > 0)
-
-
-@selecting.evaluate.register
-def _says(selection: Says, run: Run) -> selecting.Mask:
-    return (
-        predictions(run, selection.epoch)[party_row(run, selection.epoch, selection.party)] == selection.said
+    return ClassConfusion(
+        party,
+        epoch,
+        selection,
+        classes=kept,
+        names=tuple(run.classes[index] for index in kept),
+        counts=counts[np.ix_(kept, kept)],
+        totals=totals[kept],
+        left_out=size - len(kept),
+        reachable=run.size > 0,
+        scored=int(totals.sum()),
+        labelled=labelled(run, selection),
     )

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.analysis import groups, kmeans
-from fedvis.analysis.distances import Floats, Points, distances
+from fedvis.analysis.arrays import Floats, Mask
+from fedvis.analysis.distances import Points, distances
 from fedvis.errors import FedvisError
 from fedvis.queries import selecting
 from fedvis.queries.cache import remembered
@@ -22,7 +23,6 @@ from fedvis.queries.scores import (
     truth,
     two_sided,
 )
-from fedvis.queries.selecting import Mask
 from fedvis.run import Run
 from fedvis.view.selection import DistanceRange, Grouping, InCluster, Selection, Vector
 
@@ -128,7 +128,8 @@ def points(run: Run, grouping: Grouping) -> Points:
         return _class_points(run, epoch, parties, grouping.vector)
     scores = party_scores(run, epoch, positive)
     values = scores.values if parties == scores.parties else _rows_of(run, epoch, positive, parties)
-    return Points(values, truth(run, positive)[: int(two_sided(run, positive))])
+    # Unless two-sided, the scores are those of the true class, which leaves the truth nothing to add.
+    return Points(values, truth(run, positive) if two_sided(run, positive) else values[:0])
 
 
 @remembered
@@ -157,7 +158,7 @@ def _clustered(run: Run, grouping: Grouping) -> Mask | None:
         return scope
     scored = np.zeros(run.size, bool)
     for row in points(run, grouping).scores:
-        scored |= row == row
+        scored |= ~np.isnan(row)
     return scored if scope is None else scored & scope
 
 
@@ -181,10 +182,19 @@ def anchors(run: Run, grouping: Grouping, to_seed: bool) -> Floats:
 @remembered
 def distance_to(run: Run, grouping: Grouping, cluster: int, to_seed: bool) -> Floats:
     """(instances,); NaN if there is no such cluster."""
-    anchor = anchors(run, grouping, to_seed)[cluster : cluster + 1]
-    return (
-        distances(points(run, grouping), anchor)[0] if len(anchor) else np.full(run.size, np.nan, np.float32)
-    )
+    if not len(anchor := anchors(run, grouping, to_seed)[cluster : cluster + 1]):
+        return np.full(run.size, np.nan, np.float32)
+    return distances(points(run, grouping), anchor)[0]
+
+
+@remembered
+def own_distances(run: Run, grouping: Grouping) -> Floats:
+    """(instances,): each one's distance to its own centre; NaN outside every cluster."""
+    fit = clustering(run, grouping).fit
+    apart = np.sqrt(fit.squares)
+    if grouping.scope is not None:
+        apart[fit.members < 0] = np.nan
+    return apart
 
 
 @remembered
@@ -213,4 +223,4 @@ def _in_cluster(selection: InCluster, run: Run) -> Mask:
 @selecting.evaluate.register
 def _distance_range(selection: DistanceRange, run: Run) -> Mask:
     apart = distance_to(run, selection.grouping, selection.cluster, selection.to_seed)
-    return (apart >= np.float32(selection.low)) & (apart <= np.float32(selection.high))
+    return selecting.between(apart, selection.low, selection.high)

@@ -1,24 +1,33 @@
 """What each party adds to an epoch's average."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.analysis import coalitions
-from fedvis.errors import Lacking
+from fedvis.analysis.metrics import cross_entropy
+from fedvis.analysis.statistics import ratio
+from fedvis.errors import Choice, Lacking
 from fedvis.inference.runs import model_of, party_network
 from fedvis.progress import steps
 from fedvis.queries.cache import remembered_by_epoch
-from fedvis.queries.dropping import Averaging, as_recorded, averaged_parties, averaging
+from fedvis.queries.dropping import Averaging, as_recorded, averaged_parties, averaging, global_with_weights
 from fedvis.queries.sampling import SAMPLE, sample
 from fedvis.queries.scores import chosen_epoch
 from fedvis.queries.updates import previous, weights_of
 from fedvis.run import Run
 
+if TYPE_CHECKING:
+    from fedvis.inference.model import Network
 
-class Method(StrEnum):
+_MOST_BYTES = 8_000_000_000
+
+
+class Method(Choice):
     LEAVE_ONE_OUT = "leave one out"
     SHAPLEY = "Shapley"
 
@@ -70,52 +79,59 @@ def contribution_history(run: Run, method: Method, instances: int = SAMPLE) -> t
 
 
 def _start(run: Run, epoch: int) -> tuple[int, str] | None:
-    if (before := previous(run, epoch)) is None:
+    """The global model that the epoch began with, if it has weights."""
+    before = previous(run, epoch)
+    if before is None or (main := global_with_weights(run, before)) is None:
         return None
-    main = run.main_global(before)
-    return next(((before, p.name) for p in run.roster(before) if p.name == main and p.has_weights), None)
+    return before, main
 
 
 @remembered_by_epoch
 def _contributions(run: Run, epoch: int, method: Method, instances: int) -> Contributions:
-    from fedvis.inference.losses import cross_entropy, logits
-    from fedvis.inference.model import Network
-
-    model, found, taken = model_of(run), averaging(run, epoch), sample(run, instances)
-    feed = party_network(run, epoch, found.result).feed
-    start = _start(run, epoch)
+    taken, found, start = sample(run, instances), averaging(run, epoch), _start(run, epoch)
     if method is Method.SHAPLEY and not start:
         raise Lacking(
             f"Shapley values need the global weights from before epoch {epoch}. Log them as an epoch."
         )
-    stacks = {
-        name: np.empty((len(found.parties), *tensor.shape), tensor.dtype) for name, tensor in feed.items()
-    }
-    for row, party in enumerate(found.parties):
-        for name, tensor in model.using(weights_of(run, epoch, party)).feed.items():
-            stacks[name][row] = tensor
-    counts = np.bincount(taken.labels, minlength=len(run.classes))
-    counts = np.array([counts.sum(), *counts])
+    average = _averages(run, epoch, found)
+
+    def summed(each: NDArray | None) -> NDArray:
+        """Over all instances, then by class."""
+        sums = np.bincount(taken.labels, each, len(run.classes))
+        return np.array([sums.sum(), *sums])
 
     def value(members: int) -> NDArray[np.float64]:
-        if members:
-            shares = found.shares * [members >> row & 1 for row in range(len(found.parties))]
-            shares /= shares.sum()
-            mixed = {name: np.einsum("p,p...->...", shares.astype(s.dtype), s) for name, s in stacks.items()}
-            network = Network(model, {name: np.asarray(tensor) for name, tensor in mixed.items()})
-        else:
-            network = model.using(weights_of(run, *start))  # type: ignore[misc]
-        given = logits(network, taken.rows)
-        right = (given[:, 1] >= given[:, 0] if run.binary else given.argmax(axis=1)) == taken.labels
-        sums = [
-            np.bincount(taken.labels, each, len(run.classes))
-            for each in (right, -cross_entropy(given, taken.labels))
-        ]
-        return np.array([[each.sum(), *each] for each in sums]) / np.where(counts, counts, np.nan)
+        network = model_of(run).using(weights_of(run, *start)) if start and not members else average(members)
+        given = network.logits(taken.rows)
+        said = given[:, 1] >= given[:, 0] if run.binary else given.argmax(axis=1)
+        return ratio([summed(said == taken.labels), summed(-cross_entropy(given, taken.labels))], counts)
 
+    counts = summed(None)
     if method is Method.SHAPLEY:
         values, errors = coalitions.shapley(value, len(found.parties))
     else:
         values = coalitions.leave_one_out(value, len(found.parties))
         errors = np.zeros_like(values)
     return Contributions(epoch, method, found, tuple(run.classes), counts, values, errors)
+
+
+def _averages(run: Run, epoch: int, found: Averaging) -> Callable[[int], "Network"]:
+    """From a set of parties, as bits, to their average. It holds all of their weights."""
+    whole, size = party_network(run, epoch, found.result), len(found.parties)
+    if (needed := size * whole.nbytes) > _MOST_BYTES:
+        raise Lacking(
+            f"Contributions hold all {size:,} parties' weights at once, which would take "
+            f"{needed / 1e9:,.0f} GB. The limit is {_MOST_BYTES / 1e9:.0f} GB."
+        )
+    stacks = {name: np.empty((size, *tensor.shape), tensor.dtype) for name, tensor in whole.feed.items()}
+    for row, party in enumerate(found.parties):
+        for name, tensor in whole.model.using(weights_of(run, epoch, party)).feed.items():
+            stacks[name][row] = tensor
+
+    def average(members: int) -> "Network":
+        shares = found.shares * [members >> row & 1 for row in range(size)]
+        shares /= shares.sum()
+        feed = {name: np.einsum("p,p...->...", shares.astype(s.dtype), s) for name, s in stacks.items()}
+        return replace(whole, feed={name: np.asarray(tensor) for name, tensor in feed.items()})
+
+    return average

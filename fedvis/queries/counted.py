@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedvis.analysis.arrays import Counts
 from fedvis.analysis.curves import Histograms
 from fedvis.errors import Lacking
 from fedvis.run.counted import CountedRun
 from fedvis.view.selection import Selection, TruthIs, ValueIn, parts_of
-
-Counts = NDArray[np.int64]
 
 
 def threshold_place(run: CountedRun, threshold: float) -> int:
@@ -79,10 +78,9 @@ def histograms(run: CountedRun, epoch: int, positive: int | None, selection: Sel
 def class_confusion(run: CountedRun, epoch: int, selection: Selection | None) -> Counts:
     """With many classes: (parties, true class, predicted class)."""
     sites, classes = _narrowed(run, selection)
-    return (
-        _summed(run, epoch, sites, lambda model: model.confusion, len(classes), len(classes))
-        * classes[:, None]
-    )
+    counts = _summed(run, epoch, sites, lambda model: model.confusion, len(classes), len(classes))
+    counts[:, ~classes] = 0
+    return counts
 
 
 def confusion(

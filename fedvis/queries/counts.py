@@ -6,10 +6,10 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from fedvis.analysis.arrays import Bits, Counts
 from fedvis.analysis.counting import class_sums
 from fedvis.analysis.curves import Curve
-from fedvis.analysis.metrics import Counts
-from fedvis.analysis.outcomes import Bits
+from fedvis.analysis.groups import within
 from fedvis.analysis.threads import CHUNK, chunks, each
 from fedvis.errors import Lacking
 from fedvis.queries import counted, selecting
@@ -18,7 +18,6 @@ from fedvis.queries.scores import (
     chosen_epoch,
     decisions,
     one_score,
-    party_row,
     passing_scores,
     predictions,
     require_scores,
@@ -40,7 +39,7 @@ def counted_parties(run: Run, epoch: int) -> tuple[str, ...]:
 
 
 def require_counts(run: Run, epoch: int) -> None:
-    if not isinstance(run, CountedRun):
+    if not run.counted:
         require_scores(run, epoch)
     elif not counted_parties(run, chosen_epoch(run, epoch)):
         raise Lacking(f"No party has counts in epoch {epoch}.")
@@ -70,7 +69,7 @@ def labelled(run: Run, selection: Selection | None) -> int:
 @remembered
 def selected_labels(run: Run, selection: Selection | None) -> NDArray[np.int16]:
     """(instances,), -1 outside the selection."""
-    return run.labels | (selecting.mask(run, selection).view(np.int8) - np.int8(1))
+    return within(run.labels, selecting.mask(run, selection))
 
 
 @remembered
@@ -110,16 +109,17 @@ def each_curve(
     if isinstance(run, CountedRun):
         histograms = counted.histograms(run, epoch, positive, selection)
         return [digest(histograms.curve(row)) for row in range(len(histograms.parties))]
-    scores, sides = (
-        one_score(run, passing_scores(run, epoch), positive),
-        selected_sides(run, positive, selection),
-    )
-    rows = max(
-        CHUNK // max(run.size, 1), 1
-    )  # at a time: threads that share small rows only wait for each other
-    parts = chunks(
-        lambda a, b: [digest(Curve.of(row, sides)) for row in scores.values[a:b]], len(scores.values), rows
-    )
+    whole, sides = passing_scores(run, epoch), selected_sides(run, positive, selection)
+    scores = one_score(run, whole, positive).values
+
+    def curve(row: int) -> Curve:
+        log_odds = run.log_odds(epoch, whole.parties[row], whole.values[row])
+        if log_odds is not None and not run.binary:
+            log_odds = log_odds[:, positive]
+        return Curve.of(scores[row], sides, log_odds)
+
+    at_a_time = max(CHUNK // run.size, 1)  # Threads that share small rows only wait for each other.
+    parts = chunks(lambda a, b: [digest(curve(row)) for row in range(a, b)], len(scores), at_a_time)
     return [found for part in parts for found in part]
 
 
@@ -131,9 +131,3 @@ def errors(
         return Wrong(party, epoch)
     fp, fn = (HasOutcome(party, kind, epoch, threshold, positive) for kind in (Outcome.FP, Outcome.FN))
     return {"fpr": fp, "precision": fp, "fnr": fn, "recall": fn}.get(metric, fp | fn)
-
-
-@selecting.evaluate.register
-def _wrong(selection: Wrong, run: Run) -> selecting.Mask:
-    said = predictions(run, selection.epoch)[party_row(run, selection.epoch, selection.party)]
-    return (said != run.labels) & ((said | run.labels) >= 0)

@@ -5,52 +5,31 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fedvis.analysis.arrays import Counts
 from fedvis.analysis.counting import calibration_sums
 from fedvis.analysis.curves import Curve, OperatingPoint, areas
-from fedvis.analysis.metrics import Counts
 from fedvis.analysis.statistics import Estimate, ratio, wilson
 from fedvis.analysis.threads import each
 from fedvis.errors import FedvisError, Lacking
-from fedvis.queries import counts, selecting
+from fedvis.queries import counts
 from fedvis.queries.cache import remembered
-from fedvis.queries.lineup import ordered_parties
+from fedvis.queries.lineup import shown_order, shown_rows  # noqa: F401
 from fedvis.queries.scores import (
     chosen_class,
     chosen_epoch,
-    epoch_scores,
-    party_row,
+    confidence,
     party_scores,
     predictions,
     sides,
     two_sided,
 )
-from fedvis.run import Role, Run
-from fedvis.run.counted import CountedRun
+from fedvis.run import Run
 from fedvis.view.answers import ConfidenceRange
 from fedvis.view.selection import ScoreRange, Selection
-from fedvis.view.state import Lineup, PartyOrder
+from fedvis.view.state import Lineup
 
 FPRS = (0.001, 0.0001, 0.01, 0.05, 0.1)
-_LONG = 16  # parties: more than a panel shows without scrolling
 _EDGES = (np.arange(11) / 10).astype(np.float32)
-
-
-def shown_order(run: Run, epoch: int, lineup: Lineup) -> tuple[str, ...]:
-    """Every party that is not hidden. In a long list in recorded order, the global models come first."""
-    hidden = set(lineup.hidden)
-    order = [name for name in ordered_parties(run, epoch, lineup.order) if name not in hidden]
-    if lineup.order == PartyOrder.RECORDED and len(order) > _LONG:
-        order.sort(key=lambda name: run.party(name).role is not Role.GLOBAL)
-    return tuple(order)
-
-
-def shown_rows(run: Run, epoch: int, lineup: Lineup) -> dict[str, int]:
-    """The parties that show, in order, each with its row among the epoch's counts."""
-    counts.require_counts(run, epoch)
-    rows = {name: row for row, name in enumerate(counts.counted_parties(run, epoch))}
-    if shown := {name: rows[name] for name in shown_order(run, epoch, lineup) if name in rows}:
-        return shown
-    raise Lacking(f"Every party of epoch {epoch} is hidden. Show one under Filter.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +48,8 @@ class Curves:
     epoch: int
     parties: tuple[str, ...]
     curves: tuple[PartyCurve, ...]
+    positive: int | None
+    selection: Selection | None
 
     def __getitem__(self, party: str) -> PartyCurve:
         if party not in self.parties:
@@ -105,7 +86,7 @@ def _curves(
         PartyCurve(True, one.curve, wilson(0, 0), np.nan, dict.fromkeys(fprs)) if name in hard else one
         for name, one in zip(parties, counts.each_curve(run, epoch, positive, selection, digest), strict=True)
     ]
-    return Curves(epoch, parties, tuple(found))
+    return Curves(epoch, parties, tuple(found), positive, selection)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,6 +99,7 @@ class Confusions:
     parties: tuple[str, ...]  # those that show, in order
     counts: Counts  # (parties, 4) TP, FP, TN and FN
     reachable: bool  # the run holds the instances behind the counts
+    labelled: int  # in the selection
 
 
 def shown_confusions(
@@ -125,8 +107,9 @@ def shown_confusions(
 ) -> Confusions:
     rows = shown_rows(run, epoch, lineup)
     found = counts.confusion(run, epoch, threshold, positive, selection)[list(rows.values())]
+    names, labelled = sides(run, positive), counts.labelled(run, selection)
     return Confusions(
-        epoch, threshold, positive, selection, sides(run, positive), tuple(rows), found, run.size > 0
+        epoch, threshold, positive, selection, names, tuple(rows), found, run.size > 0, labelled
     )
 
 
@@ -141,6 +124,7 @@ class Calibration:
     parties: tuple[str, ...]  # those that give probabilities
     scores: NDArray[np.float64]  # (bins, parties), the mean
     shares: Estimate  # (bins, parties), of positives
+    labelled: int  # in the selection
 
     @property
     def error(self) -> NDArray[np.float64]:
@@ -162,11 +146,11 @@ def calibration(run: Run, epoch: int, positive: int | None, selection: Selection
         if two_sided(run, positive):
             scores, hits = party_scores(run, epoch, positive).values[row], selected
         else:
-            scores = _confidence(run, epoch, row)
-            hits = (predictions(run, epoch)[row] == run.labels).view(np.int8) | (selected >> 1)
+            scores, right = confidence(run, epoch, row), predictions(run, epoch)[row] == run.labels
+            hits = np.where(selected < 0, np.int8(-1), right)
         return calibration_sums(scores, hits, _EDGES)
 
-    if isinstance(run, CountedRun):
+    if run.counted:
         raise Lacking("Calibration needs each instance's score, and this run holds counts alone.")
     counts.require_counts(run, epoch)
     hard, selected = counts.hard_parties(run, epoch), counts.selected_sides(run, positive, selection)
@@ -175,16 +159,5 @@ def calibration(run: Run, epoch: int, positive: int | None, selection: Selection
         raise Lacking("These parties gave classes, not probabilities, so they have no calibration.")
     n, hits, total = np.array(each(sums, list(rows.values()))).T
     side = sides(run, positive)[1] if two_sided(run, positive) else None
-    return Calibration(epoch, positive, selection, side, tuple(rows), ratio(total, n), wilson(hits, n))
-
-
-def _confidence(run: Run, epoch: int, row: int) -> NDArray[np.float32]:
-    said = predictions(run, epoch)[row]
-    scores = epoch_scores(run, epoch).values[row][np.arange(run.size), said]
-    return np.where(said < 0, np.float32(np.nan), scores)
-
-
-@selecting.evaluate.register
-def _confidence_range(selection: ConfidenceRange, run: Run) -> selecting.Mask:
-    scores = _confidence(run, selection.epoch, party_row(run, selection.epoch, selection.party))
-    return (scores >= np.float32(selection.low)) & (scores <= np.float32(selection.high))
+    means, labelled = ratio(total, n), counts.labelled(run, selection)
+    return Calibration(epoch, positive, selection, side, tuple(rows), means, wilson(hits, n), labelled)

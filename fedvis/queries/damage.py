@@ -3,13 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from fedvis.analysis.arrays import Mask
 from fedvis.errors import FedvisError, Lacking
 from fedvis.queries.dropping import as_recorded, averaging, scores_without
 from fedvis.queries.scores import scored_parties
-from fedvis.queries.selecting import Mask, count, evaluate
+from fedvis.queries.selecting import count, evaluate
 from fedvis.queries.updates import previous
 from fedvis.run import Run
-from fedvis.view.damage import Damaged
+from fedvis.view.answers import Damaged
 
 
 @evaluate.register
@@ -19,10 +20,10 @@ def _damaged(selection: Damaged, run: Run) -> Mask:
         good, bad = scores_without(run, epoch, (party,)), run.scores(epoch, averaging(run, epoch).result)
     else:
         bad, before = run.scores(epoch, party), previous(run, epoch)
-        parent = next(each.parent for each in run.roster(epoch) if each.name == party)
-        if before is None or parent not in scored_parties(run, before):
+        start = next(each.start for each in run.roster(epoch) if each.name == party)
+        if before is None or start not in scored_parties(run, before):
             raise Lacking(f"The model that {party} started from in epoch {epoch} has no scores.")
-        good = run.scores(before, parent)
+        good = run.scores(before, start)
     right, wrong = _says(good, selection.threshold), _says(bad, selection.threshold)
     return (run.labels >= 0) & (right == run.labels) & (wrong >= 0) & (wrong != run.labels)
 
@@ -41,7 +42,9 @@ def damage(run: Run, party: str, threshold: float = 0.5) -> Damaged | None:
     for replayed in (True, False):
         selection = Damaged(party, epoch, threshold, replayed)
         try:
-            if (not replayed or (run.has_model and averaging(run, epoch).exact)) and count(run, selection):
+            if replayed and not (run.has_model and averaging(run, epoch).exact):
+                continue
+            if count(run, selection):
                 return selection
         except FedvisError:  # The run lacks what this form needs.
             continue

@@ -6,13 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.analysis import groups
+from fedvis.analysis.arrays import Mask
 from fedvis.analysis.characters import ALPHABET
 from fedvis.analysis.outcomes import count, pack
 from fedvis.queries.cache import remembered
-from fedvis.queries.clusters import clustering
+from fedvis.queries.clusters import Clustering, clustering
 from fedvis.queries.portraits import Characters, Features, portrait, seed_names
 from fedvis.queries.scores import decisions, party_scores, scored_parties, sides, truth_bits, two_sided
 from fedvis.run import Run
+from fedvis.view.explaining import class_words
 from fedvis.view.selection import Grouping
 
 _DIGITS = [ALPHABET.index(digit) for digit in "0123456789"]
@@ -44,35 +46,11 @@ def profile(run: Run, grouping: Grouping) -> Profile:
 
 @remembered
 def descriptions(run: Run, grouping: Grouping, threshold: float) -> Descriptions:
-    """A party "flags" a cluster, or "gets most right", if that holds for half of what it scored there."""
-    found, look, sided = (
-        clustering(run, grouping),
-        portrait(run, grouping, None),
-        two_sided(run, grouping.positive),
-    )
-    decided, parties = (
-        decisions(run, grouping.epoch, threshold, grouping.positive),
-        scored_parties(run, grouping.epoch),
-    )
-    positives, negatives = truth_bits(run, grouping.positive)
-    names = [
-        f"class {n}" if n.isdigit() else n for n in (sides(run, grouping.positive) if sided else run.classes)
-    ]
+    found, look = clustering(run, grouping), portrait(run, grouping, None)
     words = []
     for cluster in range(found.k):
         inside = found.members == cluster
-        if sided:
-            bits = pack(inside)
-            classes, verbs = count(np.stack([negatives, positives]) & bits), ("flags it", "flag it")
-        else:
-            bits = pack(inside) & positives
-            classes, verbs = (
-                np.bincount(run.labels[inside] + 1, minlength=len(names) + 1)[1:],
-                ("gets most right", "get most right"),
-            )
-        tallies = zip(parties, decided.confusion(bits, np.zeros_like(bits))[:, ::3].tolist(), strict=True)
-        says = {party: yes >= no for party, (yes, no) in tallies if yes + no and party in found.parties}
-        parts = [_truth(classes, names), _who(says, *verbs)]
+        parts = [_truth(run, grouping.positive, inside), _verdicts(run, found, inside, threshold)]
         if isinstance(look, Characters):
             parts.append(spelling(look, cluster))
         elif isinstance(look, Features):
@@ -81,7 +59,13 @@ def descriptions(run: Run, grouping: Grouping, threshold: float) -> Descriptions
     return Descriptions(grouping, found.sizes, found.rest, tuple(words), seed_names(run, grouping))
 
 
-def _truth(counts: NDArray[np.int64], names: list[str]) -> str:
+def _truth(run: Run, positive: int | None, inside: Mask) -> str:
+    if two_sided(run, positive):
+        positives, negatives = truth_bits(run, positive)
+        classes, counts = list(sides(run, positive)), count(np.stack([negatives, positives]) & pack(inside))
+    else:
+        classes, counts = run.classes, np.bincount(run.labels[inside] + 1, minlength=len(run.classes) + 1)[1:]
+    names = [class_words(name) for name in classes]
     if not counts.any():
         return "unlabelled"
     first, second = np.argsort(-counts, kind="stable")[:2]
@@ -90,6 +74,18 @@ def _truth(counts: NDArray[np.int64], names: list[str]) -> str:
     if counts[first] + counts[second] >= 0.5 * counts.sum():
         return ("" if len(names) == 2 else "often ") + f"{names[first]} and {names[second]}"
     return "many classes"
+
+
+def _verdicts(run: Run, found: Clustering, inside: Mask, threshold: float) -> str:
+    """A party "flags" a cluster, or "gets most right", if that holds for half of what it scored there."""
+    epoch, positive = found.epoch, found.grouping.positive
+    if two_sided(run, positive):
+        bits, verbs = pack(inside), ("flags it", "flag it")
+    else:
+        bits, verbs = pack(inside) & truth_bits(run, None)[0], ("gets most right", "get most right")
+    yeses, _, _, noes = decisions(run, epoch, threshold, positive).confusion(bits, np.zeros_like(bits)).T
+    shown, tallies = set(found.parties), zip(scored_parties(run, epoch), yeses, noes, strict=True)
+    return _who({party: bool(yes >= no) for party, yes, no in tallies if yes + no and party in shown}, *verbs)
 
 
 def _who(says: dict[str, bool], does: str, do: str) -> str:
@@ -117,7 +113,9 @@ def spelling(look: Characters, cluster: int) -> str:
         if own[symbols].sum() / own.sum() > 1.5 * whole[symbols].sum() / whole.sum()
         and own[symbols].sum() >= 0.5 * look.sizes[cluster]
     ]
-    return f"{length}names" + (f" with {' and '.join(marked)}" if marked else "") if length or marked else ""
+    if marked:
+        return f"{length}names with {' and '.join(marked)}"
+    return f"{length}names" if length else ""
 
 
 def _trait(look: Features, cluster: int) -> str:

@@ -7,10 +7,12 @@ from numpy.typing import NDArray
 
 from fedvis.errors import Lacking
 from fedvis.progress import report, steps
+from fedvis.queries import selecting
 from fedvis.queries.cache import remembered
 from fedvis.queries.scores import epoch_scores, require_scores
 from fedvis.queries.updates import NEEDS_WEIGHTS, locals_of, update_epochs, updates
 from fedvis.run import Run
+from fedvis.view.selection import ValueIn
 
 MOST_POINTS = 800
 
@@ -35,10 +37,9 @@ def _embedded(
         raise Lacking("A t-SNE map needs five points or more that differ, from local parties.")
     report("Running t-SNE", 0, 1)
     perplexity = max(min(perplexity, (len(points) - 1) // 3), 1)
+    tsne = TSNE(perplexity=perplexity, init="random", max_iter=500, random_state=0)
     with threadpool_limits(1, "openmp"):  # Threads would sum in another order, and draw another map.
-        places = TSNE(perplexity=perplexity, init="random", max_iter=500, random_state=0).fit_transform(
-            np.array(points)
-        )
+        places = tsne.fit_transform(np.array(points))
     report("Running t-SNE", 1, 1)
     return Embedding(title, tuple(parties), np.array(keys), places, perplexity, total)
 
@@ -53,15 +54,15 @@ def output_maps(run: Run, epoch: int, perplexity: int) -> tuple[Embedding, ...]:
 def _outputs(run: Run, title: str, epoch: int, perplexity: int) -> Embedding:
     require_scores(run, epoch)
     scores, local = epoch_scores(run, epoch), [party for party in locals_of(run, epoch) if party.scored]
-    sites = run.column("site") if "site" in run.column_names else None
-    names, rng = sites.categories or () if sites else (), np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     parties, keys, points, total = [], [], [], 0
     for party in local[:MOST_POINTS]:
         own = scores.values[scores.parties.index(party.name)].reshape(run.size, -1)
         eligible = ~np.isnan(own[:, 0])
-        if sites and party.site in names:
-            eligible &= sites.values == names.index(party.site)
-        total += len(rows := np.flatnonzero(eligible))
+        if party.site in run.site_names:
+            eligible &= selecting.mask(run, ValueIn("site", (party.site,)))
+        rows = np.flatnonzero(eligible)
+        total += len(rows)
         rows = rng.choice(rows, min(len(rows), max(MOST_POINTS // len(local), 1)), replace=False)
         parties += [party.name] * len(rows)
         keys += rows.tolist()
@@ -72,9 +73,8 @@ def _outputs(run: Run, title: str, epoch: int, perplexity: int) -> Embedding:
 @remembered
 def update_maps(run: Run, perplexity: int) -> tuple[Embedding, ...]:
     """A point is the direction of a local party's update in one epoch."""
-    return tuple(
-        _directions(source, name, perplexity) for name, source in (run.compared or {"": run}).items()
-    )
+    sources = run.compared or {"": run}
+    return tuple(_directions(source, name, perplexity) for name, source in sources.items())
 
 
 def _directions(run: Run, title: str, perplexity: int) -> Embedding:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fedvis.analysis.mixing import combined, gram_around, moved
 from fedvis.errors import Lacking
-from fedvis.inference.runs import model_rows, party_network, scores_of, with_weights
+from fedvis.inference.runs import logits_of, model_rows, party_network, scores_of, with_weights
 from fedvis.queries.cache import remembered_by_epoch
 from fedvis.queries.updates import layer_shapes, locals_of, weights_of
 from fedvis.run import Party, Run
@@ -44,8 +44,14 @@ class Averaging:
 
 def averaged_parties(run: Run, epoch: int) -> list[Party]:
     """The local models with weights, if the global model has some too."""
-    whole = any(party.name == run.main_global(epoch) and party.has_weights for party in run.roster(epoch))
-    return [party for party in locals_of(run, epoch) if party.has_weights and whole]
+    if not global_with_weights(run, epoch):
+        return []
+    return [party for party in locals_of(run, epoch) if party.has_weights]
+
+
+def global_with_weights(run: Run, epoch: int) -> str | None:
+    main = run.main_global(epoch)
+    return main if any(party.name == main and party.has_weights for party in run.roster(epoch)) else None
 
 
 @remembered_by_epoch
@@ -84,8 +90,12 @@ def weights_without(run: Run, epoch: int, dropped: tuple[str, ...]) -> dict[str,
 
 @remembered_by_epoch
 def scores_without(run: Run, epoch: int, dropped: tuple[str, ...]) -> NDArray[np.float32]:
-    party_network(run, epoch, averaging(run, epoch).result)
+    party_network(run, epoch, averaging(run, epoch).result)  # It refuses a graph that contradicts the record.
     return scores_of(run, with_weights(run, weights_without(run, epoch, dropped)), model_rows(run))
+
+
+def _logits_without(run: Run, epoch: int, dropped: tuple[str, ...]) -> NDArray[np.float32] | None:
+    return logits_of(with_weights(run, weights_without(run, epoch, dropped)), model_rows(run))
 
 
 def dropped_name(run: Run, dropped: tuple[str, ...]) -> str:
@@ -106,8 +116,14 @@ def with_dropped(run: Run, dropped: tuple[str, ...]) -> Run:
     dropped = tuple(name for name in dropped if name in run.parties)
     if not (dropped and run.has_model and run.size):
         return run
-    parts = (partial(part, dropped=dropped) for part in (_has_others, weights_without, scores_without))
-    return Extended(run, Extra(dropped_name(run, dropped), *parts))  # type: ignore[arg-type]
+    extra = Extra(
+        dropped_name(run, dropped),
+        present=partial(_has_others, dropped=dropped),
+        weights=partial(weights_without, dropped=dropped),
+        scores=lambda recorded, epoch: scores_without(recorded, epoch, dropped),
+        logits=partial(_logits_without, dropped=dropped),
+    )
+    return Extended(run, extra)
 
 
 def as_recorded(run: Run) -> Run:

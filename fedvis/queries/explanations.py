@@ -19,19 +19,21 @@ from fedvis.queries.models import (
     members,
     network,
 )
+from fedvis.queries.sampling import spread
+from fedvis.queries.scores import chosen_class, chosen_epoch
 from fedvis.queries.subjects import (
     BACKGROUND,
     REFERENCE,
     Subject,
     features_of,
     kind_of,
-    spread,
     subject,
     typical_rows,
 )
 from fedvis.run import Run
 from fedvis.view.explaining import Case, Explainer
 from fedvis.view.selection import Selection
+from fedvis.words import counted
 
 AVERAGED = 20  # instances of a selection
 
@@ -60,12 +62,12 @@ class Explanation:
     @property
     def heading(self) -> str:
         if self.among is not None:
-            which = f" ({self.selected})" * bool(self.selected)
-            some = f"{len(self.instances):,} of " * (len(self.instances) < self.among)
-            return f"Mean of {some}{self.among:,} instance{'s' * (self.among != 1)}{which}"
-        if self.edited and self.kind is Kind.TEXT:
-            return "Typed text"
-        return f"Instance {self.instances[0]:,}{', edited,' * self.edited}".rstrip(",")
+            some = f"{len(self.instances):,} of " if len(self.instances) < self.among else ""
+            which = f" ({self.selected})" if self.selected else ""
+            return f"Mean of {some}{counted(self.among, 'instance')}{which}"
+        if not self.edited:
+            return f"Instance {self.instances[0]:,}"
+        return "Typed text" if self.kind is Kind.TEXT else f"Instance {self.instances[0]:,}, edited"
 
 
 def attribution(
@@ -95,17 +97,21 @@ _attribution = remembered(attribution)
 
 def explain(
     run: Run,
-    case: Case,
+    case: Case | int,
     epoch: int | None,
     parties: Parties = None,
     explainer: Explainer = Explainer(),  # noqa: B008
-    positive: int | None = None,
+    positive: str | int | None = None,
 ) -> Explanation:
-    """One case under each party, in one epoch or, with None, in all. All of them see the same samples."""
-    about, target = subject(run, case), explained_class(run, case.instance, positive)
+    """One instance, perhaps edited, under each party: in one epoch or, with None, in all.
+
+    All of them see the same samples.
+    """
+    case = case if isinstance(case, Case) else Case(int(case))
+    about, target = subject(run, case), explained_class(run, case.instance, chosen_class(run, positive))
     done, left_out = for_each_model(
         run,
-        members(run, run.epochs if epoch is None else [epoch], parties),
+        members(run, run.epochs if epoch is None else [chosen_epoch(run, epoch)], parties),
         lambda epoch, party: [_attribution(run, epoch, party, case, target, explainer)],
         "Explaining",
     )

@@ -10,7 +10,9 @@ from fedvis.errors import Lacking
 from fedvis.queries.cache import remembered
 from fedvis.queries.performance import Performance, logged_metrics, performance, simulated
 from fedvis.queries.scores import chosen_epoch
+from fedvis.queries.updates import locals_of
 from fedvis.run import Party, Role, Run
+from fedvis.words import counted
 
 CLASS_COUNT = "class_count/"
 COSTS = {
@@ -27,6 +29,12 @@ _MOST_CELLS = 20_000_000
 def behind(run: Run) -> Mapping[str, Run]:
     """The runs that stand side by side in this one, or itself."""
     return run.compared or {run.name: run}
+
+
+def contents(run: Run) -> str:
+    """As in "4,800 instances, 5 parties, 10 epochs"."""
+    parties = counted(len(run.parties), "party", "parties")
+    return f"{counted(run.evaluated, 'instance')}, {parties}, {counted(len(run.epochs), 'epoch')}"
 
 
 def reconstruction(run: Run) -> str:
@@ -59,10 +67,8 @@ class Rota:
 def _grid(run: Run, parties: tuple[str, ...], value: Callable[[Party], float | None]) -> NDArray[np.float64]:
     if len(parties) * len(run.epochs) > _MOST_CELLS:
         raise Lacking(f"{len(parties):,} parties over {len(run.epochs):,} epochs are too many to draw.")
-    rows, grid = (
-        {name: row for row, name in enumerate(parties)},
-        np.full((len(parties), len(run.epochs)), np.nan),
-    )
+    rows = {name: row for row, name in enumerate(parties)}
+    grid = np.full((len(parties), len(run.epochs)), np.nan)
     for column, epoch in enumerate(run.epochs):
         for party in run.roster(epoch):
             if party.name in rows:
@@ -74,7 +80,7 @@ def _rota(run: Run, name: str, parties: tuple[str, ...], value: Callable[[Party]
     failed = _grid(run, parties, has_failed)
     seconds = _grid(run, parties, lambda p: p.metrics.get("seconds") if p.role is Role.LOCAL else None)
     values = _grid(run, parties, value)
-    start = int(len(run.epochs) > 1 and np.isnan(values[:, 0]).all() and _only_starts(run))
+    start = 1 if len(run.epochs) > 1 and _only_starts(run) and np.isnan(values[:, 0]).all() else 0
     grids: tuple[NDArray, ...] = values, ~np.isnan(failed), failed == 1, _straggling(seconds)
     return Rota(name, tuple(run.epochs[start:]), parties, *(grid[:, start:] for grid in grids))
 
@@ -132,16 +138,11 @@ def holdings(run: Run, epoch: int, hidden: tuple[str, ...] = ()) -> Holdings:
     """What each party last said it holds, up to `epoch`; one that joins later, what it says first."""
     held: dict[str, dict[str, float]] = {}
     for number in run.epochs:
-        for party in run.roster(number):
-            if (
-                party.role is Role.LOCAL
-                and party.name not in hidden
-                and (number <= epoch or party.name not in held)
-            ):
-                counts = {
-                    k[len(CLASS_COUNT) :]: v for k, v in party.metrics.items() if k.startswith(CLASS_COUNT)
-                }
-                held |= {party.name: counts} if counts else {}
+        for party in locals_of(run, number):
+            if number <= epoch or party.name not in held:
+                counts = _class_counts(party)
+                if counts and party.name not in hidden:
+                    held[party.name] = counts
     if not held:
         raise Lacking('To see who holds which class, log metrics={"class_count/<class name>": …} for each.')
     known = {name: index for index, name in enumerate(run.classes) if run.size or run.named}
@@ -150,14 +151,17 @@ def holdings(run: Run, epoch: int, hidden: tuple[str, ...] = ()) -> Holdings:
     return Holdings(tuple(held), classes, table, tuple(known.get(c) if run.size else None for c in classes))
 
 
+def _class_counts(party: Party) -> dict[str, float]:
+    logged = party.metrics.items()
+    return {name.removeprefix(CLASS_COUNT): count for name, count in logged if name.startswith(CLASS_COUNT)}
+
+
 def _seconds(run: Run, epoch: int) -> float:
     """The main global model's seconds, or else the slowest party's. The start takes none."""
-    roster = run.roster(epoch)
-    own = [
-        p.metrics["seconds"] for p in roster if p.name == run.main_global(epoch) and "seconds" in p.metrics
-    ]
-    others = [p.metrics["seconds"] for p in roster if p.role is Role.LOCAL and "seconds" in p.metrics]
-    return max(own or others, default=np.nan)
+    timed = [party for party in run.roster(epoch) if "seconds" in party.metrics]
+    main = [party for party in timed if party.name == run.main_global(epoch)]
+    local = [party for party in timed if party.role is Role.LOCAL]
+    return max((party.metrics["seconds"] for party in main or local), default=np.nan)
 
 
 def _bytes(run: Run, epoch: int) -> float:
@@ -191,18 +195,17 @@ def progress(
 ) -> Progress:
     """The global models' metric, or everyone's if they have none, against what had been spent by then."""
     result = performance(run, metric, threshold=threshold, positive=positive)
-    known = [
-        c for c, n in enumerate(run.parties) if n not in hidden and not np.isnan(result.values[:, c]).all()
-    ]
-    columns = [c for c in known if run.party(run.parties[c]).role is Role.GLOBAL] or known
-    columns.sort(key=lambda c: run.parties[c] == run.main_global(run.epochs[-1]))  # It is drawn on top.
-    if not columns:
+    series = dict(zip(run.parties, result.values.T, strict=True))
+    known = [name for name in run.parties if name not in hidden and not np.isnan(series[name]).all()]
+    if not known:
         raise Lacking(f"No party that shows has a {result.name}. Log scores=, or a metric such as accuracy.")
-    parties, values = tuple(run.parties[c] for c in columns), result.values[:, columns]
+    shown = [name for name in known if run.party(name).role is Role.GLOBAL] or known
+    main = run.main_global(run.epochs[-1])
+    parties = tuple(sorted(shown, key=lambda name: name == main))  # The last is drawn on top.
+    values = np.column_stack([series[name] for name in parties])
     if against == "epochs":
-        return Progress(
-            against, "epoch", result, parties, np.add.outer(run.epochs, np.zeros(len(columns))), values
-        )
+        spent = np.repeat(np.array(run.epochs, float)[:, None], len(parties), axis=1)
+        return Progress(against, "epoch", result, parties, spent, values)
     totals = {each: _spent(each, against) for each in behind(run).values()}
     by_party = [totals[run.compared.get(name, run)] for name in parties]
     spent = np.array([[total.get(epoch, np.nan) for total in by_party] for epoch in run.epochs])
@@ -210,9 +213,8 @@ def progress(
         wanted = '"seconds": …' if against == "seconds" else '"bytes_up": …, "bytes_down": …'
         raise Lacking(f"To see it against {against}, log metrics={{{wanted}}} for each party in every epoch.")
     made_up = simulated(run, "seconds" if against == "seconds" else "bytes_up")
-    return Progress(
-        against, f"{'simulated ' if made_up else ''}{against} so far", result, parties, spent, values
-    )
+    name = f"simulated {against} so far" if made_up else f"{against} so far"
+    return Progress(against, name, result, parties, spent, values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -227,9 +229,9 @@ def _graph(run: Run) -> tuple[dict[str, list[str]], list[list[str]]]:
     """The note "graph" is the user's JSON, so it is read without trust in its shape."""
     graph = run.notes.get("graph")
     hubs, links = (graph.get("hubs"), graph.get("links", [])) if isinstance(graph, dict) else (None, None)
-    if not (
-        isinstance(hubs, dict) and isinstance(links, list) and all(map(_are_names, [*hubs.values(), *links]))
-    ):
+    if not (isinstance(hubs, dict) and isinstance(links, list)):
+        return {}, []
+    if not all(map(_are_names, [*hubs.values(), *links])):
         return {}, []
     return hubs, [link for link in links if len(link) == 2 and set(link) <= set(hubs)]
 
@@ -242,13 +244,11 @@ def _hubs(run: Run, epoch: int) -> dict[str, list[str]]:
     """From the note, or else from the parents, where the local parties start from several global models."""
     if hubs := _graph(run)[0]:
         return hubs
-    globals_, served = (
-        {name for name in run.parties if run.party(name).role is Role.GLOBAL},
-        dict[str, list[str]](),
-    )
-    for party in run.roster(epoch):
-        if party.role is Role.LOCAL and party.parent in globals_:
-            served.setdefault(str(party.parent), []).append(party.name)
+    servers = {name for name in run.parties if run.party(name).role is Role.GLOBAL}
+    served: dict[str, list[str]] = {}
+    for party in locals_of(run, epoch):
+        if party.parent in servers:
+            served.setdefault(party.parent, []).append(party.name)
     return served if len(served) > 1 else {}
 
 

@@ -7,18 +7,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedvis.analysis.curves import OperatingPoint
+from fedvis.analysis.metrics import rate
 from fedvis.analysis.statistics import Estimate, wilson
 from fedvis.errors import FedvisError
 from fedvis.queries.counts import counted_parties, labelled
 from fedvis.queries.curves import curves
 from fedvis.queries.performance import NAMES, performance
+from fedvis.queries.rules import Condition, NoSuspects, Rule, number_in, parse_rule
 from fedvis.queries.scores import chosen_class, chosen_epoch, two_sided
 from fedvis.queries.values import values
 from fedvis.run import Column, Run
-from fedvis.run.counted import CountedRun
-from fedvis.view.rules import Condition, NoSuspects, Rule, number_in, parse_rule
 from fedvis.view.selection import Selection, TruthIs, ValueIn, ValueRange, all_of
-from fedvis.view.words import listed
+from fedvis.words import listed
 
 _HOLDS = {
     "<=": operator.le,
@@ -80,13 +81,15 @@ def check(
     baseline: Run | None = None,
 ) -> Gate:
     """Try each rule on an epoch, the last by default. A baseline is judged at its own last epoch."""
-    if not (parsed := [parse_rule(text) for text in ([rules] if isinstance(rules, str) else rules)]):
+    parsed = [parse_rule(text) for text in ([rules] if isinstance(rules, str) else rules)]
+    if not parsed:
         raise FedvisError('A gate needs a rule, such as --require "fpr <= 0.01".')
     if baseline and not any(isinstance(rule, Rule) and rule.relative for rule in parsed):
         raise FedvisError(
             'No rule uses the baseline. One that does reads like "accuracy >= baseline - 0.01".'
         )
-    epoch, verdicts = chosen_epoch(run, epoch), list[Verdict]()
+    epoch = chosen_epoch(run, epoch)
+    verdicts: list[Verdict] = []
     for rule in parsed:
         try:
             if isinstance(rule, NoSuspects):
@@ -103,33 +106,45 @@ def _no_suspects(run: Run, rule: NoSuspects) -> Verdict:
 
     accused, judged, verdict = accusations(run)
     remark = " ".join(text for _, text in accused) or verdict
-    return Verdict(
-        rule.text, judged and not accused, len(accused) if judged or accused else math.nan, 0, remark=remark
-    )
+    count = len(accused) if judged or accused else math.nan
+    return Verdict(rule.text, count == 0, count, 0, remark=remark)
+
+
+@dataclass(frozen=True)
+class _Measured:
+    party: str
+    found: Estimate
+    remarks: list[str]
+    unscored: list[str]  # what the value leaves out
 
 
 def _verdicts(run: Run, epoch: int, rule: Rule, threshold: float, baseline: Run | None) -> Iterator[Verdict]:
     if rule.relative and not baseline:
         raise FedvisError("It needs a run to compare with. Give --baseline RUN.")
     for label, conditions in _slices(run, rule):
-        party, found, remarks, lacking = _measured(run, epoch, rule, conditions, threshold)
-        value, bound = float(found.value), rule.bound
+        now = _measured(run, epoch, rule, conditions, threshold)
+        value, bound, remarks, unscored = float(now.found.value), rule.bound, now.remarks, now.unscored
         if baseline and rule.relative:
-            _, before, _, lacked = _measured(
-                baseline, chosen_epoch(baseline, None), rule, conditions, threshold
-            )
-            lacking += [f"in the baseline, {each}" for each in lacked]
-            bound += float(before.value)
-            said = f"{before.value:.6g}" + f" on {before.n:,} instances" * bool(before.n != found.n)
-            remarks.append(f"the baseline has {said if np.isfinite(before.value) else 'no value'}")
+            before = _measured(baseline, chosen_epoch(baseline, None), rule, conditions, threshold)
+            bound += float(before.found.value)
+            remarks.append(_baseline_words(before.found, now.found))
+            unscored += [f"in the baseline, {each}" for each in before.unscored]
         level = bound if math.isclose(value, bound, rel_tol=1e-12) else value  # 0.9 is at least 0.91 - 0.01.
         passed = not math.isnan(value + bound) and _HOLDS[rule.comparison](level, bound)
-        if passed and lacking and not rule.scored:
+        if passed and unscored and not rule.scored:
             passed = False
-            lacking.append('to judge only those with a score, add "among scored"')
-        remarks += lacking
-        interval = float(found.low), float(found.high), int(found.n) or None
-        yield Verdict(rule.text, passed, value, bound, *interval, party, label, "; ".join(remarks))
+            unscored.append('to judge only those with a score, add "among scored"')
+        interval = float(now.found.low), float(now.found.high), int(now.found.n) or None
+        yield Verdict(
+            rule.text, passed, value, bound, *interval, now.party, label, "; ".join(remarks + unscored)
+        )
+
+
+def _baseline_words(before: Estimate, now: Estimate) -> str:
+    if not np.isfinite(before.value):
+        return "the baseline has no value"
+    basis = "" if before.n == now.n else f" on {before.n:,} instances"
+    return f"the baseline has {before.value:.6g}{basis}"
 
 
 def _slices(run: Run, rule: Rule) -> list[tuple[str | None, tuple[Condition, ...]]]:
@@ -145,8 +160,7 @@ def _slices(run: Run, rule: Rule) -> list[tuple[str | None, tuple[Condition, ...
 
 def _measured(
     run: Run, epoch: int, rule: Rule, conditions: Sequence[Condition], threshold: float
-) -> tuple[str, Estimate, list[str], list[str]]:
-    """The party, its value, remarks on that, and what the value leaves out."""
+) -> _Measured:
     party, positive = _party(run, epoch, rule), chosen_class(run, rule.positive)
     selection = all_of(*(_selection(run, condition) for condition in conditions))
     metric = _ALIASES.get(rule.metric.lower(), rule.metric.lower())
@@ -154,22 +168,38 @@ def _measured(
     threshold, remarks = threshold if rule.threshold is None else rule.threshold, []
     result = performance(run, metric, threshold=threshold, positive=positive, selection=selection)
     _check_sense(run, rule, metric, result.logged, two_sided(run, positive))
-    cell = run.epochs.index(epoch), run.parties.index(party)
+    unscored = [] if result.logged else _unscored(run, epoch, party, selection if rule.fpr is None else None)
     if rule.fpr is not None:  # A deployed model has one threshold, so it is set on all instances.
         point = None
         if party in counted_parties(run, epoch):
             point = curves(run, epoch, fprs=(rule.fpr,), positive=positive)[party].at_fpr[rule.fpr]
         if point is None or math.isnan(point.threshold):
-            return party, wilson(0, 0), ["no threshold gives that FPR; it takes enough scored negatives"], []
+            return _without_threshold(party, metric, point, selection, unscored)
         result = performance(run, metric, threshold=point.threshold, positive=positive, selection=selection)
         remarks.append(f"at the threshold {point.threshold:.9g}, which gives an FPR of {point.fpr:.3g}")
+    cell = run.epochs.index(epoch), run.parties.index(party)
     found = Estimate(result.values, result.low, result.high, result.instances)[cell]
     if np.isnan(found.value):
         remarks.append(f"the {result.name} is undefined here")
     elif result.logged:
         remarks.append(result.name)
-    needed = selection if rule.fpr is None else None
-    return party, found, remarks, [] if result.logged else _unscored(run, epoch, party, needed)
+    return _Measured(party, found, remarks, unscored)
+
+
+def _without_threshold(
+    party: str, metric: str, point: OperatingPoint | None, selection: Selection | None, unscored: list[str]
+) -> _Measured:
+    """Where scores round to the same number, the log-odds may still give a point, for all instances."""
+    if point is None or not point.tp + point.fp:
+        return _Measured(
+            party, wilson(0, 0), ["no threshold gives that FPR; it takes enough scored negatives"], []
+        )
+    if selection is not None:
+        return _Measured(
+            party, wilson(0, 0), ["only a threshold on the logits gives that FPR; try no slice"], []
+        )
+    remark = f"at a threshold on the logits, which gives an FPR of {point.fpr:.3g}"
+    return _Measured(party, rate(metric, point.counts), [remark], unscored)
 
 
 def _unscored(run: Run, epoch: int, party: str, selection: Selection | None) -> list[str]:
@@ -179,27 +209,31 @@ def _unscored(run: Run, epoch: int, party: str, selection: Selection | None) -> 
 
     if not (left := count(selection)):
         return []
-    sites = run.sites if isinstance(run, CountedRun) else ()
+    sites = run.site_names if run.counted else ()
     short = [site for site in sites if count(all_of(selection, ValueIn("site", (site,))))]
     where = f" at {listed(short)}" if short else ""
     return [f"{left:,} of {labelled(run, selection):,} labelled instances have no score{where}"]
 
 
 def _party(run: Run, epoch: int, rule: Rule) -> str:
+    """The one that the rule names, else the main global model, else the run's only one."""
     if rule.party is not None:
         return run.party(rule.party).name
     if len(run.compared) > 1:
-        raise FedvisError(
-            f'It does not say which run it is about. Add "for" and one of {listed(run.parties)}.'
-        )
-    if (main := run.main_global(epoch)) is None:
-        raise FedvisError(
-            f"{run.name} has no global model in epoch {epoch}. "
-            f"Name a party, as in \"{rule.text} for '{run.roster(epoch)[0].name}'\", or give --global-party."
-            if run.roster(epoch)
-            else f"{run.name} has no party in epoch {epoch}."
-        )
-    return main
+        cause, names = "It does not say which run it is about", run.parties
+    elif main := run.main_global(epoch):
+        return main
+    elif len(run.parties) == 1:
+        return run.parties[0]
+    else:
+        cause = f"It names no party, and {run.name} has no global model in epoch {epoch}"
+        names = [party.name for party in run.roster(epoch)] or run.parties
+    if not names:
+        raise FedvisError(f"{run.name} has no party.")
+    way_out = f"Say which one is meant, as in --require \"{rule.text} for '{names[0]}'\""
+    if run.sources and not run.compared:
+        way_out += f", or for all rules with --global-party '{names[0]}'"
+    raise FedvisError(f"{cause}. There {'are' if names[1:] else 'is'} {listed(names, 10)}.\n{way_out}.")
 
 
 def _check_sense(run: Run, rule: Rule, metric: str, logged: bool, sided: bool) -> None:
@@ -209,19 +243,20 @@ def _check_sense(run: Run, rule: Rule, metric: str, logged: bool, sided: bool) -
         raise FedvisError(f"Here {rule.metric} does not depend on a threshold.{hint}")
     if not logged and metric != "log_loss" and not (-1 if rule.relative else 0) <= rule.bound <= 1:
         raise FedvisError(f"{rule.metric} lies from 0 to 1. For a percentage, write {rule.bound:g}%.")
-    if metric == "auc" and isinstance(run, CountedRun):
+    if metric == "auc" and run.counted:
         raise FedvisError("Counts do not give the exact AUC. Ask for the recall at an FPR.")
 
 
 def _column(run: Run, name: str) -> tuple[Column, bool | None]:
     """Its values, and whether it is a feature; None for the true class."""
     if name in run.column_names or name in run.feature_names:
-        return values(run, name, feature := name not in run.column_names), feature
-    if name == "site" and isinstance(run, CountedRun):
-        return Column(run.labels, tuple(run.sites)), False
+        feature = name not in run.column_names
+        return values(run, name, feature), feature
+    if name == "site" and run.counted:
+        return Column(run.labels, run.site_names), False
     if name.lower() in ("class", "label", "truth"):
         return Column(run.labels, tuple(run.classes)), None
-    known = ["class", *["site"] * isinstance(run, CountedRun), *run.column_names, *run.feature_names]
+    known = ["class", "site"] if run.counted else ["class", *run.column_names, *run.feature_names]
     raise FedvisError(f'{run.name} has no column or feature "{name}". It has {listed(known, 20)}.')
 
 
@@ -234,9 +269,9 @@ def _selection(run: Run, condition: Condition) -> Selection:
         if comparison not in ("=", "!="):
             raise FedvisError(f"{name} holds names, which compare by = and != only.")
         kept = [code for code, each in enumerate(names) if _HOLDS[comparison](each, word)]
-        return (
-            TruthIs(tuple(kept)) if feature is None else ValueIn(name, tuple(names[c] for c in kept), feature)
-        )
+        if feature is None:
+            return TruthIs(tuple(kept))
+        return ValueIn(name, tuple(names[code] for code in kept), feature)
     if (number := number_in(word)) is None:
         raise FedvisError(f'{name} holds numbers, and "{word}" is not one.')
     with np.errstate(over="ignore"):

@@ -6,18 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fedvis.analysis import outcomes, paging
+from fedvis.analysis import outcomes
+from fedvis.analysis.arrays import Bits, Counts, Mask
 from fedvis.analysis.fates import Memory
-from fedvis.analysis.metrics import Counts
-from fedvis.analysis.outcomes import Bits
 from fedvis.errors import FedvisError, Lacking
 from fedvis.progress import steps
 from fedvis.queries import selecting
 from fedvis.queries.cache import remembered
 from fedvis.queries.counts import selected_bits
+from fedvis.queries.overlap import disputed
+from fedvis.queries.portraits import name_of
 from fedvis.queries.scores import (
+    chosen_epoch,
     decisions,
-    party_scores,
     require_scores,
     scored_parties,
     sides,
@@ -31,7 +32,8 @@ from fedvis.view.selection import Selection
 def require_history(run: Run) -> int:
     """Give the last epoch with scores: the newest of a growing run may have none yet."""
     scored = (epoch for epoch in reversed(run.epochs) if scored_parties(run, epoch))
-    require_scores(run, last := next(scored, run.epochs[-1] if run.epochs else 0))
+    last = chosen_epoch(run, next(scored, None))
+    require_scores(run, last)
     return last
 
 
@@ -44,7 +46,7 @@ class InstanceHistory:
     epochs: tuple[int, ...]
     parties: tuple[str, ...]
     scores: NDArray[np.float32]  # (epochs, parties), NaN where not scored
-    said: NDArray[np.int16] | None  # (epochs, parties), the likeliest class; None if two-sided
+    said: NDArray[np.int16] | None  # (epochs, parties), the likeliest class or -1; None if two-sided
     classes: tuple[str, ...]  # what a party can say: the two sides, or all classes
 
 
@@ -55,6 +57,7 @@ def instance_history(run: Run, row: int, positive: int | None) -> InstanceHistor
     if not 0 <= row < run.size:
         raise FedvisError(f"{run.name} has no instance {row:,}.")
     label, sided = int(run.labels[row]), two_sided(run, positive)
+    wanted = label if positive is None else positive
     column = {name: index for index, name in enumerate(run.parties)}
     scores = np.full((len(run.epochs), len(column)), np.nan, np.float32)
     said = np.full(scores.shape, -1, np.int16)
@@ -64,25 +67,28 @@ def instance_history(run: Run, row: int, positive: int | None) -> InstanceHistor
         if run.binary:
             scores[at] = values
         elif found.parties:
-            said[at], wanted = values.argmax(axis=1), label if positive is None else positive
+            said[at] = outcomes.predict(found.values, found.complete)[:, 0]
             scores[at] = values[:, wanted] if wanted >= 0 else values.max(axis=1)
     classes = sides(run, positive) if sided else tuple(run.classes)
-    truth, name = (
-        run.classes[label] if label >= 0 else None,
-        run.text[row] if run.text else f"instance {row:,}",
+    truth = run.classes[label] if label >= 0 else None
+    return InstanceHistory(
+        row,
+        name_of(run, row),
+        truth,
+        side=classes[1] if sided else truth or "the likeliest class",
+        epochs=tuple(run.epochs),
+        parties=tuple(run.parties),
+        scores=scores,
+        said=None if sided else said,
+        classes=classes,
     )
-    about = row, name, truth, classes[1] if sided else truth or "the likeliest class"
-    return InstanceHistory(*about, tuple(run.epochs), tuple(column), scores, None if sided else said, classes)
 
 
 @remembered
 def most_disputed(run: Run, selection: Selection | None, positive: int | None) -> InstanceHistory:
     """Of the selected instance whose scores lie furthest apart in the end."""
-    scores = party_scores(run, require_history(run), positive).values
-    if not selecting.count(run, selection):
-        raise Lacking("No instance is selected.")
-    spread = np.nan_to_num(paging.spread(scores, np.ones(len(scores), bool)))
-    return instance_history(run, int(np.where(selecting.mask(run, selection), spread, -1).argmax()), positive)
+    (row,) = disputed(run, require_history(run), positive, selection, 1)
+    return instance_history(run, row, positive)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,13 +116,12 @@ def fates(
     require_history(run)
     if len(run.epochs) < 2:
         raise Lacking("This run has one epoch, so nothing has been learnt or forgotten yet.")
-    memory = Memory(len(run.parties), -(-run.size // 64))
+    memory = Memory(len(run.parties), outcomes.words_for(run.size))
     flips = np.zeros((len(run.epochs), len(run.parties), 2), np.int64)
     verdicts = _verdicts(run, run.parties, run.epochs, threshold, positive, selection)
     for place, (rows, right, wrong) in enumerate(verdicts):
-        flips[place, rows] = np.transpose(
-            [outcomes.count(bits) for bits in memory.advance(rows, right, wrong)]
-        )
+        learnt, forgot = memory.advance(rows, right, wrong)
+        flips[place, rows] = np.column_stack([outcomes.count(learnt), outcomes.count(forgot)])
     counts = np.transpose([outcomes.count(bits) for bits in memory.fates()])
     return Fates(tuple(run.epochs), tuple(run.parties), threshold, positive, selection, counts, flips)
 
@@ -145,14 +150,16 @@ def _verdicts(
 
 
 @selecting.evaluate.register
-def _over_time(selection: HasFate | Flipped, run: Run) -> selecting.Mask:
+def _over_time(selection: HasFate | Flipped, run: Run) -> Mask:
     last = selection.until if isinstance(selection, HasFate) else selection.epoch
-    party, memory = run.party(selection.party).name, Memory(1, words := -(-run.size // 64))
-    epochs, flips = [epoch for epoch in run.epochs if epoch <= last], np.zeros((2, 0, words), np.uint64)
+    party, epochs = run.party(selection.party).name, [epoch for epoch in run.epochs if epoch <= last]
+    words = outcomes.words_for(run.size)
+    memory = Memory(1, words)
+    learnt = forgot = np.zeros((0, words), np.uint64)
     for verdict in _verdicts(run, [party], epochs, selection.threshold, selection.positive, None):
-        flips = np.array(memory.advance(*verdict))
+        learnt, forgot = memory.advance(*verdict)
     if isinstance(selection, HasFate):
         bits = memory.fates()[list(Fate).index(selection.fate)]
     else:
-        bits = flips[0 if selection.learnt else 1]
-    return np.unpackbits(np.bitwise_or.reduce(bits).view(np.uint8), count=run.size).view(bool)
+        bits = learnt if selection.learnt else forgot
+    return outcomes.unpack(np.bitwise_or.reduce(bits), run.size)  # There is no row if the party sat out.

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 from itertools import chain
 from typing import NamedTuple
 
@@ -11,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.analysis import mixing
+from fedvis.analysis.metrics import cross_entropy
 from fedvis.analysis.mixing import Tensors
 from fedvis.analysis.threads import each
-from fedvis.errors import Lacking
+from fedvis.errors import Choice, FedvisError, Lacking
 from fedvis.inference.runs import model_of, party_network
 from fedvis.progress import report, steps
 from fedvis.queries.cache import remembered
@@ -21,16 +21,20 @@ from fedvis.queries.sampling import SAMPLE, sample
 from fedvis.queries.scores import chosen_epoch
 from fedvis.queries.updates import layer_shapes, previous, weights_of
 from fedvis.run import Role, Run
-from fedvis.view.words import percent
+from fedvis.words import percent
 
 GRIDS = (7, 13, 25)  # Each holds the points of the one before.
 LINE_POINTS = 21
+_FINEST = 201
 _MOST_MODELS = 120
 _MARGIN = 0.2  # around the models, as a share of their spread
 _SHARPNESS_STEP, _SHARPNESS_PLANES = 0.05, 10
 
 
-class Scope(StrEnum):
+Loss = Callable[[float, float], float]  # at a point of a plane
+
+
+class Scope(Choice):
     GLOBAL = "global"  # the path of the global model, or of each run's
     LOCAL = "local"  # one epoch's local models, their start and their average
     FINAL = "final"  # through the last models of several runs
@@ -85,18 +89,19 @@ def _paths(run: Run, scope: Scope, epoch: int) -> list[list[Checkpoint]]:
         picks = [np.linspace(0, len(path) - 1, min(most, len(path))).round().astype(int) for path in paths]
         return [[path[index] for index in pick] for path, pick in zip(paths, picks, strict=True)]
     before = previous(run, epoch)
-    starts = set() if before is None else {party.name for party in run.roster(before) if party.has_weights}
+    starts: dict[str | None, list[Checkpoint]] = {}
+    if before is not None:
+        starts = {
+            each.name: [Checkpoint(before, each.name)] for each in run.roster(before) if each.has_weights
+        }
     return [
-        [Checkpoint(before or 0, str(party.parent))] * (party.parent in starts)
-        + [Checkpoint(epoch, party.name)]
+        [*starts.get(party.parent, ()), Checkpoint(epoch, party.name)]
         for party in run.roster(epoch)
         if party.has_weights and party.role is not Role.STANDALONE
     ]
 
 
-def _loss(
-    run: Run, origin: Tensors, first: Tensors, second: Tensors, instances: int
-) -> Callable[[float, float], float]:
+def _loss(run: Run, origin: Tensors, first: Tensors, second: Tensors, instances: int) -> Loss:
     from fedvis.inference.planes import PlaneLoss
 
     taken = sample(run, instances)
@@ -105,10 +110,8 @@ def _loss(
 
 @remembered
 def own_loss(run: Run, model: Checkpoint, instances: int) -> float:
-    from fedvis.inference.losses import cross_entropy, logits
-
     taken = sample(run, instances)
-    given = logits(model_of(run).using(weights_of(run, *model)), taken.rows)
+    given = model_of(run).using(weights_of(run, *model)).logits(taken.rows)
     return float(cross_entropy(given, taken.labels).mean(dtype=np.float64))
 
 
@@ -120,7 +123,7 @@ def _finite(run: Run, model: Checkpoint) -> bool:
 def _not_finite(models: Sequence[Checkpoint]) -> str:
     if not models:
         return ""
-    more = f" and {len(models) - 1:,} more" * (len(models) > 1)
+    more = f" and {len(models) - 1:,} more" if len(models) > 1 else ""
     return f"The weights of {models[0].party} in epoch {models[0].epoch}{more} are not finite. "
 
 
@@ -138,7 +141,7 @@ def _checked(run: Run, model: Checkpoint) -> dict[str, NDArray]:
     return weights
 
 
-def _random(run: Run, model: Checkpoint, instances: int, seed: int) -> Callable[[float, float], float]:
+def _random(run: Run, model: Checkpoint, instances: int, seed: int) -> Loss:
     centre, rng = _checked(run, model), np.random.default_rng(seed)
     first, second = (mixing.random_direction(centre, layer_shapes(run, *model), rng) for _ in range(2))
     return _loss(run, centre, first, second, instances)
@@ -154,30 +157,38 @@ def sharpness(run: Run, model: Checkpoint, instances: int) -> float:
     return float(np.mean(around)) - own_loss(run, model, instances)
 
 
-@remembered
-def _plane(
-    run: Run, scope: Scope, epoch: int, instances: int
-) -> tuple[Plane, Callable[[float, float], float]]:
-    """The plane, and the loss on it, from -1 to 1 between its bounds."""
-    size = len(sample(run, instances).labels)
-    if scope is Scope.RANDOM:
-        model = Checkpoint(epoch, run.main_global(epoch) or "")
-        loss, own = _random(run, model, instances, 0), np.array([own_loss(run, model, instances)])
-        remark = f"Sharpness {sharpness(run, model, instances):.3g}."
-        bounds = np.array([[-1.0, 1], [-1, 1]])
-        return Plane(scope, (model,), ((0,),), np.zeros((1, 2)), own, None, bounds, size, remark), loss
-    wanted = _paths(run, scope, epoch)
-    broken = [model for model in dict.fromkeys(chain(*wanted)) if not _finite(run, model)]
-    chosen = [[model for model in path if model not in broken] for path in wanted]
-    chosen = [path for path, whole in zip(chosen, wanted, strict=True) if _drawable(path, whole, scope)]
-    models = tuple(dict.fromkeys(model for path in chosen for model in path))
-    paths = tuple(tuple(map(models.index, path)) for path in chosen)
-    if len(models) < 3:
+def _random_plane(run: Run, epoch: int, instances: int) -> tuple[Plane, Loss]:
+    model = Checkpoint(epoch, run.main_global(epoch) or "")
+    size, loss = len(sample(run, instances).labels), _random(run, model, instances, 0)
+    own, bounds = np.array([own_loss(run, model, instances)]), np.array([[-1.0, 1], [-1, 1]])
+    remark = f"Sharpness {sharpness(run, model, instances):.3g}."
+    return Plane(Scope.RANDOM, (model,), ((0,),), np.zeros((1, 2)), own, None, bounds, size, remark), loss
+
+
+def _sound_paths(run: Run, scope: Scope, epoch: int) -> tuple[list[list[Checkpoint]], list[Checkpoint]]:
+    """The paths without the models whose weights are not finite, and those models."""
+    paths = _paths(run, scope, epoch)
+    broken = [model for model in dict.fromkeys(chain(*paths)) if not _finite(run, model)]
+    if scope is Scope.LOCAL:  # Without its end, such a path would be only the start that all share.
+        paths = [path for path in paths if path[-1] not in broken]
+    paths = [sound for path in paths if (sound := [model for model in path if model not in broken])]
+    if (count := len(set(chain(*paths)))) < 3:
         where = f"Epoch {epoch}" if scope is Scope.LOCAL else "The global model's path"
-        few = f"{where} has {len(models)} {'sound models' if broken else 'models with weights'}"
-        raise Lacking(
-            f"{_not_finite(broken)}{few}, and a plane needs three.{' Log weights=.' * (not broken)}"
-        )
+        if broken:
+            raise Lacking(f"{_not_finite(broken)}{where} has {count} sound models, and a plane needs three.")
+        raise Lacking(f"{where} has {count} models with weights, and a plane needs three. Log weights=.")
+    return paths, broken
+
+
+@remembered
+def _plane(run: Run, scope: Scope, epoch: int, instances: int) -> tuple[Plane, Loss]:
+    """The plane, and the loss on it, from -1 to 1 between its bounds."""
+    if scope is Scope.RANDOM:
+        return _random_plane(run, epoch, instances)
+    size = len(sample(run, instances).labels)
+    chosen, broken = _sound_paths(run, scope, epoch)
+    models = tuple(dict.fromkeys(chain(*chosen)))
+    paths = tuple(tuple(map(models.index, path)) for path in chosen)
     ends = [path[-1] for path in paths]
     fitted, through = list(range(len(models))), ends
     if scope is Scope.FINAL and len(ends) > 1:
@@ -204,18 +215,15 @@ def _plane(
     return plane, _loss(run, mixing.moved(centre, middle), first, second, instances)
 
 
-def _drawable(sound: Sequence[Checkpoint], whole: Sequence[Checkpoint], scope: Scope) -> bool:
-    """A global path may stop short. A local one without its end would be only the start that all share."""
-    return whole[-1] in sound if scope is Scope.LOCAL else bool(sound)
-
-
 def _remark(run: Run, scope: Scope, paths: Sequence[Sequence[int]], gram: NDArray) -> str:
     if scope is Scope.LOCAL:
         return ""
-    starts = [path[0] for path in paths]
-    apart = np.ptp(gram[starts], axis=0).max() > 1e-6 * gram.max()
-    thinned = sum(map(len, paths_of(run))) > len(gram)
-    return "The runs' first models differ. " * bool(apart) + "Only some epochs are drawn." * thinned
+    remarks, starts = [], [path[0] for path in paths]
+    if np.ptp(gram[starts], axis=0).max() > 1e-6 * gram.max():
+        remarks.append("The runs' first models differ.")
+    if sum(map(len, paths_of(run))) > len(gram):
+        remarks.append("Only some epochs are drawn.")
+    return " ".join(remarks)
 
 
 def landscape(
@@ -226,6 +234,8 @@ def landscape(
     instances: int = SAMPLE,
 ) -> Landscape:
     """The mean cross-entropy of a fixed sample of the labelled instances, at `grid` by `grid` points."""
+    if not 3 <= grid <= _FINEST:
+        raise FedvisError(f"A grid has 3 to {_FINEST} points along each side, not {grid:,}.")
     return surface(run, Scope(scope), plane_epoch(Scope(scope), chosen_epoch(run, epoch)), grid, instances)
 
 
@@ -266,9 +276,7 @@ def interpolation(run: Run, start: Checkpoint, end: Checkpoint, instances: int =
     return Interpolation(start, end, _along(loss, shares, 0 * shares, "Interpolating"))
 
 
-def _along(
-    loss: Callable[[float, float], float], across: NDArray, up: NDArray, label: str
-) -> NDArray[np.float64]:
+def _along(loss: Loss, across: NDArray, up: NDArray, label: str) -> NDArray[np.float64]:
     """Points go side by side, in batches that grow for as long as they leave cancelling prompt."""
     points, size = list(zip(across.tolist(), up.tolist(), strict=True)), 4
     losses: list[float] = []
@@ -276,7 +284,8 @@ def _along(
         report(label, len(losses), len(points))
         began = time.monotonic()
         losses += each(lambda point: loss(*point), points[len(losses) : len(losses) + size])
-        size *= 2 if time.monotonic() - began < 0.1 else 1
+        if time.monotonic() - began < 0.1:
+            size *= 2
     report(label, 1, 1)
     return np.array(losses)
 

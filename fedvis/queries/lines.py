@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from fedvis.analysis import density
 from fedvis.analysis.density import Bins
-from fedvis.analysis.distances import Floats, Points, distances, distances_between
+from fedvis.analysis.distances import Points, distances, distances_between
 from fedvis.analysis.threads import chunks, each
 from fedvis.queries.cache import remembered
-from fedvis.queries.clusters import anchors, clustering, focused_members, focused_sizes, points
+from fedvis.queries.clusters import anchors, clustering, focused_members, focused_sizes, own_distances, points
 from fedvis.queries.lineup import shown_parties
 from fedvis.queries.scores import party_row, party_scores, sides, truth, two_sided
 from fedvis.run import Run
@@ -140,9 +140,8 @@ def _scales(run: Run, layout: Layout) -> tuple[Scale, ...]:
         scales += [Scale(Axis("distance", str(c)), 0, reach) for c in range(clustering(run, grouping).k)]
     scales = [scale for scale in scales if scale.axis not in layout.hidden] or scales[:1]
     # The axes that the user has put in order share the places that they would have had anyway.
-    moved = iter(
-        sorted((s for s in scales if s.axis in layout.order), key=lambda s: layout.order.index(s.axis))
-    )
+    by_axis = {scale.axis: scale for scale in scales}
+    moved = (by_axis[axis] for axis in dict.fromkeys(layout.order) if axis in by_axis)
     return tuple(next(moved) if scale.axis in layout.order else scale for scale in scales)
 
 
@@ -166,11 +165,8 @@ def _reach(run: Run, grouping: Grouping, to_seed: bool) -> float:
     """A bound on the distances in scope: the triangle inequality's, unless coordinates are missing."""
     bound, centres = np.sqrt(points(run, grouping).dimensions), anchors(run, grouping, False)
     if party_scores(run, grouping.epoch, grouping.positive).complete and run.labels.min() >= 0:
-        between = max(
-            (np.linalg.norm(centres - each, axis=1).max() for each in anchors(run, grouping, to_seed)),
-            default=0,
-        )
-        bound = min(bound, between + _tints(run, grouping)[1])
+        gaps = [np.linalg.norm(centres - each, axis=1).max() for each in anchors(run, grouping, to_seed)]
+        bound = min(bound, max(gaps, default=0) + _tints(run, grouping)[1])
     return float(np.ceil(bound * 10) / 10)
 
 
@@ -187,9 +183,8 @@ def _density(run: Run, layout: Layout, focus: Selection | None) -> Density:
         return Density(density.line_counts(axes, members, k, columns), None, sizes)
     if layout.distances == "seed":
         members, k = np.minimum(members, np.int16(0)), 1
-    return Density(
-        *density.tinted_line_counts(axes, members, k, _DETAIL_COLUMNS, _tints(run, grouping)[0]), sizes
-    )
+    counts, tints = density.tinted_line_counts(axes, members, k, _DETAIL_COLUMNS, _tints(run, grouping)[0])
+    return Density(counts, tints, sizes)
 
 
 def _levels(run: Run, layout: Layout, scale: Scale) -> Bins:
@@ -223,16 +218,6 @@ def _distance_levels(run: Run, grouping: Grouping, to_seed: bool, reach: float) 
 
     chunks(fill, run.size, 1 << 15)
     return levels
-
-
-@remembered
-def own_distances(run: Run, grouping: Grouping) -> Floats:
-    """(instances,), NaN outside every cluster."""
-    fit = clustering(run, grouping).fit
-    apart = np.sqrt(fit.squares)
-    if grouping.scope is not None:
-        apart[fit.members < 0] = np.nan
-    return apart
 
 
 @remembered

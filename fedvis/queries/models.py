@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 from fedvis.errors import FedvisError, Lacking
 from fedvis.inference.runs import party_network
 from fedvis.progress import steps
-from fedvis.queries import selecting
 from fedvis.queries.cache import remembered, remembered_by_epoch
 from fedvis.queries.lineup import ordered_parties
-from fedvis.queries.scores import party_scores
+from fedvis.queries.overlap import disputed
 from fedvis.queries.subjects import subject
 from fedvis.run import Run
 from fedvis.view.explaining import Case, class_words
@@ -60,11 +59,10 @@ def members(run: Run, epochs: Sequence[int], parties: Parties) -> list[Member]:
         run.party(party)
     present = {epoch: {each.name for each in run.roster(epoch)} for epoch in epochs}
     chosen = run.parties if parties is None else parties
-    if found := [
-        (epoch, party) for epoch in epochs for party in chosen if expected or party in present[epoch]
-    ]:
-        return found
-    raise Lacking("None of the chosen parties took part in this epoch.")
+    found = [(epoch, party) for epoch in epochs for party in chosen if expected or party in present[epoch]]
+    if not found:
+        raise Lacking("None of the chosen parties took part in this epoch.")
+    return found
 
 
 def for_each_model(
@@ -78,10 +76,10 @@ def for_each_model(
             done[member] = work(*member)
         except FedvisError as error:
             reasons[member] = error
-    if not done:
+    if not done:  # The last fault says more than any lack.
         raise min(reversed(reasons.values()), key=lambda reason: isinstance(reason, Lacking))
     return done, tuple(
-        f'Epoch {epoch}, party "{party}": ' * (f'"{party}"' not in str(why)) + str(why)
+        str(why) if f'"{party}"' in str(why) else f'Epoch {epoch}, party "{party}": {why}'
         for (epoch, party), why in reasons.items()
     )
 
@@ -137,19 +135,11 @@ def what_if(
         "Running the models",
     )
     names = tuple(dict.fromkeys(party for _, party in done))
-    scores = np.array(
-        [[done.get((e, party), (np.nan, np.nan)) for party in names] for e in epochs], np.float32
-    )
-    return WhatIf(
-        _heading(run, case),
-        bool(case.edit),
-        run.classes[target],
-        epochs,
-        names,
-        scores[..., 0],
-        scores[..., 1],
-        left_out,
-    )
+    absent = np.nan, np.nan
+    scores = np.array([[done.get((each, party), absent) for party in names] for each in epochs], np.float32)
+    edited, unedited = np.moveaxis(scores, -1, 0)
+    heading = _heading(run, case)
+    return WhatIf(heading, bool(case.edit), run.classes[target], epochs, names, edited, unedited, left_out)
 
 
 def _heading(run: Run, case: Case) -> str:
@@ -164,14 +154,7 @@ def most_disputed(
     run: Run, epoch: int, positive: int | None, selection: Selection | None, after: int | None
 ) -> int:
     """The selected instance on which the parties' scores lie furthest apart, or the next such `after` one."""
-    from fedvis.analysis.paging import spread
-
-    scores = party_scores(run, epoch, positive).values
-    chosen = np.flatnonzero(selecting.mask(run, selection))
-    if not len(chosen):
-        raise Lacking("No instance is selected.")
-    gaps = np.nan_to_num(spread(scores, np.ones(len(scores), bool))[chosen])
-    ranked = chosen[np.argsort(-gaps, kind="stable")[:_DISPUTED]].tolist()
+    ranked = disputed(run, epoch, positive, selection, _DISPUTED)
     return ranked[(ranked.index(after) + 1) % len(ranked)] if after in ranked else ranked[0]
 
 

@@ -13,7 +13,8 @@ from fedvis.inference.runs import model_rows
 from fedvis.queries import selecting
 from fedvis.queries.cache import remembered
 from fedvis.queries.models import network
-from fedvis.queries.subjects import REFERENCE, features_of, kind_of, spread, subject, typical, typical_rows
+from fedvis.queries.sampling import spread
+from fedvis.queries.subjects import REFERENCE, features_of, kind_of, subject, typical, typical_rows
 from fedvis.run import Run
 from fedvis.view.explaining import Case
 from fedvis.view.selection import Selection
@@ -29,7 +30,6 @@ class Activity:
     means: list[NDArray[np.float64]]  # for each layer, (nodes, classes)
     dead: list[NDArray[np.bool_]]  # for each layer, (nodes,): never other than 0
     pull: NDArray[np.float64]  # (inputs,), how much each varies what the next layer gets
-    counts: NDArray[np.int64]  # (classes,)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +76,6 @@ def activity(run: Run, epoch: int, party: str) -> Activity:
         [class_means(layer, labels, len(run.classes)) for layer in layers],
         [np.count_nonzero(layer, axis=0) == 0 for layer in layers],
         np.abs(layers[0] - layers[0].mean(axis=0)).mean(axis=0) * np.linalg.norm(matrices[0], axis=1),
-        np.bincount(labels[labels >= 0], minlength=len(run.classes)),
     )
 
 
@@ -100,14 +99,8 @@ def diagram(run: Run, epoch: int, party: str, most: int) -> Diagram:
         Layer(len(means), each, title, group_means(means, each), group_means(dead, each) == 1)
         for means, dead, each, title in zip(found.means, found.dead, groups, titles, strict=True)
     )
-    return Diagram(
-        party,
-        tuple(run.classes),
-        layers,
-        _edges(found.matrices, layers),
-        len(typical(run, REFERENCE)),
-        run.size,
-    )
+    instances = len(typical(run, REFERENCE))
+    return Diagram(party, tuple(run.classes), layers, _edges(found.matrices, layers), instances, run.size)
 
 
 def diagram_on(run: Run, epoch: int, party: str, most: int, what: Case | Selection | None) -> Diagram:
@@ -115,14 +108,12 @@ def diagram_on(run: Run, epoch: int, party: str, most: int, what: Case | Selecti
     whole, matrices = diagram(run, epoch, party, most), activity(run, epoch, party).matrices
     if isinstance(what, Case):
         rows, among = subject(run, what).row[None], 1
-        name = f"instance {what.instance}{', edited' * bool(what.edit)}"
+        name = f"instance {what.instance}, edited" if what.edit else f"instance {what.instance}"
     else:
         rows, among = model_rows(run, spread(run, REFERENCE, what)), selecting.count(run, what)
         name = "all instances" if what is None else "the selection"
-    means = [
-        np.nanmean(each, axis=0)[:, None]
-        for each in network(run, epoch, party).activations(rows, len(matrices))
-    ]
+    activations = network(run, epoch, party).activations(rows, len(matrices))
+    means = [np.nanmean(each, axis=0)[:, None] for each in activations]
     layers = tuple(
         replace(
             old,
@@ -137,7 +128,8 @@ def diagram_on(run: Run, epoch: int, party: str, most: int, what: Case | Selecti
 
 def difference(run: Run, epoch: int, party: str, other: str, most: int) -> Diagram:
     """One party's means and weights less another's, on the first one's groups."""
-    whole, ours, theirs = diagram(run, epoch, party, most), *(activity(run, epoch, p) for p in (party, other))
+    whole = diagram(run, epoch, party, most)
+    ours, theirs = activity(run, epoch, party), activity(run, epoch, other)
     if [each.shape for each in ours.matrices] != [each.shape for each in theirs.matrices]:
         raise Lacking(f'"{party}" and "{other}" have different layers, so their nodes do not correspond.')
     layers = tuple(
@@ -165,21 +157,20 @@ def input_names(run: Run, epoch: int, party: str) -> tuple[str, ...]:
     rest, names = np.nan_to_num(rows[0]).astype(np.float32), {}
     for index, name in enumerate(features.names):
         categories = features.categories[index]
-        tried = np.tile(rest, (len(categories or "01"), 1))
+        tried = np.tile(rest, (len(categories) if categories else 2, 1))
         if categories:
             tried[:, index] = (np.arange(len(categories)) - features.shift[index]) / features.scale[index]
         else:
             tried[1, index] += 1 + 2 * abs(rest[index])
         inputs = model.activations(tried, layers)[0]
-        for node in np.flatnonzero(np.ptp(inputs, axis=0)).tolist():
+        moved = np.flatnonzero(np.ptp(inputs, axis=0)).tolist()
+        for node in moved:
             if node in names:
                 return ()
-            hot = (
-                categories
-                and np.count_nonzero(inputs[:, node]) == 1
-                and np.ptp(inputs, axis=0).astype(bool).sum() > 1
-            )
-            names[node] = f"{name} = {categories[inputs[:, node].argmax()]}" if categories and hot else name
+            one_hot = len(moved) > 1 and np.count_nonzero(inputs[:, node]) == 1
+            names[node] = name
+            if categories and one_hot:
+                names[node] += f" = {categories[inputs[:, node].argmax()]}"
     return tuple(names.get(node, f"input {node + 1}") for node in range(inputs.shape[1]))
 
 

@@ -1,12 +1,15 @@
-"""On which instances the parties agree."""
+"""On which instances the parties agree, and on which they differ most."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedvis.analysis import paging
 from fedvis.analysis.agreement import intersections, same_class
+from fedvis.analysis.arrays import Counts, Floats
 from fedvis.analysis.statistics import ratio
+from fedvis.errors import Lacking
 from fedvis.queries import selecting
 from fedvis.queries.cache import remembered
 from fedvis.queries.counts import selected_bits
@@ -16,14 +19,14 @@ from fedvis.queries.scores import (
     chosen_threshold,
     decisions,
     epoch_scores,
+    party_scores,
     predictions,
     require_scores,
+    scored_parties,
     two_sided,
 )
 from fedvis.run import Run
 from fedvis.view.selection import Disagree, HasOutcome, HasPairOutcome, Outcome, PairOutcome, Selection
-
-Counts = NDArray[np.int64]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +49,9 @@ class Overlap:
     @property
     def alike(self) -> Counts:
         """(row party, column party): the instances that both decide the same way."""
-        return self.counts[..., slice(None) if Outcome.TP in self.outcomes else slice(0, 4, 2)].sum(axis=-1)
+        if Outcome.TP in self.outcomes:
+            return self.counts.sum(axis=-1)
+        return self.counts[..., 0] + self.counts[..., 2]  # both right, and wrong alike
 
     @property
     def agreement(self) -> NDArray[np.float64]:
@@ -111,3 +116,19 @@ def _overlap(
     counts = np.stack([both, right - both, alike, wrong - alike], axis=-1)
     totals = np.stack([right, right, wrong, wrong], axis=-1)
     return Overlap(epoch, threshold, None, parties, tuple(PairOutcome), counts, totals, compared)
+
+
+@remembered
+def score_spread(run: Run, epoch: int, positive: int | None, parties: tuple[str, ...]) -> Floats:
+    """(instances,): the standard deviation of these parties' scores."""
+    scores = party_scores(run, epoch, positive)
+    return paging.spread(scores.values, np.isin(scores.parties, parties))
+
+
+def disputed(run: Run, epoch: int, positive: int | None, selection: Selection | None, most: int) -> list[int]:
+    """The selected instances on which the scores lie furthest apart, the furthest first."""
+    require_scores(run, epoch)
+    if not selecting.count(run, selection):
+        raise Lacking("No instance is selected.")
+    spread = score_spread(run, epoch, positive, scored_parties(run, epoch))
+    return paging.page(spread, selecting.mask(run, selection), 0, most, descending=True).tolist()

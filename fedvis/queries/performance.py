@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedvis.analysis.arrays import Counts
 from fedvis.analysis.curves import Curve, areas
-from fedvis.analysis.metrics import MEAN_RATES, RATES, Counts, log_loss, mean_rate, rate
+from fedvis.analysis.metrics import MEAN_RATES, RATES, log_loss, mean_rate, rate
 from fedvis.analysis.statistics import Estimate
 from fedvis.errors import FedvisError
 from fedvis.progress import steps
@@ -17,7 +17,6 @@ from fedvis.queries.cache import remembered, remembered_by_epoch
 from fedvis.queries.counts import confusion, counted_parties
 from fedvis.queries.scores import chosen_class, chosen_threshold, one_score, passing_scores, two_sided
 from fedvis.run import Run
-from fedvis.run.counted import CountedRun
 from fedvis.view.selection import Selection
 
 LOGGED = "logged "  # before a logged metric's name, it tells that metric from a computed one
@@ -71,7 +70,7 @@ class Performance:
 
 def computed_metrics(run: Run, positive: int | None = None) -> tuple[str, ...]:
     from_counts = (*RATES, "auc") if two_sided(run, positive) else ("accuracy", *MEAN_RATES)
-    return from_counts if isinstance(run, CountedRun) else (*from_counts, "log_loss")
+    return from_counts if run.counted else (*from_counts, "log_loss")
 
 
 def logged_metrics(run: Run) -> tuple[str, ...]:
@@ -101,7 +100,7 @@ def metrics(run: Run, positive: int | None = None) -> tuple[str, ...]:
 def metric_name(run: Run, metric: str, positive: int | None) -> str:
     if metric not in NAMES:
         return f"{metric[len(LOGGED) :]} (simulated)" if simulated(run, metric) else metric
-    if metric == "auc" and isinstance(run, CountedRun):
+    if metric == "auc" and run.counted:
         return "AUC (binned)"
     is_mean = not two_sided(run, positive) and MEAN_RATES.get(metric) == metric
     return f"mean {NAMES[metric]}" if is_mean else NAMES[metric]
@@ -128,7 +127,8 @@ def performance(
     """
     positive, threshold = chosen_class(run, positive), chosen_threshold(threshold)
     key, sided = _known(run, metric, positive), two_sided(run, positive)
-    if logged := key not in NAMES:
+    logged = key not in NAMES
+    if logged:
         if selection is not None:
             raise FedvisError(f'"{metric}" was logged for whole parties, so it has no value on a selection.')
         found = _logged(run, key.removeprefix(LOGGED))
@@ -137,16 +137,29 @@ def performance(
         table = confusions(run, threshold, positive, selection)
         found, scored = rate(key, table), table.sum(axis=-1)
     else:
-        table = _by_epoch(
-            run, partial(_estimates, metric=key, positive=positive, selection=selection), np.nan
-        )
+        # A selection's instances can change as the run grows, so only the whole is kept across snapshots.
+        estimate = _estimate_of_all if selection is None else _estimate_of_selection
+        table = _by_epoch(run, lambda epoch: estimate(run, epoch, key, positive, selection), np.nan)
         value, low, high, n = np.moveaxis(table, -1, 0)
-        found = Estimate(value, low, high, scored := np.nan_to_num(n).astype(np.int64))
-    about = metric, metric_name(run, key, positive), tuple(run.epochs), tuple(run.parties)
-    numbers = found.value, found.low, found.high
-    labelled, reachable = 0 if logged else counts.labelled(run, selection), run.size > 0 and not logged
+        scored = np.nan_to_num(n).astype(np.int64)
+        found = Estimate(value, low, high, scored)
     return Performance(
-        *about, *numbers, found.n, scored, labelled, threshold, positive, selection, logged, sided, reachable
+        metric,
+        metric_name(run, key, positive),
+        tuple(run.epochs),
+        tuple(run.parties),
+        found.value,
+        found.low,
+        found.high,
+        instances=found.n,
+        scored=scored,
+        labelled=0 if logged else counts.labelled(run, selection),
+        threshold=threshold,
+        positive=positive,
+        selection=selection,
+        logged=logged,
+        sided=sided,
+        reachable=run.size > 0 and not logged,
     )
 
 
@@ -166,27 +179,20 @@ def _known(run: Run, metric: str, positive: int | None) -> str:
     )
 
 
-def _by_epoch(run: Run, measure: Callable[[Run, int], NDArray], absent: float) -> NDArray:
+def _by_epoch(run: Run, measure: Callable[[int], NDArray], absent: float) -> NDArray:
     """(epochs, parties, 4) from each epoch's (counted parties, 4)."""
     column = {name: index for index, name in enumerate(run.parties)}
     table = np.full((len(run.epochs), len(column), 4), absent)
     for row, epoch in enumerate(steps(run.epochs, "Scoring the epochs")):
         if parties := counted_parties(run, epoch):
-            table[row, [column[name] for name in parties]] = measure(run, epoch)
+            table[row, [column[name] for name in parties]] = measure(epoch)
     return table
 
 
 @remembered
 def confusions(run: Run, threshold: float, positive: int | None, selection: Selection | None) -> Counts:
     """(epochs, parties, 4) TP, FP, TN and FN. With many classes, TP counts the right and FN the wrong."""
-    return _by_epoch(run, partial(confusion, threshold=threshold, positive=positive, selection=selection), 0)
-
-
-def _estimates(
-    run: Run, epoch: int, metric: str, positive: int | None, selection: Selection | None
-) -> NDArray:
-    # A selection's instances can change as the run grows, so only the whole is kept across snapshots.
-    return (_of_all if selection is None else _of_selection)(run, epoch, metric, positive, selection)
+    return _by_epoch(run, lambda epoch: confusion(run, epoch, threshold, positive, selection), 0)
 
 
 def _estimate(
@@ -206,7 +212,7 @@ def _estimate(
     return table
 
 
-_of_all, _of_selection = remembered_by_epoch(_estimate), remembered(_estimate)
+_estimate_of_all, _estimate_of_selection = remembered_by_epoch(_estimate), remembered(_estimate)
 
 
 def _packed(found: Estimate) -> NDArray:

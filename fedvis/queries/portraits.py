@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.analysis import characters, groups
+from fedvis.analysis.arrays import Counts
 from fedvis.progress import steps
 from fedvis.queries import selecting
 from fedvis.queries.cache import remembered
@@ -13,8 +14,6 @@ from fedvis.queries.clusters import clustering, focused_members, focused_sizes
 from fedvis.queries.values import Binned, binned
 from fedvis.run import Run
 from fedvis.view.selection import Grouping, Selection
-
-Counts = NDArray[np.int64]
 
 EXAMPLES = 15
 _FEATURE_BINS = 12

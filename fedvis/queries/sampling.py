@@ -1,16 +1,28 @@
-"""The fixed sample of instances on which many sets of weights are scored."""
+"""Fixed samples of the instances, for work that is too slow for all of them."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedvis.errors import Lacking
+from fedvis.analysis.arrays import Rows
+from fedvis.errors import FedvisError, Lacking
 from fedvis.inference.runs import model_of, model_rows
+from fedvis.queries import selecting
 from fedvis.queries.cache import remembered
 from fedvis.run import Run
+from fedvis.view.selection import Selection, TruthIs
 
 SAMPLE = 1_000
+
+
+@remembered
+def spread(run: Run, most: int, selection: Selection | None = None) -> Rows:
+    """At most `most` instances of the selection, drawn with a fixed seed, in their order."""
+    chosen = np.flatnonzero(selecting.mask(run, selection))
+    if not len(chosen):
+        raise Lacking("No instance is selected." if run.size else f"{run.name} has no instances.")
+    return np.sort(np.random.default_rng(0).choice(chosen, min(most, len(chosen)), replace=False))
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,10 +33,11 @@ class Sample:
 
 @remembered
 def sample(run: Run, size: int) -> Sample:
-    """At most `size` of the labelled instances, drawn evenly and always the same."""
+    """A spread of the labelled instances, on which many sets of weights are scored."""
     model_of(run)
-    known = np.flatnonzero(run.labels >= 0)
-    if not len(known):
+    if size < 1:
+        raise FedvisError(f"A loss needs one instance or more, not {size}.")
+    if not (run.labels >= 0).any():
         raise Lacking("A loss needs instances whose class is known. Give the Recorder labels=.")
-    chosen = np.sort(np.random.default_rng(0).choice(known, min(size, len(known)), replace=False))
+    chosen = spread(run, size, ~TruthIs((-1,)))
     return Sample(model_rows(run, chosen), run.labels[chosen])

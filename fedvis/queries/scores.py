@@ -4,17 +4,21 @@
 classes, or with a positive class, is *two-sided*: it has outcomes and obeys the threshold.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.analysis import outcomes
-from fedvis.analysis.outcomes import Bits, Decisions
+from fedvis.analysis.arrays import Bits
+from fedvis.analysis.outcomes import Decisions
 from fedvis.analysis.threads import each
 from fedvis.errors import FedvisError, Lacking
 from fedvis.queries.cache import CACHE, remembered, remembered_by_epoch
 from fedvis.run import EpochScores, Run
-from fedvis.run.counted import NO_INSTANCES, CountedRun
+from fedvis.run.counted import NO_INSTANCES
 from fedvis.view.state import MOST_CLUSTERS
+from fedvis.words import listed
 
 
 def two_sided(run: Run, positive: int | None) -> bool:
@@ -29,8 +33,7 @@ def sides(run: Run, positive: int | None) -> tuple[str, str]:
 
 
 def evaluated(run: Run) -> int:
-    """How many instances the run's figures rest on. Files of counts rest on some, and hold none."""
-    return run.instances if isinstance(run, CountedRun) else run.size
+    return run.evaluated
 
 
 def chosen_epoch(run: Run, epoch: int | None) -> int:
@@ -51,7 +54,7 @@ def chosen_class(run: Run, name: str | int | None) -> int | None:
         return None
     index = run.classes.index(name) if name in run.classes else name
     if isinstance(index, str) or not 0 <= index < len(run.classes):
-        raise FedvisError(f'{run.name} has no class "{name}". It has: {", ".join(run.classes[:30])}.')
+        raise FedvisError(f'{run.name} has no class "{name}". It has: {listed(run.classes, 30)}.')
     if run.binary and index == 0:
         raise FedvisError(f'{run.name} has two classes, and its scores are those of "{run.classes[1]}".')
     return None if run.binary else int(index)
@@ -90,9 +93,7 @@ def one_score(run: Run, scores: EpochScores, positive: int | None) -> EpochScore
     if run.binary:
         return scores
     if positive is not None:
-        return EpochScores(
-            scores.parties, np.ascontiguousarray(scores.values[..., positive]), scores.complete
-        )
+        return replace(scores, values=np.ascontiguousarray(scores.values[..., positive]))
     places = np.arange(run.size) * len(run.classes) + np.maximum(run.labels, 0)
     values = np.empty(scores.values.shape[:2], np.float32)
     each(lambda p: scores.values[p].reshape(-1).take(places, out=values[p], mode="clip"), range(len(values)))
@@ -134,6 +135,13 @@ def predictions(run: Run, epoch: int) -> NDArray[np.int16]:
     return outcomes.predict(scores.values, scores.complete)
 
 
+def confidence(run: Run, epoch: int, row: int) -> NDArray[np.float32]:
+    """(instances,): with many classes, one party's score for its likeliest."""
+    said = predictions(run, epoch)[row]
+    scores = epoch_scores(run, epoch).values[row][np.arange(run.size), said]
+    return np.where(said < 0, np.float32(np.nan), scores)
+
+
 def scored_parties(run: Run, epoch: int) -> tuple[str, ...]:
     """The rows of an epoch's scores, predictions and decisions."""
     return tuple(party.name for party in run.roster(epoch) if party.scored)
@@ -157,7 +165,7 @@ def decisions(run: Run, epoch: int, threshold: float, positive: int | None) -> D
 def require_scores(run: Run, epoch: int) -> None:
     """Stop a query that has nothing to work on, and say what to record."""
     chosen_epoch(run, epoch)
-    if isinstance(run, CountedRun):
+    if run.counted:
         raise Lacking(NO_INSTANCES)
     if not run.size:
         raise Lacking("This run has no instances. Give the Recorder labels=, and log scores= for each party.")

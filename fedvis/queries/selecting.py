@@ -1,29 +1,36 @@
 """Which instances a selection holds.
 
-A module that adds a kind of selection registers it with `evaluate`.
+A kind of selection that rests on another query is registered with `evaluate` in that query's module.
 """
 
 from functools import reduce, singledispatch
+from importlib import import_module
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.analysis import characters
-from fedvis.analysis.outcomes import Bits, pack
+from fedvis.analysis.arrays import Bits, Floats, Mask
+from fedvis.analysis.outcomes import pack
 from fedvis.errors import FedvisError
 from fedvis.queries.cache import remembered
-from fedvis.queries.scores import party_row, party_scores, predictions, truth, two_sided
+from fedvis.queries.scores import confidence, party_row, party_scores, predictions, truth, two_sided
 from fedvis.queries.values import values
 from fedvis.run import Run
+from fedvis.view import answers
 from fedvis.view import selection as kinds
 from fedvis.view.selection import Outcome, PairOutcome, Selection
 
-Mask = NDArray[np.bool_]
+_OTHER_HOMES = ("clusters", "damage", "findings", "histories")  # They import this module.
 
 
 @singledispatch
 def evaluate(selection: Selection, run: Run) -> Mask:
-    raise NotImplementedError(type(selection))
+    for module in _OTHER_HOMES:
+        import_module(f"fedvis.queries.{module}")
+    if type(selection) not in evaluate.registry:
+        raise NotImplementedError(type(selection))
+    return evaluate(selection, run)
 
 
 @remembered
@@ -61,8 +68,8 @@ def _scores(run: Run, epoch: int, party: str, positive: int | None) -> NDArray[n
     return party_scores(run, epoch, positive).values[party_row(run, epoch, party)]
 
 
-def _classes(run: Run, epoch: int, *parties: str) -> list[NDArray[np.int16]]:
-    return [predictions(run, epoch)[party_row(run, epoch, party)] for party in parties]
+def _said(run: Run, epoch: int, party: str) -> NDArray[np.int16]:
+    return predictions(run, epoch)[party_row(run, epoch, party)]
 
 
 @evaluate.register
@@ -75,7 +82,7 @@ def _outcome(selection: kinds.HasOutcome, run: Run) -> Mask:
 
 @evaluate.register
 def _pair_outcome(selection: kinds.HasPairOutcome, run: Run) -> Mask:
-    first, second = _classes(run, selection.epoch, selection.first, selection.second)
+    first, second = (_said(run, selection.epoch, party) for party in (selection.first, selection.second))
     right = selection.outcome in (PairOutcome.BOTH_RIGHT, PairOutcome.ONLY_FIRST)
     alike = selection.outcome in (PairOutcome.BOTH_RIGHT, PairOutcome.WRONG_ALIKE)
     counted = (first >= 0) & (second >= 0) & (run.labels >= 0)
@@ -88,14 +95,36 @@ def _disagree(selection: kinds.Disagree, run: Run) -> Mask:
     if two_sided(run, selection.positive):
         a, b = (_scores(run, selection.epoch, party, selection.positive) for party in pair)
         return ((a >= bound) & (b < bound) | (a < bound) & (b >= bound)) & (run.labels >= 0)
-    first, second = _classes(run, selection.epoch, *pair)
+    first, second = (_said(run, selection.epoch, party) for party in pair)
     return (first != second) & (first >= 0) & (second >= 0) & (run.labels >= 0)
+
+
+@evaluate.register
+def _says(selection: answers.Says, run: Run) -> Mask:
+    return _said(run, selection.epoch, selection.party) == selection.said
+
+
+@evaluate.register
+def _wrong(selection: answers.Wrong, run: Run) -> Mask:
+    said = _said(run, selection.epoch, selection.party)
+    return (said != run.labels) & (said >= 0) & (run.labels >= 0)
+
+
+def between(values: Floats, low: float, high: float) -> Mask:
+    """With both ends, as single precision holds them."""
+    return (values >= np.float32(low)) & (values <= np.float32(high))
 
 
 @evaluate.register
 def _score_range(selection: kinds.ScoreRange, run: Run) -> Mask:
     scores = _scores(run, selection.epoch, selection.party, selection.positive)
-    return (scores >= np.float32(selection.low)) & (scores <= np.float32(selection.high))
+    return between(scores, selection.low, selection.high)
+
+
+@evaluate.register
+def _confidence_range(selection: answers.ConfidenceRange, run: Run) -> Mask:
+    scores = confidence(run, selection.epoch, party_row(run, selection.epoch, selection.party))
+    return between(scores, selection.low, selection.high)
 
 
 @evaluate.register

@@ -10,8 +10,9 @@ from fedvis.progress import steps
 from fedvis.queries import selecting
 from fedvis.queries.scores import passing_scores
 from fedvis.run import Party, Role, Run
-from fedvis.run.counted import CountedRun, ModelCounts, SiteCounts
+from fedvis.run.counted import ModelCounts, SiteCounts
 from fedvis.view.selection import ValueIn
+from fedvis.words import listed
 
 MOST_NUMBERS = 50_000_000
 FEWEST = 10  # labelled instances; counts of fewer are as good as the instances
@@ -19,7 +20,7 @@ FEWEST = 10  # labelled instances; counts of fewer are as good as the instances
 
 def site_counts(run: Run, site: str | None = None) -> SiteCounts:
     """Count the instances that the column `site` gives to the site; without that column, all."""
-    if isinstance(run, CountedRun):
+    if run.counted:
         raise FedvisError(f"{run.path} holds counts already.")
     _check_size(run)
     site, own = _chosen_site(run, site)
@@ -33,18 +34,20 @@ def site_counts(run: Run, site: str | None = None) -> SiteCounts:
     main = run.main_global(last)
     final = run.scores(last, main)[rows] if main and run.party(main).scored else None
     latest = {party.name: epoch for epoch in run.epochs for party in run.roster(epoch) if party.scored}
-    models: list[ModelCounts] = []
-    for epoch in steps(run.epochs, "Counting"):
+
+    def count_epoch(epoch: int) -> list[ModelCounts]:
         read = passing_scores(run, epoch)
         scores = dict(zip(read.parties, read.values, strict=True))
 
-        def count(party: Party, epoch: int = epoch, scores: dict = scores) -> ModelCounts:
+        def count(party: Party) -> ModelCounts:
             compared = epoch == latest.get(party.name) or party.name == run.main_global(epoch)
             given = scores[party.name][rows] if party.scored else None
             arrays = () if given is None else _counts(given, labels, final if compared else None)
             return ModelCounts(epoch, party.name, party.role, party.site, party.hard, *arrays)
 
-        models += each(count, run.roster(epoch))
+        return each(count, run.roster(epoch))
+
+    models = [model for epoch in steps(run.epochs, "Counting") for model in count_epoch(epoch)]
     return SiteCounts(site, tuple(run.classes), int(own.sum()), len(rows), tallies.THRESHOLDS, tuple(models))
 
 
@@ -62,8 +65,8 @@ def _check_size(run: Run) -> None:
 def _chosen_site(run: Run, site: str | None) -> tuple[str, NDArray[np.bool_]]:
     has_column = "site" in run.column_names
     trained = [party.site for party in map(run.party, run.parties) if party.role is Role.LOCAL]
-    known = list(run.column("site").categories or () if has_column else dict.fromkeys(filter(None, trained)))
-    offer = f" It knows: {', '.join(known[:20])}." if known else ""
+    known = run.site_names if has_column else tuple(dict.fromkeys(filter(None, trained)))
+    offer = f" It knows: {listed(known, 20)}." if known else ""
     if not site and len(known) != 1:
         raise FedvisError(f"{run.name} does not tell whose instances to count. Name the site.{offer}")
     site = site or known[0]

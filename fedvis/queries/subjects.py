@@ -10,12 +10,12 @@ from fedvis.analysis.attribution import Kind
 from fedvis.analysis.attribution.parts import blank_image, patch_grid
 from fedvis.errors import FedvisError, Lacking
 from fedvis.inference.runs import model_of, model_rows
-from fedvis.queries import selecting
 from fedvis.queries.cache import remembered
+from fedvis.queries.sampling import spread
 from fedvis.queries.values import number
 from fedvis.run import Run
 from fedvis.view.explaining import Case
-from fedvis.view.selection import Selection
+from fedvis.words import listed
 
 BACKGROUND = 50  # rows that stand for "unknown" in Shapley values
 REFERENCE = 2_000  # rows that stand for the data's distribution
@@ -51,15 +51,6 @@ class Features:
             return "missing"
         names = self.categories[index]
         return names[round(value)] if names else number(float(f"{value:.6g}"))
-
-
-@remembered
-def spread(run: Run, most: int, selection: Selection | None = None) -> NDArray[np.intp]:
-    """At most `most` instances of the selection, drawn with a fixed seed, in their order."""
-    chosen = np.flatnonzero(selecting.mask(run, selection))
-    if not len(chosen):
-        raise Lacking("No instance is selected." if run.size else f"{run.name} has no instances.")
-    return np.sort(np.random.default_rng(0).choice(chosen, min(most, len(chosen)), replace=False))
 
 
 @remembered
@@ -130,13 +121,12 @@ def _text(run: Run, row: NDArray, case: Case) -> Subject:
     if encoding := run.encoding:
         text = text.lower() if encoding.lowercase else text
         span, places = encoding.span(text), np.full(len(text), -1)
-        places[span] = np.arange(len(span)) + (encoding.length - len(span)) * (encoding.pad_side == "left")
+        first = encoding.length - len(span) if encoding.pad_side == "left" else 0
+        places[span] = first + np.arange(len(span))
         row = encoding([text])[0]
         return Subject(row, tuple(text), places=places, blank=np.full_like(row, encoding.pad))
     if case.edit:
-        raise Lacking(
-            "The run cannot encode a new text. Record it with encoding=fedvis.run.TextEncoding(...)."
-        )
+        raise Lacking("The run cannot encode a new text. Record it with encoding=fedvis.TextEncoding(...).")
     codes, counts = np.unique(typical_rows(run, REFERENCE), return_counts=True)
     blank = np.full_like(row, codes[counts.argmax()])
     places = np.flatnonzero(row != blank)
@@ -172,9 +162,8 @@ def _image(run: Run, row: NDArray) -> Subject:
 def _edits(features: Features, edit: str) -> list[tuple[int, float]]:
     """Read "name=value, name=value". Names may hold commas; letter case counts only where it must."""
     pairs = re.findall(r"\s*([^=]+?)\s*=\s*([^,=]*?)\s*(?:,|$)", edit)
-    if len(pairs) != max(edit.count("="), bool(edit.strip())) or (
-        pairs and re.search(r",[^=]*\w[^=]*$", edit)
-    ):
+    words_left = re.search(r",[^=]*\w[^=]*$", edit) if pairs else edit.strip()
+    if words_left or len(pairs) != edit.count("="):
         raise FedvisError(f"Write the changes as name=value, with commas between: {features.names[0]}=1.5")
     edits = []
     for name, given in pairs:
@@ -194,4 +183,4 @@ def _position(names: tuple[str, ...], name: str, complaint: str) -> int:
     if len(alike := [at for at, each in enumerate(names) if each.casefold() == name.casefold()]) == 1:
         return alike[0]
     near = [each for each in names if name.casefold() in each.casefold()] or names
-    raise FedvisError(f"{complaint} Try: {', '.join(near[:6])}{', ...' * (len(near) > 6)}")
+    raise FedvisError(f"{complaint} There are: {listed(near)}.")

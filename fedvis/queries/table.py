@@ -1,6 +1,6 @@
 """One page of the selected instances, in any order."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +9,11 @@ from fedvis.analysis import paging
 from fedvis.analysis.characters import alphabetical_ranks
 from fedvis.queries import selecting
 from fedvis.queries.cache import remembered
-from fedvis.queries.clusters import clustering, distance_to
+from fedvis.queries.clusters import clustering, distance_to, own_distances
 from fedvis.queries.descriptions import Profile, profile
-from fedvis.queries.lines import Trace, own_distances, traces
+from fedvis.queries.lines import Trace, traces
 from fedvis.queries.lineup import shown_parties, visible
+from fedvis.queries.overlap import score_spread
 from fedvis.queries.portraits import name_of, pictures
 from fedvis.queries.scores import party_scores, two_sided
 from fedvis.queries.values import spelled, values
@@ -73,38 +74,25 @@ def page(
     length: int,
     to_seed: bool = False,
 ) -> Page:
-    parties, total = shown_parties(run, grouping.epoch, lineup), selecting.count(run, selection)
+    whole = _page_without_rows(run, grouping, lineup, order)
+    total = selecting.count(run, selection)
     first = max(min(first, total - 1), 0) // length * length
-    rows = _sorted_rows(run, grouping, selection, order, first, first + length)
-    return Page(
-        order,
-        parties,
-        profile(run, grouping),
-        tuple(clustering(run, grouping).seeds.tolist()),
-        tuple(_row(run, grouping, order.by, trace) for trace in traces(run, grouping, rows, to_seed)),
-        first,
-        length,
-        total,
-        run.has_text,
-    )
+    instances = _sorted_rows(run, grouping, selection, order, first, first + length)
+    rows = tuple(_row(run, grouping, order.by, trace) for trace in traces(run, grouping, instances, to_seed))
+    return replace(whole, rows=rows, first=first, length=length, total=total)
 
 
 def seed_page(run: Run, grouping: Grouping, lineup: Lineup) -> Page:
     """The seeds, as rows."""
-    seeds = tuple(clustering(run, grouping).seeds.tolist())
-    rows = tuple(_row(run, grouping, "cluster", trace) for trace in traces(run, grouping, seeds, True))
+    whole = _page_without_rows(run, grouping, lineup, Order("cluster", False))
+    rows = tuple(_row(run, grouping, "cluster", trace) for trace in traces(run, grouping, whole.seeds, True))
+    return replace(whole, rows=rows, length=len(rows), total=len(rows))
+
+
+def _page_without_rows(run: Run, grouping: Grouping, lineup: Lineup, order: Order) -> Page:
     parties = shown_parties(run, grouping.epoch, lineup)
-    return Page(
-        Order("cluster", False),
-        parties,
-        profile(run, grouping),
-        seeds,
-        rows,
-        0,
-        len(rows),
-        len(rows),
-        run.has_text,
-    )
+    seeds = tuple(clustering(run, grouping).seeds.tolist())
+    return Page(order, parties, profile(run, grouping), seeds, (), 0, 0, 0, run.has_text)
 
 
 @remembered
@@ -116,9 +104,10 @@ def _sorted_rows(
 
 
 def _row(run: Run, grouping: Grouping, by: str, trace: Trace) -> Row:
-    label, (kind, _, name) = int(run.labels[trace.row]), by.partition(": ")
+    label = int(run.labels[trace.row])
     wanted = 1 if grouping.positive is None else grouping.positive
     aim = np.nan if label < 0 else float(label == wanted or not two_sided(run, grouping.positive))
+    kind, _, name = by.partition(": ")
     value = ""
     if kind in ("column", "feature"):
         value = spelled(_column(run, name, kind == "feature"), trace.row)
@@ -126,9 +115,8 @@ def _row(run: Run, grouping: Grouping, by: str, trace: Trace) -> Row:
         number = _keys(run, grouping, by)[trace.row]
         value = "n/a" if np.isnan(number) else f"{number:.3f}"
     picture = pictures(run, np.array([trace.row]))[0] if run.has_images else None
-    return Row(
-        trace, name_of(run, trace.row), run.classes[label] if label >= 0 else "n/a", aim, value, picture
-    )
+    truth = run.classes[label] if label >= 0 else "n/a"
+    return Row(trace, name_of(run, trace.row), truth, aim, value, picture)
 
 
 _column = remembered(values)
@@ -139,7 +127,8 @@ def _keys(run: Run, grouping: Grouping, by: str) -> NDArray:
     kind, _, name = by.partition(": ")
     scores = party_scores(run, grouping.epoch, grouping.positive)
     if kind == "disagreement":
-        return _disagreement(run, grouping.epoch, grouping.positive, grouping.hidden)
+        parties = visible(run, grouping.epoch, grouping.hidden)
+        return score_spread(run, grouping.epoch, grouping.positive, parties)
     if kind == "distance":
         return own_distances(run, grouping)
     if kind == "seed":
@@ -150,13 +139,6 @@ def _keys(run: Run, grouping: Grouping, by: str) -> NDArray:
     if kind == "score" and name in scores.parties:
         return scores.values[scores.parties.index(name)]
     return _fixed_keys(run, kind, name)
-
-
-@remembered
-def _disagreement(run: Run, epoch: int, positive: int | None, hidden: tuple[str, ...]) -> NDArray[np.float32]:
-    """The standard deviation of the visible parties' scores."""
-    scores = party_scores(run, epoch, positive)
-    return paging.spread(scores.values, np.isin(scores.parties, visible(run, epoch, hidden)))
 
 
 @remembered

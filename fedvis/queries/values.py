@@ -1,6 +1,7 @@
 """The columns and features that instances carry, and their bins."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -83,18 +84,24 @@ def _ranges(column: Column, name: str, feature: bool, most: int) -> Bins:
     edges = np.unique(sample)
     exact = len(edges) <= most and np.isin(numbers[np.isfinite(numbers)], edges).all()
     if len(edges) > most:
-        low, high = np.quantile(sample, [0.005, 0.995], method="nearest")
-        edges = np.linspace(low, high, most + 1)[:-1]
-        if np.mean((sample >= low) & (sample < edges[1])) > 0.8:  # A long tail would leave one full bin.
-            edges = np.quantile(np.unique(sample), np.arange(most) / most, method="nearest")
-        digits = 1 - int(np.floor(np.log10(np.diff(edges).min() or 1)))
-        edges = np.unique(edges.round(min(digits, 0) if (sample == sample.round()).all() else digits))
-    bounds = [None, *edges[1:].tolist(), None]
-    ranges = [ValueRange(name, low, high, feature) for low, high in zip(bounds, bounds[1:], strict=False)]  # noqa: RUF007
+        edges = _even_edges(sample, most)
+    ranges = [
+        ValueRange(name, low, high, feature) for low, high in pairwise([None, *edges[1:].tolist(), None])
+    ]
     labels = [number(edge) for edge in edges] if exact and len(edges) else [_span(each) for each in ranges]
-    return np.searchsorted(edges[1:], numbers, "right").astype(np.uint8), list(
-        zip(labels, ranges, strict=True)
-    )
+    codes = np.searchsorted(edges[1:], numbers, "right").astype(np.uint8)
+    return codes, list(zip(labels, ranges, strict=True))
+
+
+def _even_edges(sample: NDArray[np.float64], bins: int) -> NDArray[np.float64]:
+    """The lower edge of each bin, rounded so that it reads well."""
+    low, high = np.quantile(sample, [0.005, 0.995], method="nearest")
+    edges = np.linspace(low, high, bins + 1)[:-1]
+    if np.mean((sample >= low) & (sample < edges[1])) > 0.8:  # A long tail would leave one full bin.
+        edges = np.quantile(np.unique(sample), np.arange(bins) / bins, method="nearest")
+    digits = 1 - int(np.floor(np.log10(np.diff(edges).min() or 1)))
+    whole = (sample == sample.round()).all()
+    return np.unique(edges.round(min(digits, 0) if whole else digits))
 
 
 def _span(bin: ValueRange) -> str:

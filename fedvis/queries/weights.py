@@ -41,10 +41,12 @@ def update_history(run: Run, measure: Measure = Measure.SIZE, layer: str = "") -
     values = np.full((len(run.epochs), len(run.parties)), np.nan)
     rows, columns = ({key: index for index, key in enumerate(keys)} for keys in (run.epochs, run.parties))
     between = measure in (Measure.DISTANCE, Measure.COSINE)
-    for name, source in (run.compared if between and run.compared else {"": run}).items():
-        for epoch in steps([e for e in update_epochs(source) if e in rows], "Reading the updates"):
+    if between or (layer and not any(layer in updates(run, epoch).layers for epoch in update_epochs(run))):
+        layer = ""
+    sources = run.compared if between and run.compared else {"": run}
+    for name, source in sources.items():
+        for epoch in steps([each for each in update_epochs(source) if each in rows], "Reading the updates"):
             found = updates(source, epoch)
-            layer = layer if layer in found.layers and not between else ""
             each = _to_peers(source, found, measure) if between else _sizes(found, measure, layer)
             if name and each:
                 each = {name: float(np.mean(list(each.values())))}
@@ -53,6 +55,8 @@ def update_history(run: Run, measure: Measure = Measure.SIZE, layer: str = "") -
 
 
 def _sizes(found: Updates, measure: Measure, layer: str) -> dict[str, float]:
+    if layer and layer not in found.layers:
+        return {}
     chosen = [found.layers.index(layer)] if layer else slice(None)
     squares, starts = found.squares[:, chosen].sum(axis=1), found.starts[:, chosen].sum(axis=1)
     with np.errstate(all="ignore"):

@@ -3,6 +3,7 @@
 import io
 import warnings
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -29,13 +30,21 @@ def save_panel(
     panel: Panel, run: Run, state: ViewState, path: Path, width: int = 720, height: int = 420
 ) -> None:
     """Write a panel's chart under its title, in the format that the file's name ends in."""
+    form_of(path)  # before the work of drawing
+    save_scene(
+        panel.scene(run, state, width, height), state.theme, path, f"{panel.title}, epoch {state.epoch}"
+    )
+
+
+def form_of(path: Path) -> str:
     if (form := path.suffix[1:].lower()) not in FORMATS:
         raise FedvisError(f"{path}: a chart is saved as .png, .svg or .pdf.")
-    picture = figure(
-        panel.scene(run, state, width, height), state.theme, form, f"{panel.title}, epoch {state.epoch}"
-    )
+    return form
+
+
+def save_scene(scene: Scene, theme: str, path: Path, title: str) -> None:
     with replacing(path) as scratch:
-        scratch.write_bytes(picture)
+        scratch.write_bytes(figure(scene, theme, form_of(path), title))
 
 
 def figure(scene: Scene, theme: str, form: str, title: str = "") -> bytes:
@@ -46,16 +55,8 @@ def figure(scene: Scene, theme: str, form: str, title: str = "") -> bytes:
     axes = drawing.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
     if title:
-        _write(
-            axes,
-            0,
-            -_HEADING + 10,
-            lettering.shortened(title, scene.width, 12, True),
-            12,
-            colours.text,
-            True,
-            0,
-        )
+        heading = lettering.shortened(title, scene.width, 12, True)
+        axes.text(0, 10 - _HEADING, heading, **_font(12, colours.text, bold=True))
     for order, mark in enumerate(scene.marks):
         if order not in scene.buttons:
             _draw(axes, mark, order)
@@ -72,47 +73,18 @@ def _rgba(colour: Colour | None) -> tuple[float, float, float, float]:
     return red / 255, green / 255, blue / 255, alpha / 255
 
 
-def _write(
-    axes: Axes,
-    x: float,
-    y: float,
-    text: str,
-    size: float,
-    colour: Colour,
-    bold: bool,
-    angle: int,
-    order: int = 0,
-) -> None:
+def _font(size: float, colour: Colour, bold: bool) -> dict[str, Any]:
     font = FontProperties(fname=lettering.font_file(bold), size=size)
-    axes.text(
-        x,
-        y,
-        text,
-        fontproperties=font,
-        color=_rgba(colour),
-        rotation=angle,
-        rotation_mode="anchor",
-        parse_math=False,
-        zorder=order,
-    )
+    return {"fontproperties": font, "color": _rgba(colour), "parse_math": False}
 
 
 def _draw(axes: Axes, mark: Mark, order: int) -> None:
     match mark:
         case Box(rect, fill, edge, rounding, width):
             style = BoxStyle("round", pad=0, rounding_size=rounding)
-            axes.add_artist(
-                FancyBboxPatch(
-                    rect[:2],
-                    rect.width,
-                    rect.height,
-                    style,
-                    fc=_rgba(fill),
-                    ec=_rgba(edge),
-                    lw=width,
-                    zorder=order,
-                )
-            )
+            box = FancyBboxPatch(rect[:2], rect.width, rect.height, style, lw=width, zorder=order)
+            box.set(facecolor=_rgba(fill), edgecolor=_rgba(edge))
+            axes.add_artist(box)
         case Line(points, colour, width):
             axes.add_artist(Line2D(*zip(*points, strict=True), color=_rgba(colour), lw=width, zorder=order))
         case Shape(points, colour):
@@ -122,7 +94,10 @@ def _draw(axes: Axes, mark: Mark, order: int) -> None:
         case Label(rect, text, size, colour, bold, upright):
             ascent = size * lettering.ASCENT
             x, y = (rect.left + ascent, rect.bottom) if upright else (rect.left, rect.top + ascent)
-            _write(axes, x, y, text, size, colour, bold, 90 if upright else 0, order)
+            angle = 90 if upright else 0
+            axes.text(
+                x, y, text, rotation=angle, rotation_mode="anchor", zorder=order, **_font(size, colour, bold)
+            )
         case Raster():
             extent = mark.rect.left, mark.rect.right, mark.rect.bottom, mark.rect.top
             axes.imshow(

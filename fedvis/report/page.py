@@ -2,7 +2,7 @@
 
 import json
 from base64 import b64encode
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -17,13 +17,13 @@ from fedvis.queries import federation
 from fedvis.queries.findings import Findings, findings
 from fedvis.queries.findings.finding import Finding
 from fedvis.queries.findings.sites import site_table, table_note
-from fedvis.queries.scores import evaluated, two_sided
+from fedvis.queries.scores import two_sided
 from fedvis.report.figures import figure
-from fedvis.report.sections import Chart, sections
+from fedvis.report.naming import allowed_keys
+from fedvis.report.sections import Chart, Extras, sections
 from fedvis.run import Run
-from fedvis.run.counted import CountedRun
 from fedvis.view.state import ViewState
-from fedvis.view.words import counted
+from fedvis.words import listed
 
 _NARROW, _WIDE = 460, 960
 # The sections that show a kind of finding, the best first. Any other is shown by the performance charts.
@@ -47,23 +47,34 @@ class _Picture:
 
 
 def write_report(
-    run: Run, state: ViewState, path: Path, *, sites: bool = False, instances: bool = False
+    run: Run,
+    state: ViewState,
+    path: Path,
+    *,
+    sites: bool = False,
+    instances: bool = False,
+    name_values: Sequence[str] = (),
 ) -> None:
     """The findings, and charts at the state's epoch and threshold.
 
     Raw instances get in only with `instances`. The state's selection never does: it may be one of them.
+    `name_values` are columns and features whose values may be named, even if they could be people.
     """
     if path.suffix.lower() not in (".html", ".htm"):
         raise FedvisError(f"{path}: a report is a web page, so its name must end in .html.")
+    extras = Extras(sites, instances, allowed_keys(run, name_values))
+    kept = {name: getattr(state, name) for name in ("metric", "threshold", "positive", "lineup", "k")}
     with replacing(path) as scratch:
-        kept = {name: getattr(state, name) for name in ("metric", "threshold", "positive", "lineup", "k")}
-        page = _page(run, ViewState(state.epoch, theme="light", **kept), sites, instances)
+        page = _page(run, ViewState(state.epoch, theme="light", **kept), extras)
         scratch.write_bytes(page.encode(errors="replace"))
 
 
-def _page(run: Run, state: ViewState, sites: bool, instances: bool) -> str:
+def _page(run: Run, state: ViewState, extras: Extras) -> str:
     found = findings(run, state.threshold)
-    parts = sections(run, state, found, sites, instances)
+    everything = *found.findings, *found.further
+    spoken = dict.fromkeys(finding.discreet.by for finding in everything if finding.discreet)
+    withheld = [by for by in spoken if not extras.may_name(run, by)]
+    parts = sections(run, state, found, extras)
     charts = [chart for part in parts for chart in part.charts]
     pictures = {chart: _picture(run, chart) for chart in steps(charts, "Drawing the report")}
     drawn = [(part, shown) for part in parts if (shown := list(filter(None, map(pictures.get, part.charts))))]
@@ -76,11 +87,12 @@ def _page(run: Run, state: ViewState, sites: bool, instances: bool) -> str:
     )
     return pages.get_template("report.html").render(
         name=run.name,
-        about=_about(run),
+        about=federation.contents(run),
         reconstruction=federation.reconstruction(run),
-        instances=instances and run.size > 0,
+        instances=extras.instances and run.size > 0,
         found=found,
-        findings=[_told(finding, anchors, instances) for finding in (*found.findings, *found.further)],
+        findings=[(_worded(finding, withheld), _anchor(finding, anchors)) for finding in everything],
+        withheld=listed(by.removeprefix("feature: ") for by in withheld),
         anchors=anchors,
         header=header,
         rows=rows,
@@ -98,20 +110,16 @@ def _picture(run: Run, chart: Chart) -> _Picture | None:
     return _Picture(chart, f"data:image/svg+xml;base64,{b64encode(figure(scene, 'light', 'svg')).decode()}")
 
 
-def _told(finding: Finding, anchors: Mapping[str, str], instances: bool) -> tuple[Finding, str | None]:
-    """The finding as the page words it, and the section that shows it."""
+def _worded(finding: Finding, withheld: Sequence[str]) -> Finding:
+    if finding.discreet and finding.discreet.by in withheld:
+        return replace(finding, headline=finding.discreet.headline, detail=finding.discreet.detail)
+    return finding
+
+
+def _anchor(finding: Finding, anchors: Mapping[str, str]) -> str | None:
+    """The section that shows a finding."""
     wanted = () if finding.kind == "gap" else (*_SHOWN_BY.get(finding.kind, ()), "performance")
-    said = finding if instances else replace(finding, headline=finding.discreet or finding.headline)
-    return said, next((key for key in wanted if key in anchors), None)
-
-
-def _about(run: Run) -> str:
-    sizes = (
-        (evaluated(run), "instance", None),
-        (len(run.parties), "party", "parties"),
-        (len(run.epochs), "epoch", None),
-    )
-    return ", ".join(counted(*size) for size in sizes)
+    return next((key for key in wanted if key in anchors), None)
 
 
 def _settings(run: Run, state: ViewState, found: Findings) -> Iterator[tuple[str, str]]:
@@ -119,13 +127,13 @@ def _settings(run: Run, state: ViewState, found: Findings) -> Iterator[tuple[str
     yield "made with", f"fedvis {version('fedvis')}"
     if found.final:
         yield "findings are about", f"{found.final.party} at epoch {found.final.epoch}"
-    if evaluated(run) and two_sided(run, state.positive):
+    if run.evaluated and two_sided(run, state.positive):
         yield "positive class", run.classes[1 if state.positive is None else state.positive]
         yield "threshold", f"{state.threshold:g}"
     if state.lineup.hidden:
         yield "parties hidden in the charts", ", ".join(state.lineup.hidden)
-    if isinstance(run, CountedRun):
-        yield "pooled from the counts of", ", ".join(run.sites)
+    if run.counted:
+        yield "pooled from the counts of", ", ".join(run.site_names)
     for name, each in federation.behind(run).items():
         noted = each.notes.get("settings")
         for key, value in noted.items() if isinstance(noted, dict) else ():

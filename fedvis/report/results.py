@@ -1,8 +1,8 @@
-"""Each result of the Python API as its chart and as columns."""
+"""Each result of the Python API as columns, and as its chart or its sentences."""
 
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields
 from functools import singledispatch
 from html import escape
 from typing import Any
@@ -34,7 +34,6 @@ from fedvis.queries.gate import Gate, Verdict
 from fedvis.queries.landscapes import Landscape
 from fedvis.queries.overlap import Overlap
 from fedvis.queries.performance import Performance
-from fedvis.queries.scores import chosen_class
 from fedvis.queries.slices import Slices
 from fedvis.queries.updates import Updates
 from fedvis.report.figures import figure
@@ -45,63 +44,34 @@ Columns = dict[str, ArrayLike]
 _SIZE = 640, 360
 
 
-def bundle(result: Any, run: Run, options: Mapping[str, Any]) -> tuple[dict, dict]:
+@dataclass(frozen=True)
+class Shown:
+    columns: Columns
+    chart: Callable[[Canvas, Any], object] | None = None  # It gets the run, if the query took one.
+    sentences: Sequence[str] = ()  # in place of a chart: a heading, then a list
+
+
+@singledispatch
+def shown(result: Any) -> Shown:
+    """A result with no function of its own below is one row of its plain fields."""
+    plain = {name: value for name, value in vars(result).items() if isinstance(value, str | int | float)}
+    lines = [f"{name}: {value}" for name, value in plain.items()]
+    return Shown({name: [value] for name, value in plain.items()}, sentences=[type(result).__name__, *lines])
+
+
+def bundle(result: Any, run: Run | None) -> tuple[dict, dict]:
     """What Jupyter shows, by media type, with the size of the picture."""
-    if isinstance(result, Findings | Gate | Audit):
-        lines = _sentences(result)
-        html = (
-            f"<p>{escape(lines[0])}</p><ol>{''.join(f'<li>{escape(line)}</li>' for line in lines[1:])}</ol>"
-        )
-        return {"text/html": f'<div class="tex2jax_ignore">{html}</div>', "text/plain": "\n".join(lines)}, {}
-    canvas = Canvas(*_SIZE, LIGHT, party_styles(run, LIGHT) if isinstance(run, Run) else {})
-    _draw(canvas, result, run, options)
+    form = shown(result)
+    if form.chart is None:
+        heading, *items = map(escape, form.sentences)
+        html = f"<p>{heading}</p><ol>{''.join(f'<li>{item}</li>' for item in items)}</ol>"
+        text = "\n".join(form.sentences)
+        return {"text/html": f'<div class="tex2jax_ignore">{html}</div>', "text/plain": text}, {}
+    canvas = Canvas(*_SIZE, LIGHT, party_styles(run, LIGHT) if run else {})
+    form.chart(canvas, run)
     picture = b64encode(figure(canvas.scene(), LIGHT.name, "png")).decode()
-    return {"image/png": picture, "text/plain": f"<{type(result).__name__}>"}, {
-        "image/png": {"width": _SIZE[0]}
-    }
-
-
-def _sentences(result: Findings | Gate | Audit) -> list[str]:
-    if isinstance(result, Audit):
-        return [
-            f"{result.verdict} {result.blind}",
-            *(each.text for each in result.suspects),
-            *result.ledger_words,
-        ]
-    if isinstance(result, Gate):
-        return ["Passed." if result.passed else "Failed.", *(verdict.text for verdict in result.verdicts)]
-    return [result.summary, *(finding.text for finding in result.findings)]
-
-
-def _draw(canvas: Canvas, result: Any, run: Run, options: Mapping[str, Any]) -> None:
-    match result:
-        case Performance():
-            performance_lines(canvas, result, None, result.parties, epoch=result.epochs[-1])
-        case Overlap():
-            overlap_matrix(canvas, result, None, tuple(result.parties), scope=None)
-        case Clustering():
-            cluster_histogram(canvas, descriptions(run, result.grouping, 0.5), None, clause=None)
-        case Curves():
-            positive, selection = chosen_class(run, options.get("positive")), options.get("selection")
-            roc(
-                canvas,
-                result,
-                shown_confusions(run, result.epoch, Lineup(), 0.5, positive, selection),
-                log=True,
-            )
-        case Slices():
-            rows = {party: row for row, party in enumerate(result.parties)}
-            slice_table(canvas, result, rows, metric="accuracy", order=WORST, clause=None, picks_class=False)
-        case Explanation():
-            attribution_map(canvas, result, by_epoch=len({epoch for epoch, _ in result.members}) > 1)
-        case Updates():
-            layer_sizes(canvas, result, hidden=(), layer="")
-        case Contributions():
-            contribution_grid(canvas, result, worth=Worth.ACCURACY, dropped=(), threshold=0.5)
-        case Landscape():
-            loss_surface(canvas, result, epoch=result.plane.models[-1].epoch)
-        case Attribution():
-            importance_bars(canvas, result.values)
+    data = {"image/png": picture, "text/plain": f"<{type(result).__name__}>"}
+    return data, {"image/png": {"width": _SIZE[0]}}
 
 
 def _grid(**axes: Sequence) -> Columns:
@@ -110,94 +80,131 @@ def _grid(**axes: Sequence) -> Columns:
     return {name: np.array(names)[place] for (name, names), place in zip(axes.items(), places, strict=True)}
 
 
-@singledispatch
-def columns(result: Any) -> Columns:
-    raise NotImplementedError(type(result))
+def _listing(items: Sequence[object], names: Iterable[str]) -> Columns:
+    """A row for each item, with these of its attributes."""
+    return {name: [getattr(item, name) for item in items] for name in names}
 
 
-@columns.register
-def _performance(result: Performance) -> Columns:
+@shown.register
+def _performance(result: Performance) -> Shown:
     numbers = {"value": result.values, "low": result.low, "high": result.high, "instances": result.instances}
-    return _grid(epoch=result.epochs, party=result.parties) | {k: v.ravel() for k, v in numbers.items()}
+    return Shown(
+        _grid(epoch=result.epochs, party=result.parties) | {k: v.ravel() for k, v in numbers.items()},
+        lambda canvas, _: performance_lines(canvas, result, None, result.parties, epoch=result.epochs[-1]),
+    )
 
 
-@columns.register
-def _overlap(result: Overlap) -> Columns:
+@shown.register
+def _overlap(result: Overlap) -> Shown:
     cells = _grid(party=result.parties, other=result.parties, outcome=[str(each) for each in result.outcomes])
-    return cells | {"count": result.counts.ravel(), "share": result.shares.ravel()}
+    return Shown(
+        cells | {"count": result.counts.ravel(), "share": result.shares.ravel()},
+        lambda canvas, _: overlap_matrix(canvas, result, None, tuple(result.parties), scope=None),
+    )
 
 
-@columns.register
-def _clustering(result: Clustering) -> Columns:
+@shown.register
+def _clustering(result: Clustering) -> Shown:
+    def chart(canvas: Canvas, run: Run) -> None:
+        cluster_histogram(canvas, descriptions(run, result.grouping, 0.5), None, clause=None)
+
     centres, names = result.centres.T, [*(f"centre {party}" for party in result.parties), "truth"]
-    names = names if len(names) == len(centres) else [f"centre {index}" for index in range(len(centres))]
+    if len(centres) > len(names):  # A coordinate for each party and class.
+        names = [f"centre {index}" for index in range(len(centres))]
     about = {"cluster": np.arange(result.k), "size": result.sizes, "seed": result.seeds}
-    return about | dict(zip(names, centres, strict=True))
+    return Shown(about | dict(zip(names, centres, strict=False)), chart)
 
 
-@columns.register
-def _curves(result: Curves) -> Columns:
-    tprs = {
-        f"tpr at fpr {fpr:g}": [
-            point.tpr if (point := each.at_fpr[fpr]) else np.nan for each in result.curves
-        ]
-        for fpr in sorted(result.curves[0].at_fpr)
-    }
-    return {
+@shown.register
+def _curves(result: Curves) -> Shown:
+    def chart(canvas: Canvas, run: Run) -> None:
+        counts = shown_confusions(run, result.epoch, Lineup(), 0.5, result.positive, result.selection)
+        roc(canvas, result, counts, log=True)
+
+    columns: Columns = {
         "party": list(result.parties),
         "auc": [float(each.auc.value) for each in result.curves],
         "average_precision": [each.average_precision for each in result.curves],
-        **tprs,
     }
+    for fpr in sorted(result.curves[0].at_fpr):
+        points = [each.at_fpr[fpr] for each in result.curves]
+        columns[f"tpr at fpr {fpr:g}"] = [point.tpr if point else np.nan for point in points]
+    return Shown(columns, chart)
 
 
-@columns.register
-def _slices(result: Slices) -> Columns:
+@shown.register
+def _slices(result: Slices) -> Shown:
+    def chart(canvas: Canvas, _: Run) -> None:
+        rows = {party: row for row, party in enumerate(result.parties)}
+        slice_table(canvas, result, rows, metric="accuracy", order=WORST, clause=None, picks_class=False)
+
     tp, fp, tn, fn = result.counts.reshape(-1, 4).T
     counts = {"tp": tp, "fp": fp, "tn": tn, "fn": fn} if result.sided else {"right": tp, "wrong": fn}
-    return _grid(slice=result.labels, party=result.parties) | counts
+    return Shown(_grid(slice=result.labels, party=result.parties) | counts, chart)
 
 
-@columns.register
-def _attribution(result: Attribution) -> Columns:
+@shown.register
+def _attribution(result: Attribution) -> Shown:
     axes = dict(zip(("instance", "feature", "score"), map(range, result.values.shape), strict=False))
-    return _grid(**axes) | {"value": result.values.ravel()}
+    return Shown(
+        _grid(**axes) | {"value": result.values.ravel()},
+        lambda canvas, _: importance_bars(canvas, result.values),
+    )
 
 
-@columns.register
-def _explanation(result: Explanation) -> Columns:
+@shown.register
+def _explanation(result: Explanation) -> Shown:
     epochs, parties = (np.repeat(each, len(result.names)) for each in zip(*result.members, strict=True))
     parts = np.tile(result.names, len(result.members))
-    return {"epoch": epochs, "party": parties, "part": parts, "value": result.attributions.ravel()}
+    return Shown(
+        {"epoch": epochs, "party": parties, "part": parts, "value": result.attributions.ravel()},
+        lambda canvas, _: attribution_map(canvas, result, by_epoch=len(set(epochs)) > 1),
+    )
 
 
-@columns.register
-def _updates(result: Updates) -> Columns:
-    return _grid(party=result.parties, layer=result.layers) | {"norm": np.sqrt(result.squares).ravel()}
+@shown.register
+def _updates(result: Updates) -> Shown:
+    return Shown(
+        _grid(party=result.parties, layer=result.layers) | {"norm": np.sqrt(result.squares).ravel()},
+        lambda canvas, _: layer_sizes(canvas, result, hidden=(), layer=""),
+    )
 
 
-@columns.register
-def _contributions(result: Contributions) -> Columns:
+@shown.register
+def _contributions(result: Contributions) -> Shown:
     worths = {str(worth): result.of(worth).ravel() for worth in Worth}
-    return _grid(party=result.parties, on=("all classes", *result.classes)) | worths
+    return Shown(
+        _grid(party=result.parties, on=("all classes", *result.classes)) | worths,
+        lambda canvas, _: contribution_grid(canvas, result, worth=Worth.ACCURACY, dropped=(), threshold=0.5),
+    )
 
 
-@columns.register
-def _landscape(result: Landscape) -> Columns:
+@shown.register
+def _landscape(result: Landscape) -> Shown:
     across, up = (np.linspace(low, high, len(result.losses)).tolist() for low, high in result.plane.bounds)
-    return _grid(y=up, x=across) | {"loss": result.losses.ravel()}
+    return Shown(
+        _grid(y=up, x=across) | {"loss": result.losses.ravel()},
+        lambda canvas, _: loss_surface(canvas, result, epoch=result.plane.models[-1].epoch),
+    )
 
 
-@columns.register
-def _audit(result: Audit) -> Columns:
-    return {name: [getattr(each, name) for each in result.suspects] for name in ("party", "reason", "text")}
+@shown.register
+def _audit(result: Audit) -> Shown:
+    lines = [
+        f"{result.verdict} {result.blind}",
+        *(each.text for each in result.suspects),
+        *result.ledger_words,
+    ]
+    return Shown(_listing(result.suspects, ("party", "reason", "text")), sentences=lines)
 
 
-@columns.register
-def _findings(result: Findings) -> Columns:
-    return {name: [getattr(finding, name) for finding in result.findings] for name in ("kind", "text")}
+@shown.register
+def _findings(result: Findings) -> Shown:
+    lines = [result.summary, *(finding.text for finding in result.findings)]
+    return Shown(_listing(result.findings, ("kind", "text")), sentences=lines)
 
 
-@columns.register
-def _gate(result: Gate) -> Columns:
-    return {field.name: [getattr(each, field.name) for each in result.verdicts] for field in fields(Verdict)}
+@shown.register
+def _gate(result: Gate) -> Shown:
+    lines = ["Passed." if result.passed else "Failed.", *(verdict.text for verdict in result.verdicts)]
+    return Shown(_listing(result.verdicts, (field.name for field in fields(Verdict))), sentences=lines)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from fedvis.charts.histories import FOLLOWED
 from fedvis.charts.slices import GIVEN, slice_table
 from fedvis.errors import FedvisError
 from fedvis.panels import clustering
@@ -17,17 +16,16 @@ from fedvis.panels.tabs import slices, threshold
 from fedvis.queries import federation
 from fedvis.queries.cache import Query, ask
 from fedvis.queries.counts import counted_parties
-from fedvis.queries.curves import shown_rows
 from fedvis.queries.findings import Findings
-from fedvis.queries.findings.final import site_names
 from fedvis.queries.findings.finding import FEWEST
-from fedvis.queries.findings.slicing import nameable, worst_slices
+from fedvis.queries.lineup import shown_rows
 from fedvis.queries.performance import LOGGED, metrics, performance, simulated
 from fedvis.queries.scores import two_sided
-from fedvis.queries.slices import TRUTH, Slices, slice_keys
+from fedvis.queries.slices import TRUTH, Slices, slice_keys, worst_slices
+from fedvis.report.naming import is_safe_to_name
 from fedvis.run import Run
 from fedvis.view.selection import ValueIn
-from fedvis.view.state import Lineup, ViewState
+from fedvis.view.state import FOLLOWED, Lineup, ViewState
 
 
 @dataclass(frozen=True)
@@ -48,11 +46,22 @@ class Section:
     site: str | None = None
 
 
+@dataclass(frozen=True)
+class Extras:
+    """What a report holds only on request."""
+
+    sites: bool = False  # a page for each
+    instances: bool = False
+    named: frozenset[str] = frozenset()  # the `slice_keys` whose values it may name
+
+    def may_name(self, run: Run, by: str) -> bool:
+        return self.instances or by in self.named or is_safe_to_name(run, by)
+
+
 def _global_first(run: Run, epoch: int, lineup: Lineup) -> dict[str, int]:
     """On a phone only the first columns of a table are in sight."""
-    return dict(
-        sorted(shown_rows(run, epoch, lineup).items(), key=lambda row: row[0] != run.main_global(epoch))
-    )
+    rows, main = shown_rows(run, epoch, lineup), run.main_global(epoch)
+    return {party: rows[party] for party in sorted(rows, key=lambda party: party != main)}
 
 
 def _slice_table(view: Context, found: Query[Slices]) -> Drawing:
@@ -60,7 +69,7 @@ def _slice_table(view: Context, found: Query[Slices]) -> Drawing:
     return show(slice_table, found, rows, metric="accuracy", order=GIVEN, clause=None, picks_class=False)
 
 
-def sections(run: Run, state: ViewState, found: Findings, sites: bool, instances: bool) -> list[Section]:
+def sections(run: Run, state: ViewState, found: Findings, extras: Extras) -> list[Section]:
     """`state` selects nothing. A chart that the run lacks the data for is dropped when it is drawn."""
     if not run.epochs:
         return []
@@ -68,13 +77,16 @@ def sections(run: Run, state: ViewState, found: Findings, sites: bool, instances
     at = f" at epoch {state.epoch}"
     parts = [
         Section("performance", "Performance", tuple(_performance(run, state))),
-        Section("slices", f"Classes, sites and slices{at}", tuple(_slices(run, state, found, instances))),
+        Section("slices", f"Classes, sites and slices{at}", tuple(_slices(run, state, found, extras))),
         Section("threshold", f"Errors and thresholds{at}", tuple(_threshold(run, state))),
         Section("audit", "Audit", tuple(_audit(state, found))),
         Section("federation", "The federation", tuple(_federation(run, state))),
-        Section("instances", f"Instances{at}", tuple(_instances(run, state, found)) if instances else ()),
     ]
-    return [*parts, *(_sites(run, state) if sites else ())]
+    if extras.instances:
+        parts.append(Section("instances", f"Instances{at}", tuple(_instances(run, state, found))))
+    if extras.sites:
+        parts += _sites(run, state, extras)
+    return parts
 
 
 def _performance(run: Run, state: ViewState) -> Iterator[Chart]:
@@ -88,34 +100,23 @@ def _performance(run: Run, state: ViewState) -> Iterator[Chart]:
         yield Chart(f"Overlap at epoch {state.epoch}", clustering.OVERLAP, state, hint)
 
 
-def _slices(run: Run, state: ViewState, found: Findings, instances: bool) -> Iterator[Chart]:
-    named = [finding.place.by or finding.evidence.get("by") for finding in (*found.findings, *found.further)]
-    keys = dict.fromkeys(
-        key for key in (*[TRUTH] * (not run.binary), "site", *named) if key in slice_keys(run)
-    )
+def _slices(run: Run, state: ViewState, found: Findings, extras: Extras) -> Iterator[Chart]:
+    """By class, by site, by what the findings speak of, and by what was asked for."""
     if not (scored := counted_parties(run, state.epoch)):
         return
+    spoken = [each.discreet.by for each in (*found.findings, *found.further) if each.discreet]
+    keys = [*(() if run.binary else [TRUTH]), "site", *spoken, *sorted(extras.named)]
     wanted = run.main_global(state.epoch), found.final and found.final.party, scored[0]
     party = next(name for name in wanted if name in scored)
-    hint = f"The worst for {party} first." + f" A value is named from {FEWEST} instances up." * (
-        not instances
-    )
-    for by in map(str, keys):
-        if instances or nameable(run, by):
-            table = ask(
-                worst_slices,
-                state.epoch,
-                by,
-                state.threshold,
-                state.positive,
-                party,
-                1 if instances else FEWEST,
-            )
-            panel, rows = (
-                replace(slices.SLICES, draw=partial(_slice_table, found=table)),
-                len(table(run).labels),
-            )
-            yield Chart(f"Accuracy by {by}", panel, state, hint, wide=True, height=130 + 20 * rows)
+    fewest, hint = 1, f"The worst for {party} first."
+    if not extras.instances:
+        fewest, hint = FEWEST, f"{hint} A value is named from {FEWEST} instances up."
+    for by in dict.fromkeys(keys):
+        if by in slice_keys(run) and extras.may_name(run, by):
+            table = ask(worst_slices, state.epoch, by, state.threshold, state.positive, party, fewest)
+            panel = replace(slices.SLICES, draw=partial(_slice_table, found=table))
+            height = 130 + 20 * len(table(run).labels)
+            yield Chart(f"Accuracy by {by}", panel, state, hint, wide=True, height=height)
 
 
 def _threshold(run: Run, state: ViewState) -> Iterator[Chart]:
@@ -123,9 +124,8 @@ def _threshold(run: Run, state: ViewState) -> Iterator[Chart]:
     if two_sided(run, state.positive):
         yield Chart("ROC", threshold.ROC, state, "Dots mark the threshold.")
         yield Chart("Precision and recall", threshold.PRECISION_RECALL, state, "Dots mark the threshold.")
-        yield Chart(
-            "Threshold for a false-positive rate", threshold.OPERATING, state, "What each party catches."
-        )
+        hint = "What each party catches."
+        yield Chart("Threshold for a false-positive rate", threshold.OPERATING, state, hint)
     yield Chart("Calibration", threshold.CALIBRATION, state, threshold.CALIBRATION.hint)
 
 
@@ -144,9 +144,8 @@ def _federation(run: Run, state: ViewState) -> Iterator[Chart]:
     yield Chart("Groups and servers", hub.TOPOLOGY, state, hub.TOPOLOGY.hint)
     for metric, against in (("seconds", "seconds"), ("bytes_up", "bytes")):
         if metric in federation.logged_costs(run):
-            yield Chart(
-                f"Cost in {federation.cost_name(run, metric)}", hub.COSTS, hub.COST.put(state, metric)
-            )
+            title = f"Cost in {federation.cost_name(run, metric)}"
+            yield Chart(title, hub.COSTS, hub.COST.put(state, metric))
         if metrics(run):
             spent = f"simulated {against}" if simulated(run, metric) else against
             yield Chart(f"Progress against {spent}", hub.PROGRESS, hub.AGAINST.put(state, against))
@@ -163,25 +162,21 @@ def _instances(run: Run, state: ViewState, found: Findings) -> Iterator[Chart]:
     yield Chart("Where the parties disagree most", clustering.TABLE, state)
     for number, finding in enumerate(found.findings, 1):
         if finding.kind in ("averaging-loss", "label-errors"):
-            yield Chart(
-                f"Behind finding {number}", clustering.TABLE, at_place(state, finding.place), finding.headline
-            )
+            there = at_place(state, finding.place)
+            yield Chart(f"Behind finding {number}", clustering.TABLE, there, finding.headline)
 
 
-def _sites(run: Run, state: ViewState) -> Iterator[Section]:
-    if not (names := site_names(run)):
+def _sites(run: Run, state: ViewState, extras: Extras) -> Iterator[Section]:
+    if not (names := run.site_names):
         raise FedvisError(f"{run.name} has no column site, so it has no sites to give a page each.")
-    trained = {run.party(name).site for name in run.parties}
-    for number, site in enumerate(names if nameable(run, "site") else [n for n in names if n in trained], 1):
-        own = state.with_scope(ValueIn("site", (site,)))
+    if not extras.may_name(run, "site"):
+        trained = {run.party(name).site for name in run.parties}
+        names = tuple(name for name in names if name in trained)
+    for number, site in enumerate(names, 1):
+        own = replace(state, metric="accuracy").with_scope(ValueIn("site", (site,)))
         if performance(run, selection=own.scope).instances.max() >= FEWEST:
             charts = (
-                Chart(
-                    "Accuracy on its instances",
-                    PERFORMANCE,
-                    replace(own, metric="accuracy"),
-                    "Faint: on all that it scored.",
-                ),
+                Chart("Accuracy on its instances", PERFORMANCE, own, "Faint: on all that it scored."),
                 Chart(f"Confusion on its instances at epoch {state.epoch}", CONFUSION, own),
             )
             yield Section(f"site-{number}", f"Site {site}", charts, site)

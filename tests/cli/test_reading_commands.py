@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -29,6 +30,13 @@ def test_an_undefined_rate_and_an_absent_party_are_null_and_not_zero(command, tm
     assert (metrics["accuracy"]["1"], metrics["fnr"]["1"]["a"]) == ({"a": 0.5, "[b]\x1b": None}, None)
     last = command("summary", tmp_path / "r.h5").out.splitlines()[-1]
     assert last.split() == ["[b]\\x1b", "local", "100.00%", "0.00%", "n/a", "100.00%", "at", "2"]
+
+
+def test_a_name_that_the_output_cannot_encode_is_spelled_out(tmp_path):
+    write_run(tmp_path / "r.h5", [0, 1], {1: {"東京": [0.1, 0.9]}})
+    line = [sys.executable, "-m", "fedvis", "findings", tmp_path / "r.h5"]
+    printed = subprocess.check_output(line, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert rb"\u6771\u4eac is right on 100.0%" in printed
 
 
 def test_the_clusters_command_gives_what_the_api_gives(command, sample):

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from contextlib import suppress
 
 import numpy as np
 import onnx
@@ -11,6 +12,7 @@ from onnx import helper
 from scipy.special import expit, softmax
 
 from fedvis import FedvisError
+from fedvis.inference import session
 from fedvis.inference.model import Model
 from fedvis.inference.session import providers
 from tests.networks import forward, mlp, random_weights
@@ -121,6 +123,49 @@ def test_a_gpu_comes_first_and_remote_providers_never():
     installed = ["AzureExecutionProvider", "CPUExecutionProvider", "CUDAExecutionProvider"]
     assert providers(installed) == ["CUDAExecutionProvider", "CPUExecutionProvider"]
     assert providers(installed[:2]) == ["CPUExecutionProvider"]
+
+
+def test_a_gpu_that_cannot_start_leaves_the_work_to_the_cpu(monkeypatch, capfd):
+    real = session.onnxruntime.InferenceSession
+
+    def without_gpu(model, options, chosen, **more):
+        if chosen[0][0] == "CUDAExecutionProvider":
+            raise RuntimeError("CUDA failure 100: no CUDA-capable device is detected")
+        return real(model, options, chosen, **more)
+
+    monkeypatch.setattr(session, "providers", lambda _: ["CUDAExecutionProvider", "CPUExecutionProvider"])
+    monkeypatch.setattr(session.onnxruntime, "InferenceSession", without_gpu)
+    weights = random_weights([4, 3])
+    expected = softmax(forward(weights, ROWS)[-1], axis=1)
+    np.testing.assert_allclose(Model(mlp(weights)).using().scores(ROWS), expected, atol=1e-5)
+    assert capfd.readouterr().out == ""
+
+
+def test_options_inside_a_model_are_not_obeyed(monkeypatch, tmp_path):
+    monkeypatch.setenv("ORT_LOAD_CONFIG_FROM_MODEL", "1")
+    monkeypatch.chdir(tmp_path)
+    proto = onnx.load_model_from_string(mlp(random_weights([4, 3])))
+    helper.set_model_props(proto, {"ort_config": '{"session_options": {"enable_profiling": 1}}'})
+    Model(proto.SerializeToString()).using().scores(ROWS)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_damaged_file_gives_scores_or_a_sentence():
+    rng, whole, scored = np.random.default_rng(0), mlp(random_weights([4, 2, 3]), end="Softmax"), 0
+    for _ in range(600):
+        data = bytearray(whole)
+        data[rng.integers(len(data))] = rng.integers(rng.choice([20, 256]))
+        with suppress(FedvisError), np.errstate(all="ignore"):
+            model = Model(bytes(data))
+            network = model.using(model.graph.own_weights())
+            scored += len(network.scores(ROWS)) == len(ROWS)
+            network.activations(ROWS, len(network.matrices(ROWS[0])))
+    assert 30 < scored < 500
+
+
+def test_a_huge_fixed_batch_is_refused():
+    with pytest.raises(FedvisError, match="1,000,000,000 rows at a time"):
+        Model(mlp(random_weights([4, 3]), batch=10**9))
 
 
 def test_telemetry_is_off_before_the_runtime_loads():

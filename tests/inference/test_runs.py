@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 from scipy.special import softmax
+from sklearn.metrics import roc_auc_score
 
-from fedvis import FedvisError, Recorder, open_run
+from fedvis import FedvisError, Recorder, open_run, performance
 from fedvis.inference.runs import check_model, model_rows, party_network
 from fedvis.inference.scoring import with_scores
 from fedvis.run import read_run
@@ -32,6 +33,15 @@ def test_weights_without_scores_are_scored_and_the_file_stays_as_it_is(tmp_path)
     assert found.parties == ("north", "south")
     np.testing.assert_allclose(found.values, [scores(NORTH), scores(SOUTH)], atol=1e-5)
     assert (tmp_path / "run.h5").read_bytes() == before
+
+
+def test_a_saturated_model_is_ranked_by_its_logits(tmp_path):
+    weights = {"0.weight": np.float32([[2, 1, 0, 0]]), "0.bias": np.float32([30])}
+    labels = (ROWS[:, 0] > 0).astype(int)
+    with recorder(tmp_path, labels=labels, model=mlp(weights, end="Sigmoid")) as log:
+        log.log(1, "north", weights=weights)
+    auc = performance(open_run(tmp_path / "run.h5"), "auc").values[0, 0]
+    assert auc == pytest.approx(roc_auc_score(labels, forward(weights, ROWS)[-1]), abs=1e-4)
 
 
 def test_a_growing_run_is_scored_as_it_grows(tmp_path):
@@ -91,7 +101,9 @@ def test_partial_weights_run_only_where_recorded_scores_bear_them_out(tmp_path):
         log.log(1, "frozen", weights=last, scores=scores(NORTH | last))
     run = with_scores(read_run(tmp_path / "run.h5"))
     np.testing.assert_allclose(party_network(run, 1, "frozen").scores(ROWS), scores(NORTH | last), atol=1e-5)
-    with pytest.raises(FedvisError, match=r'"unchecked" cannot be scored. The weights lack 0.weight, 0.bias'):
+    with pytest.raises(
+        FedvisError, match=r'"unchecked" cannot be scored. The weights lack 0.weight and 0.bias'
+    ):
         run.scores(1, "unchecked")
     with pytest.raises(FedvisError, match="The weights lack"):
         party_network(read_run(tmp_path / "run.h5"), 1, "unchecked")

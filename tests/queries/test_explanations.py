@@ -79,7 +79,7 @@ def test_what_if_edits_numbers_and_categories(table):
         ("a=x", "takes a number"),
         ("a=1,5", "name=value"),
         ("a", "name=value"),
-        ("kind=icmp", "tcp, udp"),
+        ("kind=icmp", "tcp and udp"),
     ],
 )
 def test_a_bad_edit_is_named(table, edit, words):

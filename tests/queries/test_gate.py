@@ -1,4 +1,5 @@
 import json
+import re
 from contextlib import suppress
 
 import numpy as np
@@ -6,11 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import metrics
+from sklearn.metrics import roc_auc_score, roc_curve
 
 from fedvis.errors import FedvisError
 from fedvis.queries.gate import check
+from fedvis.queries.rules import parse_rule
 from fedvis.run import Recorder, read_run
-from fedvis.view.rules import parse_rule
 from tests.runs import random_run, write_run
 
 GLOBAL = {"all": "global"}
@@ -122,7 +124,7 @@ def test_no_rule_passes_on_what_was_not_scored(tiny, tmp_path):
 def test_a_rule_on_runs_side_by_side_names_one(tiny, tmp_path, command):
     good = write_run(tmp_path / "good.h5", tiny.labels, {2: {"all": tiny.labels}}, roles=GLOBAL)
     outcome = command("check", tiny.path, good.path, "--require", "accuracy = 1")
-    assert (outcome.code, "one of r and good" in outcome.err) == (2, True)
+    assert (outcome.code, "There are r and good" in outcome.err) == (2, True)
     assert command("check", tiny.path, good.path, "--require", "accuracy = 1 for good").code == 0
 
 
@@ -183,6 +185,31 @@ def test_a_missing_global_model_never_passes(tmp_path, command):
     assert (outcome.code, "no global model in epoch 2" in outcome.err) == (2, True)
     assert check(run, "accuracy >= 1 for a").passed
     assert not check(run, "accuracy >= 0 for b").passed
+
+
+def test_the_only_model_needs_no_name_and_one_of_several_does(tmp_path, command):
+    old = write_run(tmp_path / "old.h5", [0, 1], {1: {"before": [0, 0]}})
+    new = write_run(tmp_path / "new.h5", [0, 1], {1: {"after": [0, 1]}})
+    (verdict,) = check(new, "accuracy >= baseline + 0.5", baseline=old).verdicts
+    assert (verdict.passed, verdict.party) == (True, "after")
+    two = write_run(tmp_path / "two.h5", [0, 1], {1: {"a b": [0, 1], "c": [0, 0]}})
+    outcome = command("check", two.path, "--require", "accuracy = 1")
+    assert (outcome.code, "There are a b and c." in outcome.err) == (2, True)
+    offered = re.search(r'--require "(.*)"', outcome.err)[1]
+    assert command("check", two.path, "--require", offered).code == 0
+
+
+def test_logits_whose_scores_all_round_to_one_keep_their_ranking(tmp_path):
+    labels = np.arange(2_000) % 2
+    logits = np.random.default_rng(0).normal(25 + 4 * labels, 3).astype(np.float32)
+    with Recorder(tmp_path / "r.h5", labels=labels, columns={"site": ["a"] * 2_000}) as recorder:
+        recorder.log(1, "all", role="global", logits=logits)
+    rules = ["auc > 0.7", "recall > 0.1 at fpr 0.05", "recall > 0.1 at fpr 0.05 on site = a"]
+    auc, recall, sliced = check(read_run(tmp_path / "r.h5"), rules).verdicts
+    fprs, tprs, _ = roc_curve(labels, logits, drop_intermediate=False)
+    assert auc.value == pytest.approx(roc_auc_score(labels, logits), abs=1e-6)
+    assert (recall.value, recall.passed) == (tprs[fprs <= 0.05].max(), True)
+    assert (sliced.passed, "on the logits" in sliced.remark) == (False, True)
 
 
 def test_against_a_baseline(tiny, tmp_path, command):

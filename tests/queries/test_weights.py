@@ -61,6 +61,14 @@ def test_buffers_change_no_update(tmp_path):
     assert (found.parties, found.layers, found.norms.tolist()) == (("a",), ("w",), [5])
 
 
+def test_a_layer_that_an_epoch_lacks_has_no_size_there(tmp_path):
+    with Recorder(tmp_path / "r.h5") as recorder:
+        for epoch, layers in enumerate(["vw", "v", "vw", "vw"]):
+            recorder.log(epoch, "all", role="global", weights={name: [3.0 * epoch] for name in layers})
+    found = update_history(read_run(tmp_path / "r.h5"), Measure.SIZE, "w")
+    assert (found.layer, found.values[3, 0], np.isnan(found.values[2, 0])) == ("w", 3, True)
+
+
 def test_the_map_of_updates_sets_the_attacker_apart(run):
     (found,) = update_maps(run, 5)
     gaps = np.linalg.norm(found.places[:, None] - found.places, axis=2) + 1e9 * np.eye(30)

@@ -3,21 +3,15 @@ import pickle
 import subprocess
 import sys
 from base64 import b64decode
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import fedvis
-from fedvis.analysis.attribution import attribute
-from fedvis.queries.clusters import cluster
-from fedvis.queries.curves import curves
-from fedvis.queries.findings import findings
-from fedvis.queries.gate import check
-from fedvis.queries.overlap import overlap
-from fedvis.queries.performance import performance
-from fedvis.queries.slices import slices
-from fedvis.report.notebook import displayed
+from fedvis import attribute, check, cluster, curves, findings, overlap, performance, slices
+from fedvis.api import public
 from fedvis.view.explaining import Case, Explainer
 from tests.runs import random_run, write_run
 
@@ -34,7 +28,7 @@ from tests.runs import random_run, write_run
     ],
 )
 def test_a_result_shows_as_its_chart_and_is_a_table(tmp_path, classes, query, options, rows):
-    result = displayed(query)(
+    result = query(
         random_run(tmp_path / "r.h5", classes=classes, columns={"site": list("ab") * 150}), **options
     )
     data, _ = result._repr_mimebundle_(include=None, exclude=None)
@@ -44,11 +38,11 @@ def test_a_result_shows_as_its_chart_and_is_a_table(tmp_path, classes, query, op
 
 def test_the_table_has_the_values_with_null_for_undefined(tmp_path):
     run = write_run(tmp_path / "r.h5", [0, 1], {1: {"a": [0, 1], "b": [1, 1]}, 3: {"b": [1, 0]}})
-    result = displayed(performance)(run)
+    result = performance(run)
     table = result.to_table().select(["epoch", "party", "value"]).to_pydict()
     assert table == {"epoch": [1, 1, 3, 3], "party": ["a", "b", "a", "b"], "value": [1, 0.5, None, 0]}
     assert pickle.loads(pickle.dumps(result)).to_table() == result.to_table()
-    counts = displayed(overlap)(run, 1).to_table().to_pylist()
+    counts = overlap(run, 1).to_table().to_pylist()
     assert {"party": "b", "other": "b", "outcome": "FP", "count": 1, "share": 1} in counts
 
 
@@ -65,15 +59,72 @@ def test_results_of_weights_and_models_show_too(sample):
     assert "Nobody is suspect" in fedvis.audit(sample)._repr_mimebundle_()[0]["text/plain"]
 
 
+def test_a_new_query_shows_with_no_code_of_its_own(sample):
+    @dataclass(frozen=True)
+    class Size:
+        instances: int
+        labels: np.ndarray
+
+    result = public(lambda run: Size(run.size, run.labels))(sample)
+    assert result._repr_mimebundle_()[0]["text/plain"] == f"Size\ninstances: {sample.size}"
+    assert result.to_table().to_pylist() == [{"instances": sample.size}]
+
+
+def test_arguments_mean_the_same_by_name_and_by_position(sample):
+    first = np.arange(sample.size) < 100
+    by_position = slices(sample, 10, "site", 0.5, None, first)
+    assert (
+        by_position.sizes.sum() == slices(run=sample, epoch=10, by="site", selection=first).sizes.sum() == 100
+    )
+    assert (fedvis.updates(sample, epoch=10).norms == fedvis.updates(sample, 10).norms).all()
+    assert fedvis.explain(sample, 3, 10, ("federated",), Explainer(samples=50)).instances == (3,)
+
+
+def test_a_positive_class_goes_by_name_in_slices_too(tmp_path):
+    scores = np.eye(3)[[0, 1, 2, 1]]
+    run = write_run(tmp_path / "r.h5", [0, 1, 2, 2], {1: {"a": scores}}, classes=["ant", "bee", "cat"])
+    assert slices(run, 1, "true class", positive="bee").counts.sum(axis=0).tolist() == [[1, 1, 2, 0]]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "cause"),
+    [
+        ("performance", {"selection": "site = atlas"}, "takes a Selection"),
+        ("slices", {"epoch": 10, "by": "site", "threshold": 50}, "from 0 to 1"),
+        ("explain", {"case": 0, "epoch": 10, "positive": "cat"}, 'no class "cat"'),
+        ("contributions", {"method": "banzhaf"}, "leave one out, Shapley"),
+        ("contributions", {"instances": 0}, "one instance or more"),
+        ("landscape", {"scope": "all"}, "global, local"),
+        ("landscape", {"grid": 0}, "3 to 201"),
+    ],
+)
+def test_a_bad_argument_gets_its_cause(sample, name, options, cause):
+    with pytest.raises(fedvis.FedvisError, match=cause):
+        getattr(fedvis, name)(sample, **options)
+
+
+def test_every_kind_of_selection_works_whatever_was_imported(sample):
+    code = f"""
+import fedvis, fedvis.view.saved
+from fedvis.queries.selecting import evaluate
+from fedvis.view.selection import Grouping, InCluster, Selection
+run = fedvis.open_run({str(sample.path)!r})
+print(fedvis.performance(run, selection=InCluster(Grouping(10, 3), 1)).labelled)
+print([kind for kind in Selection.__subclasses__() if kind not in evaluate.registry])
+"""
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    assert printed.split() == [str(cluster(sample, 10, 3).sizes[1]), "[]"]
+
+
 def test_attributions_need_no_run():
-    result = displayed(attribute)(lambda rows: rows @ [2, -1], [[1, 1]], [[0, 0]])
+    result = attribute(lambda rows: rows @ [2, -1], [[1, 1]], [[0, 0]])
     assert result.to_table()["value"].to_pylist() == pytest.approx([2, -1])
     assert "image/png" in result._repr_mimebundle_()[0]
 
 
 def test_sentences_stay_text(tmp_path):
     run = write_run(tmp_path / "r.h5", np.zeros(30), {1: {"<img>": np.zeros(30)}}, roles={"<img>": "global"})
-    for result in (displayed(findings)(run), displayed(check)(run, "fpr < 0.1")):
+    for result in (findings(run), check(run, "fpr < 0.1")):
         html = result._repr_mimebundle_()[0]["text/html"]
         assert ("&lt;img&gt;" in html, "<img>" in html, result.to_table().num_rows) == (True, False, 1)
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from fedvis.queries.findings import findings
+from fedvis.report.naming import is_safe_to_name
 from fedvis.report.page import write_report
 from fedvis.run import Recorder, read_run
 from fedvis.view.selection import Instances, TextContains
@@ -79,6 +80,58 @@ def test_by_default_it_holds_no_raw_instance(private, page):
     assert re.findall(r".{0,30}(?:SECRET|SECR…|987,?654|9\.877e|2,?345).{0,30}", text) == []
     assert "Averaging lost what north knows about one value of patient." in text
     assert "<!-- false-positive rate -->" in text  # The pictures' labels were searched.
+
+
+def failing_on_one_value(path, name, values):
+    """Each value has 100 instances. The model gets half of those of the first two wrong."""
+    rows = np.arange(100 * len(values))
+    scores = {"all": rows % 2 ^ ((rows < 200) & (rows % 4 < 2))}
+    return write_run(
+        path, rows % 2, {1: scores}, columns={name: np.repeat(values, 100)}, roles={"all": "global"}
+    )
+
+
+PEOPLE = [f"Person{letter}" for letter in "ABCDEFGH"]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "safe"),
+    [
+        ("doctor", PEOPLE, False),
+        ("family name", PEOPLE, False),
+        ("site", [f"{person}@example.org" for person in PEOPLE], False),
+        ("patient", np.arange(8) + 40_771, False),
+        ("patient", np.arange(30) + 40_771, False),
+        ("weight", np.arange(8) + 71.5, False),
+        ("site", PEOPLE, True),
+        ("attackType", PEOPLE, True),
+        ("Malware family", PEOPLE, True),
+        ("age", np.arange(30), True),
+        ("income", np.arange(101), True),
+        ("smokes", [0, 1], True),
+        ("first opinion", ["0", "1"], True),
+    ],
+)
+def test_which_values_are_safe_to_name(tmp_path, name, values, safe):
+    assert is_safe_to_name(failing_on_one_value(tmp_path / "r.h5", name, values), name) == safe
+
+
+def test_a_few_people_with_many_instances_are_named_only_on_request(tmp_path, command):
+    run, path = failing_on_one_value(tmp_path / "r.h5", "doctor", PEOPLE), tmp_path / "r.html"
+    assert "As bad, within noise: doctor = PersonB." in findings(run).findings[0].text
+    command("report", run.path, "-o", path)
+    text = everything(path)
+    assert "Person" not in text
+    for said in ("is one value of doctor.", "within noise: 1 other.", "The values of doctor are not named"):
+        assert said in text
+    command("report", run.path, "-o", path, "--name-values", "doctor")
+    text = everything(path)
+    assert ("doctor = PersonA" in text, "<!-- PersonH -->" in text, "not named" in text) == (
+        True,
+        True,
+        False,
+    )
+    assert "It has doctor" in command("report", run.path, "-o", path, "--name-values", "nurse").err
 
 
 def test_a_rare_value_is_joined_with_the_others_in_a_table_of_slices(page):

@@ -1,9 +1,7 @@
 """Why a model gave a score: how much each feature, character or patch of an instance adds to it."""
 
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import Any
 from zlib import crc32
 
@@ -13,20 +11,20 @@ from numpy.typing import ArrayLike, NDArray
 from fedvis.analysis.attribution.lime import Draws, lime_by_hiding, lime_on_table
 from fedvis.analysis.attribution.parts import Game, Predict, answers_in_calls, plain
 from fedvis.analysis.attribution.shapley import kernel_shap, sampling_shap
-from fedvis.errors import FedvisError
+from fedvis.errors import Choice, FedvisError
 from fedvis.progress import steps
 
 MOST_PARTS = 4_096
 MOST_CELLS = 200_000_000  # samples times parts
 
 
-class Method(StrEnum):
+class Method(Choice):
     LIME = "lime"
     KERNEL_SHAP = "kernel-shap"
     SAMPLING_SHAP = "sampling-shap"
 
 
-class Kind(StrEnum):
+class Kind(Choice):
     TABLE = "table"
     TEXT = "text"
     IMAGE = "image"
@@ -65,7 +63,7 @@ def attribute(
     for the `categorical` columns; "text" and "image" hide parts. `parts` numbers each cell of an
     instance by the part that it belongs to; by default each cell is a part.
     """
-    method, kind = _member(Method, method, "method"), _member(Kind, kind, "kind")
+    method, kind = Method(method), Kind(kind)
     instances, background = _rows(instances, background, kind)
     cells = np.arange(instances[0].size).reshape(instances.shape[1:])
     numbers = cells if parts is None else np.asarray(parts)
@@ -107,18 +105,12 @@ def attribute(
     return Attribution(*(array[..., 0] if single else array for array in (values, scores, base, fit)))
 
 
-def _member(choices: type[StrEnum], given: str, name: str) -> StrEnum:
-    if given not in list(choices):
-        raise FedvisError(f"There is no {name} {given!r}. Choose from: {', '.join(choices)}.")
-    return choices(given)
-
-
 def _rows(instances: ArrayLike, background: ArrayLike, kind: str) -> tuple[NDArray, NDArray]:
     """Both as rows of one shape and type. A lone row counts as one."""
     first, second = np.atleast_2d(plain(instances)), np.atleast_2d(plain(background))
     wanted, had = _names(instances), _names(background)
     if wanted and had and wanted != had:
-        if Counter(wanted) != Counter(set(had)) or len(had) != len(wanted):
+        if set(wanted) != set(had) or not len(wanted) == len(had) == len(set(had)):
             raise FedvisError(f"instances has the columns {wanted}, but background has {had}.")
         second = second[:, [had.index(name) for name in wanted]]
     for name, rows in (("instances", first), ("background", second)):
@@ -130,7 +122,9 @@ def _rows(instances: ArrayLike, background: ArrayLike, kind: str) -> tuple[NDArr
         raise FedvisError(
             f"An instance has shape {first.shape[1:]}, but a background row has {second.shape[1:]}."
         )
-    dtype = np.result_type(first, second, *([np.float32] if kind == Kind.TABLE else []))
+    dtype = np.result_type(first, second)
+    if kind == Kind.TABLE:
+        dtype = np.promote_types(dtype, np.float32)
     return first.astype(dtype, copy=False), second.astype(dtype, copy=False)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from math import ceil
 from threading import Lock
 from typing import Any
 
@@ -91,7 +92,7 @@ class Game:
             given = answers(self.predict, rows.reshape(-1, *self.instance.shape))
             return given.reshape(len(kept), len(self.background), -1).mean(axis=1)
 
-        return in_calls(len(masks), self.background.nbytes, work, -(-_FEWEST_ROWS // len(self.background)))
+        return in_calls(len(masks), self.background.nbytes, work, ceil(_FEWEST_ROWS / len(self.background)))
 
     def along(self, ranks: NDArray, sources: NDArray) -> NDArray[np.float64]:
         """The answers as players join, by `ranks` (walks, players), the background rows `sources`.

@@ -29,7 +29,7 @@ def command(
     """Hold a run to rules. Exits with 0 if all hold, 1 if one does not, and 2 if one cannot be tried.
 
     \b
-    A rule is about the main global model, unless it names a party:
+    A rule is about the main global model, or the only model, unless it names a party:
       fpr <= 0.01
       recall >= 90% at fpr 0.001
       accuracy >= 0.9 for north on site = north and age < 30
@@ -42,9 +42,8 @@ def command(
     from fedvis.queries.gate import check
 
     before = open_run(*baseline) if baseline else None
-    gate = check(
-        run, require, epoch=epoch, threshold=0.5 if threshold is None else threshold, baseline=before
-    )
+    threshold = 0.5 if threshold is None else threshold
+    gate = check(run, require, epoch=epoch, threshold=threshold, baseline=before)
     if as_json:
         rules = [asdict(verdict) for verdict in gate.verdicts]
         print_json({"passed": gate.passed, "epoch": gate.epoch, "finished": run.finished, "rules": rules})

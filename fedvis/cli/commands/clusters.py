@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from fedvis.cli.sources import takes_run
 from fedvis.cli.terminal import AsJson, Epoch, print_json, print_table
 from fedvis.cli.views import K, Positive, Threshold, View, chosen_view
+from fedvis.words import counted, percent
 
 if TYPE_CHECKING:
     from fedvis.run import Run
@@ -23,7 +24,6 @@ def command(
     """Group the instances that the parties score alike."""
     from fedvis.queries.clusters import clustering
     from fedvis.queries.descriptions import descriptions
-    from fedvis.view.words import counted, percent
 
     state = chosen_view(run, view, epoch, k, threshold, positive)
     found, said = clustering(run, state.grouping), descriptions(run, state.grouping, state.threshold)
@@ -41,11 +41,7 @@ def command(
         [str(number), f"{size:,}", percent(size / run.size), said.words[number], said.seeds[number]]
         for number, size in enumerate(found.sizes.tolist())
     ]
-    rest = [
-        ["rest", f"{found.rest:,}", percent(found.rest / run.size), "outside the scope, or not scored", ""]
-    ]
-    print_table(
-        ["cluster", "instances", "share", "what it is", "seed"],
-        rows + rest * bool(found.rest),
-        left=(0, 3, 4),
-    )
+    if found.rest:
+        share = percent(found.rest / run.size)
+        rows.append(["rest", f"{found.rest:,}", share, "outside the scope, or not scored", ""])
+    print_table(["cluster", "instances", "share", "what it is", "seed"], rows, left=(0, 3, 4))

@@ -37,18 +37,17 @@ def command(
 ) -> None:
     """Why each party scores an instance as it does."""
     from fedvis.cli import explaining
-    from fedvis.queries import clusters  # noqa: F401  It tells how to evaluate InCluster.
     from fedvis.queries.accountability import Across, accounts
     from fedvis.queries.explanations import explain, explain_mean
     from fedvis.queries.models import lead_party
-    from fedvis.queries.scores import chosen_class, chosen_epoch
+    from fedvis.queries.scores import chosen_class, chosen_epoch, chosen_k
     from fedvis.view.explaining import Case, Explainer
     from fedvis.view.selection import Grouping, InCluster
 
     if edit is not None and not edit.strip():
         raise FedvisError('--edit is empty. Give another text, or features as "name=value".')
     one_case = instance is not None or bool(edit)
-    if one_case + (cluster is not None) + bool(accountability) > 1:
+    if [one_case, cluster is not None, accountability is not None].count(True) > 1:
         raise FedvisError("Give only one of --instance (or --edit), --cluster and --accountability.")
     if over_epochs and not one_case:
         raise FedvisError("--over-epochs follows one instance. Name it with --instance.")
@@ -62,15 +61,14 @@ def command(
         parties = None if run.compared else (lead_party(run, epoch),)
 
     if accountability:
-        explaining.print_accounts(
-            accounts(run, Across(accountability), epoch, parties, explainer, positive), json
-        )
+        measured = accounts(run, Across(accountability), epoch, parties, explainer, positive)
+        explaining.print_accounts(measured, json)
         return
     if one_case:
-        found = explain(
-            run, Case(instance or 0, edit or ""), None if over_epochs else epoch, parties, explainer, positive
-        )
+        case = Case(instance or 0, edit or "")
+        found = explain(run, case, None if over_epochs else epoch, parties, explainer, positive)
     else:
-        selection = None if cluster is None else InCluster(Grouping(epoch, k, positive=positive), cluster)
+        grouping = Grouping(epoch, chosen_k(run, k), positive=positive)
+        selection = None if cluster is None else InCluster(grouping, cluster)
         found = explain_mean(run, selection, epoch, parties, explainer, positive)
     explaining.print_explanation(found, top, json)

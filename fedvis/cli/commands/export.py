@@ -25,7 +25,7 @@ def command(
 ) -> None:
     """Write the instances with their scores and clusters. With --view, only those that it selects."""
     from fedvis.report.export import export_instances
-    from fedvis.view.words import counted
+    from fedvis.words import counted
 
     state = chosen_view(run, view, epoch, k, positive=positive)
     written = export_instances(run, state, output)

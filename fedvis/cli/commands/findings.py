@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fedvis.cli.sources import takes_run
-from fedvis.cli.terminal import AsJson, print_json, print_table, printable
+from fedvis.cli.terminal import AsJson, print_json, print_table, print_wrapped
 from fedvis.cli.views import Threshold
 
 if TYPE_CHECKING:
@@ -33,14 +33,15 @@ def command(
     if as_json:
         _print_json(found, reconstruction(run))
         return
-    _print_wrapped(" ".join(filter(None, (reconstruction(run), found.summary))))
-    for number, finding in enumerate((*found.findings, *(found.further if everything else ())), 1):
-        _print_wrapped(finding.text, f"{number}. ")
+    if opening := f"{reconstruction(run)} {found.summary}".strip():
+        _print_paragraph(opening)
+    for number, finding in enumerate(found.findings + found.further if everything else found.findings, 1):
+        _print_paragraph(finding.text, f"{number}. ")
     if not found.findings:
-        _print_wrapped("Nothing stands out from the noise.")
+        _print_paragraph("Nothing stands out from the noise.")
     if everything or not found.findings:
         for silence in found.silences:
-            _print_wrapped(silence.text, "- ", end="\n")
+            print_wrapped(silence.text, "- ")
         print()
     _print_sites(found, everything)
     if found.findings and not everything:
@@ -48,18 +49,9 @@ def command(
         print(f"--all adds {more}what was looked for in vain.")
 
 
-def _print_wrapped(text: str, mark: str = "", end: str = "\n\n") -> None:
-    """Only a terminal gets line breaks, so that a sentence stays one line in a pipe."""
-    import shutil
-    import sys
-    import textwrap
-
-    width = min(shutil.get_terminal_size().columns, 110) if sys.stdout.isatty() else sys.maxsize
-    if text:
-        print(
-            textwrap.fill(printable(text), width, initial_indent=mark, subsequent_indent=" " * len(mark)),
-            end=end,
-        )
+def _print_paragraph(text: str, mark: str = "") -> None:
+    print_wrapped(text, mark)
+    print()
 
 
 def _print_sites(found: Findings, everything: bool) -> None:
@@ -68,7 +60,7 @@ def _print_sites(found: Findings, everything: bool) -> None:
     header, rows = site_table(found.final, found.comparisons)
     if rows and (everything or len(rows) <= _MOST_ROWS):
         print_table(header, rows, left=(0, 1, 2, 7))
-        _print_wrapped(table_note(found.comparisons))
+        _print_paragraph(table_note(found.comparisons))
     elif rows:
         print(f"The table of sites has {len(rows):,} rows, which --all prints.")
 

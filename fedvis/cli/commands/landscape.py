@@ -1,16 +1,15 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from fedvis.cli.sources import takes_run
-from fedvis.cli.terminal import AsJson, print_json, printable
+from fedvis.cli.terminal import AsJson, Epoch, print_json, printable
 from fedvis.errors import FedvisError
 
 if TYPE_CHECKING:
-    from fedvis.panels.panel import Drawing
     from fedvis.queries.landscapes import Checkpoint
     from fedvis.run import Run
 
@@ -24,7 +23,7 @@ def command(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="A .png, .svg or .pdf file.")] = None,
     plane: Annotated[Literal["global", "local", "final", "random"], typer.Option(help=_PLANES)] = "global",
     between: Annotated[tuple[str, str] | None, typer.Option(metavar="MODEL MODEL", help=_BETWEEN)] = None,
-    epoch: Annotated[int | None, typer.Option(help="The epoch; the last by default.")] = None,
+    epoch: Epoch = None,
     grid: Annotated[int, typer.Option(min=3, max=201, help="Points along each side.")] = 25,
     instances: Annotated[int, typer.Option(min=1, help="The most instances to take the loss on.")] = 1_000,
     theme: Annotated[Literal["light", "dark"], typer.Option(help="The picture's colours.")] = "light",
@@ -32,11 +31,11 @@ def command(
 ) -> None:
     """Draw the loss surface with the models' paths. Several runs share one plane."""
     from fedvis.charts.landscapes import interpolation_lines, loss_surface
-    from fedvis.panels.panel import show
+    from fedvis.panels.panel import render, show
     from fedvis.queries import landscapes
     from fedvis.queries.cache import ask
     from fedvis.queries.scores import chosen_epoch
-    from fedvis.report.figures import FORMATS
+    from fedvis.report.figures import FORMATS, save_scene
 
     if output is None and not (as_json or between):
         raise FedvisError("Say where the picture goes with -o landscape.png, or ask for --json.")
@@ -47,12 +46,8 @@ def command(
         start, end = (_model(run, words, epoch) for words in between)
         line = ask(landscapes.interpolations, start, (end,), instances)
         (found,) = line(run)
-        figures = {
-            "start": start._asdict(),
-            "end": end._asdict(),
-            "losses": found.losses,
-            "barrier": found.barrier,
-        }
+        figures: dict[str, Any] = {"start": start._asdict(), "end": end._asdict()}
+        figures |= {"losses": found.losses, "barrier": found.barrier}
         said = f"Loss {found.losses[0]:.4g} to {found.losses[-1]:.4g}, with a barrier of {found.barrier:.4g}."
         drawing, title = show(interpolation_lines, line), "Loss between two models"
     else:
@@ -69,13 +64,16 @@ def command(
             "models": [{**model._asdict(), "place": place, "loss": loss} for model, place, loss in models],
         }
         said, drawing = surface.words, show(loss_surface, asked, epoch=epoch)
-        title = f"Loss landscape of {run.name}" + f", epoch {epoch}" * (plane in ("local", "random"))
+        title = f"Loss landscape of {run.name}"
+        if plane in ("local", "random"):
+            title += f", epoch {epoch}"
     if output:
-        _save(run, drawing, output, theme, title)
+        save_scene(render(run, drawing, 760, 560, theme), theme, output, title)
+        said += f"\nWrote {output}."
     if as_json:
         print_json(figures)
     else:
-        print(printable(said + f"\nWrote {output}." * bool(output)))
+        print(printable(said))
 
 
 def _model(run: Run, words: str, epoch: int) -> Checkpoint:
@@ -86,13 +84,3 @@ def _model(run: Run, words: str, epoch: int) -> Checkpoint:
     if words in run.parties or not (name and number.removeprefix("-").isdecimal()):
         return Checkpoint(epoch, run.party(words).name)
     return Checkpoint(chosen_epoch(run, int(number)), run.party(name).name)
-
-
-def _save(run: Run, drawing: Drawing, output: Path, theme: str, title: str) -> None:
-    from fedvis.files import replacing
-    from fedvis.panels.panel import render
-    from fedvis.report.figures import figure
-
-    picture = figure(render(run, drawing, 760, 560, theme), theme, output.suffix[1:].lower(), title)
-    with replacing(output) as scratch:
-        scratch.write_bytes(picture)

@@ -22,6 +22,12 @@ def command(
         bool,
         typer.Option("--instances", help="Add raw instances: text, features, images, seeds, rare values."),
     ] = False,
+    name_values: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN", help="Name this column's values: they are no people. May be repeated."
+        ),
+    ] = None,
     epoch: Epoch = None,
     k: K = None,
     threshold: Threshold = None,
@@ -35,9 +41,6 @@ def command(
     from fedvis.report.page import write_report
 
     state = chosen_view(run, view, epoch, k, threshold, positive)
-    write_report(run, state, output, sites=sites, instances=instances)
-    print(
-        printable(
-            f"Wrote {output}. It holds {'raw instances' if instances and run.size else 'no raw instance'}."
-        )
-    )
+    write_report(run, state, output, sites=sites, instances=instances, name_values=name_values or ())
+    holds = "raw instances" if instances and run.size else "no raw instance"
+    print(printable(f"Wrote {output}. It holds {holds}."))

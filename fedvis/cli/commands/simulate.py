@@ -62,7 +62,7 @@ def _open_window(path: Path) -> None:
 def _print_outcome(run: "Run") -> None:
     import numpy as np
 
-    from fedvis.view.words import counted
+    from fedvis.words import counted
 
     epoch, rows = run.epochs[-1], []
     for party in run.roster(epoch):

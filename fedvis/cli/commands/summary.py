@@ -5,10 +5,14 @@ from typing import TYPE_CHECKING
 from fedvis.cli.sources import takes_run
 from fedvis.cli.terminal import AsJson, Epoch, print_json, print_table, printable
 from fedvis.cli.views import Positive, Threshold, chosen_view
+from fedvis.words import counted, listed, percent
 
 if TYPE_CHECKING:
     from fedvis.queries.performance import Performance
     from fedvis.run import Run
+
+
+_MOST_LOGGED = 8
 
 
 @takes_run
@@ -38,16 +42,15 @@ def command(
 def _print_json(run: Run, results: list[Performance]) -> None:
     from fedvis.queries.federation import reconstruction
     from fedvis.queries.performance import logged_metrics, simulated
-    from fedvis.queries.scores import evaluated
 
     def by_epoch(result: Performance) -> dict[int, dict[str, float]]:
         rows = zip(run.epochs, result.values.tolist(), strict=True)
         return {epoch: dict(zip(run.parties, row, strict=True)) for epoch, row in rows}
 
-    rosters = {epoch: run.roster(epoch) for epoch in run.epochs}
+    logged = {epoch: {p.name: p.metrics for p in run.roster(epoch) if p.metrics} for epoch in run.epochs}
     print_json(
         {
-            "instances": evaluated(run),
+            "instances": run.evaluated,
             "classes": run.classes,
             "epochs": run.epochs,
             "parties": run.parties,
@@ -57,38 +60,24 @@ def _print_json(run: Run, results: list[Performance]) -> None:
             "metrics": {result.metric: by_epoch(result) for result in results},
             "reconstruction": reconstruction(run) or None,
             "simulated": [name for name in logged_metrics(run) if simulated(run, name)],
-            "logged": {
-                epoch: logged
-                for epoch, roster in rosters.items()
-                if (logged := {p.name: p.metrics for p in roster if p.metrics})
-            },
+            "logged": {epoch: metrics for epoch, metrics in logged.items() if metrics},
         }
     )
 
 
 def _print_contents(run: Run) -> None:
-    import numpy as np
+    from fedvis.queries.federation import contents, reconstruction
 
-    from fedvis.queries.federation import reconstruction
-    from fedvis.queries.scores import evaluated
-    from fedvis.view.words import counted
-
-    sizes = (
-        counted(evaluated(run), "instance"),
-        counted(len(run.parties), "party", "parties"),
-        counted(len(run.epochs), "epoch"),
-    )
     span = f" ({run.epochs[0]} to {run.epochs[-1]})" if len(run.epochs) > 1 else ""
-    lines = [f"{run.name}: {', '.join(sizes)}{span}"]
+    lines = [f"{run.name}: {contents(run)}{span}"]
     if remark := reconstruction(run):
         lines.append(remark)
     if not run.finished:
         lines.append("Unfinished: it is still being recorded, or its training was stopped.")
     if run.size:
-        unknown, *counts = np.bincount(run.labels + 1, minlength=len(run.classes) + 1).tolist()
-        classes = [f"{name} {count:,}" for name, count in zip(run.classes, counts, strict=True)]
-        classes[12:] = [f"and {len(classes) - 12:,} more"] if len(classes) > 12 else []
-        lines.append("Classes: " + ", ".join(classes) + (f"; unknown {unknown:,}" if unknown else ""))
+        classes = [f"{name} {count:,}" for name, count in zip(run.classes, run.class_sizes, strict=True)]
+        unknown = f"; unknown {run.size - run.labelled:,}" if run.labelled < run.size else ""
+        lines.append(f"Classes: {listed(classes, 12)}{unknown}")
     holds = {
         "text": run.has_text,
         counted(len(run.feature_names), "feature"): run.has_features,
@@ -103,56 +92,52 @@ def _print_contents(run: Run) -> None:
 
 
 def _print_parties(run: Run, epoch: int, results: list[Performance], by_accuracy: bool) -> None:
-    import numpy as np
-
-    from fedvis.queries.performance import simulated
-    from fedvis.queries.scores import evaluated
-    from fedvis.view.words import percent
-
     # Of runs side by side, one that ended sooner shows where it ended.
     ends = {name: each.epochs[-1] for name, each in run.compared.items() if each.epochs}
     ends = {name: end for name, end in ends.items() if end < epoch and end in run.epochs}
-    rows, roster = (
-        [],
-        {party.name: party for party in run.roster(epoch)}
-        | {n: run.party(n) for n in ends if n in run.parties},
-    )
-    logged = (
-        []
-        if evaluated(run)
-        else list(dict.fromkeys(name for party in roster.values() for name in party.metrics))[:8]
-    )
-    accuracy, columns = results[0], list(range(len(run.parties)))
-    if by_accuracy:
-        columns.sort(key=lambda column: -np.nan_to_num(accuracy.values[-1, column], nan=-1))
-    partial = bool(accuracy.partial.any())
-    for column in columns:
-        name = run.parties[column]
-        row = run.epochs.index(ends.get(name, epoch))
-        # An epoch in which it scored clearly fewer instances is no match for the others.
-        fullest = accuracy.scored[:, column] >= 0.99 * accuracy.scored[:, column].max()
-        history, best = np.where(fullest, accuracy.values[:, column], np.nan), "n/a"
-        if not np.isnan(history).all():
-            best = f"{percent(np.nanmax(history), 2)} at {run.epochs[np.nanargmax(history)]}"
-        cells = (
-            [*(percent(result.values[row, column], 2) for result in results), best] if evaluated(run) else []
-        )
-        cells = [f"{accuracy.scored[row, column]:,} of {accuracy.labelled:,}"] * partial + cells
-        known = roster[name].metrics if name in roster else {}
-        rows.append(
-            [
-                f"{name} (ended at {ends[name]})" if name in ends else name,
-                run.party(name).role,
-                *cells,
-                *(f"{known[m]:,.4g}" if m in known else "n/a" for m in logged),
-            ]
-        )
+    shown = {name: ends.get(name, epoch) for name in run.parties}
+    figures = _computed_columns(run, shown, results) if run.evaluated else _logged_columns(run, shown)
+    labels = [f"{name} (ended at {ends[name]})" if name in ends else name for name in shown]
+    roles = [run.party(name).role for name in shown]
+    rows = list(zip(labels, roles, *figures.values(), strict=True))
+    if by_accuracy:  # NaN sorts last.
+        rows = [rows[place] for place in (-results[0].values[-1]).argsort(kind="stable")]
     print(f"\nEpoch {epoch}")
-    logged = [name + " (simulated)" * simulated(run, name) for name in logged]
-    names = [result.metric.replace("fpr", "FPR").replace("fnr", "FNR") for result in results]
-    names = ["scored"] * partial + names
-    print_table(
-        ["party", "role", *([*names, "best accuracy"] if evaluated(run) else logged)], rows, left=(0, 1)
-    )
-    if partial:
+    print_table(["party", "role", *figures], rows, left=(0, 1))
+    if results[0].partial.any():
         print("Each figure is of the instances that the party scored, so the rows may not be comparable.")
+
+
+def _computed_columns(run: Run, shown: dict[str, int], results: list[Performance]) -> dict[str, list[str]]:
+    """`shown` holds every party, with the epoch to show it at."""
+    cells = [(run.epochs.index(epoch), column) for column, epoch in enumerate(shown.values())]
+    accuracy, columns = results[0], {}
+    if accuracy.partial.any():
+        columns["scored"] = [f"{accuracy.scored[cell]:,} of {accuracy.labelled:,}" for cell in cells]
+    for result in results:
+        name = result.metric if result is accuracy else result.metric.upper()
+        columns[name] = [percent(result.values[cell], 2) for cell in cells]
+    return columns | {"best accuracy": [_best(accuracy, column) for _, column in cells]}
+
+
+def _best(accuracy: Performance, column: int) -> str:
+    import numpy as np
+
+    # An epoch in which the party scored clearly fewer instances is no match for the others.
+    scored = accuracy.scored[:, column]
+    history = np.where(scored >= 0.99 * scored.max(), accuracy.values[:, column], np.nan)
+    if np.isnan(history).all():
+        return "n/a"
+    return f"{percent(np.nanmax(history), 2)} at {accuracy.epochs[np.nanargmax(history)]}"
+
+
+def _logged_columns(run: Run, shown: dict[str, int]) -> dict[str, list[str]]:
+    from fedvis.queries.performance import simulated
+
+    logged = {(epoch, p.name): p.metrics for epoch in set(shown.values()) for p in run.roster(epoch)}
+    rows = [logged.get((epoch, party), {}) for party, epoch in shown.items()]
+    columns = {}
+    for name in list(dict.fromkeys(name for row in rows for name in row))[:_MOST_LOGGED]:
+        title = f"{name} (simulated)" if simulated(run, name) else name
+        columns[title] = [f"{row[name]:,.4g}" if name in row else "n/a" for row in rows]
+    return columns

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from fedvis.analysis.metrics import rate
 from fedvis.queries.cache import remembered
-from fedvis.queries.counts import labelled
 from fedvis.queries.dropping import as_recorded
 from fedvis.queries.findings import averaging, gaps, history, labels, sites, suspects, weaknesses
 from fedvis.queries.findings.final import Final, final_counts, final_model
@@ -13,7 +12,7 @@ from fedvis.queries.findings.finding import Finding, Silence, share
 from fedvis.queries.findings.sites import Comparison
 from fedvis.queries.scores import chosen_threshold
 from fedvis.run import Run
-from fedvis.view.words import counted, listed, percent
+from fedvis.words import counted, listed, percent
 
 HANDFUL = 5
 
@@ -74,10 +73,10 @@ def _summary(run: Run, final: Final) -> str:
     counts = final_counts(run, final)
     accuracy, fpr, fnr = (rate(name, counts) for name in ("accuracy", "fpr", "fnr"))
     basis = counted(int(accuracy.n), "instance")
-    basis = f"the {basis} that it scored" if accuracy.n < labelled(run, None) else basis
+    basis = f"the {basis} that it scored" if accuracy.n < run.labelled else basis
     text = f"At epoch {final.epoch}, {final.party} is right on {share(accuracy)} of {basis}."
     if not final.is_global and (close := sites.equals(run, final)):
-        text += f" {listed(close)} {'are' if close[1:] else 'is'} within noise of it."
+        text += f" {listed(close, 4)} {'are' if close[1:] else 'is'} within noise of it."
     if not run.binary:
         return text
     return (

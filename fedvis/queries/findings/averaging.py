@@ -8,12 +8,14 @@ from fedvis.analysis.metrics import rate
 from fedvis.analysis.statistics import ratio
 from fedvis.queries import selecting
 from fedvis.queries.counts import confusion, counted_parties
+from fedvis.queries.descriptions import spelling
 from fedvis.queries.findings.final import Duels, Final, duels, paired, verdicts
-from fedvis.queries.findings.finding import FEWEST, Finding, Place, Silence, numbers, points
+from fedvis.queries.findings.finding import FEWEST, Discreet, Finding, Place, Silence, numbers, points
 from fedvis.queries.findings.slicing import Slice, all_slices, other_keys
+from fedvis.queries.portraits import Characters, portrait
 from fedvis.queries.slices import TRUTH
 from fedvis.run import Role, Run
-from fedvis.view.findings import OnlyRight
+from fedvis.view.answers import OnlyRight
 from fedvis.view.selection import Grouping, Selection
 
 _CANDIDATES = 20
@@ -24,7 +26,7 @@ def averaging_loss(run: Run, final: Final) -> Iterator[Finding | Silence]:
     locals_ = [name for name in counted_parties(run, final.epoch) if run.party(name).role is Role.LOCAL]
     if not final.is_global or not locals_:
         return
-    if not run.size:
+    if run.counted:
         yield Silence("Counts cannot tell what averaging lost. Each site can see it in its own run.", False)
         return
     candidates, searched = _candidates(run, final, locals_)
@@ -40,17 +42,16 @@ def averaging_loss(run: Run, final: Final) -> Iterator[Finding | Silence]:
 
 def _candidates(run: Run, final: Final, locals_: list[str]) -> tuple[list[tuple[str, Slice]], int]:
     """The parties and slices where a large lead meets many instances, and how many were looked at."""
-    parts = all_slices(run, final, [TRUTH, *{"site"} & set(run.column_names), *other_keys(run)])
+    keys = [TRUTH, "site"] if "site" in run.column_names else [TRUTH]
+    parts = all_slices(run, final, keys + other_keys(run))
     rows = [counted_parties(run, final.epoch).index(name) for name in (*locals_, final.party)]
     table = np.array([part.counts[rows] for part in parts])
     size, accuracy = table.sum(axis=2), ratio(table[..., ::2].sum(axis=2), table.sum(axis=2))
     lead, both = accuracy[:, :-1] - accuracy[:, -1:], np.minimum(size[:, :-1], size[:, -1:])
     overall = rate("accuracy", confusion(run, final.epoch, final.threshold, None, None)[rows]).value
     lead -= np.fmax(overall[:-1] - overall[-1], 0)  # What a party wins everywhere marks no slice.
-    promise, sites = (
-        np.where((both >= FEWEST) & (lead > 0), lead**2 * both, 0),
-        [run.party(n).site for n in locals_],
-    )
+    promise = np.where((both >= FEWEST) & (lead > 0), lead**2 * both, 0)  # (slices, local parties)
+    sites = [run.party(name).site for name in locals_]
     for row, part in zip(promise, parts, strict=True):
         if part.by == "site":  # A site on its own instances is a finding of its own.
             row *= [site != part.label for site in sites]
@@ -72,19 +73,16 @@ def _finding(run: Run, final: Final, party: str, part: Slice, inside: Duels, out
     )
     if outside.sign[0] < 0:
         detail += f" Elsewhere {party} is {-100 * outside.gap.value[0]:.1f} points behind."
-    headline, discreet = (f"Averaging lost what {party} knows about {name}." for name in part.names(run))
+    headline = f"Averaging lost what {party} knows about"
     evidence = {"party": party, "by": part.by, "slice": part.label, "lost": only, "difference": numbers(gap)}
-    return Finding(
-        "averaging-loss", headline, detail, Place(epoch=final.epoch, scope=lost), evidence, discreet
-    )
+    discreet = Discreet(part.by, f"{headline} {part.discreet_words}.", detail)
+    place = Place(epoch=final.epoch, scope=lost)
+    return Finding("averaging-loss", f"{headline} {part.words}.", detail, place, evidence, discreet)
 
 
 def _looks(run: Run, final: Final, lost: Selection) -> str:
     if not run.has_text or selecting.count(run, lost) < FEWEST:
         return ""
-    from fedvis.queries.descriptions import spelling
-    from fedvis.queries.portraits import Characters, portrait
-
     look = portrait(run, Grouping(final.epoch, 1, lost), None)
     words = spelling(look, 0) if isinstance(look, Characters) else ""
     return f" The lost ones tend to be {words}." if words else ""

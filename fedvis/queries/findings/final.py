@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.analysis import outcomes
-from fedvis.analysis.metrics import Counts
-from fedvis.analysis.outcomes import Bits, Decisions
+from fedvis.analysis.arrays import Bits, Counts, Mask
+from fedvis.analysis.outcomes import Decisions
 from fedvis.analysis.statistics import Estimate, holm, mcnemar, paired_difference, ratio
 from fedvis.queries import counted, selecting
 from fedvis.queries.cache import remembered, remembered_by_epoch
@@ -18,7 +18,7 @@ from fedvis.queries.findings.finding import ALPHA, LEAST
 from fedvis.queries.scores import decisions, epoch_scores, party_row, truth_bits
 from fedvis.run import Run
 from fedvis.run.counted import CountedRun
-from fedvis.view.findings import OnlyRight
+from fedvis.view.answers import OnlyRight
 
 
 @dataclass(frozen=True)
@@ -85,23 +85,15 @@ def beside_final(run: Run, final: Final, epoch: int, party: str, site: str | Non
     """`paired` of a party and the final model, on one site's instances or on all."""
     if isinstance(run, CountedRun):
         return counted.beside_final(run, epoch, party, final.threshold, site)
-    pair = (
-        verdicts(run, epoch, party, final.threshold),
-        verdicts(run, final.epoch, final.party, final.threshold),
-    )
-    return paired(*pair, None if site is None else _site_bits(run, site))
+    theirs = verdicts(run, epoch, party, final.threshold)
+    finals = verdicts(run, final.epoch, final.party, final.threshold)
+    return paired(theirs, finals, None if site is None else _site_bits(run, site))
 
 
 @remembered
 def _site_bits(run: Run, site: str) -> Bits:
-    return outcomes.pack(np.equal(run.column("site").values, site_names(run).index(site)))
-
-
-def site_names(run: Run) -> tuple[str, ...]:
-    """The sites that own instances."""
-    if isinstance(run, CountedRun):
-        return tuple(run.sites)
-    return (run.column("site").categories or ()) if "site" in run.column_names else ()
+    """Unlike `selecting.bits`, it keeps no mask, and there may be thousands of sites."""
+    return outcomes.pack(np.equal(run.column("site").values, run.site_names.index(site)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +127,7 @@ def duels(tables: list[Counts], searched: int = 0) -> Duels:
 
 
 @selecting.evaluate.register
-def _only_right(selection: OnlyRight, run: Run) -> selecting.Mask:
+def _only_right(selection: OnlyRight, run: Run) -> Mask:
     right, _ = verdicts(run, selection.epoch, selection.first, selection.threshold)
     _, wrong = verdicts(run, selection.epoch, selection.second, selection.threshold)
-    return np.unpackbits((right & wrong).view(np.uint8), count=run.size).view(bool)
+    return outcomes.unpack(right & wrong, run.size)

@@ -6,7 +6,7 @@ from typing import Any
 
 from fedvis.analysis.statistics import Estimate
 from fedvis.view.selection import Selection
-from fedvis.view.words import percent
+from fedvis.words import percent
 
 ALPHA = 0.005  # for each question, after correcting for everything that it searched
 LEAST = 0.005  # of accuracy: a smaller difference matters to nobody, however certain
@@ -24,6 +24,15 @@ class Place:
     party: str = ""
 
 
+@dataclass(frozen=True)
+class Discreet:
+    """A finding's words without the values of a column, for a reader who may not see them."""
+
+    by: str  # one of `slice_keys`
+    headline: str
+    detail: str
+
+
 @dataclass(frozen=True, eq=False)
 class Finding:
     kind: str
@@ -31,7 +40,7 @@ class Finding:
     detail: str = ""  # the counts and the interval behind it
     place: Place = Place()
     evidence: Mapping[str, Any] = field(default_factory=dict)  # the numbers in the detail
-    discreet: str = ""  # the headline without a value that could single someone out, if it names a slice
+    discreet: Discreet | None = None  # if it names a slice
 
     @property
     def text(self) -> str:

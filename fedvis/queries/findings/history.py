@@ -6,7 +6,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from fedvis.analysis.outcomes import Bits
+from fedvis.analysis.arrays import Bits
+from fedvis.analysis.counting import tally
 from fedvis.analysis.statistics import ratio
 from fedvis.errors import Lacking
 from fedvis.progress import steps
@@ -14,9 +15,10 @@ from fedvis.queries import federation, selecting
 from fedvis.queries.counts import counted_parties
 from fedvis.queries.findings.final import Final, beside_final, duels, paired, verdicts
 from fedvis.queries.findings.finding import FEWEST, LEAST, Finding, Place, Silence, numbers, points
-from fedvis.run import Role, Run
+from fedvis.queries.updates import locals_of
+from fedvis.run import Run
 from fedvis.view.selection import TruthIs
-from fedvis.view.words import counted, percent
+from fedvis.words import counted, percent
 
 _FORGOTTEN = 0.1  # of a class's accuracy
 _ONLY_HOLDER = 0.9  # of the class's training examples
@@ -27,10 +29,11 @@ def _lineage(run: Run, final: Final) -> list[tuple[int, str]]:
     """The final model and its forerunners, each with its epoch."""
     found = []
     for epoch in run.epochs[: run.epochs.index(final.epoch) + 1]:
-        names = [
-            name for name in (final.party, run.main_global(epoch)) if name in counted_parties(run, epoch)
-        ]
-        found += [(epoch, str(name)) for name in names[:1]]
+        parties, main = counted_parties(run, epoch), run.main_global(epoch)
+        if final.party in parties:
+            found.append((epoch, final.party))
+        elif main and main in parties:
+            found.append((epoch, main))
     return found
 
 
@@ -48,9 +51,9 @@ def decline(run: Run, final: Final) -> Iterator[Finding | Silence]:
     epoch, (then, now), gap = earlier[best][0], found.accuracies[best], found.gap[best]
     close = np.flatnonzero(found.gap.value >= gap.value - LEAST)[-1]
     since = [*earlier, (final.epoch, final.party)][close + 1][0]
-    when = (
-        f"It has stayed below its best since epoch {since}." if since < final.epoch else "It fell at the end."
-    )
+    when = "It fell at the end."
+    if since < final.epoch:
+        when = f"It has stayed below its best since epoch {since}."
     yield Finding(
         "decline",
         f"{final.party} has declined from {percent(then)} accuracy at its best, epoch {epoch}, "
@@ -99,12 +102,10 @@ def forgotten_class(run: Run, final: Final) -> Iterator[Finding | Silence]:
 
 
 def _trained(run: Run, epoch: int) -> set[str]:
-    return {p.name for p in run.roster(epoch) if p.role is Role.LOCAL and not federation.has_failed(p)}
+    return {party.name for party in locals_of(run, epoch) if not federation.has_failed(party)}
 
 
 def _by_class(run: Run, bits: Bits) -> NDArray[np.int64]:
-    from fedvis.analysis.counting import tally
-
     return tally(bits, run.labels, len(run.classes))  # Only labelled instances are ever right or wrong.
 
 
@@ -113,15 +114,19 @@ def _holder(run: Run, index: int, epoch: int, threshold: float) -> tuple[str | N
     try:
         held = federation.holdings(run, epoch)
     except Lacking:
-        parties = [name for name in counted_parties(run, epoch) if name in _trained(run, epoch)]
-        counts = np.array(
-            [[_by_class(run, s)[index] for s in verdicts(run, epoch, p, threshold)] for p in parties]
-        )
-        recall = np.nan_to_num(ratio(counts[:, 0], counts.sum(axis=1))) if parties else np.zeros(0)
-        missed = np.sort(1 - recall)
-        alone = len(parties) > 1 and missed[1] >= min(2 * missed[0] + 0.02, missed[0] + _FORGOTTEN)
-        return parties[recall.argmax()] if alone else None, "whose model knows it best"
+        return _expert(run, index, epoch, threshold), "whose model knows it best"
     examples = held.counts[:, held.classes.index(run.classes[index])]
     part = float(ratio(examples.max(), examples.sum()))
     how = "its only holder" if part == 1 else f"which holds {percent(part, 0)} of it"
     return held.parties[examples.argmax()] if part >= _ONLY_HOLDER else None, how
+
+
+def _expert(run: Run, index: int, epoch: int, threshold: float) -> str | None:
+    trained = _trained(run, epoch)
+    if len(parties := [name for name in counted_parties(run, epoch) if name in trained]) < 2:
+        return None
+    judged = [verdicts(run, epoch, party, threshold) for party in parties]
+    right, wrong = np.array([[_by_class(run, side)[index] for side in pair] for pair in judged]).T
+    missed = 1 - np.nan_to_num(ratio(right, right + wrong))
+    least, second = np.sort(missed)[:2]
+    return parties[missed.argmin()] if second >= min(2 * least + 0.02, least + _FORGOTTEN) else None

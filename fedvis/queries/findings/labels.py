@@ -6,17 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fedvis.analysis.arrays import Mask
 from fedvis.analysis.metrics import rate
+from fedvis.analysis.outcomes import unpack
 from fedvis.analysis.statistics import mcnemar, wilson
 from fedvis.queries import selecting
 from fedvis.queries.cache import remembered
-from fedvis.queries.counts import confusion, counted_parties, labelled
+from fedvis.queries.counts import confusion, counted_parties, hard_parties
 from fedvis.queries.findings.final import Final, verdicts
 from fedvis.queries.findings.finding import ALPHA, Finding, Place, Silence, numbers, share
 from fedvis.queries.scores import epoch_scores
 from fedvis.run import Run
-from fedvis.view.findings import AllWrong, SurelyWrong
-from fedvis.view.words import counted
+from fedvis.view.answers import AllWrong, SurelyWrong
+from fedvis.words import counted
 
 SURE = 0.9
 
@@ -32,7 +34,7 @@ class Accord:
 @remembered
 def _accord(run: Run, epoch: int, sure: float) -> Accord:
     """A party that gave classes has no confidence, so some other party must have scored the instance."""
-    scores, hard = epoch_scores(run, epoch), {party.name for party in run.roster(epoch) if party.hard}
+    scores, hard = epoch_scores(run, epoch), hard_parties(run, epoch)
     lowest = np.fmin.reduce(scores.values)
     if run.binary:
         negative = 1 - np.fmax.reduce(scores.values)
@@ -41,16 +43,10 @@ def _accord(run: Run, epoch: int, sure: float) -> Accord:
         said, least = lowest.argmax(axis=1), lowest.max(axis=1)
     known = (run.labels >= 0) & (least >= 0)
     if hard and not scores.complete:
-        soft = [
-            np.isnan(row).reshape(run.size, -1)[:, 0]
-            for p, row in zip(scores.parties, scores.values, strict=True)
-            if p not in hard
-        ]
-        known &= ~np.all(soft, axis=0)
-    confident, wrong = (
-        known & (least >= np.float32(sure) - 1e-7),
-        known & (least > 0.5) & (said != run.labels),
-    )
+        soft = [row for party, row in zip(scores.parties, scores.values, strict=True) if party not in hard]
+        known &= ~np.all([np.isnan(row).reshape(run.size, -1)[:, 0] for row in soft], axis=0)
+    confident = known & (least >= np.float32(sure) - 1e-7)
+    wrong = known & (least > 0.5) & (said != run.labels)
     rows = np.flatnonzero(confident)
     given = scores.values[:, rows] if run.binary else scores.values[:, rows, said[rows]]
     doubt = float(np.nanmean(np.minimum(given, 1 - given), axis=0).sum(dtype=np.float64))
@@ -58,7 +54,7 @@ def _accord(run: Run, epoch: int, sure: float) -> Accord:
 
 
 @selecting.evaluate.register
-def _surely_wrong(selection: SurelyWrong, run: Run) -> selecting.Mask:
+def _surely_wrong(selection: SurelyWrong, run: Run) -> Mask:
     return _accord(run, selection.epoch, selection.sure).surely
 
 
@@ -74,15 +70,15 @@ def _chance(run: Run, epoch: int, threshold: float) -> float:
 
 
 @selecting.evaluate.register
-def _all_wrong(selection: AllWrong, run: Run) -> selecting.Mask:
+def _all_wrong(selection: AllWrong, run: Run) -> Mask:
     epoch = selection.epoch
     wrong = [verdicts(run, epoch, party, selection.threshold)[1] for party in counted_parties(run, epoch)]
-    return np.unpackbits(np.bitwise_and.reduce(wrong).view(np.uint8), count=run.size).view(bool)
+    return unpack(np.bitwise_and.reduce(wrong), run.size)
 
 
 def _shared_errors(run: Run, final: Final) -> Iterator[Finding]:
     """What can be said of parties that give classes, and so no confidence."""
-    scope, size = AllWrong(final.epoch, final.threshold), labelled(run, None)
+    scope, size = AllWrong(final.epoch, final.threshold), run.labelled
     count, expected = selecting.count(run, scope), size * _chance(run, final.epoch, final.threshold)
     if _well_above(count, expected):
         part = wilson(count, size)
@@ -104,7 +100,8 @@ def label_errors(run: Run, final: Final) -> Iterator[Finding | Silence]:
     """
     parties = [party for party in run.roster(final.epoch) if party.scored]
     if all(party.hard for party in parties):
-        yield from _shared_errors(run, final) if parties[1:] else ()
+        if len(parties) > 1:
+            yield from _shared_errors(run, final)
         yield Silence("Likely label errors take each instance's probabilities to find.", False)
         return
     accord = _accord(run, final.epoch, SURE)

@@ -3,15 +3,18 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
+from fedvis.analysis.arrays import Counts
 from fedvis.analysis.statistics import Estimate
 from fedvis.progress import steps
 from fedvis.queries.cache import remembered
-from fedvis.queries.counts import counted_parties, labelled
-from fedvis.queries.findings.final import Final, beside_final, duels, site_names
+from fedvis.queries.counts import counted_parties
+from fedvis.queries.findings.final import Final, beside_final, duels
 from fedvis.queries.findings.finding import FEWEST, Finding, Place, Silence, numbers, points
-from fedvis.run import Role, Run
+from fedvis.run import Party, Role, Run
 from fedvis.view.selection import ValueIn
-from fedvis.view.words import listed, percent
+from fedvis.words import listed, percent
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,25 +40,40 @@ class Comparison:
 @remembered
 def comparisons(run: Run, final: Final) -> tuple[Comparison, ...]:
     """Those of one site come together."""
-    latest = {
-        name: epoch for epoch in run.epochs if epoch <= final.epoch for name in counted_parties(run, epoch)
-    }
-    owners, asked, tables = set(site_names(run)), [], []
+    epochs = [epoch for epoch in run.epochs if epoch <= final.epoch]
+    latest = {name: epoch for epoch in epochs for name in counted_parties(run, epoch)}
     parties = [party for party in map(run.party, latest) if party.role is not Role.GLOBAL or run.compared]
     sites = {site: place for place, site in enumerate(dict.fromkeys(party.site for party in parties))}
-    for party in steps(sorted(parties, key=lambda party: sites[party.site]), "Comparing the sites"):
-        for site in (party.site, None) if party.site in owners else (None,):
-            table = beside_final(run, final, latest[party.name], party.name, site)[[0, 2, 1, 3]]
-            if party.name != final.party and (size := int(table.sum())) >= FEWEST:
-                about = party.site, party.name, party.role, latest[party.name]
-                asked.append((*about, site is not None, size == labelled(run, None)))
-                tables.append(table)
-                if site and size == beside_final(run, final, latest[party.name], party.name).sum():
-                    break  # It scored only its own.
-    found = duels(tables)
+    rivals = sorted((party for party in parties if party.name != final.party), key=lambda p: sites[p.site])
+    owners = set(run.site_names)
+    asked: list[tuple[Party, bool]] = []  # and whether on its site's own instances
+    tables: list[Counts] = []
+    for party in steps(rivals, "Comparing the sites"):
+        everywhere = beside_final(run, final, latest[party.name], party.name)
+        on_own = np.zeros(4, np.int64)
+        if party.site in owners:
+            on_own = beside_final(run, final, latest[party.name], party.name, party.site)
+        if on_own.sum() >= FEWEST:
+            asked.append((party, True))
+            tables.append(on_own)
+        if everywhere.sum() >= FEWEST and everywhere.sum() > on_own.sum():
+            asked.append((party, False))
+            tables.append(everywhere)
+    found = duels([table[[0, 2, 1, 3]] for table in tables])  # The final model comes first.
     return tuple(
-        Comparison(*about, found.accuracies[i, 1], found.accuracies[i, 0], found.gap[i], int(found.sign[i]))
-        for i, about in enumerate(asked)
+        Comparison(
+            party.site,
+            party.name,
+            party.role,
+            latest[party.name],
+            own,
+            whole=bool(found.gap.n[row] == run.labelled),
+            accuracy=found.accuracies[row, 1],
+            final_accuracy=found.accuracies[row, 0],
+            gain=found.gap[row],
+            verdict=int(found.sign[row]),
+        )
+        for row, (party, own) in enumerate(asked)
     )
 
 
@@ -84,12 +102,12 @@ def gaining_sites(run: Run, final: Final) -> Iterator[Finding | Silence]:
     if final.is_global and (gains := [each for each in alone if each.verdict > 0]):
         best = max(gains, key=lambda each: (each.own, float(each.gain.low)))
         sites = _sites(best, [each for each in gains if each.own == best.own])
-        over = (
-            "Where both have scores"
-            if _where(each for each in gains if not each.own)
-            else "Over all instances"
-        )
-        where = "On the site's own instances" if best.own else over
+        if best.own:
+            where = "On the site's own instances"
+        elif all(each.whole or each.own for each in gains):
+            where = "Over all instances"
+        else:
+            where = "Where both have scores"
         yield _finding(run, final, "site-gains", f"{where}, federating paid for {sites}.", best)
 
 
@@ -101,10 +119,9 @@ def better_run(run: Run, final: Final) -> Iterator[Finding | Silence]:
         yield Silence(f"No other run is clearly more or less accurate than {final.party}.")
         return
     best = min(clear, key=lambda each: float(each.gain.value))
-    others = listed([each.party for each in clear if each.verdict == best.verdict])
-    headline = (
-        f"{final.party} is {'more' if best.verdict > 0 else 'less'} accurate than {others}{_where(clear)}."
-    )
+    others = listed([each.party for each in clear if each.verdict == best.verdict], 4)
+    side = "more" if best.verdict > 0 else "less"
+    headline = f"{final.party} is {side} accurate than {others}{_where(clear)}."
     yield _finding(run, final, "better-run", headline, best)
 
 
@@ -114,10 +131,9 @@ def better_party(run: Run, final: Final) -> Iterator[Finding | Silence]:
     rivals = [each for each in comparisons(run, final) if not each.own and each.epoch == final.epoch]
     better = sorted((each for each in rivals if each.verdict < 0), key=lambda each: float(each.gain.value))
     if better:
-        who = f"{listed([each.party for each in better])} {'are' if better[1:] else 'is'}"
-        yield _finding(
-            run, final, "better-party", f"{who} more accurate than {final.party}{_where(better)}.", better[0]
-        )
+        who = f"{listed([each.party for each in better], 4)} {'are' if better[1:] else 'is'}"
+        headline = f"{who} more accurate than {final.party}{_where(better)}."
+        yield _finding(run, final, "better-party", headline, better[0])
     elif rivals and final.is_global:
         yield Silence(f"No other party is clearly more accurate than {final.party}{_where(rivals)}.")
 
@@ -133,11 +149,11 @@ def _where(found: Iterable[Comparison]) -> str:
 
 
 def _sites(first: Comparison, others: list[Comparison]) -> str:
-    return listed(list(dict.fromkeys(each.site for each in (first, *others))))
+    return listed([each.site for each in (first, *others)], 4)
 
 
 def _basis(run: Run, each: Comparison) -> str:
-    part = f"the {each.gain.n:,} of {labelled(run, None):,} instances that both scored"
+    part = f"the {each.gain.n:,} of {run.labelled:,} instances that both scored"
     return f"all {each.gain.n:,} instances" if each.whole else part
 
 
@@ -156,9 +172,8 @@ def _finding(run: Run, final: Final, kind: str, headline: str, each: Comparison)
             both = f"{percent(wider.accuracy)} and {percent(wider.final_accuracy)}"
             detail += f" On {_basis(run, wider)} they have {both}."
     place = Place(epoch=each.epoch, scope=ValueIn("site", (each.site,)) if each.own else None)
-    return Finding(
-        kind, headline, detail, place, {"site": each.site, "party": each.party, "gain": numbers(gain)}
-    )
+    evidence = {"site": each.site, "party": each.party, "gain": numbers(gain)}
+    return Finding(kind, headline, detail, place, evidence)
 
 
 def table_note(found: Iterable[Comparison]) -> str:
@@ -176,17 +191,8 @@ def site_table(final: Final | None, found: Iterable[Comparison]) -> tuple[list[s
     """The header and the rows that answer, for each site, whether federating was worth it."""
     if not final or not final.is_global:
         return [], []
-    header = [
-        "site",
-        "its model",
-        "on",
-        "instances",
-        "its accuracy",
-        final.party,
-        "gain in points",
-        "verdict",
-    ]
-    return header, [
+    header = ["site", "its model", "on", "instances", "its accuracy", final.party, "gain in points"]
+    return [*header, "verdict"], [
         [
             each.site,
             each.role + ("" if each.epoch == final.epoch else f", epoch {each.epoch}"),

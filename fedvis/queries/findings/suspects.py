@@ -6,7 +6,7 @@ from typing import NamedTuple
 from fedvis.queries.audit import audit
 from fedvis.queries.findings.finding import Finding, Place, Silence
 from fedvis.run import Role, Run
-from fedvis.view.words import listed
+from fedvis.words import listed
 
 
 class Accusations(NamedTuple):
@@ -30,10 +30,8 @@ def suspects(run: Run) -> Iterator[Finding | Silence]:
         if any(run.party(name).role is Role.LOCAL for name in run.parties):
             yield Silence(verdict, judged)
         return
-    names, detail = (
-        list(dict.fromkeys(name for name, _ in accused)),
-        " ".join(text for _, text in accused[:3]),
-    )
+    names = list(dict.fromkeys(name for name, _ in accused))
+    detail = " ".join(text for _, text in accused[:3])
     if len(names) == 1 and detail.startswith(f"{names[0]} "):
         detail = "It" + detail.removeprefix(names[0])
     place = Place("audit", party=names[0])

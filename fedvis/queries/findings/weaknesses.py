@@ -4,16 +4,26 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedvis.analysis.metrics import Counts
+from fedvis.analysis.arrays import Counts
 from fedvis.analysis.statistics import holm, ratio, wilson
 from fedvis.analysis.surplus import surplus
 from fedvis.queries.counts import counted_parties
-from fedvis.queries.findings.final import Final, final_counts, site_names
-from fedvis.queries.findings.finding import ALPHA, FEWEST, LEAST, Finding, Place, Silence, numbers, share
-from fedvis.queries.findings.slicing import MOST_KEYS, all_slices, nameable, other_keys
+from fedvis.queries.findings.final import Final, final_counts
+from fedvis.queries.findings.finding import (
+    ALPHA,
+    FEWEST,
+    LEAST,
+    Discreet,
+    Finding,
+    Place,
+    Silence,
+    numbers,
+    share,
+)
+from fedvis.queries.findings.slicing import MOST_KEYS, all_slices, other_keys
 from fedvis.queries.slices import TRUTH
 from fedvis.run import Run
-from fedvis.view.words import counted, listed, percent
+from fedvis.words import counted, listed, percent
 
 _WORSE = 1.25  # times the error rate of the other instances
 
@@ -23,24 +33,26 @@ def worst_class(run: Run, final: Final) -> Iterator[Finding | Silence]:
 
 
 def worst_site(run: Run, final: Final) -> Iterator[Finding | Silence]:
-    if len(site_names(run)) > 1:
+    if len(run.site_names) > 1:
         yield _worst(run, final, "site", ["site"]) or Silence("No site is clearly worse than the others.")
 
 
 def worst_slice(run: Run, final: Final) -> Iterator[Finding | Silence]:
     if keys := other_keys(run):
         among = (
-            f"the first {MOST_KEYS} columns and features" if len(keys) == MOST_KEYS else "a column or feature"
+            "a column or feature" if len(keys) < MOST_KEYS else f"the first {MOST_KEYS} columns and features"
         )
-        yield _worst(run, final, "slice", keys) or Silence(
-            f"No slice by {among} is clearly worse than the rest."
-        )
+        silence = Silence(f"No slice by {among} is clearly worse than the rest.")
+        yield _worst(run, final, "slice", keys) or silence
 
 
 def _errors(counts: Counts, by_side: bool) -> tuple[Counts, Counts]:
     """The wrong and all, each (..., 2): positives and negatives apart, or all in the first stratum."""
-    strata = np.eye(2, dtype=np.int64) if by_side else np.array([[1, 0], [1, 0]])
-    return counts[..., [3, 1]] @ strata, (counts[..., [3, 1]] + counts[..., [0, 2]]) @ strata
+    tp, fp, tn, fn = counts.T
+    if by_side:
+        return np.stack([fn, fp], axis=-1), np.stack([tp + fn, fp + tn], axis=-1)
+    nothing = np.zeros_like(tp)
+    return np.stack([fn + fp, nothing], axis=-1), np.stack([counts.sum(axis=-1), nothing], axis=-1)
 
 
 def _worst(run: Run, final: Final, kind: str, keys: list[str]) -> Finding | None:
@@ -52,30 +64,33 @@ def _worst(run: Run, final: Final, kind: str, keys: list[str]) -> Finding | None
     errors = wilson(wrong.sum(axis=1), size.sum(axis=1))
     elsewhere = ratio(all_wrong.sum() - wrong.sum(axis=1), all_size.sum() - errors.n)
     clear = holm(surplus(wrong, size, all_wrong, all_size)) < ALPHA
-    if not (clear := clear & (errors.value >= np.maximum(_WORSE * elsewhere, elsewhere + LEAST))).any():
+    clear &= errors.value >= np.maximum(_WORSE * elsewhere, elsewhere + LEAST)
+    if not clear.any():
         return None
     index = int(np.where(clear, errors.low, -1).argmax())
     part, n, right = parts[index], int(errors.n[index]), int(errors.n[index] - wrong[index].sum())
     accuracy, others = wilson(right, n), float(1 - elsewhere[index])
-    headline, discreet = (f"The worst {kind} is {name.removeprefix(f'{kind} ')}." for name in part.names(run))
-    detail = (
-        f"{final.party} gets {right:,} of its {n:,} instances right, {share(accuracy)}, against "
-        f"{percent(others)} of the others."
-    )
-    as_bad = clear & (errors.high >= errors.low[index]) | (errors.value >= errors.value[index])
+    as_bad = (clear & (errors.high >= errors.low[index])) | (errors.value >= errors.value[index])
     order = [i for i in np.argsort(-errors.value, kind="stable") if as_bad[i] and i != index]
-    if alike := [parts[i].names(run)[0] for i in order if parts[i].by == part.by]:
-        which = listed(alike) if nameable(run, part.by) else counted(len(alike), "other")
-        detail += f" As bad, within noise: {which}."
-    if more := sum(parts[i].by == part.by for i in np.flatnonzero(clear & ~as_bad)):
-        detail += f" {counted(more, 'more is', 'more are')} clearly worse than the rest."
-    evidence = {
-        "by": part.by,
-        "slice": part.label,
-        "accuracy": numbers(accuracy),
-        "others": others,
-        "as_bad": alike,
-    }
+    alike = [parts[i].words for i in order if parts[i].by == part.by]
+    more = sum(parts[i].by == part.by for i in np.flatnonzero(clear & ~as_bad))
+
+    def words(worst: str, equals: str) -> tuple[str, str]:
+        detail = (
+            f"{final.party} gets {right:,} of its {n:,} instances right, {share(accuracy)}, against "
+            f"{percent(others)} of the others."
+        )
+        if alike:
+            detail += f" As bad, within noise: {equals}."
+        if more:
+            detail += f" {counted(more, 'more is', 'more are')} clearly worse than the rest."
+        return f"The worst {kind} is {worst.removeprefix(f'{kind} ')}.", detail
+
+    about = {"by": part.by, "slice": part.label}
     return Finding(
-        f"worst-{kind}", headline, detail, Place("slices", final.epoch, by=part.by), evidence, discreet
+        f"worst-{kind}",
+        *words(part.words, listed(alike, 4)),
+        Place("slices", final.epoch, by=part.by),
+        {**about, "accuracy": numbers(accuracy), "others": others, "as_bad": alike},
+        Discreet(part.by, *words(part.discreet_words, counted(len(alike), "other"))),
     )

@@ -37,7 +37,7 @@ class Rule:
     each: str | None = None  # a column: the rule must hold on every value of it
     threshold: float | None = None
     fpr: float | None = None
-    scored: bool | None = None  # True: it is about the scored instances alone
+    scored: bool | None = None  # True: it is about the scored instances alone; None: not said
 
 
 def number_in(word: str) -> float | None:
@@ -57,9 +57,9 @@ class _Words:
         return FedvisError(f'The rule "{self._text}" cannot be read: {cause}.\n{_EXAMPLE}')
 
     def expected(self, what: str) -> FedvisError:
-        return self.fault(
-            f'"{self.left[0]}" stands where {what} should' if self.left else f"{what} is missing"
-        )
+        if self.left:
+            return self.fault(f'"{self.left[0]}" stands where {what} should')
+        return self.fault(f"{what} is missing")
 
     def take(self, *keywords: str) -> str | None:
         word = self.left[0].lower().replace("==", "=") if self.left else None
@@ -103,9 +103,9 @@ def _part(words: _Words) -> dict:
     if comparison := words.take(*COMPARISONS):
         return {"comparison": comparison, **_bound(words)}
     if words.take("for", "of"):
-        return (
-            {"positive": words.name("a class")} if words.take("class") else {"party": words.name("a party")}
-        )
+        if words.take("class"):
+            return {"positive": words.name("a class")}
+        return {"party": words.name("a party")}
     if words.take("at", "@"):
         if not (kind := words.take("threshold", "fpr")):
             raise words.expected('"threshold" or "fpr"')
@@ -123,8 +123,8 @@ def _part(words: _Words) -> dict:
 def _bound(words: _Words) -> dict:
     if not words.left or not words.left[0].lower().startswith("baseline"):
         return {"bound": words.number()}
-    rest = words.left.pop(0)[len("baseline") :]
-    words.left[:0] = [rest] if rest else []
+    if margin := words.left.pop(0)[len("baseline") :]:  # as in "baseline-1%"
+        words.left.insert(0, margin)
     if sign := words.take("+", "-"):
         return {"relative": True, "bound": words.number() * (-1 if sign == "-" else 1)}
     signed = words.left and words.left[0][0] in "+-"

@@ -1,0 +1,10 @@
+"""Names for the kinds of array that pass between modules."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bits = NDArray[np.uint64]  # a set of instances, 64 a word
+Counts = NDArray[np.int64]
+Floats = NDArray[np.float32]
+Mask = NDArray[np.bool_]
+Rows = NDArray[np.int64]  # positions of instances
