@@ -32,8 +32,10 @@ def show(run: Run, across: Across) -> None:
             each.mean_consistency,
             *each.compacity.values(),
         ]
-        lines.append([str(row.epoch), f"{accuracy[row.epoch]:.1%}", f"{row.lime_samples:,}"])
-        lines[-1] += [f"{figure:.3f}" for figure in figures] + [f"{each.currentness[Method.LIME]:.2f}"]
+        first = [str(row.epoch), f"{accuracy[row.epoch]:.1%}", f"{row.lime_samples:,}"]
+        lines.append(
+            [*first, *(f"{figure:.3f}" for figure in figures), f"{each.currentness[Method.LIME]:.2f}"]
+        )
     print(f"\n{run.name}, across {across}")
     print_table([*HEADER, "LIME seconds"], lines)
 
@@ -42,10 +44,8 @@ def main(data: Path) -> None:
     with tempfile.TemporaryDirectory() as folder, progress_bars():
         plain = simulate(Settings("nsl-kdd", data=data), Path(folder, "no privacy.h5"))
         for method, samples in PACKAGE_DEFAULTS.items():
-            seconds = timed_explanations(
-                plain, plain.epochs[-1], GLOBAL, Explainer(method, samples), None
-            ).seconds
-            print(f"{method}, {samples:,} samples: {seconds:.2f} s for 20 instances")
+            timed = timed_explanations(plain, plain.epochs[-1], GLOBAL, Explainer(method, samples), None)
+            print(f"{method}, {samples:,} samples: {timed.seconds:.2f} s for 20 instances")
         show(plain, Across.SAMPLES)
         show(plain, Across.EPOCHS)
         private = simulate(Settings("nsl-kdd", data=data, privacy="record"), Path(folder, "epsilon 1.h5"))
@@ -53,4 +53,6 @@ def main(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1])) if len(sys.argv) == 2 else sys.exit(__doc__)
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    main(Path(sys.argv[1]))

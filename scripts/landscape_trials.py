@@ -35,9 +35,8 @@ COLUMNS = ("final loss", "distance from IID", "barrier to IID", "local models' l
 def measure(data: Path, network: str, pictures: Path | None, task: tuple[str, int]) -> np.ndarray:
     """(skews, columns) for one start and seed."""
     start, seed = task
-    usual = {"network": network, "rows": 300, "instances": SAMPLE, "rate": 0.05, "batch": 32} | NETWORKS[
-        network
-    ]
+    usual = {"network": network, "rows": 300, "instances": SAMPLE, "rate": 0.05, "batch": 32}
+    usual |= NETWORKS[network]
     usual |= {"data": data, "seed": seed, "epochs": EPOCHS, "pretraining": STARTS[start], "threads": 1}
     with tempfile.TemporaryDirectory() as folder:
         runs = [
@@ -52,9 +51,7 @@ def measure(data: Path, network: str, pictures: Path | None, task: tuple[str, in
             line = interpolation(together, Checkpoint(EPOCHS, "IID"), Checkpoint(EPOCHS, name))
             ends = [run.weights(EPOCHS, "federated"), runs[0].weights(EPOCHS, "federated")]
             apart = sum(np.square(ends[0][key] - ends[1][key]).sum() for key in updates(run, EPOCHS).layers)
-            local = [
-                own_loss(run, Checkpoint(EPOCHS, party.name), SAMPLE) for party in locals_of(run, EPOCHS)
-            ]
+            local = [own_loss(run, Checkpoint(EPOCHS, p.name), SAMPLE) for p in locals_of(run, EPOCHS)]
             rows.append([line.losses[-1], apart**0.5, line.barrier, np.mean(local)])
         if pictures and not seed:
             state = SCOPE.put(replace(first_state(together), theme="light"), "global")
@@ -71,19 +68,13 @@ def main() -> None:
     parser.add_argument("--pictures", type=Path, help="a folder for the first seed's landscapes")
     given = parser.parse_args()
     with ProcessPoolExecutor(given.jobs, get_context("spawn")) as pool:
-        found = list(
-            pool.map(
-                partial(measure, given.data, given.network, given.pictures),
-                product(STARTS, range(given.seeds)),
-            )
-        )
+        work = partial(measure, given.data, given.network, given.pictures)
+        found = list(pool.map(work, product(STARTS, range(given.seeds))))
     print(f"| start | data | {' | '.join(COLUMNS)} |\n" + "| --- " * (len(COLUMNS) + 2) + "|")
     for start, seeds in zip(STARTS, np.split(np.array(found), len(STARTS)), strict=True):
         for name, means, spreads in zip(SKEWS, seeds.mean(axis=0), seeds.std(axis=0), strict=True):
-            cells = " | ".join(
-                f"{mean:.3f} ± {spread:.3f}" for mean, spread in zip(means, spreads, strict=True)
-            )
-            print(f"| {start} | {name} | {cells} |")
+            cells = [f"{mean:.3f} ± {spread:.3f}" for mean, spread in zip(means, spreads, strict=True)]
+            print(f"| {start} | {name} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

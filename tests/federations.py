@@ -35,19 +35,19 @@ def trained(weights, rows, labels, steps=5, rate=0.15):
 
 def federate(
     path, attack=None, *, classes=4, parties=5, epochs=6, since=1, mix=None, seed=0,
-    keep=("scores", "weights", "model", "examples"), combine=None,
+    keep=("scores", "weights", "model", "examples"), combine=None, instances=400, widths=WIDTHS,
 ):  # fmt: skip
     """Party "p1" attacks from epoch `since`; "p0" holds the classes in the shares `mix`."""
     rng = np.random.default_rng(seed)
-    centres = rng.normal(0, 0.6, (classes, WIDTHS[0]))
+    centres = rng.normal(0, 0.6, (classes, widths[0]))
 
     def draw(count, shares=None):
         labels = rng.choice(classes, count, p=shares)
-        return (centres[labels] + rng.normal(size=(count, WIDTHS[0]))).astype("f4"), labels
+        return (centres[labels] + rng.normal(size=(count, widths[0]))).astype("f4"), labels
 
-    rows, labels = draw(400)
+    rows, labels = draw(instances)
     held = [draw(100 + 20 * party, None if party else mix) for party in range(parties)]
-    start = before = random_weights([*WIDTHS, classes], seed)
+    start = before = random_weights([*widths, classes], seed)
     model = {"model": mlp(start), "features": rows} if "model" in keep else {}
     with Recorder(path, labels=labels, classes=list("abcdefgh"[:classes]), **model) as recorder:
 

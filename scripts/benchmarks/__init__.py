@@ -1,1 +1,1 @@
-"""One module a topic. Its `rows()` gives (work, what was measured, the target, whether it is met)."""
+"""One module a topic. Its `rows()` gives each `Row` of its table, or rows under `COLUMNS` of its own."""

@@ -2,17 +2,29 @@
 
 import pkgutil
 import sys
+import time
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
-topics = [
-    module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)]) if module.name[0] != "_"
-]
-if unknown := set(sys.argv[1:]) - set(topics):
-    sys.exit(f"There is no topic {unknown.pop()}. The topics are: {', '.join(topics)}.")
-for topic in sys.argv[1:] or topics:
-    print(f"\n## {topic}\n\n| work | measured | target | met |\n| --- | --- | --- | --- |")
-    for work, measured, target, met in import_module(f"{__package__}.{topic}").rows():
-        print(
-            f"| {work} | {measured} | {target} | {('yes' if met else 'NO') if target else ''} |", flush=True
-        )
+from scripts.benchmarks._measuring import Row
+
+TOPICS = [module.name for module in pkgutil.iter_modules([Path(__file__).parent]) if module.name[0] != "_"]
+_VERDICTS = {True: "yes", False: "NO", None: ""}
+
+
+def print_row(cells: Sequence[object]) -> None:
+    print("|", " | ".join(_VERDICTS.get(cell, cell) for cell in cells), "|", flush=True)
+
+
+if unknown := set(sys.argv[1:]) - set(TOPICS):
+    sys.exit(f"There is no topic {unknown.pop()}. The topics are: {', '.join(TOPICS)}.")
+for name in sys.argv[1:] or TOPICS:
+    began, topic = time.monotonic(), import_module(f"{__package__}.{name}")
+    columns = getattr(topic, "COLUMNS", Row._fields)
+    print(f"\n## {name}\n")
+    print_row(columns)
+    print_row(["---"] * len(columns))
+    for row in topic.rows():
+        print_row(row)
+    print(f"\nThis topic took {time.monotonic() - began:.0f} s.")

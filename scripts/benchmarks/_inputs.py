@@ -1,28 +1,17 @@
-"""Large runs to time, and the stopwatch."""
+"""Large runs, and the time of work on them."""
 
 import os
-import time
-from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
 from scipy.special import expit, logit, softmax
 
+from fedvis.queries.cache import CACHE
 from fedvis.run import Recorder, Run, Texts, read_run
 from fedvis.sample import sample_path
+from scripts.benchmarks._measuring import Work, in_turns
 
-Row = tuple[str, str, str, bool]
 MILLION = 1_000_000
-
-
-def milliseconds(work: Callable[..., object], arguments: Iterable[object]) -> float:
-    """The median over one call for each argument."""
-    times = []
-    for argument in arguments:
-        began = time.perf_counter()
-        work(argument)
-        times.append(time.perf_counter() - began)
-    return 1000 * float(np.median(times))
 
 
 def real_run() -> Run:
@@ -46,15 +35,13 @@ def large_run(path: Path, size: int, real: bool, parties: int = 5, epochs: int =
     source, random = real_run(), np.random.default_rng(size + parties)
     rows = random.integers(0, source.size, size)
     labels = source.labels[rows] if classes == 2 else random.integers(0, classes, size)
-    ease, names = (
-        random.normal(2.5, 2, size).astype(np.float32),
-        [f"party {index}" for index in range(parties)],
-    )
+    ease = random.normal(2.5, 2, size).astype(np.float32)
+    names = [f"party {index}" for index in range(parties)]
     columns = {"site": random.choice(names[:8], size)} if size <= MILLION else None
     with Recorder(path, labels=labels, text=_drawn_text(source, rows), columns=columns) as recorder:
         for epoch in range(epochs):
             known = source.epoch_scores(source.epochs[-1 - epoch % 8]).values if real else None
-            scores = np.empty((parties, size, classes)[: 2 + (classes > 2)], np.float32)
+            scores = np.empty((parties, size) if classes == 2 else (parties, size, classes), np.float32)
             for party, out in enumerate(scores):
                 noise = random.standard_normal(out.shape, np.float32)
                 if real:
@@ -67,3 +54,14 @@ def large_run(path: Path, size: int, real: bool, parties: int = 5, epochs: int =
             recorder.log_epoch(epoch, names, scores, roles=["local"] * (parties - 1) + ["global"])
     os.sync()  # or the disk would still be at work during the timing
     return read_run(path)
+
+
+def afresh(work: Work, repeats: int = 3) -> float:
+    """The median milliseconds with nothing cached. Reading the file counts; loading kernels does not."""
+
+    def forgetful() -> None:
+        CACHE.forget()
+        work()
+
+    work()
+    return in_turns(forgetful, repeats=repeats)[0]

@@ -46,9 +46,8 @@ def planted_run(path: Path, seed: int, effect: str | None = None, classes: int =
             "label-errors": 1.0,
         }
         level = strength + np.reshape(changes.get(effect or "", 0.0), (-1, 1))
-        seen = level * np.eye(classes)[truth] + (shared + random.standard_normal((size, classes))) / np.sqrt(
-            2
-        )
+        noise = (shared + random.standard_normal((size, classes))) / np.sqrt(2)
+        seen = level * np.eye(classes)[truth] + noise
         shares = softmax(strength * seen, axis=1)
         return shares[:, 1] if classes == 2 else shares
 

@@ -1,9 +1,6 @@
 """Landscapes against the usual PyTorch loop, and the audit's memory on a large model."""
 
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,21 +12,21 @@ from fedvis import Recorder
 from fedvis.queries.landscapes import landscape
 from fedvis.run import read_run
 from fedvis.simulate.export import to_onnx
+from scripts.benchmarks._measuring import Row, once, python
 
-Row = tuple[str, str, str, bool]
 GRID, ROWS = 25, 1_000
 
 WEIGHT_VIEWS = """
-import sys, time, resource
+import sys, time
 from fedvis.panels.tabs import audit, weights
 from fedvis.run import read_run
 from fedvis.view.state import first_state
+from scripts.benchmarks._measuring import peak_bytes
 run, start = read_run(sys.argv[1]), time.perf_counter()
 for panel in (audit.SUSPECTS, audit.EVIDENCE, weights.UPDATES, weights.LAYERS, weights.SIMILARITY,
               weights.LAYER_UPDATE, weights.DIVERSITY):
     panel.scene(run, first_state(run))
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-print(peak, time.perf_counter() - start)
+print(peak_bytes(), time.perf_counter() - start)
 """
 
 
@@ -70,15 +67,10 @@ def against_torch(
                     network.load_state_dict({k: centre[k] + a * first[k] + b * second[k] for k in centre})
                     nn.functional.cross_entropy(network(x), y).item()
 
-    ours, theirs = [], []
-    for _ in range(2):
-        for times, work in ((ours, lambda: landscape(read_run(path), grid=GRID)), (theirs, loop)):
-            start = time.perf_counter()
-            work()
-            times.append(time.perf_counter() - start)
-    ratio = min(theirs) / min(ours)
-    figures = f"{min(ours):.2f} s, PyTorch {min(theirs):.2f} s: {ratio:.1f}x"
-    return f"landscape, {GRID} x {GRID} on {ROWS:,} rows, {name}", figures, "2x", ratio >= 2
+    turns = [(once(lambda: landscape(read_run(path), grid=GRID)), once(loop)) for _ in range(2)]
+    ours, theirs = np.min(turns, axis=0) / 1000
+    figures = f"{ours:.2f} s, PyTorch {theirs:.2f} s: {theirs / ours:.1f}x"
+    return Row(f"landscape, {GRID} x {GRID} on {ROWS:,} rows, {name}", figures, "2x", theirs >= 2 * ours)
 
 
 def memory(folder: Path, epochs: int = 20, parties: int = 10) -> Row:
@@ -93,10 +85,9 @@ def memory(folder: Path, epochs: int = 20, parties: int = 10) -> Row:
                 recorder.log(
                     epoch, f"p{party}", weights=weights, role="global" if party == parties else "local"
                 )
-    done = subprocess.run([sys.executable, "-c", WEIGHT_VIEWS, path], capture_output=True, check=True)
-    peak, seconds = map(float, done.stdout.split())
+    peak, seconds = map(float, python("-c", WEIGHT_VIEWS, path)().split())
     work = f"audit and weight views, 11M parameters, {parties} parties, {epochs} epochs"
-    return work, f"{peak / 1e9:.2f} GB at the peak, {seconds:.0f} s", "under 2 GB", peak < 2e9
+    return Row(work, f"{peak / 1e9:.2f} GB at the peak, {seconds:.0f} s", "under 2 GB", peak < 2e9)
 
 
 def rows() -> Iterator[Row]:
@@ -104,10 +95,4 @@ def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         for network in networks():
             yield against_torch(Path(folder), *network)
-        if sys.platform != "win32":  # It has no `resource` module.
-            yield memory(Path(folder))
-
-
-if __name__ == "__main__":
-    for work, figures, target, met in rows():
-        print(f"{work}: {figures} (target: {target}){'' if met else ' MISSED'}", flush=True)
+        yield memory(Path(folder))

@@ -1,7 +1,7 @@
 """How far each hot pass is from the speed of memory, on ten million instances: no cache holds those."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,8 @@ from fedvis.analysis.distances import nearest_centres
 from fedvis.analysis.threads import chunks
 from fedvis.queries.clusters import clustering, points
 from fedvis.view.selection import Grouping
-from scripts.benchmarks._inputs import MILLION, Row, large_run, milliseconds
+from scripts.benchmarks._inputs import MILLION, large_run
+from scripts.benchmarks._measuring import Row, Work, in_turns
 
 
 def rows() -> Iterator[Row]:
@@ -21,14 +22,14 @@ def rows() -> Iterator[Row]:
         scores, everyone = space.scores, np.arange(n)
         levels, flat = list(density.quantised(scores, 0, 1)), scores.reshape(-1).view(np.uint32)
 
-        def speed(work: Callable[[], object], size: int) -> float:
+        def speed(work: Work, size: int) -> float:
             work()
-            return size / milliseconds(lambda _: work(), range(5)) / 1e6
+            return size / in_turns(work, repeats=5)[0] / 1e6
 
         best = speed(lambda: chunks(lambda a, b: flat[a:b].max(), len(flat), 1 << 22), flat.nbytes)
-        yield "reading memory, on all cores", f"{best:.1f} GB/s", "", True
+        yield Row("reading memory, on all cores", f"{best:.1f} GB/s")
         # Each pass, with the bytes that it must read and write.
-        passes: dict[str, tuple[Callable[[], object], int]] = {
+        passes: dict[str, tuple[Work, int]] = {
             "read and check an epoch": (lambda: run.epoch_scores(0), 40 * n),
             "outcomes as bits": (lambda: outcomes.decide(scores, 0.5, True), 20 * n),
             "assign to 4 centres": (lambda: nearest_centres(space, fit.centres), 30 * n),
@@ -50,9 +51,6 @@ def rows() -> Iterator[Row]:
         }
         for work, (call, size) in passes.items():
             reached = speed(call, size)
-            yield (
-                work,
-                f"{size / reached / 1e6:.0f} ms, {reached:.1f} GB/s: {reached / best:.0%} of that",
-                "",
-                True,
+            yield Row(
+                work, f"{size / reached / 1e6:.0f} ms, {reached:.1f} GB/s: {reached / best:.0%} of that"
             )

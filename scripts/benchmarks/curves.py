@@ -1,7 +1,7 @@
 """Curves and metrics against scikit-learn, and the Threshold, Slices and Over time tabs on wide runs."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,31 +12,21 @@ from sklearn import metrics as sk
 from fedvis.panels.confusion import CONFUSION
 from fedvis.panels.performance import PERFORMANCE
 from fedvis.panels.tabs import slices, threshold, time
-from fedvis.queries.cache import CACHE
 from fedvis.queries.curves import calibration, curves
 from fedvis.queries.performance import performance
 from fedvis.run import Run
 from fedvis.view.state import first_state
-from scripts.benchmarks._inputs import MILLION, Row, large_run, milliseconds
+from scripts.benchmarks._inputs import MILLION, afresh, large_run
+from scripts.benchmarks._measuring import Row, in_turns
 
 TARGET = 10
 SHAPES = {
+    "1M instances": {"size": MILLION},
     "10,000 instances": {"size": 10_000},
     "200 parties": {"size": 20_000, "parties": 200},
     "100 classes": {"size": 20_000, "classes": 100},
     "500 epochs": {"size": 10_000, "epochs": 500},
 }
-
-
-def uncached(work: Callable[[], object], repeats: int = 3) -> float:
-    """The read from the file counts; loading the kernels does not."""
-
-    def afresh(_: int) -> None:
-        CACHE.forget()
-        work()
-
-    work()
-    return milliseconds(afresh, range(repeats))
 
 
 def against_scikit_learn(run: Run, name: str) -> Iterator[Row]:
@@ -59,15 +49,10 @@ def against_scikit_learn(run: Run, name: str) -> Iterator[Row]:
     }
     assert np.isclose(performance(run, "auc").values[0, 0], sk.roc_auc_score(truth, scores))
     for work, (own, peer) in cases.items():
-        ours, theirs = uncached(own), len(run.parties) * milliseconds(lambda call: call(), [peer] * 3)
+        ours, theirs = afresh(own), len(run.parties) * in_turns(peer, repeats=3)[0]
         measured = f"{ours:.0f} ms against {theirs:,.0f} ms: {theirs / ours:.0f} times faster"
-        held = work != "calibration"
-        yield (
-            f"{work}, 1M {name} scores",
-            measured,
-            f"{TARGET} times" * held,
-            theirs / ours >= TARGET or not held,
-        )
+        goal = () if work == "calibration" else (f"{TARGET} times", theirs >= TARGET * ours)
+        yield Row(f"{work}, 1M {name} scores", measured, *goal)
 
 
 def tabs(run: Run, name: str) -> Row:
@@ -87,23 +72,17 @@ def tabs(run: Run, name: str) -> Row:
         "AUC chart": (replace(sided, metric="auc"), PERFORMANCE),
     }
     times = {
-        tab: uncached(lambda view=view, shown=shown: [panel.scene(run, view) for panel in shown], 1)
+        tab: afresh(lambda view=view, shown=shown: [panel.scene(run, view) for panel in shown], 1)
         for tab, (view, *shown) in panels.items()
     }
-    return (
-        f"tabs from the file, {name}",
-        ", ".join(f"{tab} {ms:,.0f} ms" for tab, ms in times.items()),
-        "",
-        True,
-    )
+    return Row(f"tabs from the file, {name}", ", ".join(f"{tab} {ms:,.0f} ms" for tab, ms in times.items()))
 
 
 def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         for name, real in (("real", True), ("synthetic", False)):
-            yield from against_scikit_learn(
-                large_run(Path(folder, f"{name}.h5"), MILLION, real, epochs=1), name
-            )
-        for name, shape in {"1M instances": {"size": MILLION}, **SHAPES}.items():
+            run = large_run(Path(folder, f"{name}.h5"), MILLION, real, epochs=1)
+            yield from against_scikit_learn(run, name)
+        for name, shape in SHAPES.items():
             yield tabs(large_run(path := Path(folder, "wide.h5"), real=False, **shape), name)
             path.unlink()

@@ -14,7 +14,7 @@ from fedvis.panels.explaining import WHAT_IF
 from fedvis.sample import sample_path
 from fedvis.view.explaining import with_edit
 from fedvis.view.state import first_state
-from scripts.benchmarks._inputs import Row
+from scripts.benchmarks._measuring import Row, milliseconds, once
 
 FEATURES, BACKGROUND, REPEATS = 41, 50, 5
 
@@ -30,9 +30,8 @@ class TimedModel:
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         start = time.perf_counter()
-        scores = 1 / (
-            1 + np.exp(-np.maximum(rows.astype(np.float32, copy=False) @ self.first, 0) @ self.second)
-        )
+        hidden = np.maximum(rows.astype(np.float32, copy=False) @ self.first, 0)
+        scores = 1 / (1 + np.exp(-hidden @ self.second))
         self.seconds += time.perf_counter() - start
         return scores
 
@@ -40,9 +39,9 @@ class TimedModel:
         """The quickest of several runs of `work`, in seconds, and the model's share of it."""
         runs = []
         for _ in range(REPEATS):
-            self.seconds, start = 0.0, time.perf_counter()
-            work()
-            runs.append((seconds := time.perf_counter() - start, self.seconds / seconds))
+            self.seconds = 0.0
+            seconds = once(work) / 1000
+            runs.append((seconds, self.seconds / seconds))
         return min(runs)
 
 
@@ -60,30 +59,22 @@ def against_packages(size: str, hidden: int) -> Iterator[Row]:
     for method, samples, background, target, peer in cases:
         theirs, their_share = model.best(partial(peer, samples))
         ours, share = model.best(partial(fedvis.attribute, model, instance, background, method, samples))
-        held = size == "small" or method != "kernel-shap"
-        yield (
-            f"{method}, {samples:,} samples, {size} model",
-            f"{ours * 1e3:.1f} ms ({share:.0%} in the model) against {theirs * 1e3:.0f} ms "
-            f"({their_share:.0%}): {theirs / ours:.1f} times faster",
-            f"{target} times" if held else "",
-            theirs / ours >= target or not held,
+        measured = f"{ours * 1e3:.1f} ms ({share:.0%} in the model) against {theirs * 1e3:.0f} ms "
+        measured += f"({their_share:.0%}): {theirs / ours:.1f} times faster"
+        goal = (
+            () if (size, method) == ("large", "kernel-shap") else (f"{target} times", theirs >= target * ours)
         )
+        yield Row(f"{method}, {samples:,} samples, {size} model", measured, *goal)
 
 
 def what_if_for_five() -> Row:
     """From a typed domain to the drawn bars, on the sample, against one frame at 60 a second."""
     run = fedvis.open_run(sample_path())
     state = first_state(run).with_parties(tuple(run.parties[5:]))
-    start = time.perf_counter()
-    WHAT_IF.scene(run, state)
-    first, times = time.perf_counter() - start, []
-    for typed in range(40):
-        start = time.perf_counter()
-        WHAT_IF.scene(run, with_edit(state, f"name{typed}.example"))
-        times.append(time.perf_counter() - start)
-    median = float(np.median(times))
-    figures = f"{median * 1e3:.1f} ms, {median * 60:.2f} of a frame; the first takes {first:.2f} s"
-    return "what if, five parties", figures, "100 ms", median <= 0.1
+    first = once(WHAT_IF.scene, run, state)
+    typed = milliseconds(lambda n: WHAT_IF.scene(run, with_edit(state, f"name{n}.example")), range(40))
+    figures = f"{typed:.1f} ms, {typed * 60 / 1000:.2f} of a frame; the first takes {first / 1000:.2f} s"
+    return Row("what if, five parties", figures, "100 ms", typed <= 100)
 
 
 def rows() -> Iterator[Row]:

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from fedvis.panels.clustering import CLUSTERS, LINES, OVERLAP, PORTRAIT
-from fedvis.queries.cache import CACHE
 from fedvis.queries.findings import findings
 from fedvis.queries.gate import check
 from fedvis.queries.site_counts import site_counts
 from fedvis.report.page import write_report
 from fedvis.run import Run, read_run
 from fedvis.view.state import ViewState, first_state
-from scripts.benchmarks._inputs import MILLION, Row, large_run, milliseconds
+from scripts.benchmarks._inputs import MILLION, afresh, large_run
+from scripts.benchmarks._measuring import Row
 from scripts.benchmarks._planted import EFFECTS, planted_run
 
 _SEED = 2_000  # The tests use lower ones.
@@ -29,24 +29,18 @@ def error_rates(path: Path, clean: int = 200, planted: int = 20) -> Iterator[Row
         false = [each for each in kinds(path, clean, None, classes) if each]
         which = ", ".join(f"{kind} {count}" for kind, count in Counter(k for f in false for k in f).items())
         measured = f"{len(false)} of {clean} runs have a finding" + (f" ({which})" if false else "")
-        yield f"nothing planted, {classes} classes", measured, "at most 5%", len(false) <= clean / 20
+        yield Row(f"nothing planted, {classes} classes", measured, "at most 5%", len(false) <= clean / 20)
     for effect in EFFECTS:
         two, five = (
             sum(effect in each for each in kinds(path, planted, effect, classes)) for classes in (2, 5)
         )
         measured = f"found in {two} of {planted} runs with 2 classes, and {five} with 5"
-        yield f"planted: {effect}", measured, "90%", min(two, five) >= 0.9 * planted
+        yield Row(f"planted: {effect}", measured, "90%", min(two, five) >= 0.9 * planted)
 
 
 def cold(path: Path, work: Callable[[Run], object]) -> float:
     """From a run that was just opened, with kernels loaded and the file in the system's cache."""
-
-    def afresh(_: int) -> None:
-        CACHE.forget()
-        work(read_run(path))
-
-    afresh(0)
-    return milliseconds(afresh, range(3))
+    return afresh(lambda: work(read_run(path)))
 
 
 def step_through(run: Run) -> None:
@@ -59,7 +53,7 @@ def timings(folder: Path) -> Iterator[Row]:
     path = large_run(folder / "large.h5", MILLION, real=True, epochs=25).path
     stepping, ours = cold(path, step_through), cold(path, findings)
     measured = f"{ours:,.0f} ms; stepping through them {stepping:,.0f} ms: {ours / stepping:.2f} times"
-    yield "findings, 1M instances, 5 parties, 25 epochs", measured, "at most 1 time", ours <= stepping
+    yield Row("findings, 1M instances, 5 parties, 25 epochs", measured, "at most 1 time", ours <= stepping)
     others: dict[str, Callable[[Run], object]] = {
         "a gate of three rules": lambda run: check(
             run, ["fpr < 0.1 on each site", "recall > 0.1 at fpr 0.001", "auc > 0.5"]
@@ -69,7 +63,7 @@ def timings(folder: Path) -> Iterator[Row]:
     }
     for name, work in others.items():
         took = cold(path, work)
-        yield f"{name}, the same run", f"{took:,.0f} ms: {took / stepping:.2f} times that stepping", "", True
+        yield Row(f"{name}, the same run", f"{took:,.0f} ms: {took / stepping:.2f} times that stepping")
 
 
 def rows() -> Iterator[Row]:

@@ -1,10 +1,7 @@
 """Importing a long table of 10 million rows, against the fastest reader that only loads it."""
 
 import multiprocessing
-import resource
-import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from importlib.util import find_spec
@@ -17,6 +14,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from fedvis.importers.sources import Source
+from scripts.benchmarks._measuring import Row, once, peak_bytes
 
 EPOCHS, PARTIES, INSTANCES = 10, ["atlas", "borealis", "cedar", "delta", "federated"], 200_000
 ROWS = EPOCHS * len(PARTIES) * INSTANCES
@@ -58,19 +56,11 @@ def work(name: str, path: Path) -> Callable[[], object]:
     return lambda: duckdb.connect().execute("create table t as from query_table(?)", [str(path)])
 
 
-def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-
-
 def measure(name: str, path: Path) -> tuple[float, float]:
     """The best time in seconds, and the peak memory of the process in MB after the first time."""
-    run, times, peaks = work(name, path), [], []
-    for _ in range(REPEATS):
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-        peaks.append(peak_megabytes())
-    return min(times), peaks[0]
+    run = work(name, path)
+    first, peak = once(run), peak_bytes()
+    return min(first, *(once(run) for _ in range(REPEATS - 1))) / 1000, peak / 1e6
 
 
 def alone(function: Callable[..., Any], *arguments: object) -> Any:
@@ -78,7 +68,7 @@ def alone(function: Callable[..., Any], *arguments: object) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def rows() -> Iterator[tuple[str, str, str, bool]]:
+def rows() -> Iterator[Row]:
     for suffix, kind in TABLES:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "long" + suffix)
@@ -91,14 +81,5 @@ def rows() -> Iterator[tuple[str, str, str, bool]]:
             seconds, memory = alone(measure, "fedvis", path)
         ratio = seconds / min(readers.values())[0]
         others = (f"{name} {t:.2f} s ({seconds / t:.1f}x), {m:.0f} MB" for name, (t, m) in readers.items())
-        yield (
-            f"import 10M rows, {suffix[1:]}, {kind}",
-            "; ".join([f"{seconds:.2f} s, {memory:.0f} MB", *others]),
-            "at most 2x",
-            ratio <= 2,
-        )
-
-
-if __name__ == "__main__":
-    for row in rows():
-        print(*row, sep=" | ", flush=True)
+        measured = "; ".join([f"{seconds:.2f} s, {memory:.0f} MB", *others])
+        yield Row(f"import 10M rows, {suffix[1:]}, {kind}", measured, "at most 2x", ratio <= 2)

@@ -1,11 +1,9 @@
 """Writing and reading runs, beside numpy and plain h5py doing the least that the same work takes."""
 
 import os
-import subprocess
-import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -13,23 +11,14 @@ import h5py
 import numpy as np
 
 from fedvis.run import Recorder, Texts, read_run
+from scripts.benchmarks._inputs import MILLION
+from scripts.benchmarks._measuring import Row, Work, in_turns, python
 
-Row = tuple[str, str, str, bool]
-MILLION = 1_000_000
 
-
-def race(
-    work: str, ours: Callable[[], object], peer: str, theirs: Callable[[], object], most: float, repeats: int
-) -> Row:
-    """Time the two in turns, and compare their medians."""
-    seconds = np.empty((repeats, 2))
-    for repeat, side in np.ndindex(seconds.shape):
-        started = time.perf_counter()
-        (ours, theirs)[side]()
-        seconds[repeat, side] = time.perf_counter() - started
-    mine, other = 1000 * np.median(seconds, axis=0)
+def race(work: str, ours: Work, peer: str, theirs: Work, most: float, repeats: int) -> Row:
+    mine, other = in_turns(ours, theirs, repeats=repeats)
     figures = f"{mine:,.1f} ms; {peer} {other:,.1f} ms; {mine / other:.2f} times"
-    return work, figures, f"at most {most} times", bool(mine <= most * other)
+    return Row(work, figures, f"at most {most} times", mine <= most * other)
 
 
 def logging(folder: Path, random: np.random.Generator) -> Iterator[Row]:
@@ -42,14 +31,10 @@ def logging(folder: Path, random: np.random.Generator) -> Iterator[Row]:
             os.fsync(file.fileno())
 
     def compared(work: str, array: np.ndarray, repeats: int, **given: object) -> Row:
-        return race(
-            work,
-            lambda: recorder.log(next(epochs), "north", **given),
-            "numpy.save and fsync",
-            lambda: save(array),
-            2,
-            repeats,
-        )
+        def log() -> None:
+            recorder.log(next(epochs), "north", **given)
+
+        return race(work, log, "numpy.save and fsync", partial(save, array), 2, repeats)
 
     with Recorder(folder / "logged.h5", labels=random.integers(2, size=MILLION)) as recorder:
         for dtype in (np.float32, np.float64):
@@ -70,42 +55,23 @@ def reading(folder: Path, random: np.random.Generator) -> Iterator[Row]:
         with h5py.File(path) as file:
             return file[name][:]
 
-    run = read_run(path)
-    yield race(
-        "read and check an epoch, 1M by 5",
-        lambda: run.epoch_scores(1),
-        "h5py, unchecked",
-        lambda: plain("epochs/1/scores"),
-        1.5,
-        21,
-    )
-    yield race(
-        "open a run and read 1M texts",
-        lambda: read_run(path).text,
-        "h5py",
-        lambda: plain("instances/text"),
-        0.25,
-        3,
-    )
+    def texts() -> Texts:
+        return read_run(path).text
+
+    scores, plain_scores = partial(read_run(path).epoch_scores, 1), partial(plain, "epochs/1/scores")
+    yield race("read and check an epoch, 1M by 5", scores, "h5py, unchecked", plain_scores, 1.5, 21)
+    yield race("open a run and read 1M texts", texts, "h5py", partial(plain, "instances/text"), 0.25, 3)
     with h5py.File(path, "r+") as file:
         del file["packed"]
-    yield race(
-        "the same without the packed form",
-        lambda: read_run(path).text,
-        "h5py",
-        lambda: plain("instances/text"),
-        1,
-        3,
-    )
+    yield race("the same without the packed form", texts, "h5py", partial(plain, "instances/text"), 1, 3)
 
 
 def opening(folder: Path, random: np.random.Generator) -> Iterator[Row]:
     path = folder / "wide.h5"
     with Recorder(path, labels=random.integers(2, size=20)) as recorder:
+        parties = [f"party {number}" for number in range(200)]
         for epoch in range(500):
-            recorder.log_epoch(
-                epoch, [f"party {i}" for i in range(200)], random.random((200, 20), np.float32)
-            )
+            recorder.log_epoch(epoch, parties, random.random((200, 20), np.float32))
 
     def plain() -> object:
         with h5py.File(path) as file:
@@ -115,27 +81,9 @@ def opening(folder: Path, random: np.random.Generator) -> Iterator[Row]:
     yield race("open 500 epochs of 200 parties", lambda: read_run(path), "h5py, unchecked", plain, 1.5, 3)
 
 
-def importing() -> Row:
-    def python(code: str) -> Callable[[], object]:
-        return lambda: subprocess.run([sys.executable, "-c", code], check=True)
-
-    return race(
-        "from fedvis import Recorder",
-        python("from fedvis import Recorder"),
-        "numpy and h5py",
-        python("import numpy, h5py"),
-        2,
-        5,
-    )
-
-
 def rows() -> Iterator[Row]:
     for part in (logging, reading, opening):
         with tempfile.TemporaryDirectory() as folder:
             yield from part(Path(folder), np.random.default_rng(0))
-    yield importing()
-
-
-if __name__ == "__main__":
-    for work, figures, target, met in rows():
-        print(f"{work}: {figures} ({target}: {'met' if met else 'missed'})", flush=True)
+    line = "from fedvis import Recorder"
+    yield race(line, python("-c", line), "numpy and h5py", python("-c", "import numpy, h5py"), 2, 5)

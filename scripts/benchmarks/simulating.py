@@ -19,10 +19,10 @@ import numpy as np
 from fedvis.run import read_run
 from fedvis.simulate import Settings, loop, simulate
 from fedvis.simulate.federation import Federation
+from scripts.benchmarks._measuring import Row
 
-Row = tuple[str, str, str, bool]
 DATA = {"mnist": "images", "fashion-mnist": "images", "cifar10": "images", "nsl-kdd": "nsl-kdd"}
-FLOWER = Path(__file__).parent.parent / "mnist_in_flower.py"
+FLOWER = Path(__file__).with_name("_mnist_in_flower.py")
 
 
 def default_run(settings: Settings, path: Path) -> Iterator[Row]:
@@ -44,9 +44,9 @@ def default_run(settings: Settings, path: Path) -> Iterator[Row]:
         simulate(settings, path, overwrite=True)
     ended = time.perf_counter()
     recording = ended - loaded - training
-    yield f"simulate {settings.task}", f"{ended - began:.1f} s", "at most 180 s", ended - began <= 180
+    yield Row(f"simulate {settings.task}", f"{ended - began:.1f} s", "at most 180 s", ended - began <= 180)
     figures = f"{recording:.2f} s on {training:.1f} s; {recording / training:.1%}"
-    yield f"record {settings.task}", figures, "at most 10%", recording <= 0.1 * training
+    yield Row(f"record {settings.task}", figures, "at most 10%", recording <= 0.1 * training)
 
 
 def against_flower(images: Path, folder: Path) -> Iterator[Row]:
@@ -68,7 +68,7 @@ def against_flower(images: Path, folder: Path) -> Iterator[Row]:
         theirs, printed = together(*([sys.executable, FLOWER, folder, port, *roles] for roles in processes))
         figures = f"{mine:.1f} s to {accuracy:.1%}; Flower {theirs:.1f} s to {float(printed):.1%}"
         figures += f"; {theirs / mine:.1f} times"
-        yield f"MNIST beside Flower, {layout}", figures, "at least 2 times", theirs >= 2 * mine
+        yield Row(f"MNIST beside Flower, {layout}", figures, "at least 2 times", theirs >= 2 * mine)
 
 
 def together(*commands: list) -> tuple[float, bytes]:
@@ -94,8 +94,3 @@ def rows() -> Iterator[Row]:
             yield from default_run(settings, folder / "run.h5")
         if data and find_spec("flwr"):
             yield from against_flower(data / "images", folder)
-
-
-if __name__ == "__main__":
-    for work, figures, target, met in rows():
-        print(f"{work}: {figures} ({target}: {'met' if met else 'missed'})", flush=True)

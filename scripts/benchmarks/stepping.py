@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,8 @@ from fedvis.run import Recorder, Run
 from fedvis.view.selection import ScoreRange
 from fedvis.view.state import ViewState
 from scripts.benchmarks import _peers as peers
-from scripts.benchmarks._inputs import MILLION, Row, large_run, milliseconds
+from scripts.benchmarks._inputs import MILLION, large_run
+from scripts.benchmarks._measuring import Row, milliseconds, once
 
 K = 4
 OVERVIEW = OVERLAP, CLUSTERS, LINES, PORTRAIT
@@ -36,68 +38,57 @@ def step(run: Run, panels: tuple[Panel, ...] = OVERVIEW) -> float:
 def steps(run: Run, kind: str) -> Iterator[Row]:
     cells = peers.character_cells(run)
     peers.lines(np.zeros((9, 6), np.float32), np.arange(9) % K)  # datashader compiles
-    turns = [
-        (step(run), milliseconds(lambda e: peers.step(run, e, K, cells), [epoch]))
-        for epoch in run.epochs[1:4]
-    ]
+    turns = [(step(run), once(peers.step, run, epoch, K, cells)) for epoch in run.epochs[1:4]]
     ours, theirs = np.median(turns, axis=0).tolist()
-    yield f"the first of three rounds of steps, {kind}", f"{turns[0][0]:.0f} ms", "", True
-    yield (
-        f"an uncached step, {kind}",
-        f"{ours:.0f} ms; the chain {theirs:,.0f} ms: {theirs / ours:.0f} times faster",
-        "50 times faster",
-        theirs >= 50 * ours,
-    )
+    yield Row(f"the first of three rounds of steps, {kind}", f"{turns[0][0]:.0f} ms")
+    measured = f"{ours:.0f} ms; the chain {theirs:,.0f} ms: {theirs / ours:.0f} times faster"
+    yield Row(f"an uncached step, {kind}", measured, "50 times faster", theirs >= 50 * ours)
+
     points = [peers.vectors(run, peers.read(run, epoch)) for epoch in run.epochs[1:]]
     alone = milliseconds(lambda each: peers.faiss_clusters(each, K), points)
-    yield (
-        f"the same beside faiss's k-means alone, {kind}",
+    work, measured = (
+        "the same beside faiss's k-means alone",
         f"faiss {alone:.0f} ms: {ours / alone:.2f} times",
-        "at most 2.5 times",
-        ours <= 2.5 * alone,
     )
+    yield Row(f"{work}, {kind}", measured, "at most 2.5 times", ours <= 2.5 * alone)
+
     ours, full = step(run), step(run, (*OVERVIEW, DETAILS, TABLE))
-    yield (
-        f"with all details and a table page, {kind}",
-        f"{full:.0f} ms: {full / ours:.2f} steps",
-        "at most 2 steps",
-        full <= 2 * ours,
-    )
-    state = ViewState(run.epochs[-1], k=K)
+    measured = f"{full:.0f} ms: {full / ours:.2f} steps"
+    yield Row(f"with all details and a table page, {kind}", measured, "at most 2 steps", full <= 2 * ours)
 
-    def brush(low: float) -> None:
-        brushed = state.with_clause("lines", ScoreRange(run.parties[1], low, 1, state.epoch))
-        for panel in (CLUSTERS, LINES):
-            panel.scene(run, brushed, 540, 300)
-
-    took = milliseconds(brush, np.linspace(0.02, 0.9, 15).tolist())
-    yield (
-        f"a brush, to counts and picture, {kind}",
-        f"{took:.0f} ms: {took / ours:.2f} steps",
-        "at most 0.5 steps",
-        took <= ours / 2,
-    )
+    took = milliseconds(partial(brush, run), np.linspace(0.02, 0.9, 15).tolist())
+    measured = f"{took:.0f} ms: {took / ours:.2f} steps"
+    yield Row(f"a brush, to counts and picture, {kind}", measured, "at most 0.5 steps", took <= ours / 2)
 
 
-def clusters(run: Run, kind: str) -> Iterator[Row]:
+def brush(run: Run, low: float) -> None:
+    epoch = run.epochs[-1]
+    brushed = ViewState(epoch, k=K).with_clause("lines", ScoreRange(run.parties[1], low, 1, epoch))
+    for panel in (CLUSTERS, LINES):
+        panel.scene(run, brushed, 540, 300)
+
+
+def clusters(run: Run, k: int, kind: str) -> Row:
+    inertias = {}
+
     def points(epoch: int) -> np.ndarray:
         return peers.vectors(run, peers.read(run, epoch))
 
-    for k in (3, 6, 12):
-        ours, theirs = uncached(run, lambda epoch, k=k: fedvis.cluster(run, epoch, k)), {}
-        faiss = milliseconds(lambda epoch, k=k: peers.faiss_clusters(points(epoch), k), run.epochs[1:])
-        scikit = milliseconds(
-            lambda e, k=k, into=theirs: into.update({e: peers.scikit_inertia(points(e), k)}), run.epochs[1:4]
-        )
-        fits = {epoch: fedvis.cluster(run, epoch, k) for epoch in theirs}
-        worst = max(
-            ((points(e) - fit.centres[fit.members]) ** 2).sum(dtype=float) / theirs[e]
-            for e, fit in fits.items()
-        )
-        measured = f"{ours:.0f} ms: {scikit / ours:.0f} times scikit-learn, "
-        measured += f"{faiss / ours:.1f} times faiss; inertia {worst:.3f}"
-        met = scikit >= 10 * ours and faiss >= 2 * ours and worst <= 1.02
-        yield f"`cluster`, k = {k}, {kind}", measured, "10 times, 2 times; 1.02", met
+    def scikit_learn(epoch: int) -> None:
+        inertias[epoch] = peers.scikit_inertia(points(epoch), k)
+
+    def inertia(epoch: int) -> float:
+        fit = fedvis.cluster(run, epoch, k)
+        return ((points(epoch) - fit.centres[fit.members]) ** 2).sum(dtype=float)
+
+    ours = uncached(run, lambda epoch: fedvis.cluster(run, epoch, k))
+    faiss = milliseconds(lambda epoch: peers.faiss_clusters(points(epoch), k), run.epochs[1:])
+    scikit = milliseconds(scikit_learn, run.epochs[1:4])
+    worst = max(inertia(epoch) / theirs for epoch, theirs in inertias.items())
+    measured = f"{ours:.0f} ms: {scikit / ours:.0f} times scikit-learn, "
+    measured += f"{faiss / ours:.1f} times faiss; inertia {worst:.3f}"
+    met = scikit >= 10 * ours and faiss >= 2 * ours and worst <= 1.02
+    return Row(f"`cluster`, k = {k}, {kind}", measured, "10 times, 2 times; 1.02", met)
 
 
 def rare_group(folder: Path) -> Row:
@@ -113,28 +104,20 @@ def rare_group(folder: Path) -> Row:
     for k in range(3, 13):
         members = fedvis.cluster(run, 1, k).members
         found += set(np.flatnonzero(np.isin(members, members[rare]))) == set(rare)
-    return (
-        "a distant group of 0.1%",
-        f"has its own cluster at {found} of the 10 k from 3 to 12",
-        "at all",
-        found == 10,
-    )
+    measured = f"has its own cluster at {found} of the 10 k from 3 to 12"
+    return Row("a distant group of 0.1%", measured, "at all", found == 10)
 
 
 def overlaps(run: Run) -> Iterator[Row]:
     work = f"`overlap`, {len(run.parties)} parties"
     ours = uncached(run, lambda epoch: fedvis.overlap(run, epoch))
     theirs = milliseconds(lambda epoch: peers.overlap(run, peers.read(run, epoch)), run.epochs[1:])
-    yield f"{work}, both with the read", f"{ours:.1f} ms: {theirs / ours:.1f} times faster", "", True
+    yield Row(f"{work}, both with the read", f"{ours:.1f} ms: {theirs / ours:.1f} times faster")
     scores, thresholds = peers.read(run, run.epochs[-1]), np.linspace(0.3, 0.49, 7).tolist()
     ours = milliseconds(lambda threshold: fedvis.overlap(run, threshold=threshold), thresholds)
     theirs = milliseconds(lambda _: peers.overlap(run, scores), range(5))
-    yield (
-        f"{work}, scores in memory",
-        f"{ours:.1f} ms: {theirs / ours:.1f} times faster",
-        "10 times faster",
-        theirs >= 10 * ours,
-    )
+    measured = f"{ours:.1f} ms: {theirs / ours:.1f} times faster"
+    yield Row(f"{work}, scores in memory", measured, "10 times faster", theirs >= 10 * ours)
 
 
 def rows() -> Iterator[Row]:
@@ -143,7 +126,7 @@ def rows() -> Iterator[Row]:
         for kind in ("real", "synthetic"):
             run = large_run(folder / f"{kind}.h5", MILLION, kind == "real")
             yield from steps(run, kind)
-            yield from clusters(run, kind)
+            yield from (clusters(run, k, kind) for k in (3, 6, 12))
         yield rare_group(folder)
         yield from overlaps(run)
         yield from overlaps(large_run(folder / "fifty.h5", MILLION, True, parties=50, epochs=4))

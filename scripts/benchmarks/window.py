@@ -13,7 +13,8 @@ import numpy as np
 from fedvis.panels.toolbar import stepped
 from fedvis.queries.cache import CACHE
 from fedvis.run import Run
-from scripts.benchmarks._inputs import MILLION, Row, large_run, milliseconds
+from scripts.benchmarks._inputs import MILLION, large_run
+from scripts.benchmarks._measuring import Row, in_turns, once, python
 from scripts.benchmarks.stepping import step
 from tests.driving import Driver, driven_window
 
@@ -31,46 +32,29 @@ dpg.render_dearpygui_frame = frame
 main(["open", "--sample"])
 """
 MEMORY = """
-import re, sys, fedvis
-from pathlib import Path
+import sys, fedvis
 from fedvis.ui.display import find_screen
 from fedvis.ui.window import Window
 from fedvis.view.state import change
+from scripts.benchmarks._measuring import peak_bytes
 with Window(find_screen()) as window:
     window.show(run := fedvis.open_run(sys.argv[1]))
     for epoch in run.epochs:
         for tab in ("overview", "clusters"):
             window.bench.session.apply(change(epoch=epoch, tab=tab))
             window.settle()
-        print(re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1], flush=True)
+        print(peak_bytes(), flush=True)
 """
 
 
-def processes(*lines: list[str]) -> list[float]:
-    """The median milliseconds of each, taken in turns."""
-
-    def once(line: list[str]) -> float:
-        return milliseconds(
-            lambda _: subprocess.run([sys.executable, *line], check=True, capture_output=True), [0]
-        )
-
-    return np.median([[once(line) for line in lines] for _ in range(7)], axis=0).tolist()
-
-
 def starts() -> Iterator[Row]:
-    ours, theirs = processes(["-c", FIRST_CHART], ["-c", "import os, sklearn.cluster; os._exit(0)"])
+    peer = python("-c", "import os, sklearn.cluster; os._exit(0)")
+    ours, theirs = in_turns(python("-c", FIRST_CHART), peer, repeats=7)
     measured = f"{ours:,.0f} ms; `import sklearn.cluster` {theirs:,.0f} ms: {ours / theirs:.2f} times"
-    yield "from the command to the first chart", measured, "below 1", ours < theirs
-    base, *others = processes(
-        ["-c", "import numpy, h5py"], ["-m", "fedvis", "--help"], ["-c", "from fedvis import Recorder"]
-    )
-    for work, ours in zip(("`fedvis --help`", "`from fedvis import Recorder`"), others, strict=True):
-        yield (
-            work,
-            f"{ours:.0f} ms; numpy and h5py {base:.0f} ms: {ours / base:.2f} times",
-            "at most 2 times",
-            ours <= 2 * base,
-        )
+    yield Row("from the command to the first chart", measured, "below 1", ours < theirs)
+    ours, base = in_turns(python("-m", "fedvis", "--help"), python("-c", "import numpy, h5py"), repeats=7)
+    measured = f"{ours:.0f} ms; numpy and h5py {base:.0f} ms: {ours / base:.2f} times"
+    yield Row("`fedvis --help`", measured, "at most 2 times", ours <= 2 * base)
 
 
 def rested(driver: Driver, run: Run) -> None:
@@ -82,12 +66,12 @@ def rested(driver: Driver, run: Run) -> None:
 def frames(driver: Driver, run: Run) -> tuple[float, float, float]:
     """In milliseconds: a frame at rest; and the median and the longest while other epochs are computed."""
     rested(driver, run)
-    still, busy = milliseconds(lambda _: driver.window.frame(), range(60)), []
+    still, busy = in_turns(driver.window.frame, repeats=60)[0], []
     for _ in range(3):
         driver.session.apply(stepped(run, -2))
         driver.session.update()
         while driver.session.busy:
-            busy.append(milliseconds(lambda _: driver.window.frame(), [0]))
+            busy.append(once(driver.window.frame))
     return still, float(np.median(busy)), max(busy)
 
 
@@ -101,37 +85,45 @@ def read_ahead(driver: Driver, run: Run) -> Row:
             driver.window.frame()
             counts[-1] += 1
         driver.until(lambda: driver.session.resting)
-    return (
-        "a step to an epoch that was read ahead, 1M",
-        f"{max(counts)} frame at most, in 5 steps",
-        "1 frame",
-        max(counts) == 1,
-    )
+    measured = f"{max(counts)} frame at most, in 5 steps"
+    return Row("a step to an epoch that was read ahead, 1M", measured, "1 frame", max(counts) == 1)
 
 
 def idling(run: Run) -> Row:
     with subprocess.Popen([sys.executable, "-m", "fedvis", "open", run.path]) as window:
 
         def used() -> float:
-            return sum(map(int, Path(f"/proc/{window.pid}/stat").read_text().split()[13:15])) / os.sysconf(
-                "SC_CLK_TCK"
-            )
+            user, system = Path(f"/proc/{window.pid}/stat").read_text().split()[13:15]
+            return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
         time.sleep(10)
         before = used()
         time.sleep(5)
         share = (used() - before) / 5
         window.terminate()
-    return "an idle window", f"{share:.1%} of a core", "next to none", share < 0.02
+    return Row("an idle window", f"{share:.1%} of a core", "next to none", share < 0.02)
 
 
 def memory(run: Run) -> Row:
-    printed = subprocess.run(
-        [sys.executable, "-c", MEMORY, run.path], check=True, stdout=subprocess.PIPE
-    ).stdout
-    peaks = np.array(printed.split(), float) * 1024 / 1e9
+    peaks = np.array(python("-c", MEMORY, run.path)().split(), float) / 1e9
     measured = f"{peaks[-1]:.2f} GB after 25 epochs; {peaks[9]:.2f} GB after 10"
-    return "peak memory, 10M with text", measured, "under 3 GB, and flat", peaks[-1] < min(3, 1.1 * peaks[9])
+    met = peaks[-1] < min(3, 1.1 * peaks[9])
+    return Row("peak memory, 10M with text", measured, "under 3 GB, and flat", met)
+
+
+def ten_million(driver: Driver, small: Run, large: Run, huge: Run) -> Iterator[Row]:
+    one, ten = step(large), step(huge)
+    measured = f"{ten:.0f} ms: {ten / one:.1f} times that at 1M"
+    yield Row("a step at 10M", measured, "at most 12 times", ten <= 12 * one)
+    turns = np.array([[frames(driver, run) for run in (small, huge)] for _ in range(3)])
+    still, busy, worst = turns.T  # each (runs, turns)
+    low, high = np.median(still, axis=1)
+    measured = f"{high:.1f} ms: {high / low:.2f} times that at 10,000"
+    yield Row("a frame at 10M", measured, "at most 1.2 times", high <= 1.2 * low)
+    calm, longest = worst.max(axis=1)
+    measured = f"median {np.median(busy[1]):.0f} ms; longest {longest:.0f} ms, and {calm:.0f} ms at 10,000"
+    target = "none takes a third of the step"
+    yield Row("frames while a 10M step is computed", measured, target, longest < ten / 3)
 
 
 def rows() -> Iterator[Row]:
@@ -141,24 +133,6 @@ def rows() -> Iterator[Row]:
         yield idling(small)
         yield read_ahead(driver, large)
         huge = large_run(Path(name, "huge.h5"), 10 * MILLION, True, epochs=25)
-        one, ten = step(large), step(huge)
-        yield (
-            "a step at 10M",
-            f"{ten:.0f} ms: {ten / one:.1f} times that at 1M",
-            "at most 12 times",
-            ten <= 12 * one,
-        )
-        turns = np.array([[frames(driver, run) for run in (small, huge)] for _ in range(3)])
-        (low, high), busy = np.median(turns[..., 0], axis=0), np.median(turns[:, 1, 1])
-        calm, longest = turns[..., 2].max(axis=0)
-        measured = f"{high:.1f} ms: {high / low:.2f} times that at 10,000"
-        yield "a frame at 10M", measured, "at most 1.2 times", high <= 1.2 * low
-        measured = f"median {busy:.0f} ms; longest {longest:.0f} ms, and {calm:.0f} ms at 10,000"
-        yield (
-            "frames while a 10M step is computed",
-            measured,
-            "none takes a third of the step",
-            longest < ten / 3,
-        )
+        yield from ten_million(driver, small, large, huge)
         rested(driver, small)
         yield memory(huge)

@@ -36,19 +36,18 @@ def main() -> None:
     done = dict(map(json.loads, options.results.read_text(encoding="utf-8").splitlines()))
     experiments = [experiment for topic in options.only for experiment in TOPICS[topic]()]
     seeds = range(1, options.seeds + 1)
-    changes = {"device": options.device, "threads": 1} | (
-        {"epochs": options.epochs} if options.epochs else {}
-    )
+    changes = {"device": options.device, "threads": 1}
+    if options.epochs:
+        changes["epochs"] = options.epochs
+    missing = {
+        key(experiment, seed): experiment.settings(options.data, seed=seed, **changes)
+        for experiment in experiments
+        for seed in seeds
+        if key(experiment, seed) not in done
+    }
     os.environ["OMP_NUM_THREADS"] = "1"
     with ProcessPoolExecutor(options.jobs, get_context("spawn"), warm_up) as pool:
-        running = {
-            pool.submit(measure, experiment.settings(options.data, seed=seed, **changes)): key(
-                experiment, seed
-            )
-            for experiment in experiments
-            for seed in seeds
-            if key(experiment, seed) not in done
-        }
+        running = {pool.submit(measure, settings): name for name, settings in missing.items()}
         for finished in as_completed(running):
             done[running[finished]] = finished.result()
             with options.results.open("a", encoding="utf-8") as file:

@@ -30,15 +30,12 @@ def _figures(run: Run) -> dict[str, Any]:
 
     def at_home(role: Role) -> float | None:
         """Accuracy when each site is served by its own model of this role."""
-        own = [
-            right[p.name][at_site[p.site]] for p in run.roster(last) if p.role == role and p.site in at_site
-        ]
+        parties = [party for party in run.roster(last) if party.role == role and party.site in at_site]
+        own = [right[party.name][at_site[party.site]] for party in parties]
         return float(np.concatenate(own).mean()) if own else None
 
     def total(metric: str, role: Role, combine: Any = sum) -> float:
-        by_epoch = [
-            [p.metrics.get(metric, 0) for p in run.roster(e) if p.role == role] for e in run.epochs[1:]
-        ]
+        by_epoch = [[p.metrics.get(metric, 0) for p in run.roster(e) if p.role == role] for e in run.epochs]
         return float(sum(combine(values) for values in by_epoch if values))
 
     clock = [run.roster(epoch)[-1].metrics for epoch in run.epochs]

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import product
+from functools import partial
+from itertools import product, starmap
 from typing import Any
 
 import numpy as np
@@ -45,25 +46,26 @@ def table(header: str, rows: Iterable[Sequence[object]]) -> None:
 def dga(results: Results) -> None:
     run = "averaging each epoch"
     models = [*SITES, *(f"{site} alone" for site in SITES), "federated", "pooled"]
-    table(
-        f"model | {' | '.join(f'at {site}' for site in SITES)} | all sites",
-        (
-            [m, *(results.at(run, "by_site", m, s) for s in SITES), results.at(run, "accuracy", m)]
-            for m in models
-        ),
-    )
     rows = [
-        [name, results.final(name), *(results.at(name, "errors", "federated", kind) for kind in (0, 1))]
+        [
+            model,
+            *(results.at(run, "by_site", model, site) for site in SITES),
+            results.at(run, "accuracy", model),
+        ]
+        for model in models
+    ]
+    table(f"model | {' | '.join(f'at {site}' for site in SITES)} | all sites", rows)
+
+    def alone(figures: Figures, column: int) -> float:
+        each = [[figures["accuracy"][f"{site} alone"], *figures["errors"][f"{site} alone"]] for site in SITES]
+        return np.mean(each, axis=0)[column]
+
+    rows = [
+        [name, results.final(name), *(results.at(name, "errors", "federated", label) for label in (0, 1))]
         for name in SHARING
     ]
-    alone = [
-        lambda f, kind=kind: np.mean([f["errors"][f"{s} alone"][kind] for s in SITES]) for kind in (0, 1)
-    ]
-    accuracy = results.number(run, lambda f: np.mean([f["accuracy"][f"{s} alone"] for s in SITES]), scale=100)
-    rows.append(
-        ["no sharing (mean of the four)", accuracy, *(results.number(run, a, scale=100) for a in alone)]
-    )
-    table("sharing | accuracy | FPR | FNR", rows)
+    cells = (results.number(run, partial(alone, column=column), scale=100) for column in range(3))
+    table("sharing | accuracy | FPR | FNR", [*rows, ["no sharing (mean of the four)", *cells]])
 
 
 def privacy(results: Results) -> None:
@@ -71,23 +73,13 @@ def privacy(results: Results) -> None:
         plain, private = (f"{task} {network} {passes} {unit}" for unit in ("none", "record"))
         seconds = [np.mean([figures["cpu"] for figures in results.runs[name]]) for name in (plain, private)]
         accuracies = [results.at(name, "curve", epoch) for name in (plain, private) for epoch in (1, -1)]
-        return [
-            task,
-            network.upper(),
-            passes,
-            *accuracies,
-            *(f"{s:.0f}" for s in seconds),
-            f"{seconds[1] / seconds[0]:.1f}",
-        ]
+        times = [f"{seconds[0]:.0f}", f"{seconds[1]:.0f}", f"{seconds[1] / seconds[0]:.1f}"]
+        return [task, network.upper(), passes, *accuracies, *times]
 
-    table(
-        "data | network | passes | epoch 1 | epoch 10 | private, epoch 1 | private, epoch 10 | seconds"
-        " | private, seconds | times",
-        [
-            *(row("nsl-kdd", *pair) for pair in product(NETWORKS, PASSES)),
-            *(row("mnist", n, 1) for n in NETWORKS),
-        ],
-    )
+    header = "data | network | passes | epoch 1 | epoch 10 | private, epoch 1 | private, epoch 10"
+    rows = [row("nsl-kdd", network, passes) for network, passes in product(NETWORKS, PASSES)]
+    rows += [row("mnist", network, 1) for network in NETWORKS]
+    table(f"{header} | seconds | private, seconds | times", rows)
     runs = {
         "NSL-KDD, NN-1": "nsl-kdd nn-1 1 none",
         "the same, private records": "nsl-kdd nn-1 1 record",
@@ -95,84 +87,68 @@ def privacy(results: Results) -> None:
         "Fashion-MNIST, 100 IID rows a party, 20 passes": "overfitted none",
         "the same with private records": "overfitted record",
     }
-    table(
-        "run | accuracy | membership AUC of the local models",
-        (
-            [text, results.final(name), results.at(name, "membership", digits=3, scale=1)]
-            for text, name in runs.items()
-        ),
-    )
+    rows = [
+        [text, results.final(name), results.at(name, "membership", digits=3, scale=1)]
+        for text, name in runs.items()
+    ]
+    table("run | accuracy | membership AUC of the local models", rows)
 
 
 def heterogeneity(results: Results) -> None:
-    def cell(alpha: float | None, start: str) -> str:
-        return (
-            "" if start == "partial" and alpha not in PARTIAL else results.final(f"cifar10 {alpha} {start}")
-        )
+    def row(alpha: float | None) -> list[object]:
+        few = results.final(f"cifar10 {alpha} partial") if alpha in PARTIAL else ""
+        return [
+            alpha or "IID",
+            *(results.final(f"cifar10 {alpha} {s}") for s in ("random", "pre-trained")),
+            few,
+        ]
 
-    table(
-        "alpha | random start | pre-trained | random start, 2 parties an epoch",
-        (
-            [alpha or "IID", *(cell(alpha, s) for s in ("random", "pre-trained", "partial"))]
-            for alpha in ALPHAS
-        ),
-    )
+    table("alpha | random start | pre-trained | random start, 2 parties an epoch", map(row, ALPHAS))
 
 
 def systems(results: Results) -> None:
-    def plain(name: str, *path: str | int, scale: float = 1) -> str:
-        return results.at(name, *path, scale=scale)
+    for printer in (_cafaml, _kdpfedavg, _adapcomfl, _route_leaks):
+        printer(results)
 
+
+def _cafaml(results: Results) -> None:
     def time_to_match(name: str) -> str:
         """When the global party first reaches the accuracy that FedAvg ends with."""
         pairs = zip(results.runs[name], results.runs["cafaml's fedavg"], strict=True)
         reached = [np.array(f["clock"])[np.array(f["curve"]) >= base["curve"][-1]] for f, base in pairs]
         return f"{np.mean([times[0] for times in reached]):.0f}" if all(map(len, reached)) else "not always"
 
+    def row(text: str, name: str) -> list[object]:
+        seconds = results.at(name, "clock", -1, scale=1)
+        return [text, results.final(name), results.at(name, "local_at_home"), seconds, time_to_match(name)]
+
     runs = {"CAFAML": "cafaml", "CAFAML without the mask": "cafaml unmasked", "FedAvg": "cafaml's fedavg"}
-    table(
-        "scheme | shared models | after one local pass | simulated seconds | seconds to reach FedAvg's end",
-        (
-            [
-                text,
-                results.final(name),
-                results.at(name, "local_at_home"),
-                plain(name, "clock", -1),
-                time_to_match(name),
-            ]
-            for text, name in runs.items()
-        ),
+    header = (
+        "scheme | shared models | after one local pass | simulated seconds | seconds to reach FedAvg's end"
     )
-    runs = {f"KDPFedAvg, {kind}": f"kdpfedavg {kind}" for kind in TOPOLOGIES} | {
-        "FedAvg": "kdpfedavg's fedavg"
-    }
-    rows = [
-        [
-            text,
-            results.final(name),
-            results.at(name, "local_at_home"),
-            plain(name, "transfer"),
-            plain(name, "bytes_up", scale=1e-6),
-        ]
-        for text, name in runs.items()
-    ]
+    table(header, starmap(row, runs.items()))
+
+
+def _kdpfedavg(results: Results) -> None:
+    def row(text: str, name: str) -> list[object]:
+        costs = results.at(name, "transfer", scale=1), results.at(name, "bytes_up", scale=1e-6)
+        return [text, results.final(name), results.at(name, "local_at_home"), *costs]
+
+    rows = [row(f"KDPFedAvg, {kind}", f"kdpfedavg {kind}") for kind in TOPOLOGIES]
+    rows.append(row("FedAvg", "kdpfedavg's fedavg"))
     rows.append(["standalone", "", results.at("kdpfedavg's fedavg", "standalone_at_home"), 0, 0])
     table("scheme | servers' models | parties' own models | simulated transfer seconds | MB sent up", rows)
+
+
+def _adapcomfl(results: Results) -> None:
+    def row(text: str, name: str) -> list[object]:
+        costs = results.at(name, "bytes_up", scale=1e-6), results.at(name, "slowest_upload", scale=1)
+        efficiency = results.number(name, lambda f: f["bytes_up"] / f["slowest_upload"], digits=0, scale=1e-3)
+        return [text, results.final(name), *costs, efficiency]
+
     runs = {"AdapComFL": "adapcomfl", "fixed 10 rows": "adapcomfl fixed", "FedAvg": "adapcomfl's fedavg"}
-    table(
-        "scheme | accuracy | MB sent up | simulated upload seconds | efficiency, kB/s",
-        (
-            [
-                text,
-                results.final(name),
-                plain(name, "bytes_up", scale=1e-6),
-                plain(name, "slowest_upload"),
-                results.number(name, lambda f: f["bytes_up"] / f["slowest_upload"], 0, 1e-3),
-            ]
-            for text, name in runs.items()
-        ),
-    )
-    _route_leaks(results)
+    header = "scheme | accuracy | MB sent up | simulated upload seconds | efficiency, kB/s"
+    table(header, starmap(row, runs.items()))
 
 
 def _route_leaks(results: Results) -> None:

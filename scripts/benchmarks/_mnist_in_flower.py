@@ -1,6 +1,6 @@
 """`fedvis simulate mnist` written for Flower's gRPC server on the loopback, as the benchmark's peer.
 
-    mnist_in_flower.py FOLDER PORT ROLE...
+    _mnist_in_flower.py FOLDER PORT ROLE...
 
 A role is "server" or a party's number, and FOLDER holds <party>.npz and test.npz. The server prints the
 last accuracy.
