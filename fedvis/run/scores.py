@@ -11,7 +11,6 @@ from fedvis.errors import FedvisError
 ONE = np.float32(1).view(np.uint32)
 BELOW_HALF = np.nextafter(np.float32(0.5), np.float32(0))
 ROUNDING = 1e-6  # how far a sum of float32 probabilities may stray outside 0 to 1
-TIED = "logits above about 17 all become the probability 1, so wrong and right ones tie in AUC and ROC curves"
 
 
 @dataclass(frozen=True, eq=False)
