@@ -16,18 +16,25 @@ from fedvis.importers.sources import Source
 
 Command = Callable[..., None]
 
-_HELP = "A run, or results to import as they are. Several runs are set side by side."
+_ABOUT_RUN = (
+    "RUN is a run, or a file or folder of your own results; several are set side by side. "
+    "The options that correct how results are read work here too: see fedvis import --help."
+)
 
 
 def takes_run(command: Command) -> Command:
     """Give `command` the opened `Run` as its first argument, and print how an import was mapped."""
-
-    return _with_source(command, lambda source: source.open(print_mapping), required=True)
+    return _with_source(command, "RUN...", lambda source: source.open(print_mapping))
 
 
 def takes_source(command: Command) -> Command:
     """Give `command` a `Source` that is not yet opened as its first argument; None if no path was given."""
-    return _with_source(command, lambda source: source if source.paths else None, required=False)
+    return _with_source(command, "[RUN]...", lambda source: source if source.paths else None)
+
+
+def imports_source(command: Command) -> Command:
+    """Give `command` a `Source` as its first argument. Only its help lists the mapping options."""
+    return _with_source(command, "SOURCE...", lambda source: source, shown=True)
 
 
 def print_mapping(lines: list[str]) -> None:
@@ -35,7 +42,11 @@ def print_mapping(lines: list[str]) -> None:
         print(printable(line), file=sys.stderr)
 
 
-def _with_source(command: Command, prepare: Callable[[Source], object], required: bool) -> Command:
+def _with_source(
+    command: Command, usage: str, prepare: Callable[[Source], object], shown: bool = False
+) -> Command:
+    """Typer reads a signature: this one has the paths, the command's own options, and those of `Options`."""
+
     def parameter(name: str, annotation: object, default: object = None) -> inspect.Parameter:
         return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
 
@@ -44,19 +55,17 @@ def _with_source(command: Command, prepare: Callable[[Source], object], required
         options = Options(**{option.name: arguments.pop(option.name) for option in fields(Options)})
         command(prepare(Source(tuple(paths or ()), options)), **arguments)
 
-    argument = typer.Argument(metavar="RUN..." if required else "[RUN]...", help=_HELP, show_default=False)
-    parameters = [
-        parameter(
-            "paths", Annotated[list[Path] | None, argument], inspect.Parameter.empty if required else None
-        )
-    ]
+    paths = Annotated[list[Path] | None, typer.Argument(metavar=usage, hidden=True)]
+    parameters = [parameter("paths", paths, None if usage.startswith("[") else inspect.Parameter.empty)]
     # The first annotation may name a class that is imported for type checkers only.
     command.__annotations__.pop(next(iter(inspect.signature(command).parameters)), None)
     for own in list(inspect.signature(command, eval_str=True).parameters.values())[1:]:
         parameters.append(parameter(own.name, own.annotation, own.default))
     for option in fields(Options):
-        spelled = typer.Option(flag(option.name), help=option.metadata["help"], show_default=False)
+        spelled = typer.Option(flag(option.name), help=option.metadata["help"], hidden=not shown)
         parameters.append(parameter(option.name, Annotated[str | None, spelled]))
     wrapped.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     wrapped.__annotations__ = {each.name: each.annotation for each in parameters}
+    if not shown:
+        wrapped.__doc__ = f"{inspect.getdoc(command)}\n\n{_ABOUT_RUN}"
     return wrapped

@@ -1,1 +1,1 @@
-"""Ways to turn other people's files into a run. `sources` is the door; the rest loads only when needed."""
+"""Other people's files as a run. `sources` is the door, and `convert` lists the stages, a folder each."""

@@ -9,11 +9,10 @@ import pytest
 from safetensors.numpy import save_file
 from scipy.special import softmax
 
-from fedvis import FedvisError
-from fedvis.importers.checkpoints import import_checkpoints, is_checkpoints
-from fedvis.importers.options import Options
+from fedvis import FedvisError, open_run
+from fedvis.importers.checkpoints import is_checkpoints
+from fedvis.importers.job import Job
 from fedvis.inference.runs import party_network
-from fedvis.run import read_run
 from tests.networks import forward, mlp, random_weights
 
 WIDTHS = [4, 4, 4, 4, 4, 4, 3]  # more than ten tensors, of few shapes
@@ -24,12 +23,6 @@ WEIGHTS = {
     for epoch in (2, 10)
     for party in ("global", "north")
 }
-
-
-def imported(folder, tmp_path, **options):
-    assert is_checkpoints(folder, Options(**options))
-    import_checkpoints(folder, tmp_path / "run.h5", Options(**options))
-    return read_run(tmp_path / "run.h5")
 
 
 def scores(weights):
@@ -61,12 +54,12 @@ SAVERS = {
 
 
 @pytest.mark.parametrize("kind", SAVERS)
-def test_each_format_gives_the_networks_scores(kind, folder, tmp_path):
+def test_each_format_gives_the_networks_scores(kind, folder):
     if kind != "onnx":
         (folder / "net.onnx").write_bytes(mlp(random_weights(WIDTHS)))
     for (epoch, party), weights in WEIGHTS.items():
         SAVERS[kind](folder / f"{party}_round{epoch}", weights)
-    run = imported(folder, tmp_path)
+    run = open_run(folder)
     assert (run.epochs, run.parties, run.main_global(10)) == ([2, 10], ["north", "global"], "global")
     assert (run.labels == LABELS).all()
     for member, weights in WEIGHTS.items():
@@ -74,16 +67,16 @@ def test_each_format_gives_the_networks_scores(kind, folder, tmp_path):
         np.testing.assert_allclose(party_network(run, *member).scores(ROWS), scores(weights), atol=1e-5)
 
 
-def test_parties_may_have_graphs_of_their_own(folder, tmp_path):
+def test_parties_may_have_graphs_of_their_own(folder):
     parties = {"deep": random_weights([4, 6, 3]), "flat": random_weights([4, 3])}
     for name, weights in parties.items():
         (folder / f"{name}.onnx").write_bytes(mlp(weights))
-    run = imported(folder, tmp_path)
+    run = open_run(folder)
     for name, weights in parties.items():
         np.testing.assert_allclose(party_network(run, 1, name).scores(ROWS), scores(weights), atol=1e-5)
 
 
-def test_bfloat16_is_widened(folder, tmp_path):
+def test_bfloat16_is_widened(folder):
     torch = pytest.importorskip("torch")
     from safetensors.torch import save_file
 
@@ -91,7 +84,7 @@ def test_bfloat16_is_widened(folder, tmp_path):
     narrow = {name: torch.tensor(tensor).bfloat16() for name, tensor in weights.items()}
     save_file(narrow, folder / "north.safetensors")
     widened = {name: tensor.float().numpy() for name, tensor in narrow.items()}
-    np.testing.assert_allclose(imported(folder, tmp_path).scores(1, "north"), scores(widened), atol=1e-5)
+    np.testing.assert_allclose(open_run(folder).scores(1, "north"), scores(widened), atol=1e-5)
 
 
 @pytest.mark.parametrize("suffix", [".pt", ".npz"])
@@ -109,7 +102,7 @@ def test_a_pickles_code_is_never_run(suffix, folder, tmp_path):
     else:
         np.savez(folder / "north.npz", np.array([Trap()]))
     with pytest.raises(FedvisError, match=r"north.*pickle"):
-        imported(folder, tmp_path)
+        open_run(folder)
     assert not (tmp_path / "ran").exists()
 
 
@@ -120,41 +113,41 @@ def test_a_table_gives_features_labels_and_columns(tmp_path):
     lines = [f"{i},{','.join(map(str, ROWS[i]))},{names[LABELS[i]]},f{i % 2}" for i in range(30)]
     (folder / "test.csv").write_text("\n".join(["id,a,b,c,d,label,family", *lines]))
     with pytest.raises(FedvisError, match="--class-names"):
-        imported(folder, tmp_path)
-    run = imported(folder, tmp_path, class_names="cat,ant,bee")
+        open_run(folder)
+    run = open_run(folder, class_names="cat,ant,bee")
     assert (run.feature_names, run.column_names, run.classes) == (list("abcd"), ["family"], names)
     assert (run.labels == LABELS).all()
     np.testing.assert_allclose(run.scores(1, "north"), scores(weights), atol=1e-5)
 
 
-def test_labels_of_minus_one_and_one_are_two_classes(folder, tmp_path):
+def test_labels_of_minus_one_and_one_are_two_classes(folder):
     (folder / "north.onnx").write_bytes(mlp(random_weights([4, 1])))
     np.save(folder / "y.npy", np.tile([-1, 1], 15))
-    assert imported(folder, tmp_path).labels[:3].tolist() == [0, 1, 0]
+    assert open_run(folder).labels[:3].tolist() == [0, 1, 0]
 
 
-def test_a_missing_evaluation_set_is_named(folder, tmp_path):
+def test_a_missing_evaluation_set_is_named(folder):
     (folder / "north.onnx").write_bytes(mlp(random_weights(WIDTHS)))
     (folder / "X.npy").unlink()
     with pytest.raises(FedvisError, match="no evaluation set"):
-        imported(folder, tmp_path)
+        open_run(folder)
 
 
 def test_results_with_a_model_beside_them_stay_results(folder):
     (folder / "net.onnx").write_bytes(mlp(random_weights(WIDTHS)))
     np.save(folder / "north.npy", np.zeros((30, 3)))
-    assert not is_checkpoints(folder, Options())
+    assert not is_checkpoints(folder, Job())
 
 
-def test_the_real_checkpoints_match_their_truth(shared, tmp_path):
+def test_the_real_checkpoints_match_their_truth(shared):
     source = shared / "inputs/layouts/checkpoints"
-    run = imported(source, tmp_path)
+    run = open_run(source)
     for epoch, parties in json.loads((source / "truth.json").read_text())["accuracy"].items():
         for party, accuracy in parties.items():
             right = run.scores(int(epoch), party).argmax(axis=1) == run.labels
             assert right.mean() == pytest.approx(accuracy, abs=1e-6)
     with pytest.raises(FedvisError, match=r"(?s)folded\.onnx.*optimize=False"):
-        imported(source, tmp_path, onnx_model="folded.onnx")
+        open_run(source, onnx_model="folded.onnx")
 
 
 def test_the_real_dga_model_reads_its_domains(shared, tmp_path):
@@ -172,7 +165,7 @@ def test_the_real_dga_model_reads_its_domains(shared, tmp_path):
     (folder / "encoding.json").write_text(json.dumps(encoding))
     header, *lines = gzip.decompress((shared / "data/domains.csv.gz").read_bytes()).splitlines()
     (folder / "domains.csv").write_bytes(b"\n".join([header, *lines[::1000]]))
-    run = imported(folder, tmp_path)
+    run = open_run(folder)
     found = run.scores(1, "morpheus")
     assert (found[run.labels == 1][:, None] > found[run.labels == 0]).mean() > 0.93
 
@@ -181,5 +174,46 @@ def test_a_column_that_is_not_numbers_shows_in_the_error(tmp_path):
     (folder := tmp_path / "source").mkdir()
     (folder / "north.onnx").write_bytes(mlp(random_weights([3, 2])))
     (folder / "test.csv").write_text("age,dose,rate,label\n1,2,3,0\n4,oops,6,1\n")
-    with pytest.raises(FedvisError, match="on the columns age, rate: The model takes 3 values"):
-        imported(folder, tmp_path)
+    with pytest.raises(FedvisError, match="on the columns age and rate: The model takes 3 values"):
+        open_run(folder)
+
+
+SETS = {"train": slice(0, 15), "val": slice(15, 21), "test": slice(21, 30)}
+
+
+def save_as_arrays(folder):
+    np.savez(
+        folder / "data.npz",
+        **{f"{k}_{name}": v[rows] for name, rows in SETS.items() for k, v in (("x", ROWS), ("y", LABELS))},
+    )
+
+
+def save_as_tables(folder):
+    for name, rows in SETS.items():
+        np.savetxt(folder / f"{name}.csv", np.c_[ROWS, LABELS][rows], delimiter=",", header="a,b,c,d,label")
+
+
+@pytest.mark.parametrize("save", [save_as_arrays, save_as_tables])
+def test_split_chooses_the_evaluation_set(save, tmp_path):
+    (tmp_path / "north.onnx").write_bytes(mlp(weights := random_weights([4, 3])))
+    save(tmp_path)
+    for name, rows in SETS.items():
+        run = open_run(tmp_path, split=name)
+        assert run.labels.tolist() == LABELS[rows].tolist()
+        np.testing.assert_allclose(run.scores(1, "north"), scores(weights)[rows], atol=1e-5)
+    for split in (None, "holdout"):
+        with pytest.raises(FedvisError, match="--split"):
+            open_run(tmp_path, split=split)
+
+
+@pytest.mark.parametrize("names", [(False, True), (1, 2), ("Normal traffic", "attack"), ("ham", "SPAM")])
+def test_labels_may_be_spelled_as_in_results(names, folder):
+    (folder / "north.onnx").write_bytes(mlp(random_weights([4, 1])))
+    np.save(folder / "y.npy", np.tile(names, 15))
+    assert open_run(folder).labels[:3].tolist() == [0, 1, 0]
+
+
+def test_ignore_leaves_out_an_array_of_an_archive(folder):
+    (folder / "north.onnx").write_bytes(mlp(random_weights([4, 3])))
+    np.savez(folder / "test.npz", noisy_labels=LABELS[::-1])
+    assert open_run(folder, ignore="noisy_labels").labels.tolist() == LABELS.tolist()

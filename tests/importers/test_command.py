@@ -106,7 +106,7 @@ def test_a_folder_that_holds_only_a_run_says_so(tmp_path):
 def test_every_command_takes_a_source_and_its_options(command, table):
     outcome = command("summary", table, "--positive-class", "1", "--json")
     assert json.loads(outcome.out)["instances"] == 60
-    assert 'epoch: 1, 2, 10; from the column "round"' in outcome.err
+    assert 'epoch: 1, 2 and 10; from the column "round"' in outcome.err
 
 
 def python(code, *arguments):
@@ -136,3 +136,10 @@ def test_a_run_shows_no_mapping_and_takes_no_mapping_option(command, table, tmp_
     command("import", table, "-o", run := tmp_path / "run.h5")
     assert command("summary", run, "--json").err == ""
     assert "--axes is for results that are imported" in command("summary", run, "--axes", "instance").err
+
+
+def test_only_the_help_of_import_lists_the_mapping_options(command):
+    summary, importing = command("summary", "--help").out, command("import", "--help").out
+    assert "--label-column" not in summary
+    assert "fedvis import --help" in " ".join(summary.split())
+    assert importing.index("--force") < importing.index("--label-column")

@@ -196,10 +196,10 @@ def test_the_mapping_names_every_decision(tmp_path):
     }
     assert imported(tmp_path, files | {"plot.png": "x"}).notes["mapping"] == [
         "instances: 60, matched by position",
-        "epoch: 1, 2; from paths such as epoch_2/global",
-        "party: atlas, borealis, cedar, global",
+        "epoch: 1 and 2; from paths such as epoch_2/global",
+        "party: atlas, borealis, cedar and global",
         "global model: global",
-        "label: label; classes benign, dga",
+        "label: label; classes benign and dga",
         "score: probabilities in atlas, borealis, cedar and 1 more",
         "positive class: dga",
         'text: "domain"',

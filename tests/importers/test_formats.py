@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from fedvis import open_run
-from fedvis.importers import gather
-from fedvis.importers.formats import delimited
+from fedvis.importers.flattening import gathering
+from fedvis.importers.reading import delimited
 from fedvis.progress import listening
 from tests.importers.layouts import TWO, Y, assert_holds, imported, mapping, refusal, shuffled, write
 
@@ -44,7 +44,7 @@ def either_way(request, monkeypatch):
     if request.param != "carefully":
         monkeypatch.setattr(delimited, "_SMALL", 0)
         monkeypatch.setattr(delimited, "_BLOCK", 256)
-        monkeypatch.setattr(gather, "_CELLS", 100)
+        monkeypatch.setattr(gathering, "_CELLS", 100)
 
 
 @pytest.mark.parametrize("name", SAVED_AS)
@@ -129,7 +129,7 @@ def test_no_pickle_is_ever_loaded(tmp_path):
     mark = Touch(tmp_path / "unpickled")
     objects = np.array([mark], object)
     message = refusal(tmp_path, {"a.npy": objects, "b.npz": {"preds": objects}, "c.pkl": pickle.dumps(mark)})
-    assert "a, b/preds (pickled objects" in message
+    assert "a and b/preds (pickled objects" in message
     assert "c.pkl (a pickle" in message
     assert not mark.path.exists()
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from fedvis import performance
 from tests.importers.layouts import FIVE, TWO, N, Y, assert_holds, both, imported, mapping, refusal, shuffled
 
 P = TWO.cube[0, 0]
@@ -145,10 +146,22 @@ def test_predictions_that_match_no_label_are_refused(labels, predictions, tmp_pa
     assert "match none of the labels" in refusal(tmp_path, {"r.csv": {"label": labels, "pred": predictions}})
 
 
-@pytest.mark.parametrize(("factor", "told"), [(100, True), (1, False)])
-def test_logits_that_tie_are_reported(factor, told, tmp_path):
-    run = imported(tmp_path, {"r.csv": {"label": [0, 0, 1, 1], "logit": factor * np.array([1.5, 2, 3, 4])}})
-    assert ("tie in AUC" in mapping(run)) == told
+SURE = np.array([20.5, 24.5, 22.5, 26.5])  # as float32 probabilities all are 1; their AUC is 0.75
+FLIPPED = {"y": [1, 1, 0, 0], "logits": np.c_[SURE, np.zeros(4)]}
+
+
+@pytest.mark.parametrize(
+    ("files", "options"),
+    [
+        ({"r.csv": {"label": [0, 0, 1, 1], "logit": SURE}}, {}),
+        ({"r.csv": {"label": [0, 0, 1, 1], "score": 1 / (1 + np.exp(-SURE))}}, {}),
+        ({"r.csv": {"label": [0, 0, 1, 1], "logit_0": -SURE / 2, "logit_1": SURE / 2}}, {}),
+        ({"r.npz": FLIPPED}, {"positive_class": "0"}),
+    ],
+)
+def test_very_sure_scores_keep_their_order(files, options, tmp_path):
+    run = imported(tmp_path, files, **options)
+    assert performance(run, "auc").values.tolist() == [[0.75]]
 
 
 def test_two_bare_numbers_need_a_pattern(tmp_path):
@@ -208,3 +221,26 @@ def test_the_stray_cell_is_named(column, tmp_path):
 def test_an_index_within_each_batch_is_no_id(tmp_path):
     rows = [row | {"batch": i % N // 16, "idx": i % N % 16} for i, row in enumerate(TWO.rows(id=None))]
     assert_holds(imported(tmp_path, {"r.csv": rows}), TWO.expected())
+
+
+def test_a_copy_of_scores_with_gaps_counts_once(tmp_path):
+    gappy = np.where(np.arange(N) == 3, np.nan, P)
+    run = imported(tmp_path, {"a.npz": {"y": Y, "scores": gappy, "probs": gappy}})
+    assert_holds(run, {(1, "a"): gappy})
+
+
+def test_a_column_of_scores_may_have_a_name_without_words(tmp_path):
+    rows = [row for row in TWO.rows(score="%", id=None) if row["round"] == 1]
+    run = imported(tmp_path, {"r.csv": rows}, score_columns="%")
+    assert_holds(run, {slot: s for slot, s in TWO.expected().items() if slot[0] == 1})
+
+
+def test_lists_in_a_table_that_run_along_no_instances_are_refused(tmp_path):
+    rows = [r | {"score": [1 - r["score"], r["score"]], "class": i} for i, r in enumerate(TWO.rows())]
+    assert "r/score" in refusal(tmp_path, {"r.csv": rows})
+
+
+def test_labels_without_ids_may_be_in_the_order_of_the_scores_or_of_their_ids(tmp_path):
+    files = {"y.npy": Y, "a.csv": {"id": ORDER, "score": P[ORDER]}}
+    assert "those ids may be positions" in refusal(tmp_path, files)
+    assert_holds(imported(tmp_path, files, id_column="id"), {(1, "a"): P})

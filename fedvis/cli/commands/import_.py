@@ -3,26 +3,28 @@ from typing import Annotated
 
 import typer
 
-from fedvis.cli.sources import print_mapping, takes_source
+from fedvis.cli.sources import imports_source, print_mapping
 from fedvis.cli.terminal import AsJson, print_json
-from fedvis.errors import FedvisError
 from fedvis.importers.sources import Source
 
 
-@takes_source
+@imports_source
 def command(
-    source: Source | None,
+    source: Source,
     output: Annotated[Path, typer.Option("--output", "-o", help="The run to write.")],
     force: Annotated[bool, typer.Option("--force", help="Replace the run if it exists.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Make one run file from your own results, or from an unfinished run."""
-    if source is None:
-        raise FedvisError("Name the file or folder to import: fedvis import SOURCE -o RUN")
+    """Make one run file from your own results, or from an unfinished run.
+
+    SOURCE is a folder, or the files of one run. fedvis prints how it read them, and each option from
+    --pattern on corrects one guess. Every command that takes a run also takes results and these options.
+    """
     run = source.save(output, overwrite=force)
-    print_mapping(run.notes.get("mapping", []))
+    mapping = run.notes.get("mapping", [])
+    print_mapping(mapping)
     if as_json:
         counts = {"instances": run.size, "epochs": run.epochs, "parties": run.parties}
-        print_json({"run": str(output), **counts, "mapping": run.notes.get("mapping", [])})
+        print_json({"run": str(output), **counts, "mapping": mapping})
     else:
         print(f"Wrote {output}. See it with: fedvis open {output}")

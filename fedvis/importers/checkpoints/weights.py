@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError, missing_extra
-from fedvis.importers.words import Kind, kind_of, words
+from fedvis.importers.names.words import Kind, kind_of, said
 from fedvis.run.given import as_array
 
 _TORCH = (".pt", ".pth", ".ckpt")
@@ -27,7 +27,7 @@ def is_checkpoint(file: Path) -> bool:
         return True  # Reading it says what is wrong.
     with zipfile.ZipFile(file) as archive:
         names = [name.removesuffix(".npy") for name in archive.namelist()]
-    plain = [name for name in names if not {"weight", "bias", "kernel"} & set(words(name))]
+    plain = [name for name in names if not {"weight", "bias", "kernel"} & said(name)]
     return not any(kind_of(name) in _NOT_WEIGHTS for name in plain)
 
 

@@ -1,1 +1,0 @@
-"""One module a file format, with a function `read(file)` that yields arrays and tables."""

@@ -1,0 +1,67 @@
+"""NumPy's .npy and .npz. Headers are checked before any values are read, and nothing is unpickled."""
+
+import math
+import zipfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from tokenize import TokenError
+from typing import IO
+
+import numpy as np
+
+from fedvis.errors import FedvisError
+from fedvis.importers.arrays import Array
+from fedvis.importers.reading import File
+from fedvis.importers.values import Values, plain
+from fedvis.run.limits import check_unpacked
+
+Opener = Callable[[], IO[bytes]]
+
+
+def read(file: File) -> Iterator[Array]:
+    if file.suffix == ".npy":
+        yield from _arrays(lambda: file.location.open("rb"), file.size, file.path, file)
+        return
+
+    with zipfile.ZipFile(file.location) as archive:
+        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+    # A folder may hold more archives than a process may keep open, so only a large one stays so.
+    kept = zipfile.ZipFile(file.location) if len(members) > 200 else None
+
+    def open_member(member: zipfile.ZipInfo) -> IO[bytes]:
+        return (kept or zipfile.ZipFile(file.location)).open(
+            member
+        )  # the last one to use an archive closes it
+
+    for member in members:
+        name = member.filename.removesuffix(".npy")
+        inner = () if name == "arr_0" and len(members) == 1 else name.split("/")
+        yield from _arrays(partial(open_member, member), member.file_size, (*file.path, *inner), file)
+
+
+def _arrays(opener: Opener, size: int, path: tuple[str, ...], file: File) -> Iterator[Array]:
+    where = "/".join(path)
+    with file.reading(TokenError, SyntaxError), opener() as stream:
+        first = np.lib.format.read_magic(stream) == (1, 0)
+        header = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
+        shape, _, dtype = header(stream)
+    if dtype.hasobject:
+        file.job.leave_out(where, "pickled objects, which are never opened: save them with .astype(str)")
+        return
+    declared = math.prod(length or 1 for length in shape) * max(dtype.itemsize, 1)
+    check_unpacked(f"{file.location}: {where}", declared, file.size)
+    if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize > size:
+        raise FedvisError(f"{file.location}: {where} declares the shape {shape}, but the file is cut short.")
+
+    def load(field: str | None) -> Values:
+        with opener() as stream:
+            values = np.lib.format.read_array(stream, allow_pickle=False)
+        return plain(values if field is None else values[field], where)
+
+    for field in dtype.names or (None,):
+        part = dtype if field is None else dtype[field]
+        if part.base.kind in "biufSU":
+            own = path if field is None else (*path, field)
+            yield Array(own, shape + part.shape, part.base.kind in "SU", partial(load, field))
+        else:
+            file.job.leave_out(where, "neither numbers nor text")
