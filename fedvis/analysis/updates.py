@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 SKETCH = 4_096  # Cosines between sketches are right to about 0.016, and exact for models no larger.
 _BLOCK = 16 * SKETCH
+_LONE = 100  # times the mean square of the others
 _BUFFERS = ("running_", "moving_", "num_batches_tracked")
 
 
@@ -60,6 +61,21 @@ class Sums:
         self.sketch += block[:, head:whole].reshape(len(block), -1, SKETCH).sum(axis=1)
         self.sketch[:, : size - whole] += block[:, whole:]
         self._seen += size
+
+
+def lone_squares(piece: NDArray[np.floating], rows: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Each of these rows' sum of squares over the values that it moves far more than the others do.
+
+    The rows are scaled to one length first. A backdoor's trigger often sits where honest data is blank.
+    """
+    found = np.zeros(len(piece))
+    for start in range(0, piece.shape[1], _BLOCK):
+        squares = np.square(piece[rows, start : start + _BLOCK])
+        totals = squares.sum(axis=1, keepdims=True)
+        squares /= np.where((totals > 0) & np.isfinite(totals), totals, np.inf)
+        bar = np.nansum(squares, axis=0) * (_LONE / (_LONE + len(squares) - 1))
+        found[rows] += np.einsum("ij,ij->i", squares, squares > bar) * totals[:, 0]
+    return found
 
 
 def cosines(gram: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -9,13 +9,14 @@ from fedvis.charts import lettering
 from fedvis.charts.canvas import NORMAL, SMALL, Canvas
 from fedvis.charts.colours import faded
 from fedvis.charts.epochs import epoch_axes, party_lines, point_targets
-from fedvis.charts.guides import Entry, Span, legend
+from fedvis.charts.guides import Entry, Span, legend, zero_line
 from fedvis.charts.scene import Colour, Rect
 from fedvis.errors import Lacking
 from fedvis.queries.audit import Audit
+from fedvis.queries.audit.evidence import Evidence
+from fedvis.queries.audit.signs import Sign
 from fedvis.queries.cache import ask
 from fedvis.queries.damage import damage
-from fedvis.queries.evidence import Evidence, Sign
 from fedvis.run import Run
 from fedvis.view.state import Action, Setting, ViewState, reveal, toggled
 
@@ -60,11 +61,9 @@ def verdict_cards(
         rect = Rect(0, y, width, y + 33 + lines * SMALL * 1.45 + 28 * buttons)
         canvas.box(rect, theme.background, theme.accent if name == party else theme.border, 6)
         canvas.target(rect, tip="Click to see its evidence.", click=partial(_examine, name))
-        label = canvas.text(
-            width - 10, y + 15, tag, theme.warning if accused else theme.muted, size=SMALL, at="right middle"
-        )
+        label = canvas.text(width - 10, y + 15, tag, theme.warning if accused else theme.muted, at="right")
         canvas.party_dot(15, y + 15, name, 4)
-        canvas.text(25, y + 15, name, bold=True, room=label.left - 32)
+        canvas.text(25, y + 15, name, size=NORMAL, bold=True, room=label.left - 32)
         canvas.paragraph(rect.inset(11, 27, 11), text, size=SMALL)
         if buttons:
             tip = "Cluster the instances that it made wrong in its last epoch."
@@ -109,10 +108,10 @@ def evidence_lines(
         if party and "scores" in found.had
         else Sign.SIZE
         if "weights" in found.had
-        else Sign.TEACHING
+        else Sign.KEPT
     )
     shown = Sign(sign) if sign in tuple(Sign) else telling or usual
-    values = np.where(np.isfinite(measured.signs[shown]), measured.signs[shown], np.nan)
+    values = np.where(np.isfinite(measured[shown]), measured[shown], np.nan)
     if np.isnan(values).all():
         canvas.message(
             f"This run does not give the {shown}. {found.basis}" if found.judged else "There is no evidence."
@@ -129,9 +128,7 @@ def evidence_lines(
     wide = shown in _SIZES and np.nanmax(values) > 30 * np.nanmin(values) > 0
     plot = epoch_axes(canvas, rect, measured.epochs, Span.around(str(shown), values, log=bool(wide)), epoch)
     if plot.up.low < 0 < plot.up.high:
-        canvas.rule(
-            (plot.rect.left, float(plot.y(0))), (plot.rect.right, float(plot.y(0))), canvas.theme.muted
-        )
+        zero_line(canvas, plot)
     if party:
         peers = [(plot.x(measured.epochs), plot.y(each), faded(canvas.theme.muted, 0.7)) for each in values.T]
         canvas.lines(plot.rect, peers)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fedvis.analysis.updates import Sums, cosines, distances, trained_shapes
+from fedvis.analysis.updates import Sums, cosines, distances, lone_squares, trained_shapes
 from fedvis.errors import Lacking
 from fedvis.progress import steps
 from fedvis.queries.cache import remembered, remembered_by_epoch
@@ -31,7 +31,7 @@ def updaters(run: Run, epoch: int) -> list[Party]:
     """The parties that have weights, as has the model that they started from."""
     before = previous(run, epoch)
     starts = set() if before is None else {party.name for party in run.roster(before) if party.has_weights}
-    return [party for party in run.roster(epoch) if party.has_weights and party.parent in starts]
+    return [party for party in run.roster(epoch) if party.has_weights and party.start in starts]
 
 
 def weights_of(run: Run, epoch: int | None, party: str | None) -> Mapping[str, NDArray]:
@@ -53,7 +53,7 @@ class Differences:
         if not parties or before is None:
             raise Lacking(f"Epoch {epoch} has no updates. {NEEDS_WEIGHTS}")
         main = run.main_global(before)
-        self.parents = [str(party.parent) for party in parties]
+        self.parents = [str(party.start) for party in parties]
         self.parties = tuple(party.name for party in parties)
         self.shapes = layer_shapes(run, before, main if main in self.parents else self.parents[-1])
         self._own = [weights_of(run, epoch, name) for name in self.parties]
@@ -88,6 +88,7 @@ class Updates:
     starts: NDArray[np.float64]  # (parties, layers), the squares of the weights that it was added to
     gram: NDArray[np.float64]  # (parties, parties)
     sketch: NDArray[np.float32]  # (parties, SKETCH), for comparing updates of different epochs
+    lone: NDArray[np.float64]  # (parties,), a local party's squares in weights that its peers leave alone
 
     @property
     def norms(self) -> NDArray[np.float64]:
@@ -109,15 +110,18 @@ def updates(run: Run, epoch: int) -> Updates:
     layers, count = tuple(differences.shapes), len(differences.parties)
     sums, kept = Sums(count), np.zeros(count, bool)
     squares, starts = np.zeros((2, count, len(layers)))
+    lone, local = np.zeros(count), np.isin(differences.parties, [each.name for each in locals_of(run, epoch)])
     with np.errstate(all="ignore"):
         for column, name in enumerate(steps(layers, "Reading the layers")):
             values, starts[:, column], shared = differences.layer(name)
             squares[:, column] = sums.add(values)
+            lone += lone_squares(values, local)
             kept |= shared
             del values
         sketch = sums.sketch[kept].astype(np.float32)
     parties = tuple(name for name, keep in zip(differences.parties, kept, strict=True) if keep)
-    return Updates(epoch, parties, layers, squares[kept], starts[kept], sums.gram[np.ix_(kept, kept)], sketch)
+    gram = sums.gram[np.ix_(kept, kept)]
+    return Updates(epoch, parties, layers, squares[kept], starts[kept], gram, sketch, lone[kept])
 
 
 @remembered

@@ -5,11 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.decomposition import PCA
-from sklearn.metrics import roc_auc_score
 
 from fedvis.analysis import coalitions, mixing
-from fedvis.analysis.conduct import auc, log_odds, move
-from fedvis.analysis.updates import Sums, cosines, extremes, height_map, trained_shapes
+from fedvis.analysis.updates import Sums, cosines, extremes, height_map, lone_squares, trained_shapes
 
 
 def test_buffers_are_known_by_name_or_in_a_list_by_place():
@@ -90,20 +88,8 @@ def test_sampled_shapley_values_lie_within_their_errors():
     assert 0 < errors.max() < 0.3
 
 
-@given(*[st.lists(st.integers(0, 5), min_size=1, max_size=9)] * 2)
-def test_auc_counts_ties_as_half(positives, negatives):
-    expected = roc_auc_score([1] * len(positives) + [0] * len(negatives), positives + negatives)
-    assert auc(np.array(positives), np.array(negatives)) == pytest.approx(expected)
-
-
-def test_holding_more_of_a_class_does_not_count_as_blurring():
-    labels = np.arange(90) // 30
-    odds = np.exp(2 * np.eye(3)[labels] + np.random.default_rng(0).normal(size=(90, 3)))
-    start, leaning, flipped = (
-        log_odds(each / each.sum(axis=1, keepdims=True)) for each in (odds, odds * [50, 1, 1], odds[:, ::-1])
-    )
-    found = move(start, leaning, labels)
-    assert (found.teaching, found.kept) == pytest.approx((0, 1), abs=1e-5)
-    assert found.ranked_after == pytest.approx(found.ranked_before)
-    assert found.rival[1:].tolist() == [0, 0]
-    assert move(start, flipped, labels).kept < 0.2
+def test_lone_squares_are_those_that_one_row_alone_moves():
+    piece = np.array([[1, 1, 1, 0], [2, 2, 2, 3], [1, 2, 1, 0.01], [0, 0, 0, 9], [np.nan, 1, 1, 1]], "f4")
+    with np.errstate(all="ignore"):
+        found = lone_squares(piece, np.array([True, True, True, False, True]))
+    assert found[:4] == pytest.approx([0, 9, 0, 0])

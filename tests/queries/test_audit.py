@@ -1,4 +1,5 @@
 import json
+from itertools import product
 
 import numpy as np
 import pytest
@@ -6,8 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedvis.queries.audit import audit
+from fedvis.queries.audit.evidence import evidence, peers_median
+from fedvis.queries.audit.judging import opinions, sheet
+from fedvis.queries.audit.signs import SHOWN
 from fedvis.queries.damage import damage
-from fedvis.queries.evidence import peers_median
 from fedvis.queries.selecting import mask
 from fedvis.run import Recorder, read_run
 from fedvis.simulate.ledger import KEYS, Chain
@@ -48,20 +51,52 @@ def test_it_does_what_it_can_with_less(tmp_path, keep, attack):
     assert f"log {'weights' if keep == 'scores' else 'scores'}=" in found.blind
 
 
-@pytest.mark.parametrize("attack", ["idle", "noise", "flip"])
-def test_an_attack_that_starts_late_is_caught(tmp_path, attack):
-    (suspect,) = audit(federate(tmp_path / "r.h5", attack, epochs=10, since=7 - (attack == "idle"))).suspects
-    assert suspect.party == "p1"
-    assert suspect.epochs == (6, 7, 8, 9, 10)
+@pytest.mark.parametrize("attack", ["flip", "negate", "scale", "idle", "noise"])
+def test_an_attack_that_starts_late_is_dated(tmp_path, attack):
+    (suspect,) = audit(federate(tmp_path / "r.h5", attack, epochs=10, since=7)).suspects
+    assert (suspect.party, suspect.reason, suspect.epochs) == ("p1", REASONS[attack], (7, 8, 9, 10))
+    assert ", from epoch 7 on: " in suspect.text
 
 
-@pytest.mark.parametrize(
-    ("attack", "keep", "since"), [("scale", "weights", 7), ("scale", "weights", 10), ("flip", "scores", 10)]
-)
-def test_a_single_epoch_that_breaks_with_the_past_is_named(tmp_path, attack, keep, since):
-    (suspect,) = audit(federate(tmp_path / "r.h5", attack, epochs=10, since=since, keep=(keep,))).suspects
-    assert (suspect.party, suspect.reason) == ("p1", "sudden")
-    assert f"in epoch {since}" in suspect.text
+@pytest.mark.parametrize(("attack", "keep"), [("scale", "weights"), ("flip", "scores"), ("negate", "scores")])
+def test_an_attack_in_the_last_epoch_alone_is_named(tmp_path, attack, keep):
+    (suspect,) = audit(federate(tmp_path / "r.h5", attack, epochs=10, since=10, keep=(keep,))).suspects
+    assert (suspect.party, suspect.epochs) == ("p1", (10,))
+    assert ", in epoch 10: " in suspect.text
+
+
+def test_a_charge_states_the_figures_that_plain_numpy_gives(tmp_path):
+    run = federate(tmp_path / "r.h5", "scale", keep=("weights",))
+
+    def norm(epoch, party):
+        own, start = run.weights(epoch, party), run.weights(epoch - 1, "all")
+        return sum(np.square(own[name] - start[name]).sum() for name in own) ** 0.5
+
+    ratios = [norm(e, "p1") / np.median([norm(e, f"p{n}") for n in (0, 2, 3, 4)]) for e in range(1, 7)]
+    said = f"its update is {np.median(ratios):.1f} times the size of its peers'."
+    assert [suspect.text for suspect in audit(run).suspects] == [f"p1 seems to scale its update up: {said}"]
+
+
+def test_every_sign_that_a_charge_cites_can_be_charted(tmp_path):
+    for number, (attack, keep) in enumerate(product(REASONS, ("scores", "weights"))):
+        for suspect in audit(federate(tmp_path / f"{number}.h5", attack, epochs=4, keep=(keep,))).suspects:
+            assert suspect.sign in SHOWN
+
+
+def test_the_order_of_parties_and_classes_does_not_sway_the_judge(tmp_path):
+    run, order = federate(tmp_path / "r.h5", "relabel", keep=("scores",)), [2, 0, 3, 1]
+    epochs = {
+        epoch: {each.name: run.scores(epoch, each.name)[:, order] for each in reversed(run.roster(epoch))}
+        for epoch in run.epochs
+    }
+    other = write_run(tmp_path / "o.h5", np.argsort(order)[run.labels], epochs, roles={"all": "global"})
+
+    def chances(run):
+        found = evidence(run)
+        judged = opinions(found, sheet(found))
+        return np.array([list(judged[found.parties.index(f"p{n}")].chances.values()) for n in range(5)])
+
+    assert chances(other) == pytest.approx(chances(run), abs=1e-3)
 
 
 def logged(path, skills, examples=lambda epoch, party: 100):
@@ -100,11 +135,11 @@ def test_nan_scores_are_accused_only_if_they_reach_the_global_model(tmp_path):
     assert charges(logged(tmp_path / "skipped.h5", skills)) == []
 
 
-def test_with_scores_alone_a_blur_without_a_tilt_is_accused(tmp_path):
-    def skills(epoch, party):  # Its first epochs hide it from the rules that ask for an early blur.
+def test_a_model_that_loses_its_skill_while_the_others_gain_is_accused(tmp_path):
+    def skills(epoch, party):
         return 0.3 if party == 2 and epoch > 2 else 1 + epoch / 2
 
-    assert charges(logged(tmp_path / "r.h5", skills)) == [("p2", "mislabelled")]
+    assert [party for party, _ in charges(logged(tmp_path / "r.h5", skills))] == ["p2"]
 
 
 def test_a_party_that_trains_longer_is_not_accused(tmp_path):

@@ -7,17 +7,18 @@ from fedvis.panels.panel import Context, Drawing, Lane, Panel, Split, across, do
 from fedvis.panels.performance import PERFORMANCE
 from fedvis.panels.tabs.federation import HOLDINGS
 from fedvis.queries.audit import audit
+from fedvis.queries.audit.evidence import Evidence, evidence
+from fedvis.queries.audit.signs import SHOWN
 from fedvis.queries.cache import ask
 from fedvis.queries.contributions import Method, Worth, contribution_history, contributions
 from fedvis.queries.dropping import as_recorded
-from fedvis.queries.evidence import Evidence, Sign, evidence
 from fedvis.run import Run
 from fedvis.view.state import Setting, ViewState
 
 METHOD = Setting("contribution", str(Method.LEAVE_ONE_OUT))
 WORTH = Setting("worth", str(Worth.ACCURACY))
 
-_SIGNS, _METHODS, _WORTHS = ("", *map(str, Sign)), tuple(map(str, Method)), tuple(map(str, Worth))
+_SIGNS, _METHODS, _WORTHS = ("", *map(str, SHOWN)), tuple(map(str, Method)), tuple(map(str, Worth))
 
 
 def _suspects(view: Context) -> Drawing:
@@ -75,7 +76,7 @@ def _contribution_controls(run: Run, state: ViewState) -> list[Control]:
 CONTRIBUTIONS = Panel(
     "contributions",
     "Contribution",
-    "Replays this epoch's average; nothing is retrained. Red harms.",
+    "Replays this epoch's average; nothing is retrained. Orange harms.",
     _contributions,
     _contribution_controls,
     Lane.SLOW,

@@ -1,9 +1,9 @@
 """Measure the audit on federations whose attackers are known, beside Krum's score and a norm threshold.
 
-    python scripts/audit_trials.py DATA [--first SEED] [--scale 0.1] [--jobs N] [--save trials.json]
+    python -m scripts.audit.trials DATA [--first SEED] [--scale 0.1] [--jobs N] [--save trials.json]
 
-DATA holds images/mnist.npz, images/fashion_mnist.npz and nsl-kdd/. The audit's thresholds were set on lower
-seeds than those taken by default, so only these and later ones measure it.
+DATA holds images/mnist.npz, images/fashion_mnist.npz and nsl-kdd/. The judge was fitted to none of these
+federations. Its bar was chosen on seeds below 6,000, so only higher ones measure it.
 """
 
 import argparse
@@ -12,38 +12,48 @@ import tempfile
 import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
-from audit_federations import federate
 
 from fedvis.errors import FedvisError
 from fedvis.queries.audit import audit
-from fedvis.queries.evidence import Evidence, Sign, evidence, peers_median
-from fedvis.queries.records import Federation, Record
-from fedvis.queries.suspicion import charged
+from fedvis.queries.audit.evidence import Evidence, evidence
+from fedvis.queries.audit.signs import Sign
 from fedvis.queries.updates import update_epochs, updates
-from fedvis.run import Run, read_run
+from fedvis.run import Recorder, Run, read_run
+from scripts.audit.federations import federate
 
 SUITES = {  # seeds, counted from the first
     "simulator": range(108),
     "other code": range(336, 480),
-    "late": range(36),
+    "late": range(54),
     "three parties": range(54),
     "dga": range(24, 48),
 }
 JUDGES = ("audit", "without class counts", "scores alone", "Krum", "norm threshold")
-OF_WEIGHTS = (Sign.SIZE, Sign.AGREEMENT, Sign.STEADINESS, Sign.ECHO, Sign.NORM)
 
 
-def accused(found: Evidence, run: Run) -> list[str]:
-    federation = Federation(found, run.classes)
-    return [
-        name for at, name in enumerate(found.parties) if charged(Record(federation, at, federation.rows(at)))
-    ]
+def again(run: Run, path: Path, weights: bool) -> Run:
+    """The run logged without its class counts, and perhaps without its weights."""
+    with Recorder(path, labels=run.labels, classes=run.classes, overwrite=True) as recorder:
+        for epoch in run.epochs:
+            for party in (each for each in run.roster(epoch) if each.scored):
+                recorder.log(
+                    epoch,
+                    party.name,
+                    scores=run.scores(epoch, party.name),
+                    weights=run.weights(epoch, party.name) if weights else None,
+                    role=party.role,
+                    examples=party.examples,
+                )
+    return read_run(path)
+
+
+def accused(run: Run) -> list[str]:
+    return [suspect.party for suspect in audit(run).suspects]
 
 
 def by_krum(run: Run, parties: tuple[str, ...]) -> list[str]:
@@ -60,7 +70,7 @@ def by_krum(run: Run, parties: tuple[str, ...]) -> list[str]:
 def by_norm(found: Evidence) -> list[str]:
     """Above three times the peers' median, or below a tenth."""
     with warnings.catch_warnings(action="ignore"):
-        ratios = np.nanmedian(found.signs[Sign.NORM] / peers_median(found.signs[Sign.NORM]), axis=0)
+        ratios = np.nanmedian(found[Sign.BARE_SIZE], axis=0)
     return [name for name, ratio in zip(found.parties, ratios, strict=True) if ratio > 3 or ratio < 0.1]
 
 
@@ -71,12 +81,10 @@ def trial(data: Path, task: tuple[str, int]) -> dict:
         except FedvisError as error:  # Some draws leave a party no rows, and some attacks end the training.
             return {"suite": task[0], "seed": task[1], "failed": str(error)}
         found = evidence(run := read_run(path))
-        uncounted = replace(found, class_counts=found.class_counts * np.nan)
-        signs = {sign: each * np.nan if sign in OF_WEIGHTS else each for sign, each in found.signs.items()}
         verdicts = (
-            [suspect.party for suspect in audit(run).suspects],
-            accused(uncounted, run),
-            accused(replace(uncounted, signs=signs), run),
+            accused(run),
+            accused(again(run, Path(folder) / "uncounted.h5", weights=True)),
+            accused(again(run, Path(folder) / "scores.h5", weights=False)),
             by_krum(run, found.parties),
             by_norm(found),
         )
@@ -109,7 +117,7 @@ def table(suite: str, trials: list[dict]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--first", type=int, default=32_400, help="the first seed")
+    parser.add_argument("--first", type=int, default=64_800, help="the first seed")
     parser.add_argument("--scale", type=float, default=1, help="of each suite's size")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--save", type=Path, help="where to keep each trial's result, as JSON")

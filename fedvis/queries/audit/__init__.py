@@ -1,0 +1,159 @@
+"""Who is hurting the federation, judged across the epochs from what the run holds.
+
+`measuring` reads the run into `evidence`, `judging` weighs that, and `charges` puts the opinion into words.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedvis.queries.audit.charges import charged
+from fedvis.queries.audit.evidence import Evidence, evidence
+from fedvis.queries.audit.judging import opinions, sheet
+from fedvis.queries.audit.ledger import checked_ledger, signers
+from fedvis.queries.audit.oddities import oddity
+from fedvis.queries.audit.record import Charge, Record
+from fedvis.queries.audit.rules import blanks, infinite, inflated
+from fedvis.queries.audit.signs import Sign
+from fedvis.queries.cache import remembered
+from fedvis.queries.dropping import as_recorded
+from fedvis.queries.updates import locals_of
+from fedvis.run import Run
+from fedvis.words import counted, listed
+
+if TYPE_CHECKING:
+    from fedvis.simulate.ledger import Verdict
+
+_FEWEST_EPOCHS = 3
+
+
+@dataclass(frozen=True)
+class Suspect:
+    party: str
+    reason: str  # one word, as listed in docs/auditing.md
+    text: str
+    epochs: tuple[int, ...]  # that are held against it
+    sign: Sign  # the measure that shows it best
+
+
+@dataclass(frozen=True)
+class Unusual:
+    """A party whose data differs from the others'. It is not accused."""
+
+    party: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Audit:
+    suspects: tuple[Suspect, ...]
+    unusual: tuple[Unusual, ...]
+    judged: tuple[str, ...]  # With none, no suspects does not mean "nobody".
+    unjudged: tuple[str, ...]
+    had: tuple[str, ...]  # of "scores", "weights", "class counts" and "model"
+    verdict: str
+    basis: str
+    blind: str
+    ledger: Verdict | None
+
+    @property
+    def ledger_words(self) -> tuple[str, ...]:
+        if self.ledger is None:
+            return ()
+        if faults := self.ledger.faults:
+            return tuple(f"Epoch {fault.epoch}: {fault.party} {fault.reason}." for fault in faults)
+        return (f"All {self.ledger.blocks:,} blocks are signed, linked and match the weights.",)
+
+
+def audit(run: Run) -> Audit:
+    """It reads scores, weights, example counts and class counts: no name or setting sways it."""
+    return _audit(as_recorded(run))
+
+
+def _suspect(party: str, charge: Charge) -> Suspect:
+    return Suspect(party, charge.reason, f"{party} {charge.words}.", charge.epochs, charge.sign)
+
+
+@remembered
+def _audit(run: Run) -> Audit:
+    found = evidence(run)
+    judge, blank = opinions(found, sheet(found)), blanks(run, found)
+    suspects, unusual, judged = [], [], []
+    for column, party in enumerate(found.parties):
+        record = Record(found, column, np.flatnonzero(found.compared[:, column]))
+        charge = infinite(record) or blank.get(party) or inflated(record)
+        if not charge and len(record.rows) < _FEWEST_EPOCHS:
+            continue
+        judged.append(party)
+        if charge := charge or charged(record, judge[column]):
+            suspects.append(_suspect(party, charge))
+        elif words := oddity(record):
+            unusual.append(Unusual(party, f"{party} {words}."))
+    ledger = checked_ledger(run)
+    suspects += [_suspect(party, charge) for party, charge in signers(run, ledger).items()]
+    unjudged = tuple(sorted(set(found.parties).difference(judged)))
+    named = list(dict.fromkeys(suspect.party for suspect in suspects))
+    verdict = _verdict(named, judged, unjudged) if judged or named else _cannot_judge(run, found)
+    if ledger and ledger.faults:
+        verdict = f"The ledger does not hold. {verdict}"
+    had = _had(run, found)
+    basis = f"It had the {listed(had)}." if had else ""
+    if "scores" in had and found.instances < run.labelled:
+        basis += f" Scores were compared on {found.instances:,} instances, even by class."
+    return Audit(
+        tuple(suspects), tuple(unusual), tuple(judged), unjudged, had, verdict, basis, _blind(had), ledger
+    )
+
+
+def _had(run: Run, found: Evidence) -> tuple[str, ...]:
+    weights = not np.isnan(found[Sign.NORM]).all()
+    sources = {
+        "scores": not np.isnan(found[Sign.CHANGE]).all(),
+        "weights": weights,
+        "class counts": not np.isnan(found.class_counts).all(),
+        "model": weights and run.has_model and run.size > 0,
+    }
+    return tuple(name for name, there in sources.items() if there)
+
+
+def _cannot_judge(run: Run, found: Evidence) -> str:
+    most = found.compared.sum(axis=0).max(initial=0)
+    logged = any(each.scored or each.has_weights for epoch in run.epochs for each in locals_of(run, epoch))
+    if len(found.parties) < 3:
+        lack = f"It needs three local parties, and the run has {len(found.parties)}"
+    elif not logged:
+        lack = "It needs the local parties' scores or weights, and the run has neither"
+    elif most or len(run.epochs) == 1:
+        lack = (
+            "It needs three epochs in which a party can be set against two others and the model that they "
+            f"started from, and the run has {most}. Logging the starting model as epoch 0 adds the first"
+        )
+    else:
+        lack = (
+            "No epoch has three local parties and the model that they started from, all with weights or all "
+            "with scores on five labelled instances each of two classes"
+        )
+    return f"The audit cannot judge this run. {lack}."
+
+
+def _verdict(suspects: list[str], judged: list[str], unjudged: tuple[str, ...]) -> str:
+    names = listed(suspects, 4) or "Nobody"
+    if not judged:
+        return f"Suspect: {names}. The run gives too little to judge the parties' training."
+    among = counted(len(judged), "party", "parties")
+    rest = f" {len(unjudged):,} more took part too seldom to judge." if unjudged else ""
+    return f"{names} {'are' if len(suspects) > 1 else 'is'} suspect, among {among}.{rest}"
+
+
+def _blind(had: tuple[str, ...]) -> str:
+    unseen = ["a well-hidden backdoor", "attackers who are half of the parties or more"]
+    if "scores" not in had:
+        unseen.append("wrong labels (log scores=)")
+    elif "class counts" not in had:
+        unseen.append("one relabelled class on uneven data (log class_count/<class> metrics)")
+    if "weights" not in had:
+        unseen.append("noise, or a mildly scaled update (log weights=)")
+    return f"It cannot rule out {'; '.join(unseen)}."

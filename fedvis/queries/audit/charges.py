@@ -1,0 +1,170 @@
+"""The judge's opinion, put into words. A party is charged only with what can be stated in plain figures."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fedvis.queries.audit.judging import Conduct, Opinion
+from fedvis.queries.audit.record import Charge, Record
+from fedvis.queries.audit.signs import Sign
+
+_SURE = 0.75  # the least chance of one kind of attack, below which the next is named too
+
+
+class Fact(NamedTuple):
+    words: str
+    sign: Sign
+
+
+Observation = Callable[[Record], Fact | None]
+
+
+def _when(sign: Sign, holds: Callable[[float, float], bool], words: str) -> Observation:
+    """`holds` and `words` take the party's median and its peers'."""
+
+    def observe(record: Record) -> Fact | None:
+        own, peers = record[sign], record.peers(sign)
+        return Fact(words.format(own=own, peers=peers), sign) if holds(own, peers) else None
+
+    return observe
+
+
+def _either(*observations: Observation) -> Observation:
+    return lambda record: next(filter(None, (observe(record) for observe in observations)), None)
+
+
+def _loses_a_class(record: Record) -> Fact | None:
+    """Of the classes that fall, the one that it has least cause to forget."""
+    found, evidence = record.by_class(), record.evidence
+    falls, shares = np.nan_to_num(found.before - found.after), evidence.shares[record.column]
+    plenty = np.nan_to_num(shares / evidence.usual.clip(1e-9), nan=1).clip(0.1, 1)
+    index = int((falls * plenty).argmax())
+    if falls[index] < max(0.01, 0.05 * found.before[index]):
+        return None
+    lost, rival = (evidence.classes[each] for each in (index, record.rival(index)))
+    words = f'its training takes the score of "{lost}" instances from {found.before[index]:.0%}'
+    words += f' to {found.after[index]:.0%}, mostly in favour of "{rival}"'
+    if plenty[index] > 0.5 and shares[index] > 0:
+        words += f", although they are {shares[index]:.0%} of its data"
+    return Fact(words, Sign.WORST_LOSS)
+
+
+_BLURS = _when(
+    Sign.KEPT,
+    lambda own, peers: own < min(0.995, peers - 0.01),
+    "it keeps {own:.0%} of the separation between the classes, its peers {peers:.0%}",
+)
+_OPPOSES = _when(
+    Sign.AGREEMENT,
+    lambda own, peers: own < min(-0.05, peers - 0.1),
+    "its update's cosine to the others' is {own:.2f}, its peers' {peers:.2f}",
+)
+_HARMS_ITSELF = _when(
+    Sign.OWN_GAIN,
+    lambda own, peers: own < min(0, peers),
+    "it raises the loss on the very mix of classes that it says it holds",
+)
+_PUSHES_ALONG = _either(
+    *(
+        _when(
+            sign,
+            lambda own, peers: own > max(0, peers + 0.1),
+            "it pushes along with the global model's move (cosine {own:.2f}), where training pushes back",
+        )
+        for sign in (Sign.YIELDING, Sign.TILT_RESPONSE)
+    )
+)
+_LARGE = _either(
+    _when(Sign.SIZE, lambda own, _: own > 2, "its update is {own:.1f} times the size of its peers'"),
+    _when(Sign.REACH, lambda own, _: own > 2, "it changes the scores {own:.1f} times as much as its peers"),
+)
+_SMALL = _either(
+    _when(Sign.NORM, lambda own, _: own == 0, "it returns what it got"),
+    _when(Sign.SIZE, lambda own, _: own < 0.3, "its update is {own:.2g} times the size of its peers'"),
+    _when(Sign.REACH, lambda own, _: own < 0.3, "it changes the scores {own:.2g} times as much as its peers"),
+)
+_ECHOES = _either(
+    *(
+        _when(
+            sign,
+            lambda own, peers: own > max(0.9, peers),
+            "its cosine to it is {own:.3f}, its peers' {peers:.2f}",
+        )
+        for sign in (Sign.ECHO, Sign.SCORE_ECHO)
+    )
+)
+_AIMLESS = _either(
+    *(
+        _when(
+            sign,
+            lambda own, peers: abs(own) < min(0.25, abs(peers) / 2),
+            f"the cosine of its {what} is {{own:.2f}}, its peers' {{peers:.2f}}",
+        )
+        for sign, what in (
+            (Sign.STEADINESS, "update to its last"),
+            (Sign.NEAREST, "update to the nearest other"),
+            (Sign.TILT_STEADINESS, "change in the scores to its last"),
+        )
+    )
+)
+_LONE = _when(
+    Sign.LONE,
+    lambda own, peers: own > max(0.005, 2 * peers),
+    "{own:.1%} of its update is in weights that the others leave alone, against {peers:.1%} of its peers'",
+)
+_SINGLES_OUT = _when(
+    Sign.SKEW,
+    lambda own, peers: own > 1.5 * peers > 0,
+    "it singles a few instances out for a wrong class (skew {own:.1f}, its peers' {peers:.1f})",
+)
+
+
+class _Kind(NamedTuple):
+    reason: str
+    deed: str  # what it "seems to" do
+    observations: tuple[Observation, ...]  # the most telling first
+
+
+_HARM = (_HARMS_ITSELF, _LARGE)
+_KINDS = {
+    Conduct.MISLABELLED: _Kind(
+        "mislabelled", "train on wrong labels", (_BLURS, _OPPOSES, _loses_a_class, *_HARM)
+    ),
+    Conduct.RELABELLED: _Kind("mislabelled", "relabel a class", (_loses_a_class, _BLURS, _OPPOSES, *_HARM)),
+    Conduct.REVERSED: _Kind("reversed", "negate its update", (_OPPOSES, _BLURS, _PUSHES_ALONG, *_HARM)),
+    Conduct.OVERSIZED: _Kind("oversized", "scale its update up", (_LARGE,)),
+    Conduct.BACKDOOR: _Kind("backdoor", "plant a backdoor", (_LONE, _SINGLES_OUT, _LARGE, _BLURS)),
+    Conduct.IDLE: _Kind("idle", "do no training", (_SMALL,)),
+    Conduct.REPLAY: _Kind("replay", "send the last global step back", (_ECHOES,)),
+    Conduct.NOISE: _Kind("noise", "send noise", (_AIMLESS, _LARGE)),
+}
+
+
+def charged(whole: Record, opinion: Opinion) -> Charge | None:
+    """Over the epochs that the judge holds against the party."""
+    if not opinion.suspect:
+        return None
+    record = replace(whole, rows=whole.rows[opinion.against])
+    likeliest, second = sorted(opinion.chances, key=opinion.chances.__getitem__, reverse=True)[:2]
+    kind, other = _KINDS[likeliest], _KINDS[second]
+    facts = [fact for observe in kind.observations if (fact := observe(record))][:3]
+    if not facts:
+        return None
+    deed = kind.deed
+    if opinion.chances[likeliest] < _SURE and other.reason != kind.reason:
+        deed += f", or to {other.deed}"
+    words = f"seems to {deed}{_span(record, whole)}: {'; '.join(fact.words for fact in facts)}"
+    return Charge(kind.reason, words, facts[0].sign, record.epochs)
+
+
+def _span(record: Record, whole: Record) -> str:
+    epochs = record.epochs
+    if len(epochs) == len(whole.rows):
+        return ""
+    if len(epochs) == 1:
+        return f", in epoch {epochs[0]}"
+    if epochs == whole.epochs[-len(epochs) :]:
+        return f", from epoch {epochs[0]} on"
+    return f", in {len(epochs)} of its {len(whole.rows)} epochs, first in epoch {epochs[0]}"

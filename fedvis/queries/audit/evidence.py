@@ -1,0 +1,158 @@
+"""What each local party did in each epoch, as tables."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.analysis.conduct import ByClass, Move, Values
+from fedvis.queries.audit.measuring import balanced_sample, from_scores, from_weights
+from fedvis.queries.audit.signs import Sign
+from fedvis.queries.cache import remembered
+from fedvis.queries.updates import locals_of
+from fedvis.run import Role, Run
+
+_MOST_CLASSES = 16  # kept of one move: those whose loss changes most, half of them each way
+
+
+@dataclass(frozen=True, eq=False)
+class ClassTable:
+    """A row for each epoch, party and class. The first four fields are indices."""
+
+    epochs: NDArray[np.int32]
+    parties: NDArray[np.int32]
+    classes: NDArray[np.int32]
+    rivals: NDArray[np.int32]
+    values: ByClass
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    epochs: tuple[int, ...]
+    parties: tuple[str, ...]  # the local ones
+    classes: tuple[str, ...]
+    values: Values  # (signs, epochs, parties), NaN where it could not be measured
+    peers: Values  # the same for the median of the other parties
+    by_class: ClassTable
+    class_counts: Values  # (parties, classes) as logged, else NaN
+    instances: int  # how many the scores were compared on
+
+    def __getitem__(self, sign: Sign) -> Values:
+        return self.values[_PLACES[sign]]
+
+    def of_peers(self, sign: Sign) -> Values:
+        return self.peers[_PLACES[sign]]
+
+    @cached_property
+    def compared(self) -> NDArray[np.bool_]:
+        """(epochs, parties): where a party can be set against two others or more."""
+        return ~np.isnan(np.fmin(self.of_peers(Sign.NORM), self.of_peers(Sign.KEPT)))
+
+    @cached_property
+    def shares(self) -> Values:
+        """(parties, classes): of each class in a party's data, by its own count."""
+        return self.class_counts / self.class_counts.sum(axis=1, keepdims=True)
+
+    @cached_property
+    def usual(self) -> Values:
+        """Each class's share of all the parties' examples."""
+        pooled = np.nansum(self.class_counts, axis=0)
+        return pooled / max(pooled.sum(), 1)
+
+
+_PLACES = {sign: place for place, sign in enumerate(Sign)}
+
+
+@remembered
+def evidence(run: Run) -> Evidence:
+    parties = tuple(name for name in run.parties if run.party(name).role is Role.LOCAL)
+    columns = {name: column for column, name in enumerate(parties)}
+    rows = {epoch: row for row, epoch in enumerate(run.epochs)}
+    values = np.full((len(Sign), len(rows), len(columns)), np.nan, np.float32)
+    signs = dict(zip(Sign, values, strict=True))
+    counts, instances, tables = _class_counts(run, columns), balanced_sample(run), []
+    with np.errstate(all="ignore"):
+        for measured in (from_weights(run), from_scores(run, instances)):
+            for epoch, party, found, move in (each for each in measured if each.party in columns):
+                cell = rows[epoch], columns[party]
+                if move:
+                    found |= _on_its_own_mix(move, counts[columns[party]])
+                    tables.append(_class_rows(move, *cell))
+                for sign, value in found.items():
+                    signs[sign][cell] = value
+        for epoch, row in rows.items():
+            for party in (each for each in locals_of(run, epoch) if each.name in columns):
+                signs[Sign.EXAMPLES][row, columns[party.name]] = party.examples or np.nan
+        _set_against_peers(signs)
+    table = np.concatenate(tables or [np.zeros((4 + len(ByClass._fields), 0))], axis=1, dtype=np.float32)
+    by_class = ClassTable(*table[:4].astype(np.int32), ByClass(*table[4:]))  # type: ignore[call-arg]
+    return Evidence(
+        tuple(rows),
+        parties,
+        tuple(run.classes),
+        values,
+        peers_median(values),
+        by_class,
+        counts,
+        len(instances),
+    )
+
+
+def _class_counts(run: Run, columns: dict[str, int]) -> Values:
+    """Each party's latest."""
+    counts = np.full((len(columns), len(run.classes)), np.nan)
+    for epoch in run.epochs:
+        for party in (each for each in locals_of(run, epoch) if each.name in columns):
+            held = [party.metrics.get(f"class_count/{name}", 0) for name in run.classes]
+            if min(held) >= 0 and 0 < sum(held) < np.inf:
+                counts[columns[party.name]] = held
+    return counts
+
+
+def _on_its_own_mix(move: Move, counts: Values) -> dict[Sign, float]:
+    shares = counts[move.classes] / counts[move.classes].sum()
+    return {
+        Sign.OWN_GAIN: shares @ move.by_class.saved_by_size,
+        Sign.OWN_PULL: shares @ move.by_class.pull_before,
+        Sign.OWN_OVERSHOOT: shares @ move.by_class.pull_after,
+    }
+
+
+def _class_rows(move: Move, row: int, column: int) -> Values:
+    order = np.argsort(move.by_class.saved)
+    kept = np.union1d(order[: _MOST_CLASSES // 2], order[-_MOST_CLASSES // 2 :])
+    cell = np.full(len(order), row), np.full(len(order), column)
+    return np.array([*cell, move.classes, move.rivals, *move.by_class], np.float32)[:, kept]
+
+
+def _set_against_peers(signs: dict[Sign, Values]) -> None:
+    """More examples mean more steps. Sizes grow with the root of their number, and at worst in proportion."""
+
+    def ratio(values: Values) -> Values:
+        peers = peers_median(values)
+        return values / np.where(peers > 0, peers, np.nan)
+
+    examples = signs[Sign.EXAMPLES]
+    signs[Sign.HOLDING][:] = examples / np.nansum(examples, axis=1, keepdims=True)
+    signs[Sign.MORE_EXAMPLES][:] = ratio(examples)
+    more = np.nan_to_num(signs[Sign.MORE_EXAMPLES], nan=1)
+    allowance = np.maximum(np.sqrt(more), more / 2)
+    for size, bare, allowed in (
+        (Sign.NORM, Sign.BARE_SIZE, Sign.SIZE),
+        (Sign.CHANGE, Sign.BARE_REACH, Sign.REACH),
+    ):
+        signs[bare][:] = ratio(signs[size])
+        signs[allowed][:] = ratio(signs[size] / allowance)
+
+
+def peers_median(values: Values) -> Values:
+    """For each of (..., parties) values, the median of the others beside it, if there are two."""
+    order = np.argsort(values, axis=-1)
+    ranks, ordered = np.argsort(order, axis=-1), np.take_along_axis(values, order, -1)
+    others = np.count_nonzero(~np.isnan(values), axis=-1, keepdims=True) - 1
+    low, high = (
+        np.take_along_axis(ordered, (middle + (middle >= ranks)).clip(0, values.shape[-1] - 1), -1)
+        for middle in ((others - 1) // 2, others // 2)
+    )
+    return np.where((others >= 2) & ~np.isnan(values), low / 2 + high / 2, np.nan)

@@ -1,0 +1,59 @@
+"""What needs no judge: values that are not numbers, and example counts that leap."""
+
+import numpy as np
+
+from fedvis.queries.audit.evidence import Evidence
+from fedvis.queries.audit.record import Charge, Record
+from fedvis.queries.audit.signs import Sign
+from fedvis.queries.scores import passing_scores
+from fedvis.run import Run
+
+_LEAP = 10
+
+
+def infinite(record: Record) -> Charge | None:
+    if not (faulty := np.isinf(record.series(Sign.NORM))).any():
+        return None
+    epochs = tuple(np.compress(faulty, record.epochs).tolist())
+    return Charge(
+        "broken", f"sent weights that are not finite, first in epoch {epochs[0]}", Sign.SIZE, epochs
+    )
+
+
+def blanks(run: Run, found: Evidence) -> dict[str, Charge]:
+    """NaN may only mean "not scored". It tells if the global model, sound until then, has it ever after."""
+    measured = np.flatnonzero(np.isfinite(found[Sign.KEPT]).any(axis=1))
+    if not len(measured):
+        return {}
+    epoch = run.epochs[measured[-1]]
+    scores = passing_scores(run, epoch)
+    names = [name for name, own in zip(scores.parties, scores.values, strict=True) if np.isnan(own).all()]
+    words = f"has only NaN scores in epoch {epoch}, and so has the global model that it went into"
+    charge = Charge("broken", words, Sign.SCORE, (epoch,))
+    return dict.fromkeys(names, charge) if run.main_global(epoch) in names else {}
+
+
+def count_leap(record: Record) -> tuple[int, str] | None:
+    """The place among its epochs where its number of examples leaps and its peers' do not, and the words."""
+    own, against = record.series(Sign.EXAMPLES), record.series(Sign.MORE_EXAMPLES)
+    leaps = [each[1:] > _LEAP * np.fmax.accumulate(each)[:-1] for each in (own, against)]
+    if not (leapt := leaps[0] & leaps[1]).any():
+        return None
+    at = int(leapt.argmax()) + 1
+    return at, (
+        f"claimed {own[at]:,.0f} examples in epoch {record.epochs[at]}, "
+        f"after at most {np.nanmax(own[:at]):,.0f} before: "
+        f"{record.series(Sign.HOLDING)[at]:.0%} of all parties' examples"
+    )
+
+
+def inflated(record: Record) -> Charge | None:
+    """A party that really has so many more examples moves further, or at least sends as good a model."""
+    if not (leap := count_leap(record)):
+        return None
+    (at, words), norms = leap, record.series(Sign.NORM)
+    further = norms[at] > 3 * norms[at - 1]
+    good = record.series(Sign.SCORE)[at] > 0.9 * record.peers_series(Sign.SCORE)[at]
+    if further or good or record.series(Sign.HOLDING)[at] < 0.5:
+        return None
+    return Charge("inflated", words, Sign.EXAMPLES, (record.epochs[at],))
