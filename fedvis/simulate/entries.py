@@ -18,7 +18,7 @@ class Entry:
     name: str
     role: Role
     model: Model | None
-    scores: NDArray[np.float32] | None = None  # (instances, classes); None until scored
+    scores: NDArray[np.floating] | None = None  # (instances, classes); None until scored
     hard: bool = False
     site: str | None = None
     parent: str | None = None

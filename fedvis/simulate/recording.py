@@ -57,7 +57,7 @@ def _described(federation: Federation) -> dict[str, Any]:
 def log_epoch(recorder: Recorder, federation: Federation, epoch: int, entries: list[Entry]) -> None:
     """One write for all entries, so that neither a viewer nor an interruption finds half an epoch."""
 
-    def scores(entry: Entry) -> NDArray[np.float32]:
+    def scores(entry: Entry) -> NDArray[np.floating]:
         assert entry.scores is not None
         return entry.scores[:, 1] if len(federation.task.classes) == 2 else entry.scores
 

@@ -100,8 +100,12 @@ class Trainer:
         front = self.network[: list(self.network).index(self.network.get_submodule("dense1"))]
         return front(torch.from_numpy(inputs)).numpy()
 
-    def scores(self, model: Model, inputs: NDArray, temperature: float = 1) -> NDArray[np.float32]:
-        """The probability of each class, (rows, classes)."""
+    def scores(self, model: Model, inputs: NDArray) -> NDArray[np.float64]:
+        """The probability of each class, (rows, classes). In single precision, sure ones would tie at 1."""
+        return self.logits(model, inputs).double().softmax(dim=1).numpy()
+
+    def soft_labels(self, model: Model, inputs: NDArray, temperature: float = 1) -> NDArray[np.float32]:
+        """The scores as another model is trained on them."""
         return (self.logits(model, inputs) / temperature).softmax(dim=1).numpy()
 
     def loss(self, model: Model, rows: Rows) -> float:

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from fedvis.simulate.loop import epochs
 from fedvis.simulate.schemes.alone import combined
@@ -93,6 +94,18 @@ def test_a_student_never_sees_the_true_labels(federation):
     student, other = (list(epochs(each))[-1][-1] for each in pair)
     assert np.array_equal(student.scores, other.scores)
     assert np.mean(student.scores.argmax(axis=1) == pair[0].instances.labels) > 0.8
+
+
+def test_a_sure_models_scores_keep_the_order_of_its_logits(federation):
+    made = federation("route-leaks", rows=10, instances=200)
+    made.trainer.tensors(made.start)["output.bias"][1] += 20
+    logits = made.trainer.logits(made.start, made.instances.inputs).double().diff().numpy()[:, 0]
+    (entry,) = next(epochs(made))
+    assert logits.min() > 17
+    assert roc_auc_score(made.instances.labels, entry.scores[:, 1]) == pytest.approx(
+        roc_auc_score(made.instances.labels, logits), abs=1e-3
+    )
+    assert len(set(entry.scores[:, 1])) > 190
 
 
 def test_the_absent_are_not_logged(trained):

@@ -44,13 +44,13 @@ def teacher_student(federation: Federation) -> Iterator[list[Entry]]:
     settings, trainer = federation.settings, federation.trainer
     student, public = federation.start, federation.task.split.public.inputs
     for epoch, teachers in enumerate(_teachers(federation), 1):
-        opinions = federation.each(partial(trainer.scores, inputs=public), [t.model for t in teachers])
+        opinions = federation.each(partial(trainer.soft_labels, inputs=public), [t.model for t in teachers])
         lessons = Rows(public, combined(opinions, settings.vote))
         student, loss = trainer.train(student, lessons, federation.stream("student", epoch), settings.passes)
         yield [*teachers, Entry(GLOBAL, Role.GLOBAL, student, examples=len(public)).noting(loss=loss)]
 
 
-def combined(scores: Sequence[NDArray[np.float32]], vote: bool) -> NDArray[np.float32]:
+def combined(scores: Sequence[NDArray], vote: bool) -> NDArray:
     """The mean of the scores, or the majority's class as a one-hot row, with ties going by the mean."""
     mean = np.mean(scores, axis=0)
     if not vote:

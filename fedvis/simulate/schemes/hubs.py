@@ -18,7 +18,7 @@ def describe_hubs(federation: Federation, hubs: Hubs, links: Sequence[tuple[str,
 
 def by_site(federation: Federation, hubs: Hubs, scored: Sequence[Entry]) -> Entry:
     """One global party that scores each instance by the model that serves its site."""
-    scores = np.zeros((len(federation.instances), len(federation.task.classes)), np.float32)
+    scores = np.zeros((len(federation.instances), len(federation.task.classes)))
     for entry in scored:
         assert entry.scores is not None and federation.instances.site is not None
         served = np.isin(federation.instances.site, [member.name for member in hubs[entry.name]])

@@ -33,7 +33,7 @@ def kdpfedavg(federation: Federation) -> Iterator[list[Entry]]:
     mixing = traffic / SERVER_LINK  # seconds
 
     def soft(model: Model, server: int) -> NDArray[np.float32]:
-        return trainer.scores(model, public[server], _TEMPERATURE)
+        return trainer.soft_labels(model, public[server], _TEMPERATURE)
 
     def upload(member: Member, epoch: int) -> Entry:
         server = member.number % count

@@ -64,7 +64,7 @@ def _checked(path: Path, images: NDArray, labels: NDArray) -> Rows:
 
 
 def _npz(path: Path) -> dict[str, NDArray]:
-    with np.lib.npyio.NpzFile(path, allow_pickle=False) as file:
+    with np.load(path, allow_pickle=False) as file:
         return {key.lower(): np.asarray(file[key]) for key in file if key.lower() in _KEYS}
 
 
