@@ -21,7 +21,6 @@ def test_a_benchmark_loads(topic):
     assert callable(import_module(f"scripts.benchmarks.{topic}").rows)
 
 
-@pytest.mark.parametrize("name", ["accountability", "landscape_trials", "audit_trials"])
-def test_a_script_loads(name, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "scripts")
-    assert callable(import_module(name).main)
+@pytest.mark.parametrize("name", ["accountability", "landscape_trials", "audit.trials", "audit.fit"])
+def test_a_script_loads(name):
+    assert callable(import_module(f"scripts.{name}").main)
