@@ -36,10 +36,8 @@ def cluster_histogram(
     for index, (size, count, said) in enumerate(zip(sizes, counts, words, strict=True)):
         is_cluster = index < k
         selection = InCluster(found.grouping, index if is_cluster else -1)
-        row, colour = (
-            Rect(0, index * pitch, canvas.rect.right, (index + 1) * pitch),
-            theme.cluster(selection.cluster),
-        )
+        row = Rect(0, index * pitch, canvas.rect.right, (index + 1) * pitch)
+        colour = theme.cluster(selection.cluster)
         if selection == clause:
             canvas.box(row, faded(theme.accent, 0.16), rounding=4)
         y = row.top + (pitch - thickness - (15 if worded else 0)) / 2

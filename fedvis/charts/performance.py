@@ -97,7 +97,8 @@ def performance_lines(
     elif len(whole.epochs) == 1:
         _one_epoch(canvas, _warned(canvas, canvas.rect, lines), lines)
     else:
-        _over_epochs(canvas, party_legend(canvas, canvas.rect, lines.parties), lines, epoch)
+        rect = party_legend(canvas, _warned(canvas, canvas.rect, lines), lines.parties)
+        _over_epochs(canvas, rect, lines, epoch)
 
 
 def _warned(canvas: Canvas, rect: Rect, lines: _Lines) -> Rect:
@@ -121,7 +122,7 @@ def _over_epochs(canvas: Canvas, rect: Rect, lines: _Lines, epoch: int) -> None:
     banded = [c for c, party in enumerate(parties) if few or canvas.parties[party].role is Role.GLOBAL]
     banded = banded[-_MOST_BANDS:]
     span = lines.span(found.value, behind, found.low[:, banded], found.high[:, banded])
-    plot = epoch_axes(canvas, _warned(canvas, rect, lines), epochs, span, epoch)
+    plot = epoch_axes(canvas, rect, epochs, span, epoch)
 
     def band(on: Canvas, party: object) -> None:
         if party in parties:
@@ -160,7 +161,8 @@ def pinned_lines(
     for index, (words, result) in enumerate(pins):
         place = rect._replace(top=rect.top + height * index, bottom=rect.top + height * (index + 1))
         canvas.text(0, place.top + 9, words, bold=True, room=place.width)
-        if (lines := _lines(result, None, order)).parties:
-            _over_epochs(canvas, place.inset(top=17), lines, epoch)
+        lines = _lines(result, None, order)
+        if lines.parties:
+            _over_epochs(canvas, _warned(canvas, place.inset(top=17), lines), lines, epoch)
         else:
             canvas.message("No party that shows has scored a labelled instance of it.", place)

@@ -149,11 +149,9 @@ def _rows(canvas: Canvas, page: Page, spare: float, sortable: bool) -> list[Rect
 
 def _heading(canvas: Canvas, rect: Rect, key: str, order: Order | None) -> None:
     """With an `order`, the table can be sorted."""
-    label = (
-        key.rpartition(": ")[2]
-        if key.startswith(("score:", "column", "feature"))
-        else sort_name(key).replace(":", "")
-    )
+    label = sort_name(key).replace(":", "")
+    if key.startswith(("score:", "column", "feature")):
+        label = key.rpartition(": ")[2]
     ink = canvas.theme.muted
     if order and key == order.by:
         label, ink = f"{label} {'▼' if order.descending else '▲'}", canvas.theme.text

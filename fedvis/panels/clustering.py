@@ -24,12 +24,10 @@ from fedvis.view.state import MOST_CLUSTERS, Action, ViewState, change, clear
 
 def _overlap(view: Context) -> Drawing:
     state, focused = view.state, view.state.selected()
-    whole, part = (
-        ask(overlap, state.epoch, threshold=state.threshold, positive=state.positive, selection=selection)
-        for selection in (None, focused)
-    )
+    counts = partial(ask, overlap, state.epoch, threshold=state.threshold, positive=state.positive)
+    part = counts(selection=focused) if focused else None
     parties = ask(shown_parties, state.epoch, state.lineup)
-    return show(overlap_matrix, whole, part if focused else None, parties, scope=state.scope)
+    return show(overlap_matrix, counts(selection=None), part, parties, scope=state.scope)
 
 
 OVERLAP = Panel(

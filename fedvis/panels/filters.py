@@ -70,4 +70,4 @@ VALUES = Panel(
     _values,
     lambda run, state: [choice(_COLUMN, state, list(_columns(run)))] if _columns(run) else [],
 )
-SIDEBAR = down((1, PARTIES), (1, VALUES))
+SIDEBAR = down((1.04, PARTIES), (1, VALUES))

@@ -1,5 +1,7 @@
 """The performance panel, and how any panel over all epochs asks for its parties."""
 
+from functools import partial
+
 from fedvis.charts.performance import performance_lines
 from fedvis.panels.controls import Choice, Control, into
 from fedvis.panels.panel import Context, Drawing, Lane, Panel, say, show
@@ -28,12 +30,9 @@ def _draw(view: Context) -> Drawing:
         return say("No party has scores or metrics. Log scores=, or metrics= such as accuracy and loss.")
     metric = shown_metric(state, offered)
     selection = None if metric.startswith(LOGGED) else state.selected()
-    whole, part = (
-        ask(performance, metric, threshold=state.threshold, positive=state.positive, selection=each)
-        for each in (None, selection)
-    )
-    order = lined_up(run, state)
-    return show(performance_lines, whole, part if selection else None, order, epoch=state.epoch)
+    values = partial(ask, performance, metric, threshold=state.threshold, positive=state.positive)
+    part = values(selection=selection) if selection else None
+    return show(performance_lines, values(selection=None), part, lined_up(run, state), epoch=state.epoch)
 
 
 def _controls(run: Run, state: ViewState) -> list[Control]:

@@ -31,10 +31,9 @@ class Dialogs:
     def _open(self, title: str, width: float, height: float) -> int:
         """A card on a veil over the window. The toolkit's own modals may not open after one another."""
         self.close()
-        whole, look = (dpg.get_viewport_client_width(), dpg.get_viewport_client_height()), self._look
-        width, height = (
-            min(size, room - 20) for size, room in zip(look.px(width, height), whole, strict=True)
-        )
+        look, whole = self._look, (dpg.get_viewport_client_width(), dpg.get_viewport_client_height())
+        width, height = look.px(width, height)
+        width, height = min(width, whole[0] - 20), min(height, whole[1] - 20)
         fixed = dict.fromkeys(("no_title_bar", "no_resize", "no_move", "no_scrollbar"), True)
         self._window = dpg.add_window(pos=(0, 0), width=20_000, height=20_000, **fixed)
         dpg.bind_item_theme(self._window, look.veil)

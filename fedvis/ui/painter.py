@@ -15,6 +15,7 @@ from fedvis.ui.theme import Look
 
 _NONE = (0, 0, 0, 0)
 _LARGEST_TEXTURE = 8_192
+_FINER = 4  # At its own size, Pillow rounds each letter's width, and text would outgrow its room.
 
 
 class Layer:
@@ -102,9 +103,11 @@ def _same(known: NDArray, image: NDArray) -> bool:
 @lru_cache(512)
 def _lettered(text: str, size: float, bold: bool, upright: bool) -> NDArray[np.float32]:
     """White text as an image. The toolkit cannot turn its own, and sizes other fonts otherwise."""
-    font = lettering.font(lettering.font_file(bold, text), size)
-    mask = Image.new("L", (int(font.getlength(text)) + 1, int(size * lettering.LINE) + 2))
-    ImageDraw.Draw(mask).text((0, math.ceil(size * lettering.ASCENT)), text, 255, font, "ls")
+    large = _FINER * size
+    font = lettering.font(lettering.font_file(bold, text), large)
+    mask = Image.new("L", (int(font.getlength(text)) + _FINER, int(large * lettering.LINE) + 2 * _FINER))
+    ImageDraw.Draw(mask).text((0, _FINER * math.ceil(size * lettering.ASCENT)), text, 255, font, "ls")
+    mask = mask.reduce(_FINER)
     opacity = np.rot90(np.asarray(mask)) if upright else np.asarray(mask)
     image = np.ones((*opacity.shape, 4), np.float32)
     image[..., 3] = opacity / 255

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from dataclasses import replace
 
 import duckdb
@@ -12,6 +13,11 @@ from PIL import Image
 from sklearn.cluster import KMeans
 
 import fedvis
+from fedvis.charts.canvas import Canvas
+from fedvis.panels.panel import Lane, Panel, show
+from fedvis.panels.tabs import overview
+from fedvis.progress import report
+from fedvis.queries.cache import ask
 from fedvis.sample import sample_path
 from fedvis.view.state import Axis, first_state
 from tests.runs import random_run, write_run
@@ -320,7 +326,7 @@ def test_a_threshold_is_typed_and_reset(driver, sample):
 def test_an_enlarged_overlap_names_all_of_thirty_parties(driver, tmp_path):
     run = random_run(tmp_path / "r.h5", parties=30)
     driver.open(run)
-    assert "1 in 2 named" in driver.texts("overlap")
+    assert driver.texts("overlap").count("p1") < 2
     driver.press("↗", panel="overlap")
     assert [driver.texts("overlap").count(party) for party in run.parties] == [2] * 30
     assert "lines" not in driver.session.slots
@@ -335,3 +341,21 @@ def test_the_selection_is_exported_as_parquet(driver, sample, tmp_path):
     missed = np.flatnonzero((sample.scores(10, "atlas") < 0.5) & (sample.labels == 1))
     written = duckdb.read_parquet(str(tmp_path / "missed.parquet")).fetchnumpy()
     assert sorted(written["instance"]) == missed.tolist()
+
+
+def test_slow_work_is_cancelled_and_started_again(driver, sample, monkeypatch):
+    def endless(run):
+        while True:
+            report("Thinking", 1, 4)
+            time.sleep(0.01)
+
+    slow = Panel("slow", "Slow", "", lambda view: show(Canvas.message, ask(endless)), lane=Lane.SLOW)
+    monkeypatch.setattr(overview, "layout", lambda run, state: slow)
+    monkeypatch.setattr(driver.window, "settle", lambda: [driver.window.frame() for _ in range(4)])
+    hint = driver.open(sample).window.bench.cards["slow"].hint
+    driver.until(lambda: hint.scene.texts == ["Thinking… 25%"])
+    driver.press("✕", panel="slow")
+    assert driver.texts("slow") == ["Cancelled."]
+    driver.press("↻", panel="slow")
+    driver.until(lambda: hint.scene.texts == ["Thinking… 25%"])
+    driver.press("✕", panel="slow")
