@@ -92,6 +92,7 @@ def test_another_encoding_must_be_named(encoding, tmp_path):
         ({"r.csv": CLEAN + "2,Zoë,9"}, "a row has 3 cells where the table has 5: '2,Zoë,9'"),
         ({"r.csv": CLEAN + "2,Zoë,,ham,0.1"}, 'Row 5 has nothing in the column "id"'),
         ({"r.csv": CLEAN + "2,,9,ham,0.1"}, 'a row has nothing in "client"'),
+        ({"r.csv": "label,score\n0,0.1".encode("utf-16-le")}, "--file-encoding"),
         ({"r.csv.gz": gzip.compress(CLEAN.encode())[:-20]}, "r.csv.gz cannot be read"),
         ({"r.json": '{"y": [0, 1], "y": [1, 0]}'}, 'has the key "y" twice'),
         ({"r.json": "[" * 100_000}, "r.json cannot be read"),
@@ -190,3 +191,16 @@ def test_reading_reports_its_progress(either_way, tmp_path):
     assert ("Reading r.csv", size, size) in reports
     assert ("Writing the run", 2, 3) in reports
     assert "left out" not in mapping(run)
+
+
+def test_a_party_in_another_spelling_is_the_same_in_records_of_arrays(tmp_path):
+    names = {1: "North Site", 2: "NORTH\u00a0site"}
+    rounds = [{"round": e, "client": name, "scores": TWO.cube[e, 0]} for e, name in names.items()]
+    run = imported(tmp_path, {"r.json": {"y": Y, "rounds": rounds}})
+    assert_holds(run, {(e, "North Site"): TWO.cube[e, 0] for e in names})
+
+
+def test_an_empty_column_is_no_feature(tmp_path):
+    run = imported(tmp_path, {"r.csv": "label,north,south\n0,0.1,\n1,0.9,"})
+    assert not run.has_features
+    assert "left out: south (empty)" in mapping(run)

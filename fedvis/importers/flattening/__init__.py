@@ -17,6 +17,7 @@ from fedvis.importers.names.kinds import check_names, kind_by_name
 from fedvis.importers.names.patterns import is_called
 from fedvis.importers.names.places import names_an_epoch
 from fedvis.importers.names.words import Kind, kind_of
+from fedvis.importers.values import folded
 from fedvis.words import natural
 
 Item = TypeVar("Item", Array, Table)
@@ -89,9 +90,12 @@ def _long_groups(arrays: Sequence[Array], job: Job) -> list[list[Array]]:
 def _with_statements(arrays: list[Array], job: Job) -> list[Array]:
     """Let a scalar such as `"round": 3` or `"client": "north"` speak for the arrays beside and below it."""
     statements: dict[tuple[str, str], dict[tuple[str, ...], int | str]] = defaultdict(dict)
+    first_spellings: dict[str, int | str] = {}
     for array in arrays:
         if statement := _statement(array, job):
             field, value = statement
+            if isinstance(value, str):
+                value = first_spellings.setdefault(folded(value), value)
             statements[field, array.name][array.home] = value
 
     def precedence(key: tuple[str, str]) -> tuple[bool, bool]:

@@ -60,6 +60,8 @@ def describe(found: Found, instances: Instances, labels: Values, job: Job) -> De
                 f'The same labels come again for each value of "{name}", so it may tell models apart.\n'
                 "Name it with --epoch-column or --party-column, or keep all rows with --id-column row."
             )
+        elif column.categories is None and np.isnan(column.values).all():
+            job.leave_out(name, "empty")
         elif _repeats(column, labels):
             job.leave_out(name, "repeats the label")
         elif column.categories is None and not names_a_group:

@@ -32,6 +32,8 @@ def dialect_of(file: File) -> Dialect | None:
     """The delimiter is the one that gives most rows the same number of cells. None for an empty file."""
     with file.reading(csv.Error), file.text() as stream:
         head = stream.read(_HEAD)
+        if head.count("\0") > len(head) / 4:  # UTF-16 without its mark is valid UTF-8, but nonsense.
+            raise UnicodeError
         lines = io.StringIO(head if len(head) < _HEAD else head[: head.rfind("\n")], newline="")
         delimiters = "\t;|, " if file.suffix == ".txt" else "\t;|,"
         readings = {delimiter: rows for delimiter in delimiters if (rows := _rows(lines, delimiter))}
