@@ -1,7 +1,7 @@
 """The one error that users are meant to read."""
 
 from enum import StrEnum
-from typing import NoReturn
+from typing import Self
 
 
 class FedvisError(ValueError):
@@ -16,10 +16,13 @@ class Lacking(FedvisError):
 
 
 class Choice(StrEnum):
-    """Words that a user picks from. Any other is refused with the list of them."""
+    """Words that a user picks from, in any letter case. Any other is refused with the list of them."""
 
     @classmethod
-    def _missing_(cls, value: object) -> NoReturn:
+    def _missing_(cls, value: object) -> Self:
+        for member in cls:
+            if member.lower() == str(value).lower():
+                return member
         raise FedvisError(f"There is no {cls.__name__.lower()} {value!r}. Choose from: {', '.join(cls)}.")
 
 

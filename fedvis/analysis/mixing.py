@@ -5,11 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fedvis.analysis.updates import Sums
+from fedvis.analysis.threads import on_one_thread
 from fedvis.errors import FedvisError
 from fedvis.progress import steps
 
 Tensors = Mapping[str, NDArray]
+
+_MOST_VALUES = 100_000_000  # of all models together, held at once
+_BLOCK = 1 << 16
 
 
 def _offset(model: Tensors, name: str, centre: NDArray) -> NDArray[np.floating]:
@@ -21,17 +24,28 @@ def _offset(model: Tensors, name: str, centre: NDArray) -> NDArray[np.floating]:
 
 def gram_around(centre: Tensors, models: Sequence[Tensors], names: Iterable[str]) -> NDArray[np.float64]:
     """The inner products of the models' offsets from `centre`, over the named tensors."""
-    sums = Sums(len(models))
+    gram = np.zeros((len(models), len(models)))
     with np.errstate(all="ignore"):
         for name in steps(list(names), "Comparing the models"):
-            middle = centre[name]
-            offsets = np.empty((len(models), middle.size), np.promote_types(middle.dtype, np.float32))
-            for row, model in zip(offsets, models, strict=True):
-                row[:] = _offset(model, name, middle)
-            sums.add(offsets)
-    if not np.isfinite(sums.gram).all():
+            tensor = centre[name]
+            width = _MOST_VALUES // len(models)  # Of a larger tensor, each part means reading all again.
+            for start in range(0, tensor.size, width):
+                gram += _products(models, name, tensor, slice(start, start + width))
+    if not np.isfinite(gram).all():
         raise FedvisError("Some of these models have weights that are not finite, so they cannot be mixed.")
-    return sums.gram
+    return gram
+
+
+def _products(models: Sequence[Tensors], name: str, centre: NDArray, part: slice) -> NDArray[np.float64]:
+    offsets = np.empty((len(models), centre.ravel()[part].size), np.promote_types(centre.dtype, np.float32))
+    for row, model in zip(offsets, models, strict=True):
+        row[:] = _offset(model, name, centre)[part]
+    products = np.zeros((len(models), len(models)))
+    with on_one_thread():
+        for start in range(0, offsets.shape[1], _BLOCK):
+            block = offsets[:, start : start + _BLOCK].astype(np.float64)
+            products += block @ block.T
+    return products
 
 
 def combined(centre: Tensors, models: Sequence[Tensors], coefficients: ArrayLike) -> list[dict[str, NDArray]]:

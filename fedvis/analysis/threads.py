@@ -1,10 +1,12 @@
 """The one thread pool that hot passes run on. They release the GIL, so threads are enough."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
+from threading import Lock
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -12,6 +14,23 @@ R = TypeVar("R")
 CHUNK = 1 << 17  # Fixed, so that sums come out the same on any number of cores.
 # On a cluster, a job may use far fewer cores than its machine has.
 CORES = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 16)
+
+
+_limiting = Lock()
+
+
+@cache
+def _libraries() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def on_one_thread() -> Iterator[None]:
+    """For linear algebra with small results. BLAS's threads slow it many times over when cores are busy."""
+    with _limiting, _libraries().limit(limits=1, user_api="blas"):
+        yield
 
 
 @cache

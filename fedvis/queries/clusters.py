@@ -85,8 +85,6 @@ def cluster(
     coordinates: "true class", "all outputs" or "predicted class". `seeds` are instances to start from.
     """
     k = chosen_k(run, len(seeds) or k)
-    if vector not in list(Vector):
-        raise FedvisError(f'There is no vector "{vector}", only: {", ".join(Vector)}.')
     epoch, positive = chosen_epoch(run, epoch), chosen_class(run, positive)
     return clustering(run, Grouping(epoch, k, scope, positive, (), Vector(vector), tuple(map(int, seeds))))
 

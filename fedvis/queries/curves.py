@@ -13,7 +13,7 @@ from fedvis.analysis.threads import each
 from fedvis.errors import FedvisError, Lacking
 from fedvis.queries import counts
 from fedvis.queries.cache import remembered
-from fedvis.queries.lineup import shown_order, shown_rows  # noqa: F401
+from fedvis.queries.lineup import shown_rows
 from fedvis.queries.scores import (
     chosen_class,
     chosen_epoch,

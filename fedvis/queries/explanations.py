@@ -76,7 +76,7 @@ def attribution(
     """`fedvis.attribute` on one case, with the run's model and background."""
     about, kind = subject(run, case), kind_of(run)
     if about.blank is None:
-        background = typical_rows(run, REFERENCE if explainer.method == Method.LIME else BACKGROUND)
+        background = typical_rows(run, REFERENCE if Method(explainer.method) is Method.LIME else BACKGROUND)
     else:
         background = about.blank[None]
     return attribute(

@@ -64,7 +64,7 @@ def shown_rows(run: Run, epoch: int, lineup: Lineup) -> dict[str, int]:
     rows = {name: row for row, name in enumerate(counted_parties(run, epoch))}
     if shown := {name: rows[name] for name in shown_order(run, epoch, lineup) if name in rows}:
         return shown
-    raise Lacking(f"Every party of epoch {epoch} is hidden. Show one under Filter.")
+    raise _all_hidden(epoch)
 
 
 def shown_parties(run: Run, epoch: int, lineup: Lineup) -> tuple[str, ...]:
@@ -75,5 +75,11 @@ def shown_parties(run: Run, epoch: int, lineup: Lineup) -> tuple[str, ...]:
 
 def visible(run: Run, epoch: int, hidden: tuple[str, ...]) -> tuple[str, ...]:
     """The same in the order of the epoch's scores, for what must not depend on the order on screen."""
-    shown = set(shown_parties(run, epoch, Lineup(hidden)))
-    return tuple(name for name in scored_parties(run, epoch) if name in shown)
+    require_scores(run, epoch)
+    if parties := tuple(name for name in scored_parties(run, epoch) if name not in hidden):
+        return parties
+    raise _all_hidden(epoch)
+
+
+def _all_hidden(epoch: int) -> Lacking:
+    return Lacking(f"Every party of epoch {epoch} is hidden. Show one under Filter.")

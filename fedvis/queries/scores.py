@@ -32,10 +32,6 @@ def sides(run: Run, positive: int | None) -> tuple[str, str]:
     return f"not {run.classes[positive]}", run.classes[positive]
 
 
-def evaluated(run: Run) -> int:
-    return run.evaluated
-
-
 def chosen_epoch(run: Run, epoch: int | None) -> int:
     """Check an epoch that a user gave. None is the last."""
     if not run.epochs:

@@ -126,8 +126,6 @@ class CountedRun(Run):
     def evaluated(self) -> int:
         return sum(counts.instances for counts in self.sites.values())
 
-    instances = evaluated
-
     @cached_property
     def class_sizes(self) -> np.ndarray:
         return np.sum([counts.class_sizes for counts in self.sites.values()], axis=0)

@@ -76,7 +76,7 @@ def test_tallies_match_plain_counting_at_every_threshold(rows):
 )
 def test_performance_equals_the_pooled_one(both, selection):
     run, counts = both
-    assert (counts.epochs, counts.parties, counts.instances, counts.size) == (run.epochs, run.parties, 900, 0)
+    assert (counts.epochs, counts.parties, counts.evaluated, counts.size) == (run.epochs, run.parties, 900, 0)
     for metric in ("accuracy", "precision", "f1"):
         for threshold in (0, 0.002, 0.37, 0.5, 1):
             ours, pooled = (

@@ -62,6 +62,11 @@ def test_fates_and_flips_agree_with_a_loop(tmp_path, classes, positive, gaps):
             assert found.flips[row, column, kind] == sum(expected[:100])
 
 
+def test_a_party_says_no_class_where_it_gave_no_score(tmp_path):
+    run = write_run(tmp_path / "r.h5", [1], {1: {"a": [[np.nan] * 3], "b": [[0.1, 0.2, 0.7]]}})
+    assert instance_history(run, 0, None).said.tolist() == [[-1, 2]]
+
+
 def test_one_instance_through_the_epochs(tmp_path):
     sure, torn = [0.7, 0.2, 0.1], [0.1, 0.3, 0.6]
     epochs = {1: {"a": [sure, sure]}, 4: {"b": [sure, sure], "a": [torn, sure]}}

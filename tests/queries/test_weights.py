@@ -86,9 +86,15 @@ def test_leaving_one_out_is_averaging_the_rest(run):
     assert found.of(Worth.ACCURACY)[1, 0] == pytest.approx(right[0] - right[1])
 
 
+def test_more_weights_than_the_limit_are_refused(run, monkeypatch):
+    monkeypatch.setattr("fedvis.queries.contributions._MOST_BYTES", 1_000)
+    with pytest.raises(Lacking, match="all 5 parties' weights at once"):
+        contributions(run, 2)
+
+
 def test_shapley_values_share_out_the_epochs_gain(run):
     before, after = (loss(run.weights(epoch, "all"), run.features, run.labels) for epoch in (3, 4))
-    assert contributions(run, 4, "Shapley").of(Worth.LOSS)[:, 0].sum() == pytest.approx(
+    assert contributions(run, 4, "shapley").of(Worth.LOSS)[:, 0].sum() == pytest.approx(
         before - after, abs=1e-5
     )
 

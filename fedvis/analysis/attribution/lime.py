@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fedvis.analysis.attribution.parts import Game, Predict, answers_in_calls, on_one_thread, random_masks
+from fedvis.analysis.attribution.parts import Game, Predict, answers_in_calls, random_masks
+from fedvis.analysis.threads import on_one_thread
 
 LEVELS = 1024
 _MASK_WIDTH = 0.25

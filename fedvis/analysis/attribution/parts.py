@@ -1,16 +1,12 @@
 """An instance seen as parts that can be hidden, and the model's answers when they are."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from math import ceil
-from threading import Lock
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from threadpoolctl import ThreadpoolController
 
 from fedvis.errors import FedvisError
 from fedvis.progress import report
@@ -20,15 +16,6 @@ Predict = Callable[[NDArray], ArrayLike]  # (rows, ...) to (rows,) or (rows, out
 _CALL_BYTES = 1 << 20  # rows for one call of the model; they and its layers then stay in the cache
 _FEWEST_ROWS = 256
 _PATCHES_A_SIDE = 7
-
-_pools, _fitting = cache(ThreadpoolController), Lock()
-
-
-@contextmanager
-def on_one_thread() -> Iterator[None]:
-    """For the small regressions, which take ten times as long when BLAS's threads wait for busy cores."""
-    with _fitting, _pools().limit(limits=1, user_api="blas"):
-        yield
 
 
 def plain(values: Any) -> NDArray:

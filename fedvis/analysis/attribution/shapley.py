@@ -9,7 +9,8 @@ from math import comb
 import numpy as np
 from numpy.typing import NDArray
 
-from fedvis.analysis.attribution.parts import Game, on_one_thread, random_masks
+from fedvis.analysis.attribution.parts import Game, random_masks
+from fedvis.analysis.threads import on_one_thread
 
 
 def kernel_shap(game: Game, empty: NDArray, full: NDArray, samples: int, rng: np.random.Generator) -> NDArray:

@@ -75,7 +75,7 @@ def _print_contents(run: Run) -> None:
     if not run.finished:
         lines.append("Unfinished: it is still being recorded, or its training was stopped.")
     if run.size:
-        classes = [f"{name} {count:,}" for name, count in zip(run.classes, run.class_sizes, strict=True)]
+        classes = [f"{name} ({count:,})" for name, count in zip(run.classes, run.class_sizes, strict=True)]
         unknown = f"; unknown {run.size - run.labelled:,}" if run.labelled < run.size else ""
         lines.append(f"Classes: {listed(classes, 12)}{unknown}")
     holds = {
