@@ -17,6 +17,7 @@ import numpy as np
 import pytest
 
 import fedvis
+from fedvis import open_run
 from tests.conftest import ROOT
 from tests.driving import virtual_screen
 from tests.manual_files import MAKERS, Files
@@ -32,12 +33,10 @@ NOT_RUN = {
     "strategy.start(grid": "it needs Flower's grid; tests/flower_strategies runs it",
 }
 RESULTS = {  # Words of a Python example, and what holds of its variables afterwards.
-    "labels=[0, 1, 1]": lambda _: np.allclose(
-        fedvis.performance(fedvis.open_run("run.h5")).values, [2 / 3, 1]
-    ),
+    "labels=[0, 1, 1]": lambda _: fedvis.performance(open_run("run.h5")).values.tolist() == [[2 / 3, 1]],
     "point.tpr": lambda names: np.isclose(names["point"].tpr, 0.31375),
     "label_column=": lambda names: names["run"].parties == ["north", "south"],
-    '"failed": 1': lambda _: fedvis.open_run("given.h5").party("south").metrics == {"failed": 1},
+    '"failed": 1': lambda _: open_run("given.h5").party("south").metrics == {"failed": 1},
 }
 SHORT_TRAINING = ["--epochs", "1", "--rows", "40", "--instances", "100"]  # added to `fedvis simulate`
 

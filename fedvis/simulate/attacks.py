@@ -27,12 +27,11 @@ def poisoned(rows: Rows, task: Task, settings: Settings, rng: np.random.Generato
             return replace(rows, labels=np.where(flipped, _target(task, settings), rows.labels))
         case "backdoor":
             assert task.trigger
-            others = np.flatnonzero(rows.labels != _target(task, settings))
+            target = _target(task, settings)
+            others = np.flatnonzero(rows.labels != target)
             chosen = np.zeros(len(rows), dtype=bool)
             chosen[rng.permutation(others)[: round(_TRIGGERED_ROWS * len(rows))]] = True
-            marked = replace(
-                task.trigger(rows[chosen]), labels=np.full(chosen.sum(), _target(task, settings))
-            )
+            marked = replace(task.trigger(rows[chosen]), labels=np.full(chosen.sum(), target))
             return Rows.joined([rows[~chosen], marked])
     return rows
 

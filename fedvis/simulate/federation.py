@@ -104,9 +104,8 @@ class Federation:
         if member.attacks:
             boost = sum(len(m.rows) for m in self.members) / len(member.rows) if settings.boost else 1
             last_step, member.last_start = start - (member.last_start or start), start
-            model = start.moved(
-                attacks.sent(settings.attack, model - start, last_step, boost, rng), model.buffers
-            )
+            update = attacks.sent(settings.attack, model - start, last_step, boost, rng)
+            model = start.moved(update, model.buffers)
         if isinstance(member.privacy, PartyPrivacy):
             model = start.moved(member.privacy.release(model - start, rng))
         counts = np.bincount(member.held.labels, minlength=len(self.task.classes))
@@ -118,9 +117,8 @@ class Federation:
         """Members download `start`, train, and upload their models to one server."""
 
         def take_part(member: Member) -> Contribution:
-            return self.contribute(member, start, epoch).noting(
-                **self.round_cost(member, epoch, len(members))
-            )
+            cost = self.round_cost(member, epoch, len(members))
+            return self.contribute(member, start, epoch).noting(**cost)
 
         return self.each(take_part, members)
 

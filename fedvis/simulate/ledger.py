@@ -20,6 +20,7 @@ from fedvis.run import Role, Run
 _PREFIX = "ledger."
 KEYS = _PREFIX + "keys"
 _FIRST = "0" * 64
+_TEXTS = ("party", "weights", "previous", "signature")  # the fields of a block after its epoch
 
 
 @dataclass(frozen=True)
@@ -98,13 +99,8 @@ def verify_ledger(run: Run) -> Verdict | None:
 def _read(run: Run) -> tuple[dict[str, str], list[Block]]:
     try:
         names = [key.removeprefix(_PREFIX) for key in run.notes if key.startswith(_PREFIX) and key != KEYS]
-        blocks = [
-            Block(
-                int(b["epoch"]), str(b["party"]), str(b["weights"]), str(b["previous"]), str(b["signature"])
-            )
-            for name in sorted(names, key=int)
-            for b in run.notes[_PREFIX + name]
-        ]
+        listed = [fields for name in sorted(names, key=int) for fields in run.notes[_PREFIX + name]]
+        blocks = [Block(int(fields["epoch"]), *(str(fields[key]) for key in _TEXTS)) for fields in listed]
         return dict(run.notes.get(KEYS, {})), blocks
     except (KeyError, TypeError, ValueError, OverflowError):
         raise FedvisError(f"{run.path}: the ledger is damaged, so nothing in it can be checked.") from None

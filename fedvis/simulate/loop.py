@@ -63,9 +63,8 @@ def assembled(settings: Settings, task: Task) -> Iterator[Federation]:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)
         if on_gpu:
-            stack.enter_context(
-                torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
-            )
+            repeatable = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+            stack.enter_context(repeatable)
         workers = ThreadPoolExecutor(settings.threads or (1 if on_gpu else cpu_count()))
         stack.callback(workers.shutdown, cancel_futures=True)
         federation = Federation(settings, task, workers)
@@ -87,9 +86,8 @@ def epochs(federation: Federation) -> Iterator[list[Entry]]:
         if not (entries := next(shared, None)):
             break
         *parties, result = entries
-        yield federation.scored(
-            [*parties, *next(baselines), result.noting(**privacy_spent(federation.members))]
-        )
+        result = result.noting(**privacy_spent(federation.members))
+        yield federation.scored([*parties, *next(baselines), result])
     report(label, 1, 1)
 
 

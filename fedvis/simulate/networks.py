@@ -108,19 +108,13 @@ def _layers(task: Task, settings: Settings) -> Layers:
         return nyu(settings.width, shape[0])
     if settings.network in ("convnet", "resnet20"):
         channels = shape[2] if len(shape) == 3 else 1
-        body = (
-            _convnet(channels, shape, classes)
-            if settings.network == "convnet"
-            else _resnet20(channels, classes)
-        )
-        return [("pixels", Pixels()), ("planes", Planes(channels)), *body]
-    front: Layers = [("pixels", Pixels()), ("flatten", nn.Flatten())]
-    inputs = math.prod(shape)
+        body = _convnet if settings.network == "convnet" else _resnet20
+        return [("pixels", Pixels()), ("planes", Planes(channels)), *body(channels, shape, classes)]
     if task.scaling:
-        front, inputs = (
-            [("scaled", Scaled(task.scaling))],
-            len(task.scaling.numbers) + len(task.scaling.codes),
-        )
+        front: Layers = [("scaled", Scaled(task.scaling))]
+        inputs = len(task.scaling.numbers) + len(task.scaling.codes)
+    else:
+        front, inputs = [("pixels", Pixels()), ("flatten", nn.Flatten())], math.prod(shape)
     if settings.network == "small":
         return front + _dense(inputs, (settings.width,), classes, dropout=0)
     return front + _dense(inputs, _HIDDEN[settings.network], classes, dropout=0.2)
@@ -149,7 +143,7 @@ def _convnet(channels: int, size: tuple[int, ...], classes: int) -> Layers:
     return [*layers, ("flatten", nn.Flatten()), *_dense(inputs, (64,), classes, dropout=0)]
 
 
-def _resnet20(channels: int, classes: int) -> Layers:
+def _resnet20(channels: int, size: tuple[int, ...], classes: int) -> Layers:
     widths = pairwise((16, 16, 16, 16, 32, 32, 32, 64, 64, 64))
     return [
         ("stem", nn.Sequential(*_normed(channels, 16, 3, 1), nn.ReLU())),

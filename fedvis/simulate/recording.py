@@ -62,9 +62,9 @@ def log_epoch(recorder: Recorder, federation: Federation, epoch: int, entries: l
         return entry.scores[:, 1] if len(federation.task.classes) == 2 else entry.scores
 
     def weights(entry: Entry) -> dict[str, NDArray] | None:
-        return (
-            federation.trainer.tensors(entry.model) if entry.model and federation.settings.weights else None
-        )
+        if entry.model is None or not federation.settings.weights:
+            return None
+        return federation.trainer.tensors(entry.model)
 
     for key, note in federation.notes.items():
         recorder.note(key, note)

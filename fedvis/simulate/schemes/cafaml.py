@@ -53,9 +53,8 @@ def cafaml(federation: Federation) -> Iterator[list[Entry]]:
         tick = max(cost["seconds"] for cost in costs.values())
         worked = [_work(group, tick, costs, federation) for group in groups]
         leaders = federation.scored(entries[-1] for entries in worked)
-        parties = sorted(
-            (entry for entries in worked for entry in entries[:-1]), key=lambda entry: entry.name
-        )
+        parties = [entry for entries in worked for entry in entries[:-1]]
+        parties.sort(key=lambda entry: entry.name)
         yield [*parties, *leaders, by_site(federation, hubs, leaders).noting(seconds=tick)]
 
 

@@ -87,13 +87,11 @@ class _Traffic:
         rows = settings.rows or max(2, int(scale * _SIZES.party))
         fixed, rng = stream(FIXED, "held out"), stream(settings.seed, "split")
         shares = [len(range(home, instances, len(SITES))) for home in range(len(SITES))]
-        evaluation = Rows.joined(
-            [self._site(home, n, _DGA_INSTANCES, fixed) for home, n in enumerate(shares)]
-        )
+        sites = [self._site(home, count, _DGA_INSTANCES, fixed) for home, count in enumerate(shares)]
         parties = {name: self._site(home, rows, 0.5, rng) for home, name in enumerate(SITES)}
         pretraining = self._spare(int(scale * _SIZES.pretraining), self.homes == _COMMON, rng)
         public = self._spare(int(scale * _SIZES.public), self.dga, rng)
-        return Split(parties, evaluation[fixed.permutation(instances)], pretraining, public)
+        return Split(parties, Rows.joined(sites)[fixed.permutation(instances)], pretraining, public)
 
     def _scale(self) -> float:
         """How much of the usual sizes the data can fill."""
