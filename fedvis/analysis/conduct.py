@@ -35,16 +35,25 @@ def untilted(odds: Odds) -> Odds:
     return np.where(known, odds - odds.sum(axis=1, where=known, keepdims=True) / int(known.sum() or 1), 0)
 
 
+def _dot(x: NDArray, y: NDArray) -> np.floating:
+    return np.einsum("i,i", x, y)  # BLAS would start threads, which cost more than this does.
+
+
+def length(values: NDArray) -> np.floating:
+    return np.sqrt(_dot(values.ravel(), values.ravel()))
+
+
 def cosine(a: NDArray | None, b: NDArray | None) -> float:
     """Over the values that both have."""
     if a is None or b is None:
         return np.nan
     with np.errstate(all="ignore"):
         x, y = a.ravel(), b.ravel()
-        if not np.isfinite(x @ y):
+        if not np.isfinite(product := _dot(x, y)):
             both = np.isfinite(x + y)
             x, y = x[both], y[both]
-        return float(x @ y / np.sqrt(x @ x) / np.sqrt(y @ y))
+            product = _dot(x, y)
+        return float(product / length(x) / length(y))
 
 
 class ByClass(NamedTuple):

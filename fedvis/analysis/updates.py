@@ -6,6 +6,8 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
+from fedvis.analysis.threads import on_one_thread
+
 SKETCH = 4_096  # Cosines between sketches are right to about 0.016, and exact for models no larger.
 _BLOCK = 16 * SKETCH
 _LONE = 100  # times the mean square of the others
@@ -40,6 +42,7 @@ class Sums:
         self.sketch = np.zeros((rows, SKETCH))
         self._seen = 0
 
+    @on_one_thread()
     def add(self, piece: NDArray[np.floating]) -> NDArray[np.float64]:
         """Take (rows, values), and give each row's sum of squares."""
         squares = np.zeros(len(piece))

@@ -47,6 +47,13 @@ def _examined(found: Audit, party: str) -> str:
     return party if party in found.judged else found.suspects[0].party if found.suspects else ""
 
 
+def _ledger_words(found: Audit) -> str:
+    words = list(found.ledger_words)
+    if len(words) > _MOST_FAULTS:
+        words[_MOST_FAULTS:] = [f"And {len(words) - _MOST_FAULTS:,} more."]
+    return " ".join(["Its faults:" if found.ledger and found.ledger.faults else "The ledger holds.", *words])
+
+
 def verdict_cards(
     canvas: Canvas, found: Audit, *, party: str, dropped: tuple[str, ...], threshold: float
 ) -> None:
@@ -75,17 +82,10 @@ def verdict_cards(
                 canvas.button(first.right + 6, rect.bottom - 18, words, dropping(name), tip)
         return rect.bottom + 6
 
-    y = (
-        paragraph(2, found.verdict, theme.warning if found.suspects else None, 14 if found.judged else NORMAL)
-        + 2
-    )
+    colour, size = theme.warning if found.suspects else None, 14 if found.judged else NORMAL
+    y = paragraph(2, found.verdict, colour, size) + 2
     if found.ledger:
-        words, faulty = found.ledger_words, bool(found.ledger.faults)
-        more = [f"And {len(words) - _MOST_FAULTS:,} more."] * (len(words) > _MOST_FAULTS)
-        heading = "Its faults:" if faulty else "The ledger holds."
-        y = paragraph(
-            y, " ".join([heading, *words[:_MOST_FAULTS], *more]), theme.warning if faulty else None, SMALL
-        )
+        y = paragraph(y, _ledger_words(found), theme.warning if found.ledger.faults else None, SMALL)
     for suspect in found.suspects[:_MOST_CARDS]:
         y = card(y, suspect.party, suspect.reason, "It" + suspect.text.removeprefix(suspect.party), True)
     if found.judged:
@@ -103,13 +103,9 @@ def evidence_lines(
     """By default, the measure that tells most against the examined party."""
     party = _examined(found, party)
     telling = next((each.sign for each in found.suspects if each.party == party), None)
-    usual = (
-        Sign.WORST_LOSS
-        if party and "scores" in found.had
-        else Sign.SIZE
-        if "weights" in found.had
-        else Sign.KEPT
-    )
+    usual = Sign.SIZE if "weights" in found.had else Sign.KEPT
+    if party and "scores" in found.had:
+        usual = Sign.WORST_LOSS
     shown = Sign(sign) if sign in tuple(Sign) else telling or usual
     values = np.where(np.isfinite(measured[shown]), measured[shown], np.nan)
     if np.isnan(values).all():
@@ -122,9 +118,9 @@ def evidence_lines(
     entries = [
         Entry(names[c], party=names[c], click=partial(_examine, "" if party else names[c])) for c in columns
     ]
-    rect = legend(
-        canvas, canvas.rect, entries + [Entry("its peers", faded(canvas.theme.muted, 0.5))] * bool(party)
-    )
+    if party:
+        entries.append(Entry("its peers", faded(canvas.theme.muted, 0.5)))
+    rect = legend(canvas, canvas.rect, entries)
     wide = shown in _SIZES and np.nanmax(values) > 30 * np.nanmin(values) > 0
     plot = epoch_axes(canvas, rect, measured.epochs, Span.around(str(shown), values, log=bool(wide)), epoch)
     if plot.up.low < 0 < plot.up.high:

@@ -80,9 +80,7 @@ def _pooled(rows: torch.Tensor, groups: torch.Tensor, count: int) -> tuple[torch
     with torch.no_grad():
         maxima = zeros.scatter_reduce(0, groups[:, None].expand_as(rows), rows, "amax")
         highest = rows == maxima[groups]
-    through = zeros.index_add(
-        0, groups, rows * highest
-    )  # It carries the gradient, at a third of amax's cost.
+    through = zeros.index_add(0, groups, rows * highest)  # It carries the maxima's gradient.
     return means, maxima + (through - through.detach())
 
 

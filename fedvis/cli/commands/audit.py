@@ -1,12 +1,11 @@
 from __future__ import annotations
 
-from textwrap import fill
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from fedvis.cli.sources import takes_run
-from fedvis.cli.terminal import AsJson, print_json, print_table, printable
+from fedvis.cli.terminal import AsJson, print_json, print_table, print_wrapped
 from fedvis.errors import FedvisError
 
 if TYPE_CHECKING:
@@ -88,34 +87,27 @@ def _rows(found: Contributions) -> list[dict[str, Any]]:
     ]
 
 
-def _say(text: str, indent: str = "") -> None:
-    print(
-        fill(
-            printable(text),
-            100,
-            initial_indent=indent,
-            subsequent_indent=" " * len(indent),
-            break_on_hyphens=False,
-            break_long_words=False,
-        )
-    )
-
-
 def _print_audit(found: Audit) -> None:
-    _say(found.verdict)
+    print_wrapped(found.verdict)
     for suspect in found.suspects:
-        _say(suspect.text, f"  {suspect.reason}: ")
+        print_wrapped(suspect.text, f"  {suspect.reason}: ")
     if found.unusual:
         print("\nUnusual, but not accused:")
         for odd in found.unusual:
-            _say(odd.text, "  - ")
+            print_wrapped(odd.text, "  - ")
     if found.ledger:
         print("\nFaults in the ledger:" if found.ledger.faults else "\nThe ledger holds:")
-        for words in (*found.ledger_words, *[f"Its head is {found.ledger.head}."] * bool(found.ledger.head)):
-            _say(words, "  - ")
+        for words in found.ledger_words:
+            print_wrapped(words, "  - ")
+        if found.ledger.head:
+            print_wrapped(f"Its head is {found.ledger.head}.", "  - ")
     if found.judged:
         print()
-        _say(f"{found.basis} {found.blind}")
+        print_wrapped(f"{found.basis} {found.blind}")
+
+
+def _check(found: Contributions) -> str:
+    return found.averaging.check if found.averaging.exact else f"Epoch {found.epoch}: {found.averaging.check}"
 
 
 def _print_contributions(replays: list[Contributions], lacking: str | None) -> None:
@@ -134,14 +126,9 @@ def _print_contributions(replays: list[Contributions], lacking: str | None) -> N
         print_table(["party", "accuracy gained", "loss saved", "class harmed most"], rows, left=(0, 3))
     if replays:
         print()
-        for check in dict.fromkeys(
-            found.averaging.check
-            if found.averaging.exact
-            else f"Epoch {found.epoch}: {found.averaging.check}"
-            for found in replays
-        ):
-            _say(check)
-        _say(REPLAY)
+        for check in dict.fromkeys(map(_check, replays)):
+            print_wrapped(check)
+        print_wrapped(REPLAY)
     if lacking:
         print()
-        _say(lacking if replays else f"No contributions: {lacking}")
+        print_wrapped(lacking if replays else f"No contributions: {lacking}")

@@ -1,5 +1,6 @@
 """What each local party did in each epoch, as tables."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,7 +12,7 @@ from fedvis.queries.audit.measuring import balanced_sample, from_scores, from_we
 from fedvis.queries.audit.signs import Sign
 from fedvis.queries.cache import remembered
 from fedvis.queries.updates import locals_of
-from fedvis.run import Role, Run
+from fedvis.run import Party, Role, Run
 
 _MOST_CLASSES = 16  # kept of one move: those whose loss changes most, half of them each way
 
@@ -81,9 +82,8 @@ def evidence(run: Run) -> Evidence:
                     tables.append(_class_rows(move, *cell))
                 for sign, value in found.items():
                     signs[sign][cell] = value
-        for epoch, row in rows.items():
-            for party in (each for each in locals_of(run, epoch) if each.name in columns):
-                signs[Sign.EXAMPLES][row, columns[party.name]] = party.examples or np.nan
+        for row, column, logged in _logged(run, columns):
+            signs[Sign.EXAMPLES][row, column] = logged.examples or np.nan
         _set_against_peers(signs)
     table = np.concatenate(tables or [np.zeros((4 + len(ByClass._fields), 0))], axis=1, dtype=np.float32)
     by_class = ClassTable(*table[:4].astype(np.int32), ByClass(*table[4:]))  # type: ignore[call-arg]
@@ -99,14 +99,20 @@ def evidence(run: Run) -> Evidence:
     )
 
 
+def _logged(run: Run, columns: dict[str, int]) -> Iterator[tuple[int, int, Party]]:
+    for row, epoch in enumerate(run.epochs):
+        for party in locals_of(run, epoch):
+            if party.name in columns:
+                yield row, columns[party.name], party
+
+
 def _class_counts(run: Run, columns: dict[str, int]) -> Values:
     """Each party's latest."""
     counts = np.full((len(columns), len(run.classes)), np.nan)
-    for epoch in run.epochs:
-        for party in (each for each in locals_of(run, epoch) if each.name in columns):
-            held = [party.metrics.get(f"class_count/{name}", 0) for name in run.classes]
-            if min(held) >= 0 and 0 < sum(held) < np.inf:
-                counts[columns[party.name]] = held
+    for _, column, party in _logged(run, columns):
+        held = [party.metrics.get(f"class_count/{name}", 0) for name in run.classes]
+        if min(held, default=0) >= 0 and 0 < sum(held) < np.inf:
+            counts[column] = held
     return counts
 
 

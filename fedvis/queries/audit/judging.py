@@ -11,6 +11,7 @@ from safetensors.numpy import load
 
 from fedvis.analysis.conduct import ByClass, Values
 from fedvis.analysis.judge import Sheet, filled, normal_scores, weigh
+from fedvis.analysis.threads import on_one_thread
 from fedvis.queries.audit.evidence import Evidence
 from fedvis.queries.audit.signs import Sign
 
@@ -34,12 +35,12 @@ class Conduct(StrEnum):
 
 
 def _groups(*keys: NDArray) -> NDArray[np.int64]:
-    return np.unique(
-        np.ravel_multi_index(keys, [key.max(initial=0) + 1 for key in keys]), return_inverse=True
-    )[1]
+    """Numbers from 0 for the distinct combinations of these indices."""
+    combined = np.ravel_multi_index(keys, [key.max(initial=0) + 1 for key in keys])
+    return np.unique(combined, return_inverse=True)[1]
 
 
-def _sums(values: Values, groups: NDArray[np.int64]) -> Values:
+def _sums(values: Values, groups: NDArray[np.int64]) -> NDArray:
     return np.bincount(groups, values)[groups]
 
 
@@ -112,7 +113,8 @@ def opinions(found: Evidence, measures: Sheet) -> dict[int, Opinion]:
         return {}
     scales, members = _panel()
     tables = {name: filled(normal_scores(getattr(measures, name), each)) for name, each in scales.items()}
-    weighed = [weigh(weights, measures._replace(**tables)) for weights in members]
+    with on_one_thread():
+        weighed = [weigh(weights, measures._replace(**tables)) for weights in members]
     of_parties, of_moves = (np.mean(each, axis=0) for each in zip(*weighed, strict=True))
     bar = _BAR + np.log(max(len(columns) / _CROWD, 1))
     judged, move_odds = {}, _odds(of_moves)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fedvis.analysis.conduct import Move, Odds, cosine, log_odds, move, untilted
+from fedvis.analysis.conduct import Move, Odds, cosine, length, log_odds, move, untilted
 from fedvis.progress import steps
 from fedvis.queries.audit.signs import Sign
 from fedvis.queries.scores import passing_scores
@@ -66,7 +66,7 @@ def from_weights(run: Run) -> Iterator[Measured]:
             if parent:
                 signs[Sign.ECHO] = cosine(sketch, parent.change)
             if earlier:
-                signs[Sign.GROWTH] = np.linalg.norm(sketch) / np.linalg.norm(earlier.change)
+                signs[Sign.GROWTH] = length(sketch) / length(earlier.change)
                 signs[Sign.STEADINESS] = cosine(sketch, earlier.change)
                 signs[Sign.YIELDING] = cosine(sketch - earlier.change, step.start - earlier.start)
             yield Measured(epoch, name, signs)
@@ -147,4 +147,4 @@ def from_scores(run: Run, instances: NDArray[np.int64]) -> Iterator[Measured]:
 
 def _direction(change: Odds) -> Odds:
     rest = untilted(change)
-    return rest / (np.linalg.norm(rest) or 1)
+    return rest / (length(rest) or 1)
