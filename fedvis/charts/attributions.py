@@ -79,7 +79,8 @@ def attribution_map(
         clicks = [change(epoch=each) for each in epochs]
         models = _Models(found, list(map(str, epochs)), colours, clicks, "epoch", shares)
     draw = {Kind.TABLE: _features, Kind.TEXT: _characters, Kind.IMAGE: _patches}[found.kind]
-    draw(canvas, guides.colour_bar(canvas, rect, span, diverging(theme)), models)
+    bar = rect.inset(top=24) if found.kind is Kind.TABLE else rect  # below the columns' names
+    draw(canvas, guides.colour_bar(canvas, bar, span, diverging(theme))._replace(top=rect.top), models)
 
 
 def caption(canvas: Canvas, text: str, left_out: Sequence[str]) -> Rect:

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Any
 
 import numpy as np
@@ -120,9 +120,11 @@ def widest(labels: Sequence[str], most: float = np.inf, size: float = SMALL) -> 
     return min(max((lettering.width(label, size) for label in labels), default=0), most)
 
 
-def _shared_start(labels: Sequence[str]) -> int:
-    columns = enumerate(zip(*labels, strict=False))
-    return next((place for place, letters in columns if len(set(letters)) > 1), min(map(len, labels)))
+def _spare_start(labels: Sequence[str], room: float) -> int:
+    """How many letters to give up: as few as make them fit, and only those that they share."""
+    same = takewhile(lambda letters: len(set(letters)) == 1, zip(*labels, strict=False))
+    longest, shared = max(labels, key=len), max(len(list(same)) - 1, 0)
+    return next((cut for cut in range(shared) if widest([f"…{longest[cut:]}"]) <= room), shared)
 
 
 def told_apart(labels: Sequence[str], room: float) -> list[str]:
@@ -130,10 +132,11 @@ def told_apart(labels: Sequence[str], room: float) -> list[str]:
     alike = defaultdict(list)
     for label in labels:
         alike[lettering.shortened(label, room, SMALL)].append(label)
-    starts = {
-        label: _shared_start(group) for group in alike.values() if len(set(group)) > 1 for label in group
-    }
-    return [f"…{label[max(starts[label] - 1, 0) :]}" if label in starts else label for label in labels]
+    cuts: dict[str, int] = {}
+    for group in alike.values():
+        if len(set(group)) > 1:
+            cuts |= dict.fromkeys(group, _spare_start(group, room))
+    return [f"…{label[cuts[label] :]}" if label in cuts else label for label in labels]
 
 
 def row_labels(

@@ -18,16 +18,21 @@ from fedvis.queries.portraits import portrait
 from fedvis.queries.scores import two_sided
 from fedvis.queries.table import Order, page, seed_page, sort_keys
 from fedvis.run import Run
-from fedvis.view.selection import Grouping, Vector
+from fedvis.view.selection import Grouping, Selection, Vector
 from fedvis.view.state import MOST_CLUSTERS, Action, ViewState, change, clear
 
 
 def _overlap(view: Context) -> Drawing:
     state, focused = view.state, view.state.selected()
-    counts = partial(ask, overlap, state.epoch, threshold=state.threshold, positive=state.positive)
-    part = counts(selection=focused) if focused else None
+
+    def counts(selection: Selection | None) -> Query:
+        return ask(
+            overlap, state.epoch, threshold=state.threshold, positive=state.positive, selection=selection
+        )
+
     parties = ask(shown_parties, state.epoch, state.lineup)
-    return show(overlap_matrix, counts(selection=None), part, parties, scope=state.scope)
+    part = counts(focused) if focused else None
+    return show(overlap_matrix, counts(None), part, parties, scope=state.scope)
 
 
 OVERLAP = Panel(

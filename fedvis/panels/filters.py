@@ -62,7 +62,7 @@ def _values(view: Context) -> Drawing:
 
 
 CHIPS = Panel("chips", "", "", _chips)
-PARTIES = Panel("parties", "Parties", "Click one to hide or show it everywhere.", _parties, _party_controls)
+PARTIES = Panel("parties", "Parties", "Click one to hide or show it.", _parties, _party_controls)
 VALUES = Panel(
     "values",
     "Values",

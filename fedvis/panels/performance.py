@@ -1,7 +1,5 @@
 """The performance panel, and how any panel over all epochs asks for its parties."""
 
-from functools import partial
-
 from fedvis.charts.performance import performance_lines
 from fedvis.panels.controls import Choice, Control, into
 from fedvis.panels.panel import Context, Drawing, Lane, Panel, say, show
@@ -9,6 +7,7 @@ from fedvis.queries.cache import Query, ask
 from fedvis.queries.lineup import shown_order
 from fedvis.queries.performance import LOGGED, metric_name, metrics, performance
 from fedvis.run import Run
+from fedvis.view.selection import Selection
 from fedvis.view.state import PartyOrder, ViewState
 
 
@@ -30,9 +29,12 @@ def _draw(view: Context) -> Drawing:
         return say("No party has scores or metrics. Log scores=, or metrics= such as accuracy and loss.")
     metric = shown_metric(state, offered)
     selection = None if metric.startswith(LOGGED) else state.selected()
-    values = partial(ask, performance, metric, threshold=state.threshold, positive=state.positive)
-    part = values(selection=selection) if selection else None
-    return show(performance_lines, values(selection=None), part, lined_up(run, state), epoch=state.epoch)
+
+    def values(among: Selection | None) -> Query:
+        return ask(performance, metric, threshold=state.threshold, positive=state.positive, selection=among)
+
+    part = values(selection) if selection else None
+    return show(performance_lines, values(None), part, lined_up(run, state), epoch=state.epoch)
 
 
 def _controls(run: Run, state: ViewState) -> list[Control]:

@@ -56,7 +56,7 @@ def figure(scene: Scene, theme: str, form: str, title: str = "") -> bytes:
     axes.set_axis_off()
     if title:
         heading = lettering.shortened(title, scene.width, 12, True)
-        axes.text(0, 10 - _HEADING, heading, **_font(12, colours.text, bold=True))
+        axes.text(0, 10 - _HEADING, heading, **_font(heading, 12, colours.text, bold=True))
     for order, mark in enumerate(scene.marks):
         if order not in scene.buttons:
             _draw(axes, mark, order)
@@ -73,8 +73,8 @@ def _rgba(colour: Colour | None) -> tuple[float, float, float, float]:
     return red / 255, green / 255, blue / 255, alpha / 255
 
 
-def _font(size: float, colour: Colour, bold: bool) -> dict[str, Any]:
-    font = FontProperties(fname=lettering.font_file(bold), size=size)
+def _font(text: str, size: float, colour: Colour, bold: bool) -> dict[str, Any]:
+    font = FontProperties(fname=lettering.font_file(bold, text), size=size)
     return {"fontproperties": font, "color": _rgba(colour), "parse_math": False}
 
 
@@ -94,10 +94,8 @@ def _draw(axes: Axes, mark: Mark, order: int) -> None:
         case Label(rect, text, size, colour, bold, upright):
             ascent = size * lettering.ASCENT
             x, y = (rect.left + ascent, rect.bottom) if upright else (rect.left, rect.top + ascent)
-            angle = 90 if upright else 0
-            axes.text(
-                x, y, text, rotation=angle, rotation_mode="anchor", zorder=order, **_font(size, colour, bold)
-            )
+            font, angle = _font(text, size, colour, bold), 90 if upright else 0
+            axes.text(x, y, text, rotation=angle, rotation_mode="anchor", zorder=order, **font)
         case Raster():
             extent = mark.rect.left, mark.rect.right, mark.rect.bottom, mark.rect.top
             axes.imshow(

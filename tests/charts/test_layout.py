@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from fedvis.charts import lettering
+from fedvis.charts.guides import told_apart
 from fedvis.charts.scene import Label, Raster
 from fedvis.panels import clustering
 from fedvis.panels.confusion import CONFUSION
@@ -106,3 +107,9 @@ def test_east_asian_text_is_measured_in_a_font_of_the_system(monkeypatch):
     monkeypatch.setattr(lettering, "_east_asian_file", lambda: other)
     assert lettering.font_file(text="iiΩж") == lettering.font_file()
     assert lettering.width("ii北", 10) - lettering.width("i北", 10) == pytest.approx(6.02, abs=0.01)
+
+
+def test_names_that_would_be_cut_alike_keep_as_much_of_their_ends_as_fits():
+    names = ["hospital of the district 1", "hospital of the district 2", "clinic"]
+    room = lettering.width("…district 1", 11) + 1
+    assert told_apart(names, room) == ["…district 1", "…district 2", "clinic"]
