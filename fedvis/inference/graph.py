@@ -1,6 +1,6 @@
 """What an ONNX file says about itself: its input, its scores, its weights and its dense layers."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -8,16 +8,14 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError, Message
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from fedvis.errors import FedvisError
+from fedvis.inference.vetting import confine, messages, nodes_in, vetted
 
 _FLOATS = {onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16}
-_DAMAGED = "The model is not an ONNX file, or is damaged. Export it again."
 _MOST_BATCH = 65_536  # rows; a fixed batch is filled up, however few are asked for
-_DOMAINS = {"", "ai.onnx", "ai.onnx.ml"}
 _DENSE = {"Gemm", "MatMul"}
 _GIVE_LOGITS = _DENSE | {"Conv", "Einsum", "Log", "LogSoftmax", "Shape"}
 _GIVE_PROBABILITIES = {"Softmax", "Sigmoid", "Exp", "Normalizer", "SVMClassifier", "TreeEnsembleClassifier"}
@@ -36,14 +34,8 @@ class Graph:
     """An ONNX model that has been checked to hold all it needs."""
 
     def __init__(self, data: bytes) -> None:
-        try:
-            self.proto = onnx.load_model_from_string(data)
-        except DecodeError as error:
-            raise FedvisError(_DAMAGED) from error
+        self.proto = vetted(data)
         graph = self.proto.graph
-        _refuse_outside_parts(self.proto)
-        if not all(map(_is_sound, _messages(self.proto))):
-            raise FedvisError(_DAMAGED)
         self.makers = {name: node for node in graph.node for name in node.output}
         self.stored = {tensor.name: tensor for tensor in graph.initializer}
         inputs = [each for each in graph.input if each.name not in self.stored]
@@ -130,8 +122,7 @@ class Graph:
     @cached_property
     def weights(self) -> dict[str, onnx.TensorProto]:
         """The stored floating-point tensors that the graph uses, in the order of their first use."""
-        nodes = (each for each in _messages(self.proto.graph) if isinstance(each, onnx.NodeProto))
-        used = (self.stored.get(name) for node in nodes for name in node.input)
+        used = (self.stored.get(name) for node in nodes_in(self.proto.graph) for name in node.input)
         return {each.name: each for each in used if each is not None and each.data_type in _FLOATS}
 
     @cached_property
@@ -187,19 +178,20 @@ class Graph:
         return helper.make_model(graph, ir_version=self.proto.ir_version, **kept).SerializeToString()
 
     def rewired(self, fed: Collection[str], outputs: Sequence[str]) -> onnx.ModelProto:
-        """A copy that takes the weights `fed` as inputs, and gives the tensors `outputs`."""
+        """A copy that takes the weights `fed` as inputs, and computes only the tensors `outputs`."""
         model = onnx.ModelProto()
         model.CopyFrom(self.proto)
         model.ClearField("metadata_props")  # They can hold options for ONNX Runtime, such as files to write.
         graph = model.graph
         for field in ("input", "initializer", "output", "value_info", "node"):
             graph.ClearField(field)
-        graph.node.extend(node for node in self.proto.graph.node if node.op_type != "ZipMap")
+        needed = self._behind(outputs)
+        graph.node.extend(node for node in self.proto.graph.node if needed.intersection(node.output))
         graph.input.extend(each for each in self.proto.graph.input if each.name == self.input)
         for name, tensor in self.stored.items():
             if name in fed:
                 graph.input.append(helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
-            else:
+            elif name in needed:
                 graph.initializer.append(tensor)
         for index, name in enumerate(outputs):
             graph.node.append(helper.make_node("Identity", [name], [f"fedvis output {index}"]))
@@ -207,52 +199,26 @@ class Graph:
         model.ir_version = max(model.ir_version, 4)  # Before 4, stored tensors had to be inputs too.
         if not any(each.domain in ("", "ai.onnx") for each in model.opset_import):
             model.opset_import.add(domain="", version=13)
+        confine(model)
         return model
+
+    def _behind(self, outputs: Sequence[str]) -> set[str]:
+        """The tensors that `outputs` are computed from, and themselves."""
+        waiting, found = list(outputs), set()
+        while waiting:
+            if (name := waiting.pop()) and name not in found:
+                found.add(name)
+                if name in self.makers:
+                    waiting += _read_by(self.makers[name])
+        return found
+
+
+def _read_by(node: onnx.NodeProto) -> list[str]:
+    """Its inputs, and what its subgraphs take from around them."""
+    parts = list(messages(node)) if any(each.HasField("g") for each in node.attribute) else [node]
+    passed = [each.name for part in parts if isinstance(part, onnx.GraphProto) for each in part.output]
+    return passed + [name for part in parts if isinstance(part, onnx.NodeProto) for name in part.input]
 
 
 def _attribute(node: onnx.NodeProto, name: str) -> Any:
     return next((helper.get_attribute_value(each) for each in node.attribute if each.name == name), None)
-
-
-def _messages(message: Message) -> Iterator[Message]:
-    """Everything in a model, down to the tensors in the attributes of its subgraphs and functions."""
-    yield message
-    if isinstance(message, onnx.TensorProto):
-        return
-    for field, value in message.ListFields():
-        if field.message_type:
-            for child in [value] if isinstance(value, Message) else value:
-                yield from _messages(child)
-
-
-def _is_sound(part: Message) -> bool:
-    """What this module reads before ONNX Runtime has checked it."""
-    if isinstance(part, onnx.TensorProto):
-        try:
-            numpy_helper.to_array(part)
-        except (ValueError, TypeError, KeyError):
-            return False
-        return isinstance(part.name, str) and min(part.dims, default=0) >= 0
-    texts: list[str | bytes] = []
-    for field, value in part.ListFields():
-        if field.type == field.TYPE_STRING:
-            texts += [value] if isinstance(value, str | bytes) else value
-    return all(isinstance(text, str) for text in texts)  # Protobuf gives bytes for what is not UTF-8.
-
-
-def _refuse_outside_parts(model: onnx.ModelProto) -> None:
-    """Opening a run must not read other files, nor load code that the model names."""
-    functions = {(function.domain, function.name) for function in model.functions}
-    for part in _messages(model):
-        if isinstance(part, onnx.TensorProto) and (part.data_location or part.external_data):
-            raise FedvisError(
-                "The model keeps its weights in another file, which fedvis does not follow.\n"
-                "Export it as one file; in PyTorch, with external_data=False."
-            )
-        if isinstance(part, onnx.NodeProto) and part.domain not in _DOMAINS:
-            if (part.domain, part.op_type) in functions and not part.domain.startswith("com.microsoft"):
-                continue
-            raise FedvisError(
-                f"The model uses the custom operator {part.domain}.{part.op_type}. "
-                "Export it with standard ONNX operators only."
-            )

@@ -13,7 +13,7 @@ from fedvis.analysis.metrics import by_class
 from fedvis.errors import FedvisError, Lacking
 from fedvis.inference.graph import Graph
 from fedvis.inference.matching import places
-from fedvis.inference.session import Session
+from fedvis.inference.session import Session, TooLarge
 from fedvis.progress import steps
 from fedvis.words import listed
 
@@ -121,9 +121,18 @@ class Network:
 
     def _run(self, rows: NDArray, outputs: Sequence[str]) -> list[NDArray]:
         """Each of the named tensors, as (rows, values)."""
+        fixed = self.model.graph.batch
+        step = fixed or batch_rows(rows, _BATCH_ROWS)
+        try:
+            return self._in_batches(rows, outputs, step)
+        except TooLarge:  # Attention over long texts takes thousands of times the memory of its rows.
+            if fixed or min(step, len(rows)) == 1:
+                raise
+            return self._in_batches(rows, outputs, max(min(step, len(rows)) // 32, 1))
+
+    def _in_batches(self, rows: NDArray, outputs: Sequence[str], step: int) -> list[NDArray]:
         graph = self.model.graph
         session = self.model.session(frozenset(self.feed), tuple(outputs))
-        step = graph.batch or min(max(_BATCH_CELLS // rows[0].size, 1), _BATCH_ROWS)
         starts, batches = range(0, len(rows), step), []
         for start in steps(starts, "Running the model") if len(starts) > _MANY_BATCHES else starts:
             batch = graph.shaped(rows[start : start + step])
@@ -151,6 +160,11 @@ class Network:
             if given.shape[1] > 1:
                 given /= given.sum(axis=1, keepdims=True)
         return given if given.shape[1] > 2 else np.ascontiguousarray(given[:, -1])
+
+
+def batch_rows(rows: NDArray, most: int) -> int:
+    """How many to run at a time."""
+    return min(max(_BATCH_CELLS // rows[0].size, 1), most)
 
 
 def _has_rows(tensor: NDArray, rows: int) -> bool:

@@ -16,7 +16,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from fedvis.analysis.metrics import cross_entropy
 from fedvis.inference.graph import Graph
-from fedvis.inference.model import Model, Network
+from fedvis.inference.model import Model, Network, batch_rows
 from fedvis.inference.session import Session
 
 _PRODUCTS = {"Gemm", "MatMul", "Conv"}
@@ -67,7 +67,8 @@ class PlaneLoss:
         graph = self._model.graph
         rows = graph.shaped(self._rows)
         width = self._at(str(graph.logits), rows[:1], 0, 0).size
-        step = 128 if any(node.op_type == "Conv" for node in graph.proto.graph.node) else 1_024
+        convolves = any(node.op_type == "Conv" for node in graph.proto.graph.node)
+        step = batch_rows(rows, 128) if convolves else 1_024
         rest, front = self._cut(rows)
         terms = {name: each for name, each in self._terms.items() if name in rest.weights}
         mixed = {name: (3, each.shape[1:]) for name, each in terms.items()}
