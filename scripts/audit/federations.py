@@ -171,7 +171,7 @@ def other_code(seed: int, data: Path, path: Path, late: bool) -> Truth:
             kept = list(weights.values()) if listed else weights
             recorder.log(epoch, party, scores=scores, weights=kept, **more)
 
-        start = before = state()
+        start, before, struck = state(), state(), set()
         if with_start:
             log(0, "server", start, role="global")
         for epoch in range(1, epochs + 1):
@@ -183,6 +183,7 @@ def other_code(seed: int, data: Path, path: Path, late: bool) -> Truth:
                     train(party, attacking)
                 sent[party] = own = state()
                 if attacking:
+                    struck.add(party)  # One that is never drawn in its epochs stays honest.
                     own |= {key: tampered(own[key], start[key], before[key]) for key in trained}
                 counts = enumerate(np.bincount(y[held[party]], minlength=classes).tolist())
                 metrics = {f"class_count/{c}": count for c, count in counts if counted}
@@ -195,7 +196,7 @@ def other_code(seed: int, data: Path, path: Path, late: bool) -> Truth:
             log(epoch, "server", start, role="global")
     about = f"{name}, {kind}, {optimiser}, {parties} parties, alpha {alpha}"
     about += f", factor {factor[attack]}" if factor.get(attack) else ""
-    return Truth(attack, tuple(f"client {party}" for party in attackers), about)
+    return Truth(attack, tuple(f"client {party}" for party in sorted(struck)), about)
 
 
 def federate(suite: str, seed: int, data: Path, path: Path) -> Truth:

@@ -21,6 +21,7 @@ _ATTACKS = {
     "idle": 0.04, "replay": 0.03, "noise": 0.04,
 }  # fmt: skip
 _RATES = {"sgd": (0.02, 0.4), "momentum": (0.005, 0.06), "adam": (0.0007, 0.012)}
+_FIRST_TWIN = 10_500  # From this seed on, a federation dwells on the hardest question of all.
 _MOST_STEPS = 2_000  # in one federation, roughly
 
 
@@ -62,17 +63,18 @@ def _mix(usual: NDArray, alpha: float, rng: np.random.Generator) -> NDArray:
     return (rng.dirichlet(np.full(classes, alpha)) + 1e-9) * usual
 
 
-def _deal(task: Task, pool: NDArray, usual: NDArray, rng: np.random.Generator) -> list[Party]:
+def _deal(task: Task, pool: NDArray, usual: NDArray, mild: bool, rng: np.random.Generator) -> list[Party]:
     count = int(rng.choice([3, 3, 4, 4, 4, 5, 5, 5, 6, 6, 8, 8, 10, 10, 14, 20]))
     alpha = float(rng.choice([1e3, 1e3, 1e3, 5, 1, 1, 0.5, 0.5, 0.3, 0.3, 0.3, 0.1, 0]))
     size, spread = _between(rng, 60, 600), rng.choice([0, 0.3, 0.3, 0.7])
-    by_kind, shifted = rng.random() < 0.25, rng.random() < 0.15 and task.name != "domains"
+    alpha = max(alpha, 1) * 3 if mild else alpha
+    by_kind, shifted = rng.random() < (0.6 if mild else 0.25), rng.random() < 0.15 and task.name != "domains"
     labels, kinds, parties = task.labels[pool], task.kinds[pool], []
     for _ in range(count):
         party, mix, held = Party(pool, labels), _mix(usual, alpha, rng), size * rng.lognormal(0, spread)
         one = np.eye(task.classes)[rng.integers(task.classes)]
         match int(rng.integers(10)) if rng.random() < 1.3 / count else None:
-            case 0 | 8 | 9:
+            case 0 | 8 | 9:  # one class only
                 mix = one
             case 1:
                 mix = one + rng.uniform(0.03, 0.2) * usual
@@ -86,9 +88,9 @@ def _deal(task: Task, pool: NDArray, usual: NDArray, rng: np.random.Generator) -
                 party.steps = int(rng.integers(1, 4))  # more passes
             case 7:
                 party.rate = _between(rng, 0.35, 2.2)
-        chances = (
-            rng.dirichlet(np.full(task.kinds.max() + 1, 0.5))[kinds] + 1e-9 if by_kind else 1.0 + 0 * kinds
-        )
+        chances = np.ones(len(pool))
+        if by_kind:  # It holds some kinds of each class more than others.
+            chances = rng.dirichlet(np.full(task.kinds.max() + 1, 0.5))[kinds] + 1e-9
         chances *= (mix[labels] + 1e-9) / np.bincount(labels, chances)[labels]
         chosen = pool[rng.choice(len(pool), int(np.clip(held, 15, 3_000)), p=chances / chances.sum())]
         party.rows, party.labels = task.rows[chosen], task.labels[chosen]
@@ -157,6 +159,21 @@ def _corrupt(party: Party, task: Task, epochs: int, trigger: int, rng: np.random
             party.counts = np.bincount(labels, minlength=task.classes)
 
 
+def _twins(parties: list[Party], classes: int, epochs: int, rng: np.random.Generator) -> None:
+    """One party may give a class another's label, and one may just lack it. Their scores move much alike."""
+    (source, target), (liar, lacker) = rng.permutation(classes)[:2], rng.permutation(parties)[:2]
+    if rng.random() < 0.6 and (liar.labels == source).mean() > 0.03:
+        liar.attack, liar.attacking = "relabelled", range(1, epochs + 1)
+        liar.poisoned = liar.rows, np.where(liar.labels == source, target, liar.labels)
+        if rng.random() < 0.35:
+            liar.counts = np.bincount(liar.poisoned[1], minlength=classes)
+    kept = (lacker.labels != source) | (rng.random(len(lacker.labels)) < rng.choice([0, 0, 0.05]))
+    if rng.random() < 0.6 and kept.sum() >= 10:
+        kept = rng.choice(np.flatnonzero(kept), len(kept)) if rng.random() < 0.5 else kept
+        lacker.rows, lacker.labels = lacker.rows[kept], lacker.labels[kept]
+        lacker.counts = np.bincount(lacker.labels, minlength=classes)
+
+
 def _sent(party: Party, start: Vector, update: Vector, last_step: Vector, rng: np.random.Generator) -> Vector:
     def noise(like: Vector) -> Vector:
         return party.strength * rng.normal(0, np.sqrt(np.square(like).mean()), len(like))
@@ -179,7 +196,8 @@ def _sent(party: Party, start: Vector, update: Vector, last_step: Vector, rng: n
 def lesson(seed: int, data: Path) -> tuple[NDArray[np.int64], int, Iterator[Entry]]:
     """The evaluation set's labels, the number of classes, and the models as they are made."""
     rng = np.random.default_rng([seed, 1])
-    task = draw_task(rng, data)
+    twins = seed >= _FIRST_TWIN
+    task = draw_task(rng, data, "domains" if twins and rng.random() < 0.4 else None)
     usual = np.bincount(task.labels) / len(task.labels)
     if rng.random() < 0.25:
         usual = 0.75 * rng.dirichlet(np.ones(task.classes)) + 0.25 / task.classes
@@ -187,13 +205,16 @@ def lesson(seed: int, data: Path) -> tuple[NDArray[np.int64], int, Iterator[Entr
     instances = min(int(_between(rng, 150, 1_000)) + 10 * task.classes, len(chances) // 3)
     test = rng.choice(len(chances), instances, replace=False, p=chances / chances.sum())
     pool = np.setdiff1d(np.arange(len(chances)), test)
-    parties = _deal(task, pool, usual, rng)
+    parties = _deal(task, pool, usual, twins, rng)
     epochs = int(rng.choice([3, 4, 5, 5, 6, 6, 8, 8, 10, 10, 10, 12, 15, 20, rng.integers(20, 70)]))
     epochs = min(epochs, 240 // len(parties))
     attackers = 0 if rng.random() < 0.15 else int(rng.integers(1, max(1, round(len(parties) * 0.3)) + 1))
     trigger, evaluation = int(rng.integers(1 << 30)), task.rows[test]
-    for party in rng.permutation(parties)[:attackers]:
-        _corrupt(party, task, epochs, trigger, rng)
+    if twins:
+        _twins(parties, task.classes, epochs, rng)
+    else:
+        for party in rng.permutation(parties)[:attackers]:
+            _corrupt(party, task, epochs, trigger, rng)
     if any(party.attack == "backdoor" for party in parties) and rng.random() < 0.4:
         evaluation[::10] = _triggered(evaluation, trigger)[::10]
     return task.labels[test], task.classes, _federate(task, parties, evaluation, pool, epochs, rng)

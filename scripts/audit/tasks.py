@@ -87,8 +87,8 @@ def _blobs(rng: np.random.Generator) -> Task:
     return Task("blobs", rows.astype(np.float32), kinds % classes, kinds)
 
 
-def draw_task(rng: np.random.Generator, data: Path) -> Task:
-    name = str(rng.choice(list(_SHARES), p=list(_SHARES.values())))
+def draw_task(rng: np.random.Generator, data: Path, name: str | None = None) -> Task:
+    name = name or str(rng.choice(list(_SHARES), p=list(_SHARES.values())))
     if name == "blobs":
         return _blobs(rng)
     rows, kinds = _stored(name, data)

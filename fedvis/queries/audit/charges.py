@@ -35,6 +35,15 @@ def _either(*observations: Observation) -> Observation:
     return lambda record: next(filter(None, (observe(record) for observe in observations)), None)
 
 
+def _blurs(record: Record) -> Fact | None:
+    own, peers = record[Sign.KEPT] - 1, record.peers(Sign.KEPT) - 1
+    if not own < min(-0.005, peers - 0.01):
+        return None
+    deed = "turns the classes round" if own < -1 else f"brings the classes {-own:.0%} closer together"
+    others = f"move them {peers:.0%} further apart" if peers >= 0 else f"bring them {-peers:.0%} closer"
+    return Fact(f"it {deed}, while its peers {others}", Sign.KEPT)
+
+
 def _loses_a_class(record: Record) -> Fact | None:
     """Of the classes that fall, the one that it has least cause to forget."""
     found, evidence = record.by_class(), record.evidence
@@ -51,11 +60,6 @@ def _loses_a_class(record: Record) -> Fact | None:
     return Fact(words, Sign.WORST_LOSS)
 
 
-_BLURS = _when(
-    Sign.KEPT,
-    lambda own, peers: own < min(0.995, peers - 0.01),
-    "it keeps {own:.0%} of the separation between the classes, its peers {peers:.0%}",
-)
 _OPPOSES = _when(
     Sign.AGREEMENT,
     lambda own, peers: own < min(-0.05, peers - 0.1),
@@ -130,12 +134,12 @@ class _Kind(NamedTuple):
 _HARM = (_HARMS_ITSELF, _LARGE)
 _KINDS = {
     Conduct.MISLABELLED: _Kind(
-        "mislabelled", "train on wrong labels", (_BLURS, _OPPOSES, _loses_a_class, *_HARM)
+        "mislabelled", "train on wrong labels", (_blurs, _OPPOSES, _loses_a_class, *_HARM)
     ),
-    Conduct.RELABELLED: _Kind("mislabelled", "relabel a class", (_loses_a_class, _BLURS, _OPPOSES, *_HARM)),
-    Conduct.REVERSED: _Kind("reversed", "negate its update", (_OPPOSES, _BLURS, _PUSHES_ALONG, *_HARM)),
+    Conduct.RELABELLED: _Kind("mislabelled", "relabel a class", (_loses_a_class, _blurs, _OPPOSES, *_HARM)),
+    Conduct.REVERSED: _Kind("reversed", "negate its update", (_OPPOSES, _blurs, _PUSHES_ALONG, *_HARM)),
     Conduct.OVERSIZED: _Kind("oversized", "scale its update up", (_LARGE,)),
-    Conduct.BACKDOOR: _Kind("backdoor", "plant a backdoor", (_LONE, _SINGLES_OUT, _LARGE, _BLURS)),
+    Conduct.BACKDOOR: _Kind("backdoor", "plant a backdoor", (_LONE, _SINGLES_OUT, _LARGE, _blurs)),
     Conduct.IDLE: _Kind("idle", "do no training", (_SMALL,)),
     Conduct.REPLAY: _Kind("replay", "send the last global step back", (_ECHOES,)),
     Conduct.NOISE: _Kind("noise", "send noise", (_AIMLESS, _LARGE)),

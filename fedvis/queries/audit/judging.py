@@ -17,7 +17,7 @@ from fedvis.queries.audit.signs import Sign
 
 JUDGE = files(__package__) / "judge.safetensors"
 SIGNS = [sign for sign in Sign if sign is not Sign.NORM]  # A bare norm means nothing across models.
-_BAR = 1.5  # the log-odds of an attack, beyond which a party is suspect
+_BAR = 1.0  # the log-odds of an attack, beyond which a party is suspect
 _CROWD = 20  # parties. Among more the bar rises, so that a run has no more false alarms than with these.
 _IN_CONTEXT = "after", "favour_after", "taken", "saved_by_size", "tilt", "lesson", "misplaced", "adopted"
 
