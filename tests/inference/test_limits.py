@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -11,6 +15,7 @@ from fedvis.inference.model import Model
 from fedvis.progress import Cancelled, listening
 from tests.inference import greedy
 
+ROOT = Path(__file__).parents[2]
 ROWS = np.random.default_rng(0).normal(size=(64, 4)).astype(np.float32)
 
 
@@ -106,3 +111,20 @@ def test_a_run_of_weights_with_such_a_model_gives_a_message(tmp_path, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["summary", str(path)])
     assert "more than 4 GB" in capsys.readouterr().err
+
+
+def test_the_limit_holds_with_more_weights_loaded_than_it_allows():
+    program = """
+import os; os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import numpy as np, onnxruntime
+configure = onnxruntime.OrtArenaCfg
+onnxruntime.OrtArenaCfg = lambda _: configure({"max_mem": 4 << 20})
+from fedvis.inference.model import Model
+from tests.inference.greedy import sized
+from tests.networks import mlp, random_weights
+models = [Model(mlp(random_weights([4, 500, 500, 3]))) for _ in range(8)]
+for model in [*models, Model(sized("big = ConstantOfShape(size)", 3_000_000))]:
+    model.using().scores(np.ones((1, 4), "f4"))
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=ROOT)
+    assert "TooLarge" in ended.stderr
