@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fedvis.analysis.tsne import tsne
 from fedvis.errors import Lacking
 from fedvis.progress import report, steps
 from fedvis.queries import selecting
@@ -30,16 +31,11 @@ class Embedding:
 def _embedded(
     title: str, parties: list[str], keys: list[int], points: list, perplexity: int, total: int
 ) -> Embedding:
-    from sklearn.manifold import TSNE
-    from threadpoolctl import threadpool_limits
-
     if len(points) < 5 or not np.ptp(points, axis=0).any():
         raise Lacking("A t-SNE map needs five points or more that differ, from local parties.")
     report("Running t-SNE", 0, 1)
     perplexity = max(min(perplexity, (len(points) - 1) // 3), 1)
-    tsne = TSNE(perplexity=perplexity, init="random", max_iter=500, random_state=0)
-    with threadpool_limits(1, "openmp"):  # Threads would sum in another order, and draw another map.
-        places = tsne.fit_transform(np.array(points))
+    places = tsne(np.array(points), perplexity)
     report("Running t-SNE", 1, 1)
     return Embedding(title, tuple(parties), np.array(keys), places, perplexity, total)
 
