@@ -1,5 +1,7 @@
 """The `fedvis` program: gathers the commands and turns errors into exit codes."""
 
+import atexit
+import gc
 import io
 import os
 import pkgutil
@@ -41,6 +43,8 @@ def application() -> typer.Typer:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # On leaving, Python would search all that numba and matplotlib have loaded for garbage, which is slow.
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows cannot hold every name.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -51,6 +51,7 @@ class Binned:
 def binned(run: Run, name: str, feature: bool, most: int) -> Binned:
     """At most `most` bins, up to 254, and one more for missing values. Rare categories share the last."""
     column = values(run, name, feature)
+    column = Column(np.ascontiguousarray(column.values), column.categories)  # A feature's values lie apart.
     make = _ranges if column.categories is None else _categories
     codes, bins = make(column, name, feature, most)
     missing = column.values < 0 if column.categories is not None else np.isnan(column.values)
@@ -89,7 +90,9 @@ def _ranges(column: Column, name: str, feature: bool, most: int) -> Bins:
         ValueRange(name, low, high, feature) for low, high in pairwise([None, *edges[1:].tolist(), None])
     ]
     labels = [number(edge) for edge in edges] if exact and len(edges) else [_span(each) for each in ranges]
-    codes = np.searchsorted(edges[1:], numbers, "right").astype(np.uint8)
+    codes = np.zeros(len(numbers), np.uint8)
+    for edge in edges[1:]:  # quicker than a search, for so few
+        codes += numbers >= edge
     return codes, list(zip(labels, ranges, strict=True))
 
 
