@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from unicodedata import normalize
 
 _LONGEST_ITEM = 160
 
@@ -12,6 +13,13 @@ def natural(name: str) -> list[tuple[int, str]]:
     pieces = re.split(r"([0-9]+)", name.lower())
     # Numbers compare by length and then by digits, since `int` refuses very long ones.
     return [(len(p.lstrip("0")), p.lstrip("0")) if i % 2 else (0, p) for i, p in enumerate(pieces)]
+
+
+def spelled_as(typed: str, names: Collection[str]) -> str:
+    """The name that differs from `typed` only in how its accents are stored, or else `typed` itself."""
+    if typed in names:
+        return typed
+    return next((name for name in names if normalize("NFC", name) == normalize("NFC", typed)), typed)
 
 
 def percent(share: float, digits: int = 1) -> str:

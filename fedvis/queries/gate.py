@@ -19,7 +19,7 @@ from fedvis.queries.scores import chosen_class, chosen_epoch, two_sided
 from fedvis.queries.values import values
 from fedvis.run import Column, Run
 from fedvis.view.selection import Selection, TruthIs, ValueIn, ValueRange, all_of
-from fedvis.words import listed
+from fedvis.words import listed, spelled_as
 
 _HOLDS = {
     "<=": operator.le,
@@ -52,7 +52,7 @@ class Verdict:
         said = f"{self.party} has {_digits(self.value, self.bound)}" if self.party else ""
         said += "" if math.isnan(self.low) else f" (95% interval {self.low:.4g} to {self.high:.4g})"
         said += f" on {self.instances:,} instances" if self.instances else ""
-        rule = self.rule + (f" [{self.slice}]" if self.slice else "")
+        rule = " ".join(self.rule.split()) + (f" [{self.slice}]" if self.slice else "")
         return f"{'pass' if self.passed else 'FAIL'}  {rule}:  {'; '.join(filter(None, (said, self.remark)))}"
 
 
@@ -218,7 +218,7 @@ def _unscored(run: Run, epoch: int, party: str, selection: Selection | None) -> 
 def _party(run: Run, epoch: int, rule: Rule) -> str:
     """The one that the rule names, else the main global model, else the run's only one."""
     if rule.party is not None:
-        return run.party(rule.party).name
+        return run.party(spelled_as(rule.party, run.parties)).name
     if len(run.compared) > 1:
         cause, names = "It does not say which run it is about", run.parties
     elif main := run.main_global(epoch):
@@ -247,8 +247,13 @@ def _check_sense(run: Run, rule: Rule, metric: str, logged: bool, sided: bool) -
         raise FedvisError("Counts do not give the exact AUC. Ask for the recall at an FPR.")
 
 
+def _value_names(run: Run) -> list[str]:
+    return [*run.column_names, *run.feature_names]
+
+
 def _column(run: Run, name: str) -> tuple[Column, bool | None]:
     """Its values, and whether it is a feature; None for the true class."""
+    name = spelled_as(name, _value_names(run))
     if name in run.column_names or name in run.feature_names:
         feature = name not in run.column_names
         return values(run, name, feature), feature
@@ -256,13 +261,14 @@ def _column(run: Run, name: str) -> tuple[Column, bool | None]:
         return Column(run.labels, run.site_names), False
     if name.lower() in ("class", "label", "truth"):
         return Column(run.labels, tuple(run.classes)), None
-    known = ["class", "site"] if run.counted else ["class", *run.column_names, *run.feature_names]
+    known = ["class", "site"] if run.counted else ["class", *_value_names(run)]
     raise FedvisError(f'{run.name} has no column or feature "{name}". It has {listed(known, 20)}.')
 
 
 def _selection(run: Run, condition: Condition) -> Selection:
-    name, comparison, word = condition.name, condition.comparison, condition.value
+    name, comparison = spelled_as(condition.name, _value_names(run)), condition.comparison
     column, feature = _column(run, name)
+    word = spelled_as(condition.value, column.categories or ())
     if (names := column.categories) is not None:
         if word not in names:
             raise FedvisError(f'In {run.name}, {name} is never "{word}". It is one of {listed(names, 20)}.')

@@ -18,7 +18,7 @@ from fedvis.queries.cache import CACHE, remembered, remembered_by_epoch
 from fedvis.run import EpochScores, Run
 from fedvis.run.counted import NO_INSTANCES
 from fedvis.view.state import MOST_CLUSTERS
-from fedvis.words import listed
+from fedvis.words import listed, spelled_as
 
 
 def two_sided(run: Run, positive: int | None) -> bool:
@@ -48,6 +48,7 @@ def chosen_class(run: Run, name: str | int | None) -> int | None:
     """Check a positive class that a user gave, by name or by index."""
     if name is None:
         return None
+    name = spelled_as(name, run.classes) if isinstance(name, str) else name
     index = run.classes.index(name) if name in run.classes else name
     if isinstance(index, str) or not 0 <= index < len(run.classes):
         raise FedvisError(f'{run.name} has no class "{name}". It has: {listed(run.classes, 30)}.')

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -47,22 +48,15 @@ def write_counts(counts: SiteCounts, path: Path) -> None:
 
 
 def _converter() -> "Converter":
-    from cattrs.preconf.json import make_converter
+    from fedvis.run.strict import strict_converter, text_of
 
-    converter = make_converter(forbid_extra_keys=True)
+    converter = strict_converter()
     converter.register_unstructure_hook(np.ndarray, np.ndarray.tolist)
     converter.register_structure_hook(np.ndarray, lambda values, _: _counts(values))
-    converter.register_structure_hook(int, lambda value, _: _exactly(int, value))
-    converter.register_structure_hook(bool, lambda value, _: _exactly(bool, value))
-    converter.register_structure_hook(str, lambda value, _: _exactly(str, value).encode().decode())
+    # Sites on macOS may store an accent apart from its letter. A name must still be one name.
+    converter.register_structure_hook(str, lambda value, _: normalize("NFC", text_of(value)))
     converter.register_structure_hook(Role, lambda value, _: Role(value))
     return converter
-
-
-def _exactly(kind: type, value: Any) -> Any:
-    if type(value) is not kind:
-        raise TypeError
-    return value
 
 
 def _counts(values: Any) -> np.ndarray:
@@ -82,7 +76,7 @@ def _read(path: Path) -> SiteCounts:
         if not isinstance(fields, dict) or _MARK not in fields:
             raise ValueError(f'it lacks "{_MARK}"')
         if (version := fields.pop(_MARK)) != 1:
-            raise ValueError(f"it has format {version}, and this fedvis reads format 1")
+            raise ValueError(f"it has format {version!r}, and this fedvis reads format 1")
         counts = _converter().structure(fields, SiteCounts)
         fault = next(_faults(counts), None)
     except BaseValidationError as error:

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from cattrs import BaseValidationError, Converter, transform_error
-from cattrs.preconf.json import make_converter
+from cattrs.v import format_exception
 
 from fedvis.analysis.characters import POSITIONS, SYMBOLS
 from fedvis.errors import FedvisError
 from fedvis.files import replacing
 from fedvis.run import Run
+from fedvis.run.strict import strict_converter
 from fedvis.view.selection import Selection
 from fedvis.view.state import MOST_CLUSTERS, ViewState
 
@@ -20,12 +21,14 @@ _MARK = "fedvis_view"
 
 
 def _converter() -> Converter:
-    converter = make_converter(forbid_extra_keys=True, omit_if_default=True)
+    converter = strict_converter(omit_if_default=True)
     kinds = {kind.__name__: kind for kind in Selection.__subclasses__()}
 
     def read(fields: dict[str, Any], _: type) -> Selection:
         fields = dict(fields)
-        return converter.structure(fields, kinds[fields.pop("kind")])
+        if (kind := fields.pop("kind", None)) not in kinds:
+            raise FedvisError(f"there is no kind of selection {kind!r}")
+        return converter.structure(fields, kinds[kind])
 
     def write(selection: Selection) -> dict[str, Any]:
         return {"kind": type(selection).__name__, **converter.unstructure(selection)}
@@ -47,11 +50,16 @@ def load_view(path: Path, run: Run) -> ViewState:
             raise ValueError(f'it lacks "{_MARK}": 1')
         state = _converter().structure(fields, ViewState)
     except BaseValidationError as error:
-        raise FedvisError(f"{path}: this is not a saved view: {transform_error(error)[0]}.") from None
+        cause = transform_error(error, format_exception=_cause)[0]
+        raise FedvisError(f"{path}: this is not a saved view: {cause}.") from None
     except (ValueError, RecursionError) as error:
         raise FedvisError(f"{path}: this is not a saved view: {error}.") from None
     _check(state, run, path)
     return state if run.epochs else replace(state, epoch=0)
+
+
+def _cause(error: BaseException, kind: type | None) -> str:
+    return str(error) if isinstance(error, FedvisError) else format_exception(error, kind)
 
 
 def _fields(value: Any) -> Iterator[tuple[str, Any]]:

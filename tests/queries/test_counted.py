@@ -281,3 +281,13 @@ def test_runs_over_different_instances_point_to_counts(files, tmp_path, command)
 def test_a_file_counts_once_and_mixes_with_no_run(files, tmp_path, command):
     assert "given twice" in command("summary", files[0], files[0]).err
     assert "not a file of counts" in command("summary", files[0], tmp_path / "r.h5").err
+
+
+def test_a_party_is_one_however_a_site_stores_its_accents_and_whole_numbers(tmp_path):
+    scores, columns = {1: {"Genève": [0.9] * 20}}, {"site": ["a", "b"] * 10}
+    paths = exported(write_run(tmp_path / "r.h5", [1, 0] * 10, scores, columns=columns), "ab", tmp_path)
+    text = paths[1].read_text()
+    assert "Gen\\u00e8ve" in text and '"epoch":1,' in text
+    paths[1].write_text(text.replace("\\u00e8", "e\\u0300").replace('"epoch":1,', '"epoch":1.0,'))
+    (verdict,) = check(open_run(*paths), "accuracy >= 0.5").verdicts
+    assert (verdict.party, verdict.value, verdict.instances) == ("Genève", 0.5, 20)

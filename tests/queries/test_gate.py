@@ -1,6 +1,7 @@
 import json
 import re
 from contextlib import suppress
+from unicodedata import normalize
 
 import numpy as np
 import pytest
@@ -270,3 +271,12 @@ def test_no_suspects_takes_an_audit_that_could_judge(tmp_path, scale, epochs, pa
                 recorder.log(epoch, name, weights={"w": own}, examples=10)
             recorder.log(epoch, "all", role="global", weights={"w": (weights := sent.mean(axis=0))})
     assert check(read_run(tmp_path / "r.h5"), "No suspects").passed == passed
+
+
+@pytest.mark.parametrize(("stored", "typed"), [("NFC", "NFD"), ("NFD", "NFC")])
+def test_accents_match_however_they_are_stored(tmp_path, stored, typed):
+    party, column, city = normalize(stored, "Genève région Zürich").split()
+    columns = {column: [city, city, "Bern"]}
+    run = write_run(tmp_path / "r.h5", [1, 0, 0], {1: {party: [0.9, 0.9, 0.1]}}, columns=columns)
+    (verdict,) = check(run, normalize(typed, "accuracy >= 0.5 for Genève on région = Zürich\r")).verdicts
+    assert (verdict.value, verdict.instances) == (0.5, 2) and "\r" not in verdict.text
