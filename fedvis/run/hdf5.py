@@ -60,7 +60,7 @@ def _diagnosis(error: str) -> str:
         return "is not an HDF5 file, so it is not a run."
     if "truncated file" in error:
         return "is cut off: it is shorter than its own header says.\nCopy or download it again."
-    if "plugin" in error or "is not registered" in error:
+    if any(sign in error for sign in ("plugin", "is not registered", "can't open directory")):
         return "is compressed with a filter that h5py lacks.\nWrite it again with gzip, lzf or none."
     return f"is damaged: {error}."
 

@@ -284,3 +284,15 @@ def test_an_h5py_writer_can_add_epochs_to_an_open_run(plain):
         file["epochs/2/parties"], file["epochs/2/scores"] = ["west"], [[1.0, 0, 1]]
     assert run.refreshed().scores(2, "west").tolist() == [1, 0, 1]
     assert_array_equal(run.epoch_scores(1).values, SCORES)
+
+
+def test_an_absent_folder_of_filters_is_not_called_damage(plain, monkeypatch):
+    """HDF5 says this on Windows, where it looks for a filter."""
+
+    def fail(*_):
+        raise OSError("Can't synchronously read data (can't open directory)")
+
+    path = plain({})
+    monkeypatch.setattr(h5py.h5g, "open", fail)
+    with pytest.raises(FedvisError, match="compressed with a filter that h5py lacks"):
+        read_run(path)
