@@ -71,11 +71,11 @@ def _loaded(model: bytes, names: Sequence[str], threads: int) -> onnxruntime.Inf
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = threads  # Left to itself, it pins a thread to every core of the machine.
-    options.enable_mem_pattern = _DIRECT_ML not in names
     # Spinning threads would take the cores from numpy and the window between calls.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.use_env_allocators", "1")
-    # Packed weights enter the arena unchecked, and once it holds more than its limit, it has none.
+    # With either of these, weights enter the arena unchecked; and once it is past its limit, it has none.
+    options.enable_mem_pattern = False  # DirectML needs this too.
     options.add_session_config_entry("session.disable_prepacking", "1")
     # TF32 rounds products to three digits, which would not reproduce recorded scores.
     chosen = [(name, {"use_tf32": "0"} if name == _CUDA else {}) for name in names]
