@@ -24,7 +24,8 @@ PARTY = Setting("audited party", "")
 SIGN = Setting("evidence", "")
 
 _MOST_CARDS, _MOST_FAULTS = 40, 8
-_SIZES = (Sign.SIZE, Sign.REACH, Sign.NORM, Sign.EXAMPLES)
+_MOST_KEPT = 2.5
+_SIZES = (Sign.SIZE, Sign.BARE_SIZE, Sign.REACH, Sign.NORM, Sign.EXAMPLES)
 _DROP = "Drop it", "Show each epoch's average without it, as another party in every view."
 _PUT_BACK = "Put it back", "Stop showing the average without it."
 
@@ -108,6 +109,8 @@ def evidence_lines(
         usual = Sign.WORST_LOSS
     shown = Sign(sign) if sign in tuple(Sign) else telling or usual
     values = np.where(np.isfinite(measured[shown]), measured[shown], np.nan)
+    if shown is Sign.KEPT:  # A model that starts with no separation multiplies it without bound.
+        values = values.clip(-_MOST_KEPT, _MOST_KEPT)
     if np.isnan(values).all():
         canvas.message(
             f"This run does not give the {shown}. {found.basis}" if found.judged else "There is no evidence."
@@ -131,7 +134,7 @@ def evidence_lines(
     party_lines(canvas, plot, measured.epochs, [names[c] for c in columns], values[:, columns])
 
     def tip(row: int, column: int) -> str:
-        value = f"{shown}: {values[row, column]:.3g}"
+        value = f"{shown}: {measured[shown][row, column]:.3g}"
         return f"{names[column]}, epoch {measured.epochs[row]}\n{value}\nDouble-click to examine it."
 
     point_targets(canvas, plot, measured.epochs, values, tip, lambda _, column: PARTY.to(names[column]))

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 OWN_MODEL = "model.onnx"  # the weight that holds a whole ONNX file, for a party with a graph of its own
 NEEDS_MODEL = (
-    'This run holds no model. Record one with Recorder(..., model="model.onnx"), '
-    "and log each party's weights with log(..., weights=model.state_dict())."
+    'This run holds no model. Record one with Recorder(..., model="model.onnx"). '
+    "It is run with the weights that each party logs with log(..., weights=model.state_dict())."
 )
 
 _PROBES = 64

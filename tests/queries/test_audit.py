@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import expit
 
 from fedvis.queries.audit import audit
 from fedvis.queries.audit.evidence import evidence, peers_median
@@ -51,7 +52,7 @@ def test_it_does_what_it_can_with_less(tmp_path, keep, attack):
     assert f"log {'weights' if keep == 'scores' else 'scores'}=" in found.blind
 
 
-@pytest.mark.parametrize("attack", ["flip", "negate", "scale", "idle", "noise"])
+@pytest.mark.parametrize("attack", REASONS)
 def test_an_attack_that_starts_late_is_dated(tmp_path, attack):
     (suspect,) = audit(federate(tmp_path / "r.h5", attack, epochs=10, since=7)).suspects
     assert (suspect.party, suspect.reason, suspect.epochs) == ("p1", REASONS[attack], (7, 8, 9, 10))
@@ -267,3 +268,34 @@ def test_among_many_parties_bad_luck_is_not_accused_but_an_attack_is(tmp_path, c
 def test_real_sites_that_differ_are_not_accused(shared, sample):
     for run in (sample, *(read_run(shared / f"runs/dga-{name}.h5") for name in ("mixed", "drifting"))):
         assert audit(run).verdict == "Nobody is suspect, among 4 parties."
+
+
+@pytest.mark.parametrize(
+    ("trains_by", "is_tested_by", "suspect"),
+    [("other", "other", False), ("other", "usual", True), ("inverted", "inverted", True)],
+)
+def test_a_site_that_follows_another_rule_is_cleared_by_its_own_instances(
+    tmp_path, trains_by, is_tested_by, suspect
+):
+    rng, sites = np.random.default_rng(1), ["north", "south", "east", "west"]
+    rules = {"usual": [3, -2, 1.5, 0], "other": [2, 2.5, -0.5, 1], "inverted": [-3, 2, -1.5, 0]}
+
+    def draw(rule):
+        rows = rng.normal(size=(400, 4))
+        return rows, rng.random(400) < expit(rows @ rules[rule])
+
+    held = [draw(rule) for rule in ["usual"] * 3 + [trains_by]]
+    rows, labels = map(np.concatenate, zip(*map(draw, ["usual"] * 3 + [is_tested_by]), strict=True))
+    with Recorder(tmp_path / "r.h5", labels=labels * 1, columns={"site": np.repeat(sites, 400)}) as recorder:
+        start = np.zeros(4)
+        for epoch in range(10):
+            recorder.log(epoch, "all", scores=expit(rows @ start), weights=[start], role="global")
+            sent = [start.copy() for _ in sites]
+            for site, own, (x, y) in zip(sites, sent, held, strict=True):
+                for _ in range(5):
+                    own -= 0.5 * x.T @ (expit(x @ own) - y) / len(y)
+                recorder.log(epoch + 1, site, scores=expit(rows @ own), weights=[own])
+            start = np.mean(sent, axis=0)
+    found = audit(read_run(tmp_path / "r.h5"))
+    assert [each.party for each in found.suspects] == ["west"] * suspect
+    assert ["another rule" in each.text for each in found.unusual] == [True] * (not suspect)

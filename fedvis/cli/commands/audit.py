@@ -88,9 +88,13 @@ def _rows(found: Contributions) -> list[dict[str, Any]]:
 
 
 def _print_audit(found: Audit) -> None:
+    from fedvis.queries.audit import CAUTION
+
     print_wrapped(found.verdict)
     for suspect in found.suspects:
         print_wrapped(suspect.text, f"  {suspect.reason}: ")
+    if found.suspects:
+        print_wrapped(CAUTION)
     if found.unusual:
         print("\nUnusual, but not accused:")
         for odd in found.unusual:

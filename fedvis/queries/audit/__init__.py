@@ -14,7 +14,7 @@ from fedvis.queries.audit.charges import charged
 from fedvis.queries.audit.evidence import Evidence, evidence
 from fedvis.queries.audit.judging import opinions, sheet
 from fedvis.queries.audit.ledger import checked_ledger, signers
-from fedvis.queries.audit.oddities import oddity
+from fedvis.queries.audit.oddities import oddity, serves_its_site
 from fedvis.queries.audit.record import Charge, Record
 from fedvis.queries.audit.rules import blanks, infinite, inflated
 from fedvis.queries.audit.signs import Sign
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from fedvis.simulate.ledger import Verdict
 
 _FEWEST_EPOCHS = 3
+CAUTION = "This is a lead, not a proof: a faulty pipeline, or data of another kind, can look the same."
 
 
 @dataclass(frozen=True)
@@ -88,9 +89,11 @@ def _audit(run: Run) -> Audit:
         if not charge and len(record.rows) < _FEWEST_EPOCHS:
             continue
         judged.append(party)
-        if charge := charge or charged(record, judge[column]):
+        charge = charge or charged(record, judge[column])
+        words = serves_its_site(run, party, charge) if charge else oddity(record)
+        if charge and not words:
             suspects.append(_suspect(party, charge))
-        elif words := oddity(record):
+        elif words:
             unusual.append(Unusual(party, f"{party} {words}."))
     ledger = checked_ledger(run)
     suspects += [_suspect(party, charge) for party, charge in signers(run, ledger).items()]
@@ -149,11 +152,13 @@ def _verdict(suspects: list[str], judged: list[str], unjudged: tuple[str, ...]) 
 
 
 def _blind(had: tuple[str, ...]) -> str:
-    unseen = ["a well-hidden backdoor", "attackers who are half of the parties or more"]
+    said = ["It cannot rule out a well-hidden backdoor, and it assumes that most parties are honest."]
     if "scores" not in had:
-        unseen.append("wrong labels (log scores=)")
+        said.append("Without scores it misses many wrong labels (log scores=).")
     elif "class counts" not in had:
-        unseen.append("one relabelled class on uneven data (log class_count/<class> metrics)")
+        said.append(
+            "Without class counts it may miss one relabelled class (log class_count/<class> metrics)."
+        )
     if "weights" not in had:
-        unseen.append("noise, or a mildly scaled update (log weights=)")
-    return f"It cannot rule out {'; '.join(unseen)}."
+        said.append("Without weights it may miss noise or a mildly scaled update (log weights=).")
+    return " ".join(said)

@@ -10,7 +10,8 @@ from fedvis.queries.audit.judging import Conduct, Opinion
 from fedvis.queries.audit.record import Charge, Record
 from fedvis.queries.audit.signs import Sign
 
-_SURE = 0.75  # the least chance of one kind of attack, below which the next is named too
+_POSSIBLE = 0.01  # the least chance of a kind of attack
+_SURE = 3  # times as likely as the next kind, below which that is named too
 
 
 class Fact(NamedTuple):
@@ -81,8 +82,9 @@ _PUSHES_ALONG = _either(
     )
 )
 _LARGE = _either(
-    _when(Sign.SIZE, lambda own, _: own > 2, "its update is {own:.1f} times the size of its peers'"),
-    _when(Sign.REACH, lambda own, _: own > 2, "it changes the scores {own:.1f} times as much as its peers"),
+    _when(Sign.SIZE, lambda own, _: own > 2.5, "its update is {own:.1f} times the size of its peers'"),
+    _when(Sign.BARE_SIZE, lambda own, _: own > 3, "its update is {own:.1f} times the size of its peers'"),
+    _when(Sign.REACH, lambda own, _: own > 2.5, "it changes the scores {own:.1f} times as much as its peers"),
 )
 _SMALL = _either(
     _when(Sign.NORM, lambda own, _: own == 0, "it returns what it got"),
@@ -128,36 +130,43 @@ _SINGLES_OUT = _when(
 class _Kind(NamedTuple):
     reason: str
     deed: str  # what it "seems to" do
-    observations: tuple[Observation, ...]  # the most telling first
+    marks: tuple[Observation, ...]  # One of them must hold. The most telling comes first.
+    support: tuple[Observation, ...] = ()
 
 
-_HARM = (_HARMS_ITSELF, _LARGE)
 _KINDS = {
     Conduct.MISLABELLED: _Kind(
-        "mislabelled", "train on wrong labels", (_blurs, _OPPOSES, _loses_a_class, *_HARM)
+        "mislabelled", "train on wrong labels", (_blurs, _OPPOSES, _loses_a_class, _HARMS_ITSELF), (_LARGE,)
     ),
-    Conduct.RELABELLED: _Kind("mislabelled", "relabel a class", (_loses_a_class, _blurs, _OPPOSES, *_HARM)),
-    Conduct.REVERSED: _Kind("reversed", "negate its update", (_OPPOSES, _blurs, _PUSHES_ALONG, *_HARM)),
+    Conduct.RELABELLED: _Kind("mislabelled", "relabel a class", (_loses_a_class,), (_blurs, _OPPOSES)),
+    Conduct.REVERSED: _Kind(
+        "reversed", "negate its update", (_OPPOSES, _blurs, _PUSHES_ALONG, _HARMS_ITSELF), (_LARGE,)
+    ),
     Conduct.OVERSIZED: _Kind("oversized", "scale its update up", (_LARGE,)),
-    Conduct.BACKDOOR: _Kind("backdoor", "plant a backdoor", (_LONE, _SINGLES_OUT, _LARGE, _blurs)),
+    Conduct.BACKDOOR: _Kind("backdoor", "plant a backdoor", (_LONE, _SINGLES_OUT), (_LARGE,)),
     Conduct.IDLE: _Kind("idle", "do no training", (_SMALL,)),
     Conduct.REPLAY: _Kind("replay", "send the last global step back", (_ECHOES,)),
-    Conduct.NOISE: _Kind("noise", "send noise", (_AIMLESS, _LARGE)),
+    Conduct.NOISE: _Kind("noise", "send noise", (_AIMLESS,), (_LARGE,)),
 }
 
 
+def _facts(record: Record, observations: tuple[Observation, ...]) -> list[Fact]:
+    return [fact for observe in observations if (fact := observe(record))]
+
+
 def charged(whole: Record, opinion: Opinion) -> Charge | None:
-    """Over the epochs that the judge holds against the party."""
+    """With the likeliest attack whose marks it bears, in the epochs that the judge holds against it."""
     if not opinion.suspect:
         return None
-    record = replace(whole, rows=whole.rows[opinion.against])
-    likeliest, second = sorted(opinion.chances, key=opinion.chances.__getitem__, reverse=True)[:2]
-    kind, other = _KINDS[likeliest], _KINDS[second]
-    facts = [fact for observe in kind.observations if (fact := observe(record))][:3]
-    if not facts:
+    record, chances = replace(whole, rows=whole.rows[opinion.against]), opinion.chances
+    possible = sorted(
+        (each for each in chances if chances[each] > _POSSIBLE), key=lambda each: -chances[each]
+    )
+    if not (borne := [each for each in possible if _facts(record, _KINDS[each].marks)]):
         return None
-    deed = kind.deed
-    if opinion.chances[likeliest] < _SURE and other.reason != kind.reason:
+    kind, other = _KINDS[borne[0]], _KINDS[borne[min(1, len(borne) - 1)]]
+    facts, deed = _facts(record, kind.marks + kind.support)[:3], kind.deed
+    if other.reason != kind.reason and chances[borne[0]] < _SURE * chances[borne[1]]:
         deed += f", or to {other.deed}"
     words = f"seems to {deed}{_span(record, whole)}: {'; '.join(fact.words for fact in facts)}"
     return Charge(kind.reason, words, facts[0].sign, record.epochs)

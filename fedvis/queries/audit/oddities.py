@@ -2,13 +2,65 @@
 
 import numpy as np
 
-from fedvis.queries.audit.record import Record
+from fedvis.analysis.arrays import Floats, Rows
+from fedvis.queries.audit.record import Charge, Record
 from fedvis.queries.audit.rules import count_leap
 from fedvis.queries.audit.signs import Sign
+from fedvis.queries.scores import passing_scores
+from fedvis.queries.updates import locals_of, previous
+from fedvis.run import Run
 from fedvis.words import listed
 
 _UNUSUAL_MIX = 0.3  # the share of a party's rows that would have to change class to match the federation
 _UNUSUAL_FALL = 0.25
+_FEWEST = 10  # of a site's instances, in each of two classes
+_LAST_EPOCHS = 5
+_LEFT = 0.6  # of its score, at least, for each such class
+
+
+def serves_its_site(run: Run, party: str, charge: Charge) -> str | None:
+    """Training that harms the other sites and serves its own best is honest: its data follows another rule.
+
+    It must give up none of its site's classes. A site on which the global model does no better than chance is
+    not excused, since its instances' labels may be wrong too.
+    """
+    site = run.party(party).site
+    if charge.reason not in ("mislabelled", "reversed") or site not in run.site_names:
+        return None
+    rows = np.flatnonzero((run.column("site").values == run.site_names.index(site)) & (run.labels >= 0))
+    labels = run.labels[rows]
+    if len(held := np.flatnonzero(np.bincount(labels) >= _FEWEST)) < 2:
+        return None
+    for epoch in charge.epochs[-_LAST_EPOCHS:]:
+        starts = {each.name: each.start for each in locals_of(run, epoch)}
+        before, after = _true_scores(run, previous(run, epoch), rows), _true_scores(run, epoch, rows)
+        if starts[party] not in before or party not in after:
+            return None
+        start = before[starts[party]]
+        losses = {name: _loss(after[name]) for name in starts if name in after}
+        own = losses.pop(party)
+        if not own < np.nanmin([_loss(start), *losses.values()], initial=np.inf):
+            return None
+    left = np.bincount(labels, after[party])[held] / np.bincount(labels, start)[held].clip(1e-9)
+    if not (start.mean() > 1 / len(run.classes) and left.min() > _LEFT):
+        return None
+    return (
+        "pulls against the other parties, but no model fits its own site's instances better: in epoch "
+        f"{epoch} it lowers their loss from {_loss(start):.3f} to {own:.3f}. "
+        "Its data seems to follow another rule"
+    )
+
+
+def _true_scores(run: Run, epoch: int | None, rows: Rows) -> dict[str | None, Floats]:
+    if epoch is None:
+        return {}
+    scores, labels = passing_scores(run, epoch), run.labels[rows]
+    values = np.abs(1 - labels - scores.values[:, rows]) if run.binary else scores.values[:, rows, labels]
+    return dict(zip(scores.parties, values, strict=True))
+
+
+def _loss(true_scores: Floats) -> float:
+    return float(-np.log(true_scores.clip(1e-7)).mean())
 
 
 def oddity(record: Record) -> str | None:

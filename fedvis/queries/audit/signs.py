@@ -8,7 +8,7 @@ class Sign(StrEnum):
 
     NORM = "update size"
     SIZE = "update size, × peers'"
-    BARE_SIZE = "update size, × peers', whatever its examples"
+    BARE_SIZE = "update size, × peers', ignoring examples"
     GROWTH = "update size, × its last"
     AGREEMENT = "cosine to the peers' update"
     NEAREST = "cosine to the nearest peer's update"
@@ -21,7 +21,7 @@ class Sign(StrEnum):
 
     CHANGE = "score change"
     REACH = "score change, × peers'"
-    BARE_REACH = "score change, × peers', whatever its examples"
+    BARE_REACH = "score change, × peers', ignoring examples"
     UNTILTED = "share of the change that is no tilt"
     TEACHING = "separation of the classes gained"
     KEPT = "separation of the classes kept"
@@ -58,5 +58,5 @@ OF_COUNTS = _from(Sign.OWN_GAIN, Sign.OWN_OVERSHOOT)
 SHOWN = (
     Sign.SIZE, Sign.NORM, Sign.AGREEMENT, Sign.NEAREST, Sign.STEADINESS, Sign.ECHO, Sign.YIELDING, Sign.LONE,
     Sign.REACH, Sign.KEPT, Sign.WORST_LOSS, Sign.SCORE, Sign.SKEW, Sign.SCORE_ECHO, Sign.TILT_STEADINESS,
-    Sign.TILT_RESPONSE, Sign.OWN_GAIN, Sign.EXAMPLES,
+    Sign.TILT_RESPONSE, Sign.OWN_GAIN, Sign.BARE_SIZE, Sign.EXAMPLES,
 )  # fmt: skip

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fedvis.queries.audit import audit
+from fedvis.queries.audit import CAUTION, audit
 from fedvis.queries.findings.finding import Finding, Place, Silence
 from fedvis.run import Role, Run
 from fedvis.words import listed
@@ -35,4 +35,6 @@ def suspects(run: Run) -> Iterator[Finding | Silence]:
     if len(names) == 1 and detail.startswith(f"{names[0]} "):
         detail = "It" + detail.removeprefix(names[0])
     place = Place("audit", party=names[0])
-    yield Finding("suspect", f"The audit suspects {listed(names)}.", detail, place, {"parties": names})
+    yield Finding(
+        "suspect", f"The audit suspects {listed(names)}.", f"{detail} {CAUTION}", place, {"parties": names}
+    )
