@@ -10,6 +10,7 @@ from fedvis.analysis.statistics import Estimate, averaged, normal, ratio, wilson
 from fedvis.analysis.threads import chunks
 
 _EPSILON = np.finfo(np.float32).eps
+MOST_LOSS = -np.log(_EPSILON)  # of one instance
 
 
 def _f1(tp: Counts, fp: Counts, tn: Counts, fn: Counts) -> Estimate:
@@ -62,6 +63,11 @@ def cross_entropy(logits: NDArray[np.float32], labels: NDArray) -> NDArray[np.fl
     with np.errstate(all="ignore"):
         columns = columns - columns.max(axis=0)
         return np.log(np.exp(columns).sum(axis=0)) - columns[labels, np.arange(len(labels))]
+
+
+def capped_losses(of_truth: NDArray[np.float32]) -> NDArray[np.float32]:
+    """What `log_loss` is the mean of, from each instance's score for its true class."""
+    return -np.log(np.clip(of_truth, _EPSILON, 1 - _EPSILON))
 
 
 def log_loss(scores: NDArray[np.float32], worst: NDArray[np.float32]) -> Estimate:

@@ -59,6 +59,17 @@ def paired_difference(only_first: ArrayLike, only_second: ArrayLike, both_scored
     return Estimate(value, np.maximum(middle - reach, -1), np.minimum(middle + reach, 1), n)
 
 
+def paired_mean(differences: NDArray) -> tuple[Estimate, float]:
+    """The mean of two or more differences, and the two-sided p of Student's test that it is zero."""
+    from scipy.special import stdtr, stdtrit
+
+    n, mean = len(differences), np.asarray(differences.mean(dtype=np.float64))
+    error = differences.std(dtype=np.float64, ddof=1) / np.sqrt(n)
+    reach = stdtrit(n - 1, 0.975) * error
+    p = 2 * stdtr(n - 1, -abs(mean) / error) if error else mean == 0
+    return Estimate(mean, mean - reach, mean + reach, np.asarray(n)), float(p)
+
+
 def mcnemar(only_first: ArrayLike, only_second: ArrayLike) -> NDArray[np.float64]:
     """The exact two-sided p that two models are equally often right."""
     from scipy.special import betainc

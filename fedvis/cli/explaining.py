@@ -38,7 +38,7 @@ def print_explanation(found: Explanation, top: int, as_json: bool) -> None:
     others = len(found.names) - len(parts)
     if others and found.kind is not Kind.TEXT:  # The characters' means have no sum.
         rest = np.delete(found.attributions, parts, axis=1).sum(axis=1)
-        lines.append([f"{others:,} others", *_figures(rest, "+")])
+        lines.append([counted(others, "other"), *_figures(rest, "+")])
     if found.explainer.method == Method.LIME:
         lines.append(["R²", *_figures(found.fit)])
     else:

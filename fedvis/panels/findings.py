@@ -14,10 +14,10 @@ SHOWN = Setting("findings.shown", 0)
 
 
 def at_place(state: ViewState, place: Place) -> ViewState:
-    """Findings speak of accuracy over all classes and of every party, so the view does too."""
+    """Findings speak of all classes and of every party, so the view does too."""
     epoch = state.epoch if place.epoch is None else place.epoch
     state = state.with_scope(place.scope).with_parties(())
-    state = replace(state, tab=place.tab, epoch=epoch, metric="accuracy", positive=None)
+    state = replace(state, tab=place.tab, epoch=epoch, metric=place.metric, positive=None)
     if place.by:  # A tab is loaded when it is first wanted.
         from fedvis.panels.tabs import slices
 

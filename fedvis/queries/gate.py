@@ -8,18 +8,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedvis.analysis.curves import OperatingPoint
-from fedvis.analysis.metrics import rate
+from fedvis.analysis.metrics import MOST_LOSS, rate
 from fedvis.analysis.statistics import Estimate, wilson
 from fedvis.errors import FedvisError
+from fedvis.queries import selecting
 from fedvis.queries.counts import counted_parties, labelled
 from fedvis.queries.curves import curves
-from fedvis.queries.performance import NAMES, performance
+from fedvis.queries.performance import NAMES, instance_losses, performance
 from fedvis.queries.rules import Condition, NoSuspects, Rule, number_in, parse_rule
 from fedvis.queries.scores import chosen_class, chosen_epoch, two_sided
 from fedvis.queries.values import values
 from fedvis.run import Column, Run
 from fedvis.view.selection import Selection, TruthIs, ValueIn, ValueRange, all_of
-from fedvis.words import listed, spelled_as
+from fedvis.words import counted, listed, spelled_as
 
 _HOLDS = {
     "<=": operator.le,
@@ -32,6 +33,7 @@ _HOLDS = {
 _ALIASES = {"tpr": "recall", "sensitivity": "recall"}
 _UNTHRESHOLDED = ("auc", "log_loss")
 _MOST_SLICES = 1_000
+_RESTS_ON = {"fpr": "negative", "fnr": "positive", "recall": "positive", "precision": "predicted positive"}
 
 
 @dataclass(frozen=True)
@@ -46,12 +48,15 @@ class Verdict:
     party: str | None = None
     slice: str | None = None  # under "on each", which one
     remark: str = ""
+    role: str | None = None  # the party's
+    basis: str = ""  # the instances, in words
 
     @property
     def text(self) -> str:
-        said = f"{self.party} has {_digits(self.value, self.bound)}" if self.party else ""
+        model = f"the {self.role} model {self.party}"
+        said = f"{model} has {_digits(self.value, self.bound)}" if self.party else ""
         said += "" if math.isnan(self.low) else f" (95% interval {self.low:.4g} to {self.high:.4g})"
-        said += f" on {self.instances:,} instances" if self.instances else ""
+        said += f" on {self.basis}" if self.basis else ""
         rule = " ".join(self.rule.split()) + (f" [{self.slice}]" if self.slice else "")
         return f"{'pass' if self.passed else 'FAIL'}  {rule}:  {'; '.join(filter(None, (said, self.remark)))}"
 
@@ -116,6 +121,8 @@ class _Measured:
     found: Estimate
     remarks: list[str]
     unscored: list[str]  # what the value leaves out
+    scored: int = 0  # labelled instances in the slice
+    basis: str = ""
 
 
 def _verdicts(run: Run, epoch: int, rule: Rule, threshold: float, baseline: Run | None) -> Iterator[Verdict]:
@@ -127,7 +134,7 @@ def _verdicts(run: Run, epoch: int, rule: Rule, threshold: float, baseline: Run 
         if baseline and rule.relative:
             before = _measured(baseline, chosen_epoch(baseline, None), rule, conditions, threshold)
             bound += float(before.found.value)
-            remarks.append(_baseline_words(before.found, now.found))
+            remarks.append(_baseline_words(before, now))
             unscored += [f"in the baseline, {each}" for each in before.unscored]
         level = bound if math.isclose(value, bound, rel_tol=1e-12) else value  # 0.9 is at least 0.91 - 0.01.
         passed = not math.isnan(value + bound) and _HOLDS[rule.comparison](level, bound)
@@ -135,16 +142,24 @@ def _verdicts(run: Run, epoch: int, rule: Rule, threshold: float, baseline: Run 
             passed = False
             unscored.append('to judge only those with a score, add "among scored"')
         interval = float(now.found.low), float(now.found.high), int(now.found.n) or None
-        yield Verdict(
-            rule.text, passed, value, bound, *interval, now.party, label, "; ".join(remarks + unscored)
-        )
+        remark = "; ".join([*remarks, *unscored, *_site_hint(run, rule, now.party)])
+        role = str(run.party(now.party).role)
+        yield Verdict(rule.text, passed, value, bound, *interval, now.party, label, remark, role, now.basis)
 
 
-def _baseline_words(before: Estimate, now: Estimate) -> str:
-    if not np.isfinite(before.value):
+def _site_hint(run: Run, rule: Rule, party: str) -> Iterator[str]:
+    """People write "for west" when they mean the global model on the instances of west."""
+    sliced = {rule.each, *(condition.name for condition in rule.conditions)}
+    if rule.party is not None and party in run.site_names and "site" not in sliced:
+        site = f"'{party}'" if " " in party else party
+        yield f'"for" names a model; for the instances of that site, write "on site = {site}"'
+
+
+def _baseline_words(before: _Measured, now: _Measured) -> str:
+    if not np.isfinite(before.found.value):
         return "the baseline has no value"
-    basis = "" if before.n == now.n else f" on {before.n:,} instances"
-    return f"the baseline has {before.value:.6g}{basis}"
+    basis = f" on {before.basis}" if before.basis and before.scored != now.scored else ""
+    return f"the baseline has {before.found.value:.6g}{basis}"
 
 
 def _slices(run: Run, rule: Rule) -> list[tuple[str | None, tuple[Condition, ...]]]:
@@ -169,37 +184,57 @@ def _measured(
     result = performance(run, metric, threshold=threshold, positive=positive, selection=selection)
     _check_sense(run, rule, metric, result.logged, two_sided(run, positive))
     unscored = [] if result.logged else _unscored(run, epoch, party, selection if rule.fpr is None else None)
+    cell = run.epochs.index(epoch), run.parties.index(party)
+    scored = int(result.scored[cell])
+
+    def measured(found: Estimate, remarks: list[str]) -> _Measured:
+        basis = _instances_words(run, conditions, scored, result.labelled) if found.n else ""
+        if metric in _RESTS_ON and 0 < found.n < scored:
+            basis = f"the {counted(int(found.n), _RESTS_ON[metric])} among {basis}"
+        return _Measured(party, found, remarks, unscored, scored, basis)
+
     if rule.fpr is not None:  # A deployed model has one threshold, so it is set on all instances.
         point = None
         if party in counted_parties(run, epoch):
             point = curves(run, epoch, fprs=(rule.fpr,), positive=positive)[party].at_fpr[rule.fpr]
         if point is None or math.isnan(point.threshold):
-            return _without_threshold(party, metric, point, selection, unscored)
+            found, remark = _without_threshold(metric, point, selection)
+            return measured(found, [remark])
         result = performance(run, metric, threshold=point.threshold, positive=positive, selection=selection)
         remarks.append(f"at the threshold {point.threshold:.9g}, which gives an FPR of {point.fpr:.3g}")
-    cell = run.epochs.index(epoch), run.parties.index(party)
     found = Estimate(result.values, result.low, result.high, result.instances)[cell]
     if np.isnan(found.value):
         remarks.append(f"the {result.name} is undefined here")
     elif result.logged:
         remarks.append(result.name)
-    return _Measured(party, found, remarks, unscored)
+    elif metric == "log_loss":
+        losses = instance_losses(run, epoch, party, positive)[selecting.mask(run, selection)]
+        if capped := int(np.count_nonzero(np.isclose(losses, MOST_LOSS))):
+            remarks.append(
+                f"the loss is capped at {MOST_LOSS:.1f} on {counted(capped, 'instance')} whose true class "
+                "scores 0 or nearly, so other tools may give more"
+            )
+    return measured(found, remarks)
+
+
+def _instances_words(run: Run, conditions: Sequence[Condition], scored: int, among: int) -> str:
+    sort = "scored " if scored < among else "labelled " if run.labelled < run.evaluated else ""
+    some = counted(scored, f"{sort}instance")
+    if not conditions:
+        return f"all {some}" if 1 < scored == among else f"the {some}"
+    where = " and ".join(f"{each.name} {each.comparison} {each.value}" for each in conditions)
+    return f"the {some} with {where}"
 
 
 def _without_threshold(
-    party: str, metric: str, point: OperatingPoint | None, selection: Selection | None, unscored: list[str]
-) -> _Measured:
+    metric: str, point: OperatingPoint | None, selection: Selection | None
+) -> tuple[Estimate, str]:
     """Where scores round to the same number, the log-odds may still give a point, for all instances."""
     if point is None or not point.tp + point.fp:
-        return _Measured(
-            party, wilson(0, 0), ["no threshold gives that FPR; it takes enough scored negatives"], []
-        )
+        return wilson(0, 0), "no threshold gives that FPR; it takes enough scored negatives"
     if selection is not None:
-        return _Measured(
-            party, wilson(0, 0), ["only a threshold on the logits gives that FPR; try no slice"], []
-        )
-    remark = f"at a threshold on the logits, which gives an FPR of {point.fpr:.3g}"
-    return _Measured(party, rate(metric, point.counts), [remark], unscored)
+        return wilson(0, 0), "only a threshold on the logits gives that FPR; try no slice"
+    return rate(metric, point.counts), f"at a threshold on the logits, which gives an FPR of {point.fpr:.3g}"
 
 
 def _unscored(run: Run, epoch: int, party: str, selection: Selection | None) -> list[str]:
@@ -212,7 +247,8 @@ def _unscored(run: Run, epoch: int, party: str, selection: Selection | None) -> 
     sites = run.site_names if run.counted else ()
     short = [site for site in sites if count(all_of(selection, ValueIn("site", (site,))))]
     where = f" at {listed(short)}" if short else ""
-    return [f"{left:,} of {labelled(run, selection):,} labelled instances have no score{where}"]
+    whole = counted(labelled(run, selection), "labelled instance")
+    return [f"{left:,} of {whole} {'has' if left == 1 else 'have'} no score{where}"]
 
 
 def _party(run: Run, epoch: int, rule: Rule) -> str:

@@ -8,15 +8,15 @@ from numpy.typing import NDArray
 
 from fedvis.analysis.arrays import Counts
 from fedvis.analysis.curves import Curve, areas
-from fedvis.analysis.metrics import MEAN_RATES, RATES, log_loss, mean_rate, rate
+from fedvis.analysis.metrics import MEAN_RATES, RATES, capped_losses, log_loss, mean_rate, rate
 from fedvis.analysis.statistics import Estimate
 from fedvis.errors import FedvisError
 from fedvis.progress import steps
 from fedvis.queries import counts
 from fedvis.queries.cache import remembered, remembered_by_epoch
 from fedvis.queries.counts import confusion, counted_parties
-from fedvis.queries.scores import chosen_class, chosen_threshold, one_score, passing_scores, two_sided
-from fedvis.run import Run
+from fedvis.queries.scores import chosen_class, chosen_threshold, one_score, passing_scores, truth, two_sided
+from fedvis.run import EpochScores, Run
 from fedvis.view.selection import Selection
 
 LOGGED = "logged "  # before a logged metric's name, it tells that metric from a computed one
@@ -213,6 +213,15 @@ def _estimate(
 
 
 _estimate_of_all, _estimate_of_selection = remembered_by_epoch(_estimate), remembered(_estimate)
+
+
+def instance_losses(run: Run, epoch: int, party: str, positive: int | None = None) -> NDArray[np.float32]:
+    """One party's log loss on each instance; NaN with no label or no score. Only its own scores are read."""
+    own = EpochScores((party,), run.scores(epoch, party)[None], complete=False)
+    scores = one_score(run, own, positive).values[0]
+    if two_sided(run, positive):
+        scores = np.abs(scores - (1 - truth(run, positive)[0]))
+    return capped_losses(scores)
 
 
 def _packed(found: Estimate) -> NDArray:

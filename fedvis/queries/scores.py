@@ -38,9 +38,9 @@ def chosen_epoch(run: Run, epoch: int | None) -> int:
         raise Lacking(f"{run.name} has no epochs yet.")
     if epoch is not None and epoch not in run.epochs:
         first, last = run.epochs[0], run.epochs[-1]
-        raise FedvisError(
-            f"{run.name} has no epoch {epoch}. Its {len(run.epochs):,} go from {first} to {last}."
-        )
+        held = f"Its only epoch is {first}" if first == last else f"Its epochs go from {first} to {last}"
+        gaps = ", with gaps" if len(run.epochs) <= last - first else ""
+        raise FedvisError(f"{run.name} has no epoch {epoch}. {held}{gaps}.")
     return run.epochs[-1] if epoch is None else int(epoch)
 
 

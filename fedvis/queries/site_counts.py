@@ -12,7 +12,7 @@ from fedvis.queries.scores import passing_scores
 from fedvis.run import Party, Role, Run
 from fedvis.run.counted import ModelCounts, SiteCounts
 from fedvis.view.selection import ValueIn
-from fedvis.words import listed
+from fedvis.words import counted, listed
 
 MOST_NUMBERS = 50_000_000
 FEWEST = 10  # labelled instances; counts of fewer are as good as the instances
@@ -27,7 +27,7 @@ def site_counts(run: Run, site: str | None = None) -> SiteCounts:
     rows = np.flatnonzero(own & (run.labels >= 0))
     if len(rows) < FEWEST:
         raise FedvisError(
-            f'{run.name}: "{site}" has {len(rows)} labelled instances. '
+            f'{run.name}: "{site}" has {counted(len(rows), "labelled instance")}. '
             f"Counts of fewer than {FEWEST} would show them one by one."
         )
     last, labels = run.epochs[-1], run.labels[rows]

@@ -30,6 +30,7 @@ from fedvis.view.state import ViewState
 Cells = Callable[[NDArray[np.intp]], pa.Array]  # of some rows
 Field = tuple[str, Cells]
 
+SUFFIXES = (".csv", ".parquet")
 _CELLS = 1 << 22  # in one batch
 # Where a spreadsheet would see a formula: at the start of a cell, or after a character that it may split at.
 _FORMULA = r"(^|[;\t])([\s\p{Z}\p{C}]*[=+\-@＝＋－＠])"
@@ -38,7 +39,7 @@ _FORMULA = r"(^|[;\t])([\s\p{Z}\p{C}]*[=+\-@＝＋－＠])"
 def export_instances(run: Run, state: ViewState, path: Path) -> int:
     """Write the selected instances with the state's epoch and clusters, and give their number."""
     is_csv = path.suffix.lower() == ".csv"
-    if not is_csv and path.suffix.lower() != ".parquet":
+    if path.suffix.lower() not in SUFFIXES:
         raise FedvisError(f"{path}: the name must end in .csv or .parquet.")
     if path.is_dir() or is_run_file(path):
         raise FedvisError(f"{path} is a {'folder' if path.is_dir() else 'run'}. Choose another name.")
@@ -58,6 +59,19 @@ def export_instances(run: Run, state: ViewState, path: Path) -> int:
         for start in steps(range(0, len(rows), batch), "Exporting"):
             out.write_table(table(rows[start : start + batch]))
     return len(rows)
+
+
+def is_export(path: Path) -> bool:
+    """Whether a file has the headings that every export has."""
+    try:
+        if path.suffix.lower() == ".parquet":
+            names = parquet.read_schema(path).names
+        else:
+            with path.open(encoding="utf-8") as file:
+                names = file.readline(1 << 24).rstrip().strip('"').split('","')
+    except (pa.ArrowException, UnicodeDecodeError):
+        return False
+    return names[:1] == ["instance"] and {"truth", "cluster"} <= set(names)
 
 
 def _inert(cells: pa.Array) -> pa.Array:

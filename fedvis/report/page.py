@@ -25,6 +25,7 @@ from fedvis.run import Run
 from fedvis.view.state import ViewState
 from fedvis.words import listed
 
+SUFFIXES = (".html", ".htm")
 _NARROW, _WIDE = 460, 960
 # The sections that show a kind of finding, the best first. Any other is shown by the performance charts.
 _SHOWN_BY = {
@@ -60,13 +61,18 @@ def write_report(
     Raw instances get in only with `instances`. The state's selection never does: it may be one of them.
     `name_values` are columns and features whose values may be named, even if they could be people.
     """
-    if path.suffix.lower() not in (".html", ".htm"):
+    if path.suffix.lower() not in SUFFIXES:
         raise FedvisError(f"{path}: a report is a web page, so its name must end in .html.")
     extras = Extras(sites, instances, allowed_keys(run, name_values))
     kept = {name: getattr(state, name) for name in ("metric", "threshold", "positive", "lineup", "k")}
     with replacing(path) as scratch:
         page = _page(run, ViewState(state.epoch, theme="light", **kept), extras)
         scratch.write_bytes(page.encode(errors="replace"))
+
+
+def is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return " · fedvis report</title>".encode() in file.read(1 << 16)
 
 
 def _page(run: Run, state: ViewState, extras: Extras) -> str:

@@ -76,7 +76,7 @@ def sections(run: Run, state: ViewState, found: Findings, extras: Extras) -> lis
     state = FOLLOWED.put(state, found.final.party) if found.final else state
     at = f" at epoch {state.epoch}"
     parts = [
-        Section("performance", "Performance", tuple(_performance(run, state))),
+        Section("performance", "Performance", tuple(_performance(run, state, found))),
         Section("slices", f"Classes, sites and slices{at}", tuple(_slices(run, state, found, extras))),
         Section("threshold", f"Errors and thresholds{at}", tuple(_threshold(run, state))),
         Section("audit", "Audit", tuple(_audit(state, found))),
@@ -89,10 +89,11 @@ def sections(run: Run, state: ViewState, found: Findings, extras: Extras) -> lis
     return parts
 
 
-def _performance(run: Run, state: ViewState) -> Iterator[Chart]:
+def _performance(run: Run, state: ViewState, found: Findings) -> Iterator[Chart]:
     offered = metrics(run, state.positive)
     usual = ("accuracy", "fpr", "fnr") if "accuracy" in offered else offered[:2]
-    for metric in dict.fromkeys(name for name in (*usual, state.metric) if name in offered):
+    spoken = [finding.place.metric for finding in (*found.findings, *found.further)]
+    for metric in dict.fromkeys(name for name in (*usual, *spoken, state.metric) if name in offered):
         name = performance(run, metric, threshold=state.threshold, positive=state.positive).name
         yield Chart(name[0].upper() + name[1:], PERFORMANCE, replace(state, metric=metric))
     if len(run.parties) > 1:

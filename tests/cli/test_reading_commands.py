@@ -100,3 +100,36 @@ def test_a_command_loads_only_what_it_needs(arguments, unloaded):
     loaded = {row.rpartition("|")[2].strip() for row in listing.splitlines()}
     assert "typer" in loaded
     assert not loaded & unloaded
+
+
+def test_the_summary_ranks_by_the_metric_and_epoch_asked_for(command, tmp_path):
+    first = {"sharp": [0.1, 0.9, 0.2, 0.8], "ordered": [0.6, 0.7, 0.8, 0.9], "right": [0.1, 0.99, 0.6, 0.9]}
+    run = write_run(tmp_path / "r.h5", [0, 0, 1, 1], {1: first, 2: {"sharp": [0, 0, 1, 1]}})
+
+    def rows(metric):
+        out = command("summary", run.path, "--metric", metric, "--epoch", 1).out
+        return [line.split() for line in out.splitlines()[-3:]]
+
+    assert [(row[0], row[5]) for row in rows("AUC")[:1]] == [("ordered", "1.0000")]
+    assert [row[0] for row in rows("f1")] == ["right", "ordered", "sharp"]
+    assert [row[0] for row in rows("log_loss")] == ["ordered", "sharp", "right"]
+    assert "It has accuracy, fpr" in command("summary", run.path, "--metric", "speed").err
+
+
+def test_one_epoch_has_no_best(command, tmp_path):
+    run = write_run(tmp_path / "r.h5", [0, 1], {1: {"a": [0.1, 0.9]}})
+    assert "best" not in command("summary", run.path).out
+
+
+@pytest.mark.parametrize(
+    ("name", "file"), [("export", "x.csv"), ("export", "x.parquet"), ("report", "x.html")]
+)
+def test_a_command_replaces_its_own_output_and_no_other_file(command, tmp_path, name, file):
+    run, path = write_run(tmp_path / "r.h5", [0, 1], {1: {"a": [0.1, 0.9]}}), tmp_path / file
+    for mine in (b"instance,truth,cluster\n1,2,3\n", "caf\xe9".encode("cp1252")):
+        path.write_bytes(mine)
+        refused = command(name, run.path, "-o", path)
+        assert (refused.code, "--force" in refused.err, path.read_bytes()) == (2, True, mine)
+    assert command(name, run.path, "-o", path, "--force").code == 0
+    assert path.read_bytes() != mine
+    assert command(name, run.path, "-o", path).code == 0

@@ -2,12 +2,15 @@ import json
 
 import numpy as np
 import pytest
-from scipy.stats import binomtest
+from scipy.stats import binomtest, ttest_rel
+from sklearn.metrics import log_loss
 
 from fedvis import open_run
+from fedvis.panels.findings import at_place
 from fedvis.queries import selecting
 from fedvis.queries.findings import HANDFUL, findings
 from fedvis.run import Recorder, read_run, side_by_side
+from fedvis.view.state import first_state
 from scripts.benchmarks._planted import EFFECTS, planted_run
 from tests.runs import random_run, write_run
 
@@ -162,10 +165,17 @@ def test_gaps_are_told(tmp_path):
 
 def test_without_a_global_model_the_best_party_stands_in_and_that_is_said(tmp_path):
     run = write_run(tmp_path / "r.h5", LABELS, {1: {"a": wrong_on(list(range(99))), "b": wrong_on([1, 2])}})
-    assert (
-        by_kind(run)["gap"].text
-        == "No global model has scores, so this is about b, which is right most often."
-    )
+    assert not by_kind(run)
+    assert findings(run).summary.startswith("At epoch 1, b is right on 99.8%")
+    assert "No other model is right more often." in findings(run).summary
+
+
+def test_a_global_model_without_scores_is_a_gap(tmp_path):
+    with Recorder(tmp_path / "r.h5", labels=LABELS) as recorder:
+        recorder.log(1, "b", scores=wrong_on([1, 2]))
+        recorder.log(1, "all", role="global", metrics={"seconds": 1})
+    gap = by_kind(read_run(tmp_path / "r.h5"))["gap"]
+    assert gap.text == "No global model has scores, so this is about b, which is right most often."
 
 
 def test_a_model_that_ends_in_nan_is_judged_at_its_last_good_epoch(tmp_path):
@@ -252,7 +262,7 @@ def test_the_drifting_run_begins_with_its_decline(shared, command):
 def test_the_command_prints_sentences_and_the_sites(sample, command):
     out = command("findings", sample.path, "--all").out
     assert "\n2. Averaging lost what atlas knows about family = hyphenated." in out
-    assert "- No earlier epoch is clearly better than epoch 10." in out
+    assert "- No earlier epoch is clearly better than epoch 10 in accuracy or in log loss." in out
     assert len([line for line in out.splitlines() if line.startswith("cedar ")]) == 4
     assert command("findings", sample.path, "--threshold", "2").code == 2
 
@@ -260,3 +270,71 @@ def test_the_command_prints_sentences_and_the_sites(sample, command):
 def test_a_name_cannot_drive_the_terminal(tmp_path, command):
     run = write_run(tmp_path / "r.h5", LABELS, {1: {"\x1b[2J[bold]": wrong_on([])}})
     assert "\\x1b[2J[bold] is right" in command("findings", run.path).out
+
+
+def two_sites(path, columns):
+    """West alone is best on the first half and poor on the second; east alone is poor on both."""
+    wrong = {"all": range(0, 1000, 5), "west alone": range(500, 1000), "east alone": range(0, 1000, 2)}
+    with Recorder(path, labels=LABELS, columns=columns) as recorder:
+        scores = [wrong_on(list(rows)) for rows in wrong.values()]
+        roles = ["global", "standalone", "standalone"]
+        recorder.log_epoch(1, list(wrong), scores, roles=roles, sites=[None, "west", "east"])
+    return path
+
+
+def test_no_site_is_judged_on_the_instances_of_others(tmp_path, command):
+    pooled = two_sites(tmp_path / "pooled.h5", {"site": ["west"] * 500 + ["east"] * 500})
+    assert "federating paid for east." in command("findings", pooled).out
+    command("counts", pooled, "--site", "west", "-o", tmp_path / "west.counts")
+    for path in (tmp_path / "west.counts", two_sites(tmp_path / "west.h5", {"site": ["west"] * 1000})):
+        assert [line for line in command("findings", path, "--all").out.splitlines() if "east" in line] == [
+            "- The run holds no instance of east, so it cannot tell whether federating paid there."
+        ]
+    unowned = by_kind(read_run(two_sites(tmp_path / "unowned.h5", None)))["site-gains"]
+    assert unowned.headline == "On this run's instances, all is more accurate than west alone and east alone."
+
+
+def test_a_site_that_lost_is_not_also_said_to_gain(tmp_path, sample):
+    run = read_run(two_sites(tmp_path / "r.h5", {"site": ["west"] * 500 + ["other"] * 500}))
+    for each in (run, sample):
+        assert "site-loses" in by_kind(each)
+        assert "site-gains" not in by_kind(each)
+
+
+def test_an_interval_that_excludes_zero_is_not_called_noise(sample):
+    unclear = [each for each in findings(sample).comparisons if not each.verdict]
+    assert [(each.gain.low > 0, each.verdict_words) for each in unclear] == [(True, "not proven")]
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize(("fall", "found"), [(0.1, True), (0.005, False), (-0.05, False)])
+def test_a_rise_in_loss_is_found_where_accuracy_stays(tmp_path, classes, fall, found):
+    labels, random = np.arange(600) % classes, np.random.default_rng(0)
+    given = {e: level + random.uniform(-0.01, 0.01, 600) for e, level in enumerate((0.6, 0.8, 0.8 - fall))}
+    truth = np.eye(classes, dtype=bool)[labels]
+    full = {e: np.where(truth, p[:, None], (1 - p[:, None]) / (classes - 1)) for e, p in given.items()}
+    epochs = {e: {"all": scores[:, 1] if classes == 2 else scores} for e, scores in full.items()}
+    run = write_run(tmp_path / "r.h5", np.where(np.arange(600) < 40, -1, labels), epochs, roles=GLOBAL)
+    assert ("rising-loss" in by_kind(run)) == found
+    if found:
+        finding = by_kind(run)["rising-loss"]
+        then, now = (log_loss(labels[40:], full[epoch][40:]) for epoch in (1, 2))
+        assert f"from {then:.3f} at its best, epoch 1, to {now:.3f} at the last" in finding.headline
+        interval = ttest_rel(-np.log(given[2][40:]), -np.log(given[1][40:])).confidence_interval()
+        rise = finding.evidence["difference"]
+        assert (rise["low"], rise["high"]) == pytest.approx(tuple(interval), abs=1e-6)
+        assert at_place(first_state(run), finding.place).metric == "log_loss"
+
+
+def test_a_rise_in_loss_from_a_few_instances_is_noise(tmp_path):
+    worse = np.where(np.arange(1000) < 4, 1 - LABELS, wrong_on([]))
+    run = write_run(tmp_path / "r.h5", LABELS, {1: {"all": wrong_on([])}, 2: {"all": worse}}, roles=GLOBAL)
+    assert "rising-loss" not in by_kind(run)
+
+
+def test_one_instance_is_told_in_the_singular(tmp_path):
+    scores = np.where(np.arange(1000) == 1, 0.0, LABELS)
+    run = write_run(tmp_path / "r.h5", [-1, *LABELS[1:]], {1: {"all": scores}}, roles=GLOBAL)
+    assert by_kind(run)["label-errors"].headline.startswith("1 instance is confidently wrong")
+    assert by_kind(run)["label-errors"].detail.endswith("It is labelled 1.")
+    assert "has no label, and is left out" in by_kind(run)["gap"].text

@@ -115,7 +115,7 @@ def test_no_rule_passes_on_what_was_not_scored(tiny, tmp_path):
         "tpr > 0 on site = a at fpr 0.5",
     ):
         (verdict,) = check(part, rule).verdicts
-        assert (verdict.passed, "1 of 10 labelled instances have no score" in verdict.text) == (False, True)
+        assert (verdict.passed, "1 of 10 labelled instances has no score" in verdict.text) == (False, True)
         assert check(part, f"{rule} among scored").passed
     assert [each.passed for each in check(part, "accuracy = 1 on each site").verdicts] == [True, False]
     assert not check(tiny, "accuracy <= baseline", baseline=part).passed
@@ -169,10 +169,10 @@ def test_the_command_prints_each_rule_with_its_value(tiny, command):
     )
     assert outcome.code == 1
     assert [line.split(" (95%")[0] for line in outcome.out.splitlines()] == [
-        "pass  fpr <= 0.1667:  all has 0.16667",
-        "FAIL  accuracy > 0.9 on each site [site = a]:  all has 0.7143",
-        "pass  accuracy > 0.9 on each site [site = x]:  all has 1",
-        "Failed: 2 of 3 hold at epoch 2.",
+        "pass  fpr <= 0.1667:  the global model all has 0.16667",
+        "FAIL  accuracy > 0.9 on each site [site = a]:  the global model all has 0.7143",
+        "pass  accuracy > 0.9 on each site [site = x]:  the global model all has 1",
+        "Failed 1 of 3 checks at epoch 2.",
     ]
     assert command("check", tiny.path, "--require", "fpr <= 0", "--epoch", 1).code == 0
     assert command("check", tiny.path).code == 2
@@ -254,7 +254,7 @@ def test_logged_metrics_and_missing_scores_are_named(tmp_path):
     gate = check(read_run(tmp_path / "r.h5"), ["epsilon <= 3", "seconds < 4", "accuracy = 1 among scored"])
     assert [each.passed for each in gate.verdicts] == [True, False, True]
     assert "simulated" in gate.verdicts[1].text
-    assert "1 of 3 labelled instances have no score" in gate.verdicts[2].text
+    assert "1 of 3 labelled instances has no score" in gate.verdicts[2].text
 
 
 @pytest.mark.parametrize(("scale", "epochs", "passed"), [(1, 6, True), (30, 6, False), (1, 1, False)])
@@ -280,3 +280,35 @@ def test_accents_match_however_they_are_stored(tmp_path, stored, typed):
     run = write_run(tmp_path / "r.h5", [1, 0, 0], {1: {party: [0.9, 0.9, 0.1]}}, columns=columns)
     (verdict,) = check(run, normalize(typed, "accuracy >= 0.5 for Genève on région = Zürich\r")).verdicts
     assert (verdict.value, verdict.instances) == (0.5, 2) and "\r" not in verdict.text
+
+
+@pytest.mark.parametrize(
+    ("rule", "ending"),
+    [
+        ("accuracy > 0", "on all 10 instances"),
+        ("f1 > 0 on site = a", "on the 7 instances with site = a"),
+        ("fpr < 1", "on the 6 negatives among all 10 instances"),
+        ("recall > 0 on age < 5", "on the 4 positives among the 5 instances with age < 5"),
+    ],
+)
+def test_a_result_says_which_instances(tiny, rule, ending):
+    assert check(tiny, rule).verdicts[0].text.endswith(ending)
+
+
+def test_a_party_that_is_named_like_a_site_points_to_the_slice(sample):
+    rules = ["accuracy > 0 for atlas", "accuracy > 0 for atlas on site = atlas", "accuracy > 0 for federated"]
+    texts = [verdict.text for verdict in check(sample, rules).verdicts]
+    assert ['write "on site = atlas"' in text for text in texts] == [True, False, False]
+    assert "the local model atlas has" in texts[0]
+
+
+def test_the_cap_on_the_loss_is_told_where_it_applied(tiny):
+    rules = ["log_loss < 99 for 'on site'", "log_loss < 99 for 'on site' on age < 4", "log_loss < 99"]
+    capped, *others = check(tiny, rules).verdicts
+    assert "capped at 15.9 on 6 instances" in capped.remark
+    assert [each.remark for each in others] == ["", ""]
+
+
+def test_a_missing_epoch_names_those_that_there_are(tiny):
+    with pytest.raises(FedvisError, match=r"Its epochs go from 1 to 2\."):
+        check(tiny, "fpr < 1", epoch=5)

@@ -158,7 +158,15 @@ def test_slices_come_in_the_order_of_the_final_model(tmp_path, command):
     text = everything(tmp_path / "r.html")
     assert re.findall(r"<!-- (s\d) -->", text) == ["s1", "s2", "s0"]
     assert re.findall(r"<!-- (a|b|all) -->", text)[:3] == ["all", "a", "b"]  # by accuracy, in one epoch
-    assert "A local model starts from the global one" in text
+    assert "Was it worth it" not in text  # The instances are neither a's nor b's.
+
+
+def test_the_sites_table_tells_what_a_local_model_shows(tmp_path, command):
+    labels = np.arange(40) % 2
+    epochs, columns = {1: {"a": labels, "all": labels}}, {"site": ["a"] * 40}
+    run = write_run(tmp_path / "r.h5", labels, epochs, columns=columns, roles={"all": "global"})
+    assert command("report", run.path, "-o", tmp_path / "r.html").code == 0
+    assert "A local model starts from the global one" in everything(tmp_path / "r.html")
 
 
 def test_it_stands_alone_and_tells_the_settings(page):

@@ -9,6 +9,7 @@ import typer
 from fedvis.cli.sources import takes_run
 from fedvis.cli.terminal import AsJson, Epoch, print_json, printable
 from fedvis.cli.views import Threshold
+from fedvis.words import counted
 
 if TYPE_CHECKING:
     from fedvis.run import Run
@@ -50,10 +51,9 @@ def command(
     else:
         for verdict in gate.verdicts:
             print(printable(verdict.text).replace("\n", " "))
-        held = sum(verdict.passed for verdict in gate.verdicts)
-        print(
-            f"{'Passed' if gate.passed else 'Failed'}: {held:,} of {len(gate.verdicts):,} hold at epoch "
-            f"{gate.epoch}{'' if run.finished else ' of an unfinished run'}."
-        )
+        failed = sum(not verdict.passed for verdict in gate.verdicts)
+        checks = counted(len(gate.verdicts), "check")
+        outcome = f"Failed {failed:,} of {checks}" if failed else f"Passed {checks}"
+        print(f"{outcome} at epoch {gate.epoch}{'' if run.finished else ' of an unfinished run'}.")
     if not gate.passed:
         raise typer.Exit(1)

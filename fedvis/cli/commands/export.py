@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fedvis.cli.outputs import Force, spare_others
 from fedvis.cli.sources import takes_run
 from fedvis.cli.terminal import AsJson, Epoch, print_json, printable
 from fedvis.cli.views import K, Positive, View, chosen_view
@@ -21,12 +22,15 @@ def command(
     k: K = None,
     positive: Positive = None,
     view: View = None,
+    force: Force = False,
     as_json: AsJson = False,
 ) -> None:
     """Write the instances with their scores and clusters. With --view, only those that it selects."""
-    from fedvis.report.export import export_instances
+    from fedvis.report.export import SUFFIXES, export_instances, is_export
     from fedvis.words import counted
 
+    if not force and output.suffix.lower() in SUFFIXES:
+        spare_others(run, output, is_export)
     state = chosen_view(run, view, epoch, k, positive=positive)
     written = export_instances(run, state, output)
     if as_json:

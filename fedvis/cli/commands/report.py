@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fedvis.cli.outputs import Force, spare_others
 from fedvis.cli.sources import takes_run
 from fedvis.cli.terminal import Epoch, printable
 from fedvis.cli.views import K, Positive, Threshold, View, chosen_view
@@ -33,13 +34,16 @@ def command(
     threshold: Threshold = None,
     positive: Positive = None,
     view: View = None,
+    force: Force = False,
 ) -> None:
     """Write the findings and charts as one HTML file that works offline.
 
     It holds no raw instance unless you ask for them, and it needs no display.
     """
-    from fedvis.report.page import write_report
+    from fedvis.report.page import SUFFIXES, is_report, write_report
 
+    if not force and output.suffix.lower() in SUFFIXES:
+        spare_others(run, output, is_report)
     state = chosen_view(run, view, epoch, k, threshold, positive)
     write_report(run, state, output, sites=sites, instances=instances, name_values=name_values or ())
     holds = "raw instances" if instances and run.size else "no raw instance"

@@ -1,10 +1,14 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import math
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from fedvis.cli.sources import takes_run
 from fedvis.cli.terminal import AsJson, Epoch, print_json, print_table, printable
 from fedvis.cli.views import Positive, Threshold, chosen_view
+from fedvis.errors import FedvisError
 from fedvis.words import counted, listed, percent
 
 if TYPE_CHECKING:
@@ -13,6 +17,8 @@ if TYPE_CHECKING:
 
 
 _MOST_LOGGED = 8
+_LOWER_IS_BETTER = ("fpr", "fnr", "log_loss")
+_TITLES = {"fpr": "FPR", "fnr": "FNR"}
 
 
 @takes_run
@@ -21,22 +27,32 @@ def command(
     epoch: Epoch = None,
     threshold: Threshold = None,
     positive: Positive = None,
+    metric: Annotated[
+        str | None, typer.Option(help="Add this metric, such as auc or f1, and rank the parties by it.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Say what a run holds, and how each party does."""
-    from fedvis.queries.performance import performance
+    from fedvis.queries.performance import computed_metrics, performance
     from fedvis.queries.scores import two_sided
     from fedvis.view.state import PartyOrder
 
     state = chosen_view(run, epoch=epoch, threshold=threshold, positive=positive)
-    names = ("accuracy", "fpr", "fnr") if two_sided(run, state.positive) else ("accuracy",)
+    names = ["accuracy", "fpr", "fnr"] if two_sided(run, state.positive) else ["accuracy"]
+    ranking = "accuracy" if state.lineup.order is PartyOrder.ACCURACY else None
+    if metric is not None:
+        ranking, offered = metric.lower(), computed_metrics(run, state.positive) if run.evaluated else ()
+        if ranking not in offered:
+            choice = f"It has {listed(offered, 20)}." if offered else "It has no scores."
+            raise FedvisError(f'{run.name} has no metric "{metric}" to rank by. {choice}')
+        names = list(dict.fromkeys([*names, ranking]))
     results = [performance(run, name, threshold=state.threshold, positive=state.positive) for name in names]
     if as_json:
         _print_json(run, results)
     else:
         _print_contents(run)
         if run.epochs:
-            _print_parties(run, state.epoch, results, state.lineup.order is PartyOrder.ACCURACY)
+            _print_parties(run, state.epoch, results, ranking)
 
 
 def _print_json(run: Run, results: list[Performance]) -> None:
@@ -91,7 +107,7 @@ def _print_contents(run: Run) -> None:
     print(printable("\n".join(lines)))
 
 
-def _print_parties(run: Run, epoch: int, results: list[Performance], by_accuracy: bool) -> None:
+def _print_parties(run: Run, epoch: int, results: list[Performance], ranking: str | None) -> None:
     # Of runs side by side, one that ended sooner shows where it ended.
     ends = {name: each.epochs[-1] for name, each in run.compared.items() if each.epochs}
     ends = {name: end for name, end in ends.items() if end < epoch and end in run.epochs}
@@ -100,8 +116,10 @@ def _print_parties(run: Run, epoch: int, results: list[Performance], by_accuracy
     labels = [f"{name} (ended at {ends[name]})" if name in ends else name for name in shown]
     roles = [run.party(name).role for name in shown]
     rows = list(zip(labels, roles, *figures.values(), strict=True))
-    if by_accuracy:  # NaN sorts last.
-        rows = [rows[place] for place in (-results[0].values[-1]).argsort(kind="stable")]
+    if ranked := next((result for result in results if result.metric == ranking), None):
+        values = ranked.values[[run.epochs.index(at) for at in shown.values()], range(len(shown))]
+        order = (values if ranking in _LOWER_IS_BETTER else -values).argsort(kind="stable")  # NaN sorts last.
+        rows = [rows[place] for place in order]
     print(f"\nEpoch {epoch}")
     print_table(["party", "role", *figures], rows, left=(0, 1))
     if results[0].partial.any():
@@ -115,9 +133,15 @@ def _computed_columns(run: Run, shown: dict[str, int], results: list[Performance
     if accuracy.partial.any():
         columns["scored"] = [f"{accuracy.scored[cell]:,} of {accuracy.labelled:,}" for cell in cells]
     for result in results:
-        name = result.metric if result is accuracy else result.metric.upper()
-        columns[name] = [percent(result.values[cell], 2) for cell in cells]
-    return columns | {"best accuracy": [_best(accuracy, column) for _, column in cells]}
+        title = _TITLES.get(result.metric, result.name)
+        columns[title] = [_figure(result.values[cell], result.share) for cell in cells]
+    if len(run.epochs) > 1:
+        columns["best accuracy"] = [_best(accuracy, column) for _, column in cells]
+    return columns
+
+
+def _figure(value: float, share: bool) -> str:
+    return percent(value, 2) if share or math.isnan(value) else f"{value:.4f}"
 
 
 def _best(accuracy: Performance, column: int) -> str:

@@ -75,6 +75,8 @@ def _summary(run: Run, final: Final) -> str:
     basis = counted(int(accuracy.n), "instance")
     basis = f"the {basis} that it scored" if accuracy.n < run.labelled else basis
     text = f"At epoch {final.epoch}, {final.party} is right on {share(accuracy)} of {basis}."
+    if not gaps.has_global(run) and len(run.parties) > 1:
+        text += " No other model is right more often."
     if not final.is_global and (close := sites.equals(run, final)):
         text += f" {listed(close, 4)} {'are' if close[1:] else 'is'} within noise of it."
     if not run.binary:

@@ -22,6 +22,7 @@ class Place:
     scope: Selection | None = None
     by: str = ""  # what the slices tab slices by
     party: str = ""
+    metric: str = "accuracy"
 
 
 @dataclass(frozen=True)

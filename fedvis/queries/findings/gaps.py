@@ -9,7 +9,7 @@ from fedvis.queries.federation import has_failed
 from fedvis.queries.findings.final import Final, final_counts
 from fedvis.queries.findings.finding import Finding, Place
 from fedvis.queries.updates import locals_of
-from fedvis.run import Run
+from fedvis.run import Role, Run
 from fedvis.run.counted import CountedRun
 from fedvis.words import counted, listed, percent
 
@@ -51,10 +51,11 @@ def _grave(run: Run, final: Final | None) -> Iterator[str]:
 
 def _lesser(run: Run, final: Final | None) -> Iterator[str]:
     instances, labelled = run.evaluated, run.labelled
-    if final and labelled and not final.is_global and len(run.parties) > 1:
+    if final and labelled and not final.is_global and len(run.parties) > 1 and has_global(run):
         yield f"No global model has scores, so this is about {final.party}, which is right most often."
     if 0 < labelled < instances:
-        yield f"{_part(instances - labelled, instances)} instances have no label, and are left out."
+        lack = "has no label, and is" if instances - labelled == 1 else "have no label, and are"
+        yield f"{_part(instances - labelled, instances)} instances {lack} left out."
     if not run.finished:
         yield "The run is unfinished: it is still being recorded, or its training was stopped."
     earlier = [epoch for epoch in run.epochs if epoch < final.epoch] if final else []
@@ -62,6 +63,11 @@ def _lesser(run: Run, final: Final | None) -> Iterator[str]:
         yield f"There are no scores in epoch {listed(bare)}."
     if failed := _failures(run):
         yield f"A party failed {counted(len(failed), 'time')}: {listed(failed)}."
+
+
+def has_global(run: Run) -> bool:
+    """A run with none compares models, and lacks nothing for that."""
+    return any(run.party(name).role is Role.GLOBAL for name in run.parties)
 
 
 def _part(some: int, whole: int) -> str:

@@ -15,6 +15,7 @@ from fedvis.queries import federation, selecting
 from fedvis.queries.counts import counted_parties
 from fedvis.queries.findings.final import Final, beside_final, duels, paired, verdicts
 from fedvis.queries.findings.finding import FEWEST, LEAST, Finding, Place, Silence, numbers, points
+from fedvis.queries.findings.losses import rising_loss
 from fedvis.queries.updates import locals_of
 from fedvis.run import Run
 from fedvis.view.selection import TruthIs
@@ -45,7 +46,7 @@ def decline(run: Run, final: Final) -> Iterator[Finding | Silence]:
         yield Silence("The last epoch cannot be compared: it shares no instance with the others.", False)
         return
     if not (found.sign > 0).any():
-        yield Silence(f"No earlier epoch is clearly better than epoch {final.epoch}.")
+        yield rising_loss(run, final, earlier)
         return
     best = int(np.where(found.sign > 0, found.gap.value, 0).argmax())
     epoch, (then, now), gap = earlier[best][0], found.accuracies[best], found.gap[best]

@@ -21,7 +21,7 @@ from fedvis.words import listed, percent
 class Comparison:
     """The final model against one party's latest, on the instances that both scored."""
 
-    site: str | None  # whose data the party trained on
+    site: str | None  # whose data the party trained on; None if the run's instances are all other sites'
     party: str
     role: Role
     epoch: int
@@ -34,7 +34,9 @@ class Comparison:
 
     @property
     def verdict_words(self) -> str:
-        return {1: "gain", 0: "within noise", -1: "loss"}[self.verdict]
+        if self.verdict:
+            return "gain" if self.verdict > 0 else "loss"
+        return "within noise" if self.gain.low <= 0 <= self.gain.high else "not proven"
 
 
 @remembered
@@ -62,7 +64,7 @@ def comparisons(run: Run, final: Final) -> tuple[Comparison, ...]:
     found = duels([table[[0, 2, 1, 3]] for table in tables])  # The final model comes first.
     return tuple(
         Comparison(
-            party.site,
+            party.site if party.site in owners or not owners else None,
             party.name,
             party.role,
             latest[party.name],
@@ -77,18 +79,32 @@ def comparisons(run: Run, final: Final) -> tuple[Comparison, ...]:
     )
 
 
+def _losses(found: Iterable[Comparison]) -> list[Comparison]:
+    """On the sites' own instances: to standalone models, or else to local ones where none has its say."""
+    clear = [each for each in found if each.own and each.verdict]
+    alone = [each for each in clear if each.role is Role.STANDALONE]
+    settled = {each.site for each in alone}
+    return [each for each in alone if each.verdict < 0] or [
+        each for each in clear if each.verdict < 0 and each.site not in settled
+    ]
+
+
 def losing_sites(run: Run, final: Final) -> Iterator[Finding | Silence]:
     """A standalone model tells what federating brought. A local one began as the global, and tells less."""
     if not final.is_global or run.compared:
         return
-    if not (own := [each for each in comparisons(run, final) if each.own]):
+    found = comparisons(run, final)
+    if absent := [site for each in found if not each.site and (site := run.party(each.party).site)]:
+        lack = f"The run holds no instance of {listed(absent, 4)}"
+        yield Silence(f"{lack}, so it cannot tell whether federating paid there.", False)
+    if not any(each.own for each in found):
         need = "each site's own models, and a column site that names the owner of each instance"
         yield Silence(f"To tell whether federating paid on a site's own instances, record {need}.", False)
-    elif not (losses := [each for each in own if each.verdict < 0]):
+    elif not (losses := _losses(found)):
         yield Silence(f"No site's own model clearly beats {final.party} on the site's instances.")
     else:
-        worst = min(losses, key=lambda each: (each.role is not Role.STANDALONE, float(each.gain.high)))
-        sites = _sites(worst, [each for each in losses if each.role is worst.role])
+        worst = min(losses, key=lambda each: float(each.gain.high))
+        sites = _sites(worst, losses)
         headline = (
             f"On the site's own instances, federating did not pay for {sites}."
             if worst.role is Role.STANDALONE
@@ -98,17 +114,20 @@ def losing_sites(run: Run, final: Final) -> Iterator[Finding | Silence]:
 
 
 def gaining_sites(run: Run, final: Final) -> Iterator[Finding | Silence]:
-    alone = [each for each in comparisons(run, final) if each.role is Role.STANDALONE and each.site]
-    if final.is_global and (gains := [each for each in alone if each.verdict > 0]):
-        best = max(gains, key=lambda each: (each.own, float(each.gain.low)))
-        sites = _sites(best, [each for each in gains if each.own == best.own])
-        if best.own:
-            where = "On the site's own instances"
-        elif all(each.whole or each.own for each in gains):
-            where = "Over all instances"
-        else:
-            where = "Where both have scores"
-        yield _finding(run, final, "site-gains", f"{where}, federating paid for {sites}.", best)
+    """Only a site's own instances tell whether federating paid for it. One that lost is not named again."""
+    found = comparisons(run, final)
+    lost = {each.site for each in _losses(found)}
+    alone = [each for each in found if each.role is Role.STANDALONE and each.site and each.site not in lost]
+    if not final.is_global or not (gains := [each for each in alone if each.verdict > 0]):
+        return
+    best = max(gains, key=lambda each: (each.own, float(each.gain.low)))
+    if best.own:
+        sites = _sites(best, [each for each in gains if each.own])
+        headline = f"On the site's own instances, federating paid for {sites}."
+    else:
+        models = listed([each.party for each in (best, *gains)], 4)
+        headline = f"On this run's instances, {final.party} is more accurate than {models}{_where(gains)}."
+    yield _finding(run, final, "site-gains", headline, best)
 
 
 def better_run(run: Run, final: Final) -> Iterator[Finding | Silence]:
@@ -178,7 +197,10 @@ def _finding(run: Run, final: Final, kind: str, headline: str, each: Comparison)
 
 def table_note(found: Iterable[Comparison]) -> str:
     """What to know when reading `site_table`."""
-    note = "A verdict allows for all rows being tested together, so it asks more than the 95% interval."
+    note = (
+        "A verdict allows for all rows being tested together, so a difference may be not proven although its "
+        "95% interval excludes zero. Only a row on a site's own instances tells how that site fares."
+    )
     if any(each.role is Role.LOCAL for each in found):
         note += (
             " A local model starts from the global one, so a gain or loss against it does not tell whether "
