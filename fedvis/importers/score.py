@@ -25,6 +25,7 @@ class Score:
     party: str
     scale: Scale = Scale.PROBABILITIES
     predicted: Array | None = None  # the class that each score is for, where it is a confidence
+    stated: Array | None = None  # the source's own predicted classes, which these scores are used in place of
 
     @property
     def slot(self) -> Slot:

@@ -45,7 +45,7 @@ def flatten(found: Sequence[Array | Table], job: Job) -> list[Array]:
         for path, parts in _shards([*tables, *map(table_of, long_groups)]):
             arrays += split(parts[0] if len(parts) == 1 else joined(path, parts), job)
     arrays = of_one_set(_with_statements(arrays, job), job)
-    check_names(job)
+    check_names(job, {table.path for table in tables})
     return arrays
 
 

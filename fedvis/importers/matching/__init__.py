@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from fedvis.importers.matching.instances import Instances, Rows
 from fedvis.importers.names.companions import Companions
 from fedvis.importers.names.words import Kind, kind_of
 from fedvis.importers.values import coded, same, spelled
+
+_TELLING_CHANGES = 10  # from one class to another: two test sets do not share so many by chance
 
 
 def match_instances(
@@ -41,7 +44,7 @@ def match_instances(
         keyed = keyed_by(list(map(_as_ids, family)), keep_own=False)
         if all(keyed(score).ids for score in scores):
             return Join(scores, labels, keyed, label_of, job).instances()
-    return _by_position(scores, labels, label_of)
+    return _by_position(scores, labels, label_of, job)
 
 
 def _could_be_keys(family: Sequence[Array]) -> bool:
@@ -66,7 +69,7 @@ def _as_ids(array: Array) -> Array:
 
 
 def _by_position(
-    scores: Sequence[Array], labels: Sequence[Array], label_of: Callable[[Array], Array | None]
+    scores: Sequence[Array], labels: Sequence[Array], label_of: Callable[[Array], Array | None], job: Job
 ) -> Instances:
     """Equal labels mean the same instances, and other labels mean other instances."""
     for score in scores:
@@ -85,7 +88,29 @@ def _by_position(
         return rows.get(array if array in rows else label_of(array))  # type: ignore[arg-type]
 
     sets = {score: rows[label] for score in scores if (label := label_of(score))}
-    return Instances(size, rows_of, used, f"in {count:,} separate sets, since their labels differ", sets=sets)
+    how = f"in {count:,} separate sets, since their labels differ"
+    for short, whole in _beginnings(used):
+        cause = f"{short} holds just the first {short.shape[0]:,} of the {whole.shape[0]:,} labels in {whole}"
+        changes = np.count_nonzero(np.diff(coded(short.load())[0]))
+        if changes >= _TELLING_CHANGES:
+            raise FedvisError(
+                f"{cause}, so it seems to be cut short.\n"
+                "Save it again in full, leave its file out with --ignore, or save an id with each row."
+            )
+        if changes:
+            job.say("caution", f"{cause}, so it may be cut short")
+    return Instances(size, rows_of, used, how, sets=sets)
+
+
+def _beginnings(labels: Sequence[Array]) -> list[tuple[Array, Array]]:
+    """The pairs in which the first is a beginning of the second. Once sorted, such pairs are neighbours."""
+    numbers: dict[str, int] = {}
+    contents: dict[bytes, Array] = {}
+    for label in labels:
+        codes, values = coded(label.load())
+        shared = [numbers.setdefault(spelled(value), len(numbers)) for value in values]
+        contents.setdefault(np.array([*shared, -1], np.int32)[codes].tobytes(), label)
+    return [(contents[a], contents[b]) for a, b in pairwise(sorted(contents)) if b.startswith(a)]
 
 
 def _rows_of_sets(labels: Sequence[Array]) -> dict[Array, slice]:

@@ -12,6 +12,7 @@ from fedvis.importers.matching import match_instances
 from fedvis.importers.matching.instances import Instances, merged_labels, truth_of
 from fedvis.importers.meaning.classes import classes_of
 from fedvis.importers.meaning.descriptions import Descriptions, describe
+from fedvis.importers.meaning.disagreement import tell_disagreement
 from fedvis.importers.meaning.order import Order, settle_order
 from fedvis.importers.meaning.rivals import best_of_each
 from fedvis.importers.meaning.scales import with_scales
@@ -50,6 +51,7 @@ def interpret(found: Found, job: Job) -> Scoring:
     labels = np.nan_to_num(1 - labels if order.positive == 0 else labels, nan=-1).astype(np.int16)
 
     _tell(scores, instances, order, labels, job)
+    tell_disagreement(scores, instances, order, job)
     descriptions = describe(found, instances, labels, job)
     return Scoring(instances, order, labels, descriptions, {score.slot: score for score in scores})
 

@@ -51,6 +51,8 @@ def best_of_each(scores: Sequence[Score], many_classes: bool, job: Job) -> list[
             if other.array not in (best.array, best.predicted):
                 why = "repeats the argmax of {}" if _is_argmax(other, best) else "{} is used in its place"
                 job.leave_out(other.array, why.format(best.array.name))
+        if hard and not best.is_hard and not best.predicted:
+            best = replace(best, stated=hard.array)
         chosen.append(best)
     return _without_argmax_copies(chosen, job)
 

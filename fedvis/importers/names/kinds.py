@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from difflib import get_close_matches
 
 from fedvis.errors import FedvisError
 from fedvis.importers.arrays import Array
@@ -61,7 +62,7 @@ def describes_instances(array: Array) -> bool:
     return any(has & telling and has <= telling | w.TESTING | w.INSTANCE for has in map(w.said, array.home))
 
 
-def check_names(job: Job) -> None:
+def check_names(job: Job, tables: set[tuple[str, ...]]) -> None:
     """Refuse an option that names nothing, rather than guess after all."""
     for field in (*_NAMED_BY.values(), "ignore"):
         whole = (getattr(job, field) or "").lower()
@@ -69,7 +70,9 @@ def check_names(job: Job) -> None:
             continue
         for name in split_option(getattr(job, field)):
             if not any(is_called(path, name) for path in job.seen):
-                known = listed(sorted({path[-1] for path in job.seen}, key=natural), 20)
+                paths = job.seen if field == "ignore" else job.seen - tables
+                names = sorted({path[-1] for path in paths}, key=natural)
+                known = listed([*get_close_matches(name, names), *names], 20)
                 raise FedvisError(f'{flag(field)}: there is no column or array "{name}". There are: {known}.')
 
 

@@ -52,6 +52,10 @@ def matches(path: Sequence[str], pattern: str) -> re.Match[str] | None:
     return re.search(f"(?:^|/){body}$", text) or re.search(f"(?:^|/){body}(?=/)", text)
 
 
+def is_only_a_party(pattern: str) -> bool:
+    return _expression(pattern) == _FIELDS["{party}"]
+
+
 def is_spelled_by(path: Sequence[str], pattern: str | None) -> bool:
     """Whether `pattern` takes in the last name of `path` along with its word for a metric."""
     if not pattern or not w.METRIC & w.said(pattern.rpartition("/")[2]):

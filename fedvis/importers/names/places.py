@@ -10,7 +10,7 @@ from itertools import pairwise
 from fedvis.errors import FedvisError
 from fedvis.importers.arrays import Array
 from fedvis.importers.names import words as w
-from fedvis.importers.names.patterns import NUMBER, matches
+from fedvis.importers.names.patterns import NUMBER, is_only_a_party, matches
 from fedvis.words import listed
 
 _GAP = " _-.=:/"
@@ -30,12 +30,13 @@ class Place:
 
 def places(arrays: Sequence[Array], pattern: str | None = None) -> list[Place]:
     """The place of each array. With a `pattern`, every path must match it."""
-    if pattern:
+    if pattern and not is_only_a_party(pattern):
         return [_by_pattern(array, pattern) for array in arrays]
     found = [Place(array.epoch, _tidy(array.path, positions=array.epoch is None)) for array in arrays]
-    found = _with_named_epochs(found, arrays)
-    if all(place.epoch is None for place in found):
-        found = _with_bare_epochs(found, arrays)
+    if not pattern:
+        found = _with_named_epochs(found, arrays)
+        if all(place.epoch is None for place in found):
+            found = _with_bare_epochs(found, arrays)
     return _shortened(_with_parties(found, arrays))
 
 
@@ -46,8 +47,11 @@ def names_an_epoch(path: tuple[str, ...]) -> bool:
 def _by_pattern(array: Array, pattern: str) -> Place:
     match = matches(array.path, pattern)
     assert match
+    takes_the_name = "{party}" in pattern and match.start("party") >= len(array.where) - len(array.name)
+    if takes_the_name and w.says_only(array.name, w.AROUND_SCORE):  # `y_prob` is no party, but its file is
+        match = matches(array.home, pattern) or match
     fields = match.groupdict()
-    beyond = _tidy(tuple(match.string[match.end() :].split("/")))
+    beyond = _tidy(tuple(array.where[match.end() :].split("/")))
     named = [fields.get("party"), array.party, *(part for part in beyond if not _is_container(part))]
     epoch = int(fields["epoch"]) if "epoch" in fields else array.epoch
     return Place(epoch, (), "/".join(filter(None, named)))
@@ -100,14 +104,22 @@ def _epoch_after(keywords: frozenset[str], parts: tuple[str, ...]) -> Place | No
         if follows_keyword and re.fullmatch(NUMBER, part.strip("[]")):
             found = Place(int(part.strip("[]")), parts[: index - 1] + parts[index + 1 :])
         for word, number in pairwise(w.WORD.finditer(part)):
-            if word[0].lower() in keywords and re.fullmatch(NUMBER, number[0]):
-                found = Place(int(number[0]), _without(parts, index, word.start(), number.end()))
+            if word[0].lower() in keywords and (whole := re.fullmatch(rf"({NUMBER})(\.0+)?", number[0])):
+                found = Place(int(whole[1]), _without(parts, index, word.start(), number.end()))
     return found
+
+
+def _has_fraction_after(keywords: frozenset[str], parts: tuple[str, ...]) -> bool:
+    """As in `step0.5`, which makes `step1` beside it a setting too."""
+    pairs = (pair for part in parts for pair in pairwise(w.words(part)))
+    return any(word in keywords and re.match(r"\d+\.0*[1-9]", number) for word, number in pairs)
 
 
 def _with_named_epochs(found: list[Place], arrays: Sequence[Array]) -> list[Place]:
     readings = []
     for keywords in (w.ROUND, w.EPOCH - w.ROUND, w.SHORT_EPOCH):
+        if any(_has_fraction_after(keywords, place.rest) for place in found):
+            continue
         reading = [_epoch_after(keywords, place.rest) for place in found]
         if all(reading) or (any(reading) and keywords is not w.SHORT_EPOCH):
             readings.append(reading)
@@ -125,8 +137,9 @@ def _with_named_epochs(found: list[Place], arrays: Sequence[Array]) -> list[Plac
     return found
 
 
-def _bare_numbers(parts: tuple[str, ...], column: bool) -> dict[tuple[int, int], Place]:
-    """Numbers that no word claims, by their part of the path and their rank from its end."""
+def _bare_numbers(parts: tuple[str, ...], array: Array, settings: set[str]) -> dict[tuple[int, int], Place]:
+    """Whole numbers that no word claims, by their part of the path and their rank from its end."""
+    column = array.column and _without_score_words(array.name)  # else the parts end in a file's name
     numbers = {}
     before = ""
     for index, part in enumerate(parts):
@@ -134,12 +147,14 @@ def _bare_numbers(parts: tuple[str, ...], column: bool) -> dict[tuple[int, int],
         free = []
         for span in spans:
             claimed = before in w.PARTY | w.OWNER | w.REPEAT and (span is not spans[0] or len(spans) == 1)
-            if re.fullmatch(NUMBER, span[0]) and not claimed:
+            is_setting = before in settings and span is not spans[0]
+            if span[0][0].isdecimal() and not claimed and not is_setting:
                 free.append(span)
             before = span[0].lower()
         if not (column and index == len(parts) - 1 and part.isdigit()):
             for rank, span in enumerate(reversed(free)):
-                numbers[index, rank] = Place(int(span[0]), _without(parts, index, *span.span()))
+                if re.fullmatch(NUMBER, span[0]):
+                    numbers[index, rank] = Place(int(span[0]), _without(parts, index, *span.span()))
     return numbers
 
 
@@ -156,7 +171,9 @@ def _with_bare_epochs(found: list[Place], arrays: Sequence[Array]) -> list[Place
             len(set(parties)) == 1 or cells > max(len(set(epochs)), len(set(parties)))
         )
 
-    numbers = [_bare_numbers(place.rest, array.column) for place, array in zip(found, arrays, strict=True)]
+    # Only a word in every path is a setting: `alpha` beside `beta` is a party.
+    settings = set(w.SETTING).intersection(*(w.said("/".join(place.rest)) for place in found))
+    numbers = [_bare_numbers(place.rest, array, settings) for place, array in zip(found, arrays, strict=True)]
     everywhere = [key for key in numbers[0] if all(key in each for each in numbers)]
     readings = list(filter(recurs, ([each[key] for each in numbers] for key in everywhere)))
     if len(readings) > 1:
@@ -166,12 +183,34 @@ def _with_bare_epochs(found: list[Place], arrays: Sequence[Array]) -> list[Place
     reading = readings[0]
     first, second, *later = sorted({place.epoch or 0 for place in reading})
     counts = first <= 1 or later[:1] == [2 * second - first]  # unlike mlp_64 and mlp_128
+    if later and later[0] == 10 * second == 100 * first:
+        counts = False
     has_parties = len(set(names(reading))) > 1 or w.is_party_name(reading[0].name)
     if arrays[0].party or (counts and has_parties):
         return reading
     if all(array.column and array.home == arrays[0].home for array in arrays):
         return found
-    raise _ambiguous(f"The numbers in {listed(arrays, 3)} could be epochs or parties.")
+    raise FedvisError(
+        f"The numbers in {listed(arrays, 3)} could be epochs or parties.\n"
+        'If they tell parties apart, add --pattern "{party}"\n'
+        f'If they are epochs, add --pattern "{_pattern_of_epochs(arrays, reading[0].epoch)}"'
+    )
+
+
+def _pattern_of_epochs(arrays: Sequence[Array], epoch: int | None) -> str:
+    """The pattern that reads `epoch` from the first array's path."""
+    path = arrays[0].path
+    spans = [(index, span) for index, part in enumerate(path) for span in w.WORD.finditer(part)]
+    index, number = [(i, s) for i, s in spans if re.fullmatch(NUMBER, s[0]) and int(s[0]) == epoch][-1]
+    before, after = path[index][: number.start()], path[index][number.end() :]
+    head, tail = before.rstrip(_GAP), after.lstrip(_GAP)
+    middle = before.removeprefix(head) + "{epoch}" + after.removesuffix(tail)
+    any_head, any_tail = "*" if head else "", "*" if tail else ""
+    if len({array.path[:index] for array in arrays}) > 1:
+        return "{party}/" + any_head + middle + any_tail
+    if _without_score_words(head):
+        return "{party}" + middle + any_tail
+    return any_head + middle + ("{party}" if _without_score_words(tail) else any_tail)
 
 
 def _with_parties(found: list[Place], arrays: Sequence[Array]) -> list[Place]:

@@ -18,6 +18,8 @@ PARTY = _set("party parties client clients cid participant participants model mo
 OWNER = _set("site sites node nodes worker workers silo hospital institution organization organisation org")
 OWNER |= _set("device center centre collaborator peer member bank user partition source method algorithm")
 REPEAT = _set("seed fold run trial version v")
+SETTING = _set("c k n lr mu alpha beta gamma lambda sigma eps dp noise clip dropout wd decay momentum bs")
+SETTING |= _set("depth width size dim hidden units layers trees estimators leaves neighbors neighbours knn")
 SHARD = _set("part shard chunk batch")
 CONTAINER = _set("clients parties sites nodes models local locals results result data eval evaluation test")
 CONTAINER |= _set("metrics history logs log arr values value") | EPOCH
@@ -58,7 +60,8 @@ _ONLY_AN_ID = _set("sample instance example row no file filename path")
 _GLOBAL = _set("global federated fed fedavg fedprox aggregate aggregated aggregator agg server avg average")
 _STANDALONE = _set("standalone centralized centralised baseline solo pooled")
 
-WORD = re.compile(r"[Ff]1(?!\d)|[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+")
+# A number is one word, also as 0.5 or 1e-3.
+WORD = re.compile(r"[Ff]1(?!\d)|[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+(?:\.\d+)*(?:[eE][-+]?\d+)?")
 # A result that is noted in a file's name, as in `round1_val_acc0.68`. It says nothing about the contents.
 FIGURE = re.compile(rf"(?<=[^\W_])[_-]((val|test|train)_?)?({'|'.join(sorted(METRIC))})[=_-]?\d*\.\d+", re.I)
 
