@@ -23,6 +23,7 @@ _KINDS = {
     *("age", "gender", "language", "sex"),
     *("dataset", "fold", "modality", "protocol", "service", "split"),
 }
+_IDS = {"id", "ids", "uid", "uuid"}  # and identifiers if it ends in one of these
 
 
 def allowed_keys(run: Run, names: Sequence[str]) -> frozenset[str]:
@@ -38,18 +39,21 @@ def is_safe_to_name(run: Run, by: str) -> bool:
     """Whether the values of one of `slice_keys` single nobody out."""
     if run.counted or (key := slice_keys(run)[by]) is None:
         return True
+    last_word = _last_word(key[0])
+    if last_word in _IDS:  # even the ends of a range of them are identifiers
+        return False
     column = values(run, *key)
     if column.categories is None:
         distinct = np.unique(column.values[~np.isnan(column.values)])
         # Many numbers are told as a few ranges, and few as they are.
-        return _holds_kinds(key[0]) or len(distinct) > _MOST_VALUES or set(distinct.tolist()) <= {0, 1}
+        return last_word in _KINDS or len(distinct) > _MOST_VALUES or set(distinct.tolist()) <= {0, 1}
     told_anyway = {*run.classes, *run.parties, *(run.party(name).site for name in run.parties)}
     if set(column.categories) <= told_anyway:
         return True
     addresses = any("@" in name for name in column.categories)
-    return _holds_kinds(key[0]) and len(column.categories) <= _MOST_VALUES and not addresses
+    return last_word in _KINDS and len(column.categories) <= _MOST_VALUES and not addresses
 
 
-def _holds_kinds(name: str) -> bool:
+def _last_word(name: str) -> str:
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)  # of "attack_type", "Attack type" or "attackType"
-    return bool(words) and words[-1].lower() in _KINDS
+    return words[-1].lower() if words else ""
