@@ -2,9 +2,10 @@
 
 from numpy.typing import NDArray
 
-from fedvis.charts.canvas import Canvas
+from fedvis.charts import lettering
+from fedvis.charts.canvas import SMALL, Canvas
 from fedvis.charts.colours import faded
-from fedvis.charts.guides import widest
+from fedvis.charts.guides import LABEL_PITCH, widest
 from fedvis.charts.scene import Colour, Rect
 from fedvis.queries.descriptions import Descriptions
 from fedvis.view.selection import InCluster, Selection
@@ -40,7 +41,8 @@ def cluster_histogram(
         colour = theme.cluster(selection.cluster)
         if selection == clause:
             canvas.box(row, faded(theme.accent, 0.16), rounding=4)
-        y = row.top + (pitch - thickness - (15 if worded else 0)) / 2
+        lines = _caption(said, canvas.rect.right - room.left, pitch - thickness - 6) if worded else []
+        y = row.top + (pitch - thickness - LABEL_PITCH * len(lines) - (2 if worded else 0)) / 2
         bar = Rect(room.left, y, room.left + room.width * min(size / longest, 1), y + thickness)
         if size:
             _bar(canvas, bar, 1, colour if focused is None else faded(colour, 0.25))
@@ -52,14 +54,21 @@ def cluster_histogram(
         number = str(index) if is_cluster else "rest"
         canvas.text(room.left - 6, bar.middle[1], number, colour, at="right", bold=is_cluster)
         canvas.text(bar.right + 7, bar.middle[1], count)
-        if worded:
-            canvas.note(room.left, bar.bottom + 2, said, at="left top", room=canvas.rect.right - room.left)
+        for depth, line in enumerate(lines):
+            canvas.note(room.left, bar.bottom + 2 + LABEL_PITCH * depth, line, at="left top")
         name = f"Cluster {index}" if is_cluster else "The rest"
         tip = f"{name}: {counted(size, 'instance')}, {percent(size / sum(sizes))}\n{said}"
         canvas.target(row, tip=tip, click=focus_on(SOURCE, selection) if is_cluster else None)
     if foot:
         reason = f"The scope has only {counted(k, 'distinct point')}." if k else NOTHING_SCORED
         canvas.note(0, pitch * (k + 1) + 10, reason, room=canvas.rect.width)
+
+
+def _caption(text: str, width: float, height: float) -> list[str]:
+    """On two lines if it needs them and they fit, and cut at the end."""
+    first, *others = lettering.wrapped(text, width, SMALL)
+    lines = [first, " ".join(others)] if others and height >= 2 * LABEL_PITCH else [text]
+    return [lettering.shortened(line, width, SMALL) for line in lines]
 
 
 def _bar(canvas: Canvas, whole: Rect, share: float, colour: Colour) -> None:

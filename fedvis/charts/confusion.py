@@ -11,7 +11,7 @@ from fedvis.charts import lettering
 from fedvis.charts.canvas import SMALL, Canvas
 from fedvis.charts.colours import faded, ink_on, shade
 from fedvis.charts.grids import BAR, beside, labelled_grid, shade_cells
-from fedvis.charts.guides import Span, colour_bar, row_labels, widest
+from fedvis.charts.guides import LABEL_PITCH, Span, colour_bar, row_labels, told_apart, widest
 from fedvis.charts.party_rows import caution_partial, with_interval
 from fedvis.charts.scene import Rect, Target
 from fedvis.queries.classes import ClassConfusion
@@ -29,18 +29,24 @@ def two_sided_matrices(canvas: Canvas, result: Confusions) -> None:
     rect = colour_bar(canvas, rect, Span("share of the true side", 0, 1, percent=True))
     sides, size = result.sides[::-1], len(result.parties)
     margin = widest(sides, 70)
-    rect = rect.inset(left=margin + 6)
-    columns = _columns(rect, size, 2 * lettering.width(f"TN {result.counts.max():,}", SMALL) + 16)
+    rect = rect.inset(left=margin + 6, top=LABEL_PITCH)
+    columns = _columns(
+        rect, size, 2 * widest([f"TN {result.counts.max():,}", *(side[:8] for side in sides)]) + 16
+    )
     rows = math.ceil(size / columns)
     rect = rect._replace(bottom=rect.top + rows * min(max(rect.height / rows, 62), 170))
     canvas.extend(int(rect.bottom))
     shares = wilson(result.counts, result.counts + result.counts[:, ::-1])
     for index, party in enumerate(result.parties):
         tile = rect.cell(*divmod(index, columns), rows, columns, gap=8)
+        grid = tile.inset(top=18)
+        if index < columns:  # The top row names the columns, below its parties.
+            tile, room = tile.inset(top=-LABEL_PITCH), grid.width / 2 - 2
+            for x, side in zip(grid.column_middles(2), told_apart(sides, room), strict=True):
+                canvas.note(x, grid.top - 2, side, at="centre bottom", room=room)
         canvas.party_dot(tile.left + 5, tile.top + 8, party, 4)
         canvas.text(tile.left + 14, tile.top + 8, party, room=tile.width - 14)
         canvas.target(tile.inset(bottom=tile.height - 17), tip=party, lights=party, outlined=False)
-        grid = tile.inset(top=18)
         if index % columns == 0:
             row_labels(canvas, grid.left - 6, grid.row_middles(2), sides, margin)
         for place, outcome in enumerate(_PLACES):

@@ -98,13 +98,13 @@ def operating_points(canvas: Canvas, curves: Curves, now: Confusions, *, fpr: fl
     if all(one.hard for one in each):
         canvas.message("These parties gave classes, not probabilities, so they have no threshold to choose.")
         return
-    too_few = f"An FPR of {100 * fpr:g}% takes {round(1 / fpr):,} negatives, and there are {negatives:,}."
+    too_few = f"Too few negatives for {100 * fpr:g}%: {negatives:,} of the {round(1 / fpr):,} needed."
     if not possible:
         canvas.message(too_few)
         return
     rect = caution_partial(canvas, now.parties, now.counts.sum(axis=1), now.labelled)
     if possible[0] != fpr:
-        note = f"{too_few} This is {100 * possible[0]:g}%."
+        note = f"Showing an FPR of {100 * possible[0]:g}% instead. {too_few}"
         rect = rect._replace(top=canvas.paragraph(rect, note, canvas.theme.warning, SMALL) + 2)
     points = [one.at_fpr[possible[0]] for one in each]
     usable = [point if point and _attainable(point) else None for point in points]
@@ -120,7 +120,8 @@ def operating_points(canvas: Canvas, curves: Curves, now: Confusions, *, fpr: fl
     rest = rows[0]._replace(bottom=rows[-1].bottom, left=_columns(canvas, rows, columns)).inset(22, 0, 12)
     if any(share.n for share in caught):
         highs = [0, *(float(share.high) for share in caught)]
-        plot = row_scale(canvas, rest, Span.around("true-positive rate", highs, 0, 1, percent=True))
+        name = f"true-positive rate at {100 * possible[0]:g}% FPR"
+        plot = row_scale(canvas, rest, Span.around(name, highs, 0, 1, percent=True))
         for party, share, row in zip(now.parties, caught, rows, strict=True):
             whisker(canvas, plot, row.middle[1], party, share)
     for party, one, point, row in zip(now.parties, each, points, rows, strict=True):

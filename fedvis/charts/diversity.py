@@ -47,5 +47,5 @@ def _update(found: Embedding, spot: Rect, at: int) -> Target:
 
 def _output(found: Embedding, spot: Rect, at: int) -> Target:
     row = int(found.keys[at])
-    tip = f"{found.parties[at]}, instance {row:,}\nClick to select it."
+    tip = f"{found.parties[at]}, instance {row}\nClick to select it."
     return Target(spot, tip, choose_instance("diversity", row))

@@ -1,5 +1,6 @@
 """The findings as one line: a numbered button for each, and the sentence of one."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 
@@ -9,6 +10,8 @@ from fedvis.charts.colours import faded
 from fedvis.charts.scene import Rect
 from fedvis.queries.findings import Findings
 from fedvis.view.state import ViewState
+
+_MORE = "details"
 
 
 def findings_strip(
@@ -45,6 +48,20 @@ def findings_strip(
         x = pill.right + 3
     finding, x = found.findings[shown], x + 6
     end = canvas.text(x, y, finding.headline, room=right - x).right
-    if finding.detail and (room := right - end - 5) > lettering.width("and so on", SMALL):
-        end = canvas.note(end + 5, y, finding.detail, room=room).right
+    if finding.detail and (room := right - end - 5) > lettering.width(_MORE, SMALL):
+        opening = _opening(finding.detail, room)
+        if opening:
+            end = canvas.note(end + 5, y, opening).right
+        if opening != finding.detail:
+            end = canvas.text(end + 5, y, _MORE, theme.accent).right
     canvas.target(Rect(x - 4, y - 10, end + 4, y + 10), tip=tips[shown], click=partial(go, found, shown))
+
+
+def _opening(text: str, room: float) -> str:
+    """All of the text, or else as many whole clauses as leave room to say that there is more."""
+    if lettering.shortened(text, room, SMALL) == text:
+        return text
+    room -= lettering.width(_MORE, SMALL) + 5
+    openings = [text[: stop.start()] + "…" for stop in re.finditer(r"[.,;:] ", text)]
+    whole = [each for each in openings if lettering.shortened(each, room, SMALL) == each]
+    return whole[-1] if whole else lettering.shortened(text, room, SMALL)

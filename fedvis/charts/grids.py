@@ -35,7 +35,8 @@ def labelled_grid(
     column_labels(canvas, xs, grid.top - 3, columns, pitch, most, column_colours, above=True)
     every = math.ceil(LABEL_PITCH * len(rows) / grid.height)
     if every > 1 and grid.top - rect.top > 2 * LABEL_PITCH:
-        said = canvas.note(rect.left, rect.top + 7, f"1 in {every} named", room=names)
+        said = canvas.note(rect.left, rect.top + 7, f"1 row in {every}", room=names)
+        canvas.note(rect.left, rect.top + 7 + LABEL_PITCH, "is named", room=names)
         canvas.target(said, tip="For the others, point at a cell or enlarge the panel (↗).", outlined=False)
     return grid
 

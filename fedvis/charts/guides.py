@@ -59,8 +59,11 @@ class Span:
         most, scale, sign = max(most, 2), 100 if self.percent else 1, "%" if self.percent else ""
         if self.log and self.high / self.low > 20:
             first, last = math.ceil(math.log10(self.low) - 1e-9), math.floor(math.log10(self.high) + 1e-9)
-            powers = range(first, last + 1, math.ceil((last + 1 - first) / most))
-            return [(10.0**power, f"{scale * 10.0**power:,.6g}{sign}") for power in powers]
+            values = [10.0**power for power in range(first, last + 1, math.ceil((last + 1 - first) / most))]
+            if first == last:  # One tick is no scale.
+                values = [factor * values[0] for factor in (0.3, 1, 3)]
+            inside = [value for value in values if 0.999 * self.low <= value <= 1.001 * self.high]
+            return [(value, f"{scale * value:,.6g}{sign}") for value in inside]
         rough = max((self.high - self.low) / most, 1 if self.whole else 1e-300)
         unit = 10 ** math.floor(math.log10(rough))
         step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough * 0.999)

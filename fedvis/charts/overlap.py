@@ -3,10 +3,11 @@
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedvis.charts import lettering
 from fedvis.charts.canvas import Canvas
-from fedvis.charts.colours import faded, ink_on, shade, shaded
+from fedvis.charts.colours import VIRIDIS, diverging, faded, ink_on, shade, shaded
 from fedvis.charts.grids import BAR, beside, labelled_grid
 from fedvis.charts.guides import Span, colour_bar
 from fedvis.charts.scene import Rect, Target
@@ -26,6 +27,8 @@ _PLACES = {
     PairOutcome.WRONG_ALIKE: (1, 0, "✗="),
     PairOutcome.WRONG_OTHERWISE: (1, 1, "✗≠"),
 }
+_KEY = "✓✓ both right    ✓✗ only the row    ✗= same mistake    ✗≠ another answer"
+_DIFFERING = PairOutcome.ONLY_FIRST, PairOutcome.WRONG_OTHERWISE
 _SMALLEST = 30, 22  # a cell below this width or height has no room for four labels
 
 
@@ -35,7 +38,8 @@ def overlap_matrix(
     """`part` counts the selection alone; it shows as a bar along the foot of each rectangle."""
     whole, part, size = whole.among(parties), part and part.among(parties), len(parties)
     colours, rect = canvas.party_colours(parties), canvas.rect.inset(right=BAR - 10)
-    rect = rect.inset(right=max(rect.width - 190 * size - 120, 0))
+    paired = PairOutcome.BOTH_RIGHT in whole.outcomes
+    rect = rect.inset(right=max(rect.width - 190 * size - 120, 0), bottom=15 if paired else 0)
     grid = labelled_grid(canvas, rect, parties, parties, colours, colours, tallest=130)
     bar = beside(grid).inset(right=10)
     if grid.width / size < _SMALLEST[0] or grid.height / size < _SMALLEST[1]:
@@ -45,11 +49,27 @@ def overlap_matrix(
         canvas.cells(grid, shaded(span.share(whole.agreement)))
         canvas.cell_targets(grid, (size, size), partial(_pair, whole))
         return
-    colour_bar(canvas, bar, Span("treated alike", 0, 1, percent=True))
+    if paired:
+        canvas.note(0, grid.bottom + 4, _KEY, at="left top", room=canvas.rect.width)
+        for half, (name, outcome) in enumerate(
+            [("agree", PairOutcome.BOTH_RIGHT), ("differ", _DIFFERING[0])]
+        ):
+            room = bar.cell(half, 0, 2, 1, gap=4)
+            colour_bar(canvas, room, Span(name, 0, 1, percent=True), _ramp(canvas, outcome))
+    else:
+        colour_bar(canvas, bar, Span("treated alike", 0, 1, percent=True))
     for row in range(size):
         for column in range(size):
             cell = grid.cell(row, column, size, size, gap=4 if grid.width / size > 44 else 2)
             _cell(canvas, cell, whole, part, (row, column), scope)
+
+
+def _ramp(canvas: Canvas, outcome: Outcome | PairOutcome) -> NDArray[np.float32]:
+    """With many classes two of the four outcomes are disagreements: those are orange, and the others blue."""
+    if isinstance(outcome, Outcome):
+        return VIRIDIS
+    orange, blue = np.split(diverging(canvas.theme).repeat(2, axis=0), 2)
+    return orange[::-1] if outcome in _DIFFERING else blue
 
 
 def _scope(selection: Selection) -> Action:
@@ -81,7 +101,8 @@ def _cell(
         if not count:
             continue
         down, across, label = _PLACES[outcome]
-        rect, colour = cell.cell(down, across, 2, 2, gap=1 if cell.height > 26 else 0), shade(count / total)
+        rect = cell.cell(down, across, 2, 2, gap=1 if cell.height > 26 else 0)
+        colour = shade(count / total, _ramp(canvas, outcome))
         canvas.box(rect, colour, rounding=1.5)
         size = 11 if rect.height >= 17 and rect.width >= 22 else 9
         if lettering.width(f"{label} 99.9%", size) + 4 <= rect.width:

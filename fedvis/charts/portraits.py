@@ -151,4 +151,4 @@ def _gallery(canvas: Canvas, rect: Rect, images: Images, subject: Subject) -> No
         cell, row = Rect(x, y, x + 40, y + 40), int(images.rows[cluster][place])
         canvas.picture(cell, images.thumbnails[cluster][place])
         canvas.box(cell.inset(top=38), canvas.theme.cluster(cluster))
-        canvas.target(cell, tip=f"Instance {row:,}, cluster {cluster}", click=choose_instance(SOURCE, row))
+        canvas.target(cell, tip=f"Instance {row}, cluster {cluster}", click=choose_instance(SOURCE, row))

@@ -95,6 +95,6 @@ def _dots(canvas: Canvas, cell: Rect, points: NDArray, colours: list[Colour]) ->
 
 def _point(found: Drivers, pair: tuple[int, int], classes: tuple[str, ...], spot: Rect, at: int) -> Target:
     instance, label = int(found.instances[at]), found.labels[at]
-    lines = [f"Instance {instance:,}: {classes[label] if label >= 0 else 'class unknown'}"]
+    lines = [f"Instance {instance}: {classes[label] if label >= 0 else 'class unknown'}"]
     lines += [f"{found.names[each]}: {number(found.values[at, each])}" for each in pair]
     return Target(spot, "\n".join(lines), choose_instance(SOURCE, instance))

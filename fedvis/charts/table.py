@@ -108,7 +108,7 @@ def _tip(page: Page, row: Row) -> str:
         for name, s in zip(page.parties, _scores(page, row), strict=True)
     ]
     more = [f"and {len(scores) - 12:,} more"] if len(scores) > 12 else []
-    return "\n".join([row.name, f"instance {row.trace.row:,}, truth {row.truth}", *scores[:12], *more])
+    return "\n".join([row.name, f"instance {row.trace.row}, truth {row.truth}", *scores[:12], *more])
 
 
 def _rows(canvas: Canvas, page: Page, spare: float, sortable: bool) -> list[Rect]:
@@ -136,7 +136,7 @@ def _rows(canvas: Canvas, page: Page, spare: float, sortable: bool) -> list[Rect
         if row.picture is not None:
             canvas.picture(Rect(2, rect.top + 2, _ROW - 1, rect.bottom - 1), row.picture)
             x += _ROW + 2
-        name = row.name if page.has_text else f"{row.trace.row:,}"
+        name = row.name if page.has_text else f"{row.trace.row}"
         canvas.text(x, y, name, room=sizes[named] - x - 6)
         canvas.note(lefts["truth"] + 2, y, row.truth, room=truth - 4)
         canvas.dot(lefts["cluster"] + 7, y, 4, theme.cluster(cluster))

@@ -16,6 +16,7 @@ from fedvis.errors import Lacking
 from fedvis.queries.updates import Updates
 from fedvis.queries.weights import LayerUpdate, Measure, UpdateHistory
 from fedvis.view.state import Action, Setting, ViewState
+from fedvis.words import percent
 
 LAYER = Setting("layer", "")
 ZOOM_FROM, ZOOM_TO = Setting("layer from", 0.0), Setting("layer to", 1.0)
@@ -31,19 +32,20 @@ def with_layer(layer: str, state: ViewState) -> ViewState:
     return zoomed(0.0, 1.0)(LAYER.put(state, layer))
 
 
-def _visible(parties: Sequence[str], hidden: tuple[str, ...]) -> tuple[list[int], list[str]]:
-    rows = [row for row, name in enumerate(parties) if name not in hidden]
+def _visible(parties: Sequence[str], shown: Sequence[str]) -> tuple[list[int], list[str]]:
+    """The places and the names of those that show, in the order of `shown`."""
+    rows = [parties.index(name) for name in shown if name in parties]
     if not rows:
         raise Lacking("Every party with an update is hidden. Show one under Filter.")
     return rows, [parties[row] for row in rows]
 
 
-def update_lines(canvas: Canvas, history: UpdateHistory, *, epoch: int, hidden: tuple[str, ...]) -> None:
-    absent = np.compress(np.isnan(history.values).all(axis=0), history.parties).tolist()
-    if set(history.parties) <= {*hidden, *absent}:
+def update_lines(canvas: Canvas, history: UpdateHistory, shown: Sequence[str], *, epoch: int) -> None:
+    present = np.compress(~np.isnan(history.values).all(axis=0), history.parties).tolist()
+    if not (shown := [name for name in shown if name in present]):
         canvas.message(f"No party that shows has a {history.measure}.")
         return
-    columns, parties = _visible(history.parties, (*hidden, *absent))
+    columns, parties = _visible(history.parties, shown)
     values = history.values[:, columns]
     name = f"{history.measure} of {history.layer}" if history.layer else str(history.measure)
     signed = history.measure is Measure.COSINE
@@ -58,11 +60,11 @@ def update_lines(canvas: Canvas, history: UpdateHistory, *, epoch: int, hidden: 
     point_targets(canvas, plot, history.epochs, values, tip)
 
 
-def layer_sizes(canvas: Canvas, found: Updates, *, hidden: tuple[str, ...], layer: str) -> None:
+def layer_sizes(canvas: Canvas, found: Updates, shown: Sequence[str], *, layer: str) -> None:
     if not found.layers:
         canvas.message("These weights hold no floating-point layer.")
         return
-    rows, parties = _visible(found.parties, hidden)
+    rows, parties = _visible(found.parties, shown)
     with np.errstate(all="ignore"):
         sizes, shares = np.sqrt(found.squares[rows].T), np.sqrt(found.squares / found.starts)[rows].T
 
@@ -80,15 +82,16 @@ def layer_sizes(canvas: Canvas, found: Updates, *, hidden: tuple[str, ...], laye
     colours = canvas.party_colours(parties)
     grid = labelled_grid(canvas, rect.inset(right=BAR), found.layers, parties, column_colours=colours)
     colour_bar(canvas, beside(grid), span)
-    shade_cells(canvas, grid, np.where(np.isfinite(shares), span.share(shares), np.nan))
+    shades = np.where(np.isfinite(shares), span.share(shares), np.nan)
+    shade_cells(canvas, grid, shades, text=lambda *at: percent(shares[at]) if np.isfinite(shares[at]) else "")
     canvas.cell_targets(grid, shares.shape, target)
     if layer in found.layers:
         chosen = grid.cell(found.layers.index(layer), 0, len(found.layers), 1)
         canvas.box(chosen, edge=canvas.theme.text, width=2)
 
 
-def similarity_matrix(canvas: Canvas, found: Updates, *, hidden: tuple[str, ...]) -> None:
-    rows, parties = _visible(found.parties, hidden)
+def similarity_matrix(canvas: Canvas, found: Updates, shown: Sequence[str]) -> None:
+    rows, parties = _visible(found.parties, shown)
 
     cosines, distances = found.cosines[np.ix_(rows, rows)], found.distances[np.ix_(rows, rows)]
 
@@ -108,9 +111,9 @@ def _named(found: LayerUpdate) -> str:
     return f"{found.layer} ({' × '.join(f'{size:,}' for size in found.shape) or '1'})"
 
 
-def layer_lines(canvas: Canvas, found: LayerUpdate, *, hidden: tuple[str, ...]) -> None:
+def layer_lines(canvas: Canvas, found: LayerUpdate, shown: Sequence[str]) -> None:
     """Where values share a pixel, the line runs through the least and the greatest of them."""
-    rows, parties = _visible(found.parties, hidden)
+    rows, parties = _visible(found.parties, shown)
 
     edges, size = found.edges, math.prod(found.shape)
     lows, highs = found.lows[rows], found.highs[rows]
@@ -144,8 +147,8 @@ def layer_lines(canvas: Canvas, found: LayerUpdate, *, hidden: tuple[str, ...]) 
     canvas.region(plot.rect, at)
 
 
-def layer_maps(canvas: Canvas, found: LayerUpdate, *, hidden: tuple[str, ...]) -> None:
-    rows, parties = _visible(found.parties, hidden)
+def layer_maps(canvas: Canvas, found: LayerUpdate, shown: Sequence[str]) -> None:
+    rows, parties = _visible(found.parties, shown)
 
     more = f"; {_MOST_MAPS} of {len(parties):,} parties" if len(parties) > _MOST_MAPS else ""
     maps, ramp = found.maps[rows[:_MOST_MAPS]], diverging(canvas.theme)

@@ -38,7 +38,7 @@ def _overlap(view: Context) -> Drawing:
 OVERLAP = Panel(
     "overlap",
     "Overlap",
-    "The share of a row's instances that the column treats alike. Click to cluster them.",
+    "How each column treats a row's instances, as shares. Click to cluster them.",
     _overlap,
     lambda run, state: [Button("Reset scope", clear if state.scope else None)],
 )

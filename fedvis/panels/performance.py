@@ -14,7 +14,7 @@ from fedvis.view.state import PartyOrder, ViewState
 def lined_up(run: Run, state: ViewState) -> Query[tuple[str, ...]]:
     """Every party that is not hidden, in order. It names the epoch only if the order depends on it."""
     fixed = state.lineup.order in (PartyOrder.RECORDED, PartyOrder.NAME)
-    return ask(shown_order, run.epochs[0] if fixed else state.epoch, state.lineup)
+    return ask(shown_order, run.epochs[0] if fixed and run.epochs else state.epoch, state.lineup)
 
 
 def shown_metric(state: ViewState, offered: tuple[str, ...]) -> str:

@@ -1,5 +1,6 @@
 """Each cluster in numbers and in a line of words."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,7 +57,17 @@ def descriptions(run: Run, grouping: Grouping, threshold: float) -> Descriptions
         elif isinstance(look, Features):
             parts.append(_trait(look, cluster))
         words.append("; ".join(filter(None, parts)))
+    repeated = [cluster for cluster, said in enumerate(words) if words.count(said) > 1]
+    for cluster in repeated:
+        words[cluster] = _level(profile(run, grouping), found.parties, cluster) + words[cluster]
     return Descriptions(grouping, found.sizes, found.rest, tuple(words), seed_names(run, grouping))
+
+
+def _level(scores: Profile, parties: Sequence[str], cluster: int) -> str:
+    """What leads the words of a cluster that would read like another."""
+    means = scores.means[cluster]
+    means = means[np.isin(scores.parties, parties) & np.isfinite(means)]
+    return f"mean score {means.mean():.2f}; " if len(means) else ""
 
 
 def _truth(run: Run, positive: int | None, inside: Mask) -> str:

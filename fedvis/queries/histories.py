@@ -55,7 +55,7 @@ def instance_history(run: Run, row: int, positive: int | None) -> InstanceHistor
     """The scores of the positive class, or else of the true one, or with no truth of the likeliest."""
     require_history(run)
     if not 0 <= row < run.size:
-        raise FedvisError(f"{run.name} has no instance {row:,}.")
+        raise FedvisError(f"{run.name} has no instance {row}.")
     label, sided = int(run.labels[row]), two_sided(run, positive)
     wanted = label if positive is None else positive
     column = {name: index for index, name in enumerate(run.parties)}

@@ -146,7 +146,7 @@ def _heading(run: Run, case: Case) -> str:
     if case.edit:
         return case.edit
     label = run.labels[case.instance]
-    name = f"Instance {case.instance:,}" if run.text is None else run.text[case.instance]
+    name = f"Instance {case.instance}" if run.text is None else run.text[case.instance]
     return f"{name} ({class_words(run.classes[label]) if label >= 0 else 'class unknown'})"
 
 

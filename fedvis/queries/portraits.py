@@ -140,7 +140,7 @@ def _images(run: Run, members: NDArray[np.int16], sizes: Counts) -> Images:
 
 def name_of(run: Run, row: int) -> str:
     """An instance's text, or else its number."""
-    return f"instance {row:,}" if run.text is None else run.text[row]
+    return f"instance {row}" if run.text is None else run.text[row]
 
 
 def examples(run: Run, heading: str, selection: Selection | None) -> str:

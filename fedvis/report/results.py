@@ -166,7 +166,7 @@ def _explanation(result: Explanation) -> Shown:
 def _updates(result: Updates) -> Shown:
     return Shown(
         _grid(party=result.parties, layer=result.layers) | {"norm": np.sqrt(result.squares).ravel()},
-        lambda canvas, _: layer_sizes(canvas, result, hidden=(), layer=""),
+        lambda canvas, _: layer_sizes(canvas, result, result.parties, layer=""),
     )
 
 

@@ -143,7 +143,7 @@ class Run(ABC):
     def instance_scores(self, epoch: int, row: int) -> EpochScores:
         """The same for one instance, with an axis of length 1 for it. Only its own scores are read."""
         if not 0 <= row < self.size:
-            raise FedvisError(f"{self._label} has no instance {row:,}. It has {self.size:,}, counted from 0.")
+            raise FedvisError(f"{self._label} has no instance {row}. It has {self.size:,}, counted from 0.")
         return self._scores(epoch, self._scored(epoch), int(row))
 
     def scores(self, epoch: int, party: str) -> NDArray[np.float32]:

@@ -8,6 +8,7 @@ import dearpygui.dearpygui as dpg
 
 from fedvis.charts import lettering
 from fedvis.charts.canvas import NORMAL, SMALL, Canvas
+from fedvis.charts.colours import faded
 from fedvis.charts.scene import Rect, Scene
 from fedvis.errors import FedvisError
 from fedvis.panels.panel import Lane, Panel
@@ -46,8 +47,9 @@ class Card:
             dpg.set_value(self._title, label(panel.title))
             dpg.configure_item(self._title, pos=look.px(_PAD, 7))
             bottom = self._place_controls(panel, rect.width)
-            self.hint.place(Rect(_PAD, bottom + 2, rect.width - _PAD, bottom + 20))
-            body = body.inset(_PAD, bottom + 23, _PAD, 9)
+            room = self._hint_room(panel.hint)
+            self.hint.place(Rect(_PAD, bottom + 2, _PAD + room.width, bottom + 2 + room.height))
+            body = body.inset(_PAD, bottom + room.height + 5, _PAD, 9)
         else:
             self.hint.place(Rect(rect.width, 0, rect.width + 1, 1))
         self.chart.place(body.inset(right=-10))  # A scrollbar lies in the padding.
@@ -65,9 +67,10 @@ class Card:
 
     def show(self, slot: Slot) -> None:
         self.chart.show(slot.scene)
-        if not slot.panel.title:
-            return
         doing, share = _progress(slot)
+        if not slot.panel.title:
+            self.chart.veil.paint(self._veil(slot, doing).marks if doing else ())
+            return
         large = enlarged(self._session.state) == slot.panel.name
         said = slot.panel, self._width, self._look.theme, doing, round(share, 2), slot.stopped, large
         if said != self._said:
@@ -87,16 +90,27 @@ class Card:
             return [Command("✕", partial(session.stop, slot), "Cancel", lit=True), size]
         return [Command("↓", partial(self._save, slot), "Save as PNG, SVG or PDF", quiet=True), size]
 
+    def _veil(self, slot: Slot, doing: str) -> Scene:
+        """A strip has no line for a hint, so what is out of date fades, and the words lie over it."""
+        canvas = Canvas(slot.width, slot.height, self._look.theme, {})
+        theme, (x, y), reach = canvas.theme, canvas.rect.middle, lettering.width(doing, SMALL) / 2 + 10
+        canvas.box(canvas.rect, faded(theme.background, 0.65))
+        canvas.box(Rect(x - reach, y - 10, x + reach, y + 10), theme.raised, rounding=10)
+        canvas.text(x, y, doing, theme.accent, at="centre")
+        return canvas.scene()
+
+    def _hint_room(self, hint: str) -> Rect:
+        width = max(self._width - 2 * _PAD, 1)
+        return Rect(0, 0, width, 2 + 16 * len(lettering.wrapped(hint, width, SMALL)))
+
     def _hint(self, hint: str, doing: str, share: float) -> Scene:
-        canvas = Canvas(max(self._width - 2 * _PAD, 1), 18, self._look.theme, {})
+        canvas = Canvas(*self._hint_room(hint)[2:], self._look.theme, {})
         room, accent = canvas.rect.width, canvas.theme.accent
         if doing:
             canvas.text(0, 7, doing, accent, room=room)
             canvas.box(Rect(0, 16, max(room * share, 24), 18), accent, rounding=1)
         else:
-            canvas.note(0, 7, hint, room=room)
-            if lettering.width(hint, SMALL) > room:
-                canvas.target(canvas.rect, tip=hint, outlined=False)
+            canvas.paragraph(canvas.rect.inset(top=1), hint, canvas.theme.muted, SMALL)
         return canvas.scene()
 
     @property

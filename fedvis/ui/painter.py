@@ -122,7 +122,7 @@ class Surface:
         self._look = look
         self._window = dpg.add_child_window(border=False, parent=parent)
         self._drawing = dpg.add_drawlist(1, 1, parent=self._window)
-        self._layer, self.overlay = Layer(look, self._drawing), Layer(look, self._drawing)
+        self._layer, self.veil, self.overlay = (Layer(look, self._drawing) for _ in range(3))
 
     def place(self, rect: Rect) -> None:
         self._look.place(self._window, rect)
@@ -146,4 +146,5 @@ class Surface:
     def clear(self) -> None:
         """Give the textures back. Call it before the parent is deleted."""
         self.show(None)
+        self.veil.paint(())
         self.overlay.paint(())

@@ -257,4 +257,4 @@ class Instances(Selection):
     rows: tuple[int, ...]
 
     def words(self, run: Run) -> str:
-        return f"instance {self.rows[0]:,}" if len(self.rows) == 1 else "chosen instances"
+        return f"instance {self.rows[0]}" if len(self.rows) == 1 else "chosen instances"

@@ -115,13 +115,13 @@ def test_one_side_alone_says_what_is_missing(tmp_path):
     run = write_run(tmp_path / "r.h5", [0, 0], {1: {"a": [0.2, 0.7]}}, classes=["benign", "dga"])
     found = scenes(run, first_state(run))
     assert said(found["threshold", "roc"]) == "There is no curve: no scored instance is dga."
-    assert "takes 1,000 negatives, and there are 2." in said(found["threshold", "operating"])
+    assert "Too few negatives for 0.1%: 2 of the 1,000 needed." in said(found["threshold", "operating"])
 
 
 def test_with_too_few_negatives_a_higher_fpr_stands_in_openly(tmp_path):
     run = write_run(tmp_path / "r.h5", [0] * 200, {1: {"a": np.arange(200) / 200}})
     texts = threshold.OPERATING.scene(run, first_state(run)).texts
-    assert texts[0] == "An FPR of 0.1% takes 1,000 negatives, and there are 200. This is 1%."
+    assert texts[0] == "Showing an FPR of 1% instead. Too few negatives for 0.1%: 200 of the 1,000 needed."
     assert {"0.99", "1.00%"} <= set(texts)
 
 

@@ -115,7 +115,7 @@ def test_means_and_deviations_equal_numpys(tmp_path):
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [({"epoch": 99}, "no epoch 99"), ({"k": 0}, "k must be"), ({"seeds": [10**6]}, "no instance 1,000,000")],
+    [({"epoch": 99}, "no epoch 99"), ({"k": 0}, "k must be"), ({"seeds": [10**6]}, "no instance 1000000")],
 )
 def test_a_bad_question_names_its_cause(sample, arguments, cause):
     with pytest.raises(fedvis.FedvisError, match=cause):

@@ -2,9 +2,11 @@
 
 import subprocess
 import sys
+import threading
 import time
 from dataclasses import replace
 
+import dearpygui.dearpygui as dpg
 import duckdb
 import h5py
 import numpy as np
@@ -359,3 +361,39 @@ def test_slow_work_is_cancelled_and_started_again(driver, sample, monkeypatch):
     driver.press("↻", panel="slow")
     driver.until(lambda: hint.scene.texts == ["Thinking… 25%"])
     driver.press("✕", panel="slow")
+
+
+def test_a_long_hint_wraps_and_pushes_the_chart_down(driver, sample, monkeypatch):
+    words = " ".join(["Every word of this hint shows."] * 10)
+    wordy = Panel("wordy", "Wordy", words, lambda view: show(Canvas.message, text="chart"))
+    monkeypatch.setattr(overview, "layout", lambda run, state: wordy)
+    card = driver.open(sample).window.bench.cards["wordy"]
+    assert " ".join(card.hint.scene.texts) == words
+    assert card.chart.origin[1] >= card.hint.origin[1] + card.hint.scene.height > card.hint.origin[1] + 30
+
+
+def test_a_strip_says_when_it_is_out_of_date(driver, sample, monkeypatch):
+    release = threading.Event()
+
+    def counted(run, epoch):
+        assert epoch == 10 or release.wait(20)
+        return f"epoch {epoch}"
+
+    def said():
+        return [item for item in dpg.get_all_items() if dpg.get_item_type(item).endswith("mvDrawText")]
+
+    def updating():
+        return any(dpg.get_item_configuration(item)["text"].startswith("Updating") for item in said())
+
+    strip = Panel(
+        "strip", "", "", lambda view: show(Canvas.message, ask(counted, view.state.epoch)), lane=Lane.SLOW
+    )
+    monkeypatch.setattr(overview, "layout", lambda run, state: strip)
+    driver.open(sample)
+    monkeypatch.setattr(driver.window, "settle", lambda: [driver.window.frame() for _ in range(4)])
+    driver.key("Left")
+    driver.until(lambda: [slot.panel for slot in driver.session.slots.values() if slot.job] == [strip])
+    driver.until(updating)
+    assert driver.texts("strip") == ["epoch 10"]
+    release.set()
+    driver.until(lambda: driver.texts("strip") == ["epoch 9"] and not updating())

@@ -40,7 +40,7 @@ OPERATING = Panel(
     "Threshold for an FPR",
     "What each party catches within this false-positive rate. Click one to take its threshold.",
     lambda view: show(operating_points, *_curves(view.state), fpr=chosen(TARGET_FPR, view.state, FPRS)),
-    lambda run, state: [choice(TARGET_FPR, state, sorted(FPRS), label=lambda fpr: f"FPR of {100 * fpr:g}%")],
+    lambda run, state: [choice(TARGET_FPR, state, sorted(FPRS), label=lambda fpr: f"aim for {100 * fpr:g}%")],
 )
 
 

@@ -7,7 +7,7 @@ from fedvis.charts.diversity import embedding_maps
 from fedvis.charts.weights import LAYER, ZOOM_FROM, ZOOM_TO
 from fedvis.panels.controls import Button, Control, choice, chosen
 from fedvis.panels.panel import Context, Drawing, Lane, Panel, Split, across, down, show
-from fedvis.panels.performance import PERFORMANCE
+from fedvis.panels.performance import PERFORMANCE, lined_up
 from fedvis.queries.cache import ask
 from fedvis.queries.diversity import output_maps, update_maps
 from fedvis.queries.updates import update_epochs, updates
@@ -27,18 +27,18 @@ _EMBEDDED, _PERPLEXITIES = ("outputs", "updates"), (100, 30, 10)
 def _history(view: Context) -> Drawing:
     state = view.state
     history = ask(update_history, Measure(chosen(MEASURE, state, _MEASURES)), LAYER.of(state))
-    return show(charts.update_lines, history, epoch=state.epoch, hidden=state.lineup.hidden)
+    return show(charts.update_lines, history, lined_up(view.run, state), epoch=state.epoch)
 
 
 def _layers(view: Context) -> Drawing:
     state = view.state
     return show(
-        charts.layer_sizes, ask(updates, state.epoch), hidden=state.lineup.hidden, layer=LAYER.of(state)
+        charts.layer_sizes, ask(updates, state.epoch), lined_up(view.run, state), layer=LAYER.of(state)
     )
 
 
 def _similarity(view: Context) -> Drawing:
-    return show(charts.similarity_matrix, ask(updates, view.state.epoch), hidden=view.state.lineup.hidden)
+    return show(charts.similarity_matrix, ask(updates, view.state.epoch), lined_up(view.run, view.state))
 
 
 UPDATES = Panel(
@@ -74,7 +74,7 @@ def _layer(view: Context) -> Drawing:
     state = view.state
     chart = charts.layer_lines if FORM.of(state) == "lines" else charts.layer_maps
     found = ask(layer_update, state.epoch, LAYER.of(state), _zoom(state))
-    return show(chart, found, hidden=state.lineup.hidden)
+    return show(chart, found, lined_up(view.run, state))
 
 
 def _layer_controls(run: Run, state: ViewState) -> list[Control]:
