@@ -103,7 +103,7 @@ VIRIDIS = _ramp(
     "addc30 d8e219 fde725"
 )
 _DIVERGING = {
-    "dark": _ramp("ffab70 b8532f 262b36 2f6fb5 7cc4ff"),
+    "dark": _ramp("ff8c2e a84c26 262b36 2f6fb5 7cc4ff"),
     "light": _ramp("b8500a f2b27e f3f3f3 86b4de 1c5aa6"),
 }
 

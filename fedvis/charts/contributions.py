@@ -7,7 +7,7 @@ from fedvis.charts.audit import dropping
 from fedvis.charts.canvas import SMALL, Canvas
 from fedvis.charts.colours import diverging
 from fedvis.charts.epochs import epoch_axes, party_lines, point_targets
-from fedvis.charts.grids import BAR, beside, labelled_grid, shade_cells
+from fedvis.charts.grids import BAR, beside, brief, labelled_grid, shade_cells
 from fedvis.charts.guides import Span, colour_bar, party_legend, zero_line
 from fedvis.charts.scene import Rect, Target
 from fedvis.queries.contributions import Contributions, Worth
@@ -22,6 +22,11 @@ def _written(worth: Worth, value: float) -> str:
     if np.isnan(value):
         return "n/a"
     return f"{value:+z.1%}" if worth is Worth.ACCURACY else f"{value:+z.3f}"
+
+
+def _short(worth: Worth, value: float) -> str:
+    """For a narrow cell. The colour bar has the unit."""
+    return f"{100 * value:z.0f}" if worth is Worth.ACCURACY and not np.isnan(value) else brief(value)
 
 
 def contribution_grid(
@@ -56,7 +61,15 @@ def contribution_grid(
     grid = labelled_grid(canvas, rect.inset(right=BAR), rows, columns, canvas.party_colours(found.parties))
     ramp = diverging(canvas.theme)
     colour_bar(canvas, beside(grid), span, ramp)
-    shade_cells(canvas, grid, span.share(values), ramp, lambda *at: _written(worth, values[at]))
+    pitch = grid.width / len(columns)
+    write = _written if pitch >= lettering.width(_written(worth, reach), 10) + 4 else _short
+    shade_cells(canvas, grid, span.share(values), ramp, lambda *at: write(worth, values[at]))
+    canvas.box(
+        Rect(grid.left, grid.top, grid.left + pitch, grid.bottom).inset(-1, -1, 0, -1),
+        None,
+        canvas.theme.text,
+        3,
+    )
     canvas.cell_targets(grid, values.shape, target)
 
 

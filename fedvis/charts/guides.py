@@ -57,13 +57,14 @@ class Span:
     def ticks(self, most: float) -> list[tuple[float, str]]:
         """Round values with their labels, about `most` at most."""
         most, scale, sign = max(most, 2), 100 if self.percent else 1, "%" if self.percent else ""
-        if self.log and self.high / self.low > 20:
-            first, last = math.ceil(math.log10(self.low) - 1e-9), math.floor(math.log10(self.high) + 1e-9)
-            values = [10.0**power for power in range(first, last + 1, math.ceil((last + 1 - first) / most))]
-            if first == last:  # One tick is no scale.
-                values = [factor * values[0] for factor in (0.3, 1, 3)]
-            inside = [value for value in values if 0.999 * self.low <= value <= 1.001 * self.high]
-            return [(value, f"{scale * value:,.6g}{sign}") for value in inside]
+        if self.log and self.high / self.low > 2.6:  # Any such span holds two of the values below.
+            factors = (1,) if self.high / self.low >= 100 else (1, 1.5, 2, 3, 5, 7)
+            powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
+            values = [factor * 10.0**power for power in powers for factor in factors]
+            values = [value for value in values if 0.9999 * self.low <= value <= 1.0001 * self.high]
+            values = [value for value in values if value.is_integer() or not self.whole]
+            every = math.ceil(len(values) / most)
+            return [(value, f"{scale * value:,.6g}{sign}") for value in values[::every]]
         rough = max((self.high - self.low) / most, 1 if self.whole else 1e-300)
         unit = 10 ** math.floor(math.log10(rough))
         step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough * 0.999)

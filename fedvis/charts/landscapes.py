@@ -9,7 +9,7 @@ from PIL import Image
 from fedvis.charts.canvas import Canvas
 from fedvis.charts.colours import VIRIDIS, faded, shaded
 from fedvis.charts.guides import Entry, Plot, Span, axes, colour_bar, legend
-from fedvis.charts.scene import Colour, Rect, Target
+from fedvis.charts.scene import Box, Colour, Rect, Target
 from fedvis.queries.landscapes import Interpolation, Landscape, Plane, Scope
 from fedvis.run import Role
 from fedvis.view.state import change
@@ -91,6 +91,7 @@ def _paths(canvas: Canvas, plot: Plot, plane: Plane, points: NDArray, epoch: int
         if any(map(spot.meets, taken)):
             canvas.marks.pop()
         else:
+            canvas.marks.insert(-1, Box(spot.inset(-4, -1, -4, -2), faded(_DARK, 0.65), None, 4, 1))
             taken.append(spot)
 
 
@@ -128,6 +129,8 @@ def interpolation_lines(canvas: Canvas, lines: tuple[Interpolation, ...]) -> Non
     losses, shares = np.array([line.losses for line in lines]), np.linspace(0, 1, len(lines[0].losses))
     barriers = sorted(((line.barrier, name) for line, name in zip(lines, names, strict=True)), reverse=True)
     said = ", ".join(f"{height:.2g} to {name}" for height, name in barriers if height > _FLAT)
+    if said:
+        entries.append(Entry("– – no hump", tip="The straight line that a barrier is measured from"))
     canvas.text(0, canvas.rect.bottom - 7, f"Barrier: {said or 'none'}", room=canvas.rect.width)
     rect = legend(canvas, canvas.rect, entries).inset(bottom=18)
     across = Span(f"share of the way from {start.party}, epoch {start.epoch}", 0, 1, percent=True)

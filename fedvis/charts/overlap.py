@@ -64,7 +64,7 @@ def overlap_matrix(
             _cell(canvas, cell, whole, part, (row, column), scope)
 
 
-def _ramp(canvas: Canvas, outcome: Outcome | PairOutcome) -> NDArray[np.float32]:
+def _ramp(canvas: Canvas, outcome: str) -> NDArray[np.float32]:
     """With many classes two of the four outcomes are disagreements: those are orange, and the others blue."""
     if isinstance(outcome, Outcome):
         return VIRIDIS

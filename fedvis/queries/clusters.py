@@ -92,7 +92,7 @@ def cluster(
 @remembered
 def clustering(run: Run, grouping: Grouping) -> Clustering:
     if strangers := [row for row in grouping.seeds if not 0 <= row < run.size]:
-        raise FedvisError(f"{run.name} has no instance {strangers[0]:,} to take as a seed.")
+        raise FedvisError(f"{run.name} has no instance {strangers[0]} to take as a seed.")
     seeds = np.array(grouping.seeds, np.int64) if grouping.seeds else None
     fit = kmeans.kmeans(points(run, grouping), grouping.k, _clustered(run, grouping), seeds)
     parties = visible(run, grouping.epoch, grouping.hidden)

@@ -66,8 +66,8 @@ class Explanation:
             which = f" ({self.selected})" if self.selected else ""
             return f"Mean of {some}{counted(self.among, 'instance')}{which}"
         if not self.edited:
-            return f"Instance {self.instances[0]:,}"
-        return "Typed text" if self.kind is Kind.TEXT else f"Instance {self.instances[0]:,}, edited"
+            return f"Instance {self.instances[0]}"
+        return "Typed text" if self.kind is Kind.TEXT else f"Instance {self.instances[0]}, edited"
 
 
 def attribution(

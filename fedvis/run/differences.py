@@ -46,7 +46,7 @@ def first_difference(one: Instances, other: Instances) -> str | None:
         pairs[f'values of the column "{name}"'] = (one.columns[name], other.columns[name])
     for what, (first, second) in pairs.items():
         if first is not None and second is not None and (at := _first_unequal(first, second)) is not None:
-            return f"the {what} differ, first at instance {at:,}"
+            return f"the {what} differ, first at instance {at}"
     return None
 
 

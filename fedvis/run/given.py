@@ -106,7 +106,7 @@ class Classes:
             indices = class_indices(array, place)
             if self.names and indices.max(initial=0) >= len(self.names):
                 raise FedvisError(
-                    f"{place} has the class {indices.max()} at instance {indices.argmax():,}, "
+                    f"{place} has the class {indices.max()} at instance {indices.argmax()}, "
                     f"but there are {len(self.names)} classes (0 to {len(self.names) - 1})."
                 )
             return indices

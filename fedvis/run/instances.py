@@ -62,7 +62,7 @@ def class_indices(values: NDArray[Any], place: str) -> NDArray[np.int16]:
     if values.min(initial=0) < -1 or (values.dtype.kind == "f" and (values != values.round()).any()):
         at = np.argmax((values < -1) | (values != values.round()))
         raise FedvisError(
-            f"{place} has the value {values[at]} at instance {at:,}.\n"
+            f"{place} has the value {values[at]} at instance {at}.\n"
             "A class is a whole number from 0 on, or -1 where it is unknown."
         )
     check_limit(place, int(min(values.max(initial=0).item(), 2**63)) + 1, "classes")

@@ -172,7 +172,7 @@ def class_names(contents: Contents) -> list[str]:
     count = next(iter(claims), max(2, highest + 1))
     if highest >= count:
         raise FedvisError(
-            f"{label}: /labels has the class {highest} at instance {file.labels.argmax():,}, "
+            f"{label}: /labels has the class {highest} at instance {file.labels.argmax()}, "
             f"but {claims[count]} are for {count} classes (0 to {count - 1})."
         )
     return file.classes or [str(index) for index in range(count)]

@@ -70,7 +70,7 @@ def settle(scores: NDArray[np.float32], place: str, first: int = 0) -> bool:
         if outside.any():
             at = np.unravel_index(outside.argmax(), scores.shape)
             raise FedvisError(
-                f"{place} has the score {scores[at]:.7g} at instance {first + at[0]:,}, outside 0 to 1.\n"
+                f"{place} has the score {scores[at]:.7g} at instance {first + at[0]}, outside 0 to 1.\n"
                 "Scores are probabilities. If these are logits, record them as logits=."
             )
         np.abs(scores.clip(0, 1, out=scores), out=scores)

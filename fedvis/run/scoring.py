@@ -86,7 +86,7 @@ class Scoring:
         ordered = np.sort(array)
         twice = ordered[1:][np.diff(ordered) == 0]
         if twice.size:
-            raise FedvisError(f"{place} names the instance {twice[0]:,} more than once.")
+            raise FedvisError(f"{place} names the instance {twice[0]} more than once.")
         return np.ascontiguousarray(array, np.int64)
 
     def _check_count(self, count: int, rows: NDArray[np.int64] | None, place: str) -> None:

@@ -61,7 +61,7 @@ def test_an_instance_s_number_reads_as_it_is_typed(tmp_path):
 
 
 @pytest.mark.parametrize("low", np.geomspace(0.01, 0.1, 8))
-@pytest.mark.parametrize("ratio", [1.7, 19, 21, 60, 101, 5_000])
+@pytest.mark.parametrize("ratio", [1.7, 2.7, 19, 21, 60, 101, 5_000])
 def test_a_log_scale_has_two_ticks_or_more(low, ratio):
     assert len(Span("", low, low * ratio, percent=True, log=True).ticks(2.6)) >= 2
 
