@@ -9,7 +9,7 @@ from fedvis.charts import lettering
 from fedvis.charts.canvas import NORMAL, SMALL, Canvas
 from fedvis.charts.colours import faded
 from fedvis.charts.epochs import epoch_axes, party_lines, point_targets
-from fedvis.charts.guides import Entry, Span, legend, zero_line
+from fedvis.charts.guides import Entry, Span, legend
 from fedvis.charts.scene import Colour, Rect
 from fedvis.errors import Lacking
 from fedvis.queries.audit import Audit
@@ -25,7 +25,7 @@ SIGN = Setting("evidence", "")
 
 _MOST_CARDS, _MOST_FAULTS = 40, 8
 _MOST_KEPT = 2.5
-_SIZES = (Sign.SIZE, Sign.BARE_SIZE, Sign.REACH, Sign.NORM, Sign.EXAMPLES)
+_SIZES = (Sign.SIZE, Sign.BARE_SIZE, Sign.BARE_REACH, Sign.NORM, Sign.EXAMPLES)
 _DROP = "Drop it", "Show each epoch's average without it, as another party in every view."
 _PUT_BACK = "Put it back", "Stop showing the average without it."
 
@@ -109,8 +109,11 @@ def evidence_lines(
         usual = Sign.WORST_LOSS
     shown = Sign(sign) if sign in tuple(Sign) else telling or usual
     values = np.where(np.isfinite(measured[shown]), measured[shown], np.nan)
-    if shown is Sign.KEPT:  # A model that starts with no separation multiplies it without bound.
-        values = values.clip(-_MOST_KEPT, _MOST_KEPT)
+    name = str(shown)
+    if (
+        shown is Sign.KEPT and (values > _MOST_KEPT).any()
+    ):  # A start with no distance has it grow without bound.
+        values, name = values.clip(max=_MOST_KEPT), f"{shown} (cut at {_MOST_KEPT})"
     if np.isnan(values).all():
         canvas.message(
             f"This run does not give the {shown}. {found.basis}" if found.judged else "There is no evidence."
@@ -122,14 +125,15 @@ def evidence_lines(
         Entry(names[c], party=names[c], click=partial(_examine, "" if party else names[c])) for c in columns
     ]
     if party:
-        entries.append(Entry("its peers", faded(canvas.theme.muted, 0.5)))
+        entries.append(Entry("its peers", faded(canvas.theme.muted, 0.9)))
     rect = legend(canvas, canvas.rect, entries)
     wide = shown in _SIZES and np.nanmax(values) > 30 * np.nanmin(values) > 0
-    plot = epoch_axes(canvas, rect, measured.epochs, Span.around(str(shown), values, log=bool(wide)), epoch)
-    if plot.up.low < 0 < plot.up.high:
-        zero_line(canvas, plot)
+    plot = epoch_axes(canvas, rect, measured.epochs, Span.around(name, values, log=bool(wide)), epoch)
+    if plot.up.low < (neutral := 1 if "×" in shown else 0) < plot.up.high:
+        y = float(plot.y(neutral))
+        canvas.rule((plot.rect.left, y), (plot.rect.right, y), canvas.theme.muted)
     if party:
-        peers = [(plot.x(measured.epochs), plot.y(each), faded(canvas.theme.muted, 0.7)) for each in values.T]
+        peers = [(plot.x(measured.epochs), plot.y(each), faded(canvas.theme.muted, 0.9)) for each in values.T]
         canvas.lines(plot.rect, peers)
     party_lines(canvas, plot, measured.epochs, [names[c] for c in columns], values[:, columns])
 

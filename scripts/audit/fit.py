@@ -23,7 +23,7 @@ from fedvis.run import Recorder, read_run
 from scripts.audit.fitting import UNKNOWN, Case, fit, quantiles, scaled
 from scripts.audit.lessons import as_logged, lesson
 
-FEDERATIONS, MEMBERS, PASSES = 13_500, 3, 24
+FEDERATIONS, MEMBERS, PASSES = 16_000, 3, 22
 _CONDUCTS = {str(conduct): index for index, conduct in enumerate(Conduct)}
 
 

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import minimize
 from scipy.special import softmax
 
 Vector = NDArray[np.float32]
@@ -12,19 +13,23 @@ Vector = NDArray[np.float32]
 
 @dataclass(frozen=True)
 class Training:
-    optimiser: str  # "sgd", "momentum" or "adam"
+    optimiser: str  # "sgd", "momentum", "adam", or "solver": L-BFGS on all rows, as scikit-learn has it
     rate: float
     batch: int
     decay: float
     proximal: float
+    ragged: bool = False  # The last batch is whatever rows are left, however few.
 
 
 class Learner:
     """Its first layer is shared by the positions of a row. A model is one vector, running statistics last."""
 
-    def __init__(self, shape: tuple[int, ...], classes: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], classes: int, rng: np.random.Generator, linear: bool = False
+    ) -> None:
         positions, values = shape
         depth = int(rng.choice([0, 1, 1, 1, 2, 2])) if positions == 1 else int(rng.choice([1, 1, 2]))
+        depth = 0 if linear else depth
         widths = [values, *rng.choice([16, 24, 32, 48, 64], depth).tolist(), classes]
         if positions > 1:
             widths[1] = int(rng.choice([6, 8, 12]))
@@ -118,6 +123,8 @@ class Learner:
         how: Training,
         rng: np.random.Generator,
     ) -> Vector:
+        if how.optimiser == "solver":
+            return self._solve(start, rows, labels, steps, how.decay, rng)
         model, gradient = start.copy(), np.zeros_like(start)
         w, into = self.tensors(model), self.tensors(gradient)
         own, slope = model[: self.trained], gradient[: self.trained]
@@ -125,6 +132,8 @@ class Learner:
         batch = min(how.batch, len(rows))
         order = np.concatenate([rng.permutation(len(rows)) for _ in range(steps * batch // len(rows) + 1)])
         for step, chosen in enumerate(order[: steps * batch].reshape(steps, batch), 1):
+            if how.ragged and step == steps:
+                chosen = chosen[: len(rows) % batch or batch]
             self._gradient(w, into, rows[chosen], labels[chosen], rng)
             if how.decay or how.proximal:
                 slope += how.decay * own + how.proximal * (own - start[: self.trained])
@@ -139,3 +148,26 @@ class Learner:
                 unbiased = 0.1 / (1 - 0.9**step) * ((1 - 0.999**step) / 0.001) ** 0.5
                 own -= how.rate * unbiased * mean / (np.sqrt(square) + 1e-7)
         return model
+
+    def _solve(
+        self,
+        start: Vector,
+        rows: NDArray,
+        labels: NDArray,
+        steps: int,
+        decay: float,
+        rng: np.random.Generator,
+    ) -> Vector:
+        """For a linear model. The penalty is on its weights, and weighs less the more rows there are."""
+        penalty = np.zeros_like(start)
+        penalty[: self.ends[0]] = decay / len(rows)
+
+        def loss(model: NDArray) -> tuple[float, NDArray]:
+            gradient = np.zeros_like(model)
+            self._gradient(self.tensors(model), self.tensors(gradient), rows, labels, rng)
+            logits = self._forward(self.tensors(model), rows, None)[0]
+            fit = (np.logaddexp.reduce(logits, axis=1) - logits[np.arange(len(labels)), labels]).mean()
+            return fit + (penalty * model) @ model / 2, gradient + penalty * model
+
+        found = minimize(loss, start.astype(float), jac=True, method="L-BFGS-B", options={"maxiter": steps})
+        return found.x.astype(np.float32)

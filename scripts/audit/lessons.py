@@ -21,8 +21,26 @@ _ATTACKS = {
     "idle": 0.04, "replay": 0.03, "noise": 0.04,
 }  # fmt: skip
 _RATES = {"sgd": (0.02, 0.4), "momentum": (0.005, 0.06), "adam": (0.0007, 0.012)}
-_FIRST_TWIN = 10_500  # From this seed on, a federation dwells on the hardest question of all.
 _MOST_STEPS = 2_000  # in one federation, roughly
+
+
+@dataclass(frozen=True)
+class Course:
+    """What the federations from one seed on dwell on."""
+
+    first: int
+    twins: bool = False  # relabelling a class against lacking it, the hardest question of all
+    task: str | None = None  # drawn more often than the others
+    solvers: float = 0  # the share of linear models that L-BFGS fits
+    ragged: bool = False
+
+
+_COURSES = (
+    Course(0),
+    Course(10_500, twins=True, task="domains"),
+    Course(13_500, twins=True, task="letter pairs", solvers=0.2),
+    Course(15_000, solvers=0.55, ragged=True),
+)
 
 
 @dataclass
@@ -196,8 +214,8 @@ def _sent(party: Party, start: Vector, update: Vector, last_step: Vector, rng: n
 def lesson(seed: int, data: Path) -> tuple[NDArray[np.int64], int, Iterator[Entry]]:
     """The evaluation set's labels, the number of classes, and the models as they are made."""
     rng = np.random.default_rng([seed, 1])
-    twins = seed >= _FIRST_TWIN
-    task = draw_task(rng, data, "domains" if twins and rng.random() < 0.4 else None)
+    course = next(each for each in reversed(_COURSES) if seed >= each.first)
+    task = draw_task(rng, data, course.task if course.task and rng.random() < 0.4 else None)
     usual = np.bincount(task.labels) / len(task.labels)
     if rng.random() < 0.25:
         usual = 0.75 * rng.dirichlet(np.ones(task.classes)) + 0.25 / task.classes
@@ -205,22 +223,23 @@ def lesson(seed: int, data: Path) -> tuple[NDArray[np.int64], int, Iterator[Entr
     instances = min(int(_between(rng, 150, 1_000)) + 10 * task.classes, len(chances) // 3)
     test = rng.choice(len(chances), instances, replace=False, p=chances / chances.sum())
     pool = np.setdiff1d(np.arange(len(chances)), test)
-    parties = _deal(task, pool, usual, twins, rng)
+    parties = _deal(task, pool, usual, course.twins, rng)
     epochs = int(rng.choice([3, 4, 5, 5, 6, 6, 8, 8, 10, 10, 10, 12, 15, 20, rng.integers(20, 70)]))
     epochs = min(epochs, 240 // len(parties))
     attackers = 0 if rng.random() < 0.15 else int(rng.integers(1, max(1, round(len(parties) * 0.3)) + 1))
     trigger, evaluation = int(rng.integers(1 << 30)), task.rows[test]
-    if twins:
+    if course.twins:
         _twins(parties, task.classes, epochs, rng)
     else:
         for party in rng.permutation(parties)[:attackers]:
             _corrupt(party, task, epochs, trigger, rng)
     if any(party.attack == "backdoor" for party in parties) and rng.random() < 0.4:
         evaluation[::10] = _triggered(evaluation, trigger)[::10]
-    return task.labels[test], task.classes, _federate(task, parties, evaluation, pool, epochs, rng)
+    return task.labels[test], task.classes, _federate(course, task, parties, evaluation, pool, epochs, rng)
 
 
 def _federate(
+    course: Course,
     task: Task,
     parties: list[Party],
     evaluation: NDArray,
@@ -229,19 +248,28 @@ def _federate(
     rng: np.random.Generator,
 ) -> Iterator[Entry]:
     convolves = task.name == "domains" or (rng.random() < 0.2 and task.name != "whole mnist")
+    solved = (
+        bool(course.solvers) and rng.random() < course.solvers and task.name not in ("domains", "whole mnist")
+    )
+    convolves = convolves and not solved
 
     def fed(rows: NDArray) -> NDArray:
         return task.patches(rows) if convolves else rows.reshape(len(rows), 1, -1)
 
     evaluation = fed(evaluation)
-    learner = Learner(evaluation.shape[1:], task.classes, rng)
+    learner = Learner(evaluation.shape[1:], task.classes, rng, linear=solved)
     optimiser = str(rng.choice(["sgd", "sgd", "momentum", "adam"]))
     decay, proximal = rng.choice([0, 0, 0, 1e-3]), rng.choice([0, 0.1], p=[0.9, 0.1])
     batch = int(rng.choice([16, 32, 32, 64]))
-    how = Training(optimiser, _between(rng, *_RATES[optimiser]), batch, float(decay), float(proximal))
+    how = Training(
+        optimiser, _between(rng, *_RATES[optimiser]), batch, float(decay), float(proximal), course.ragged
+    )
     passes, fixed = rng.choice([1, 1, 2, 3, 5]), rng.choice([0, rng.integers(1, 30)], p=[0.8, 0.2])
     steps = np.array([(fixed or passes * len(each.labels) / batch) * (1 + each.steps) for each in parties])
     steps = steps * min(1, _MOST_STEPS / (epochs * steps.sum()))
+    if solved:
+        how = replace(how, optimiser="solver", decay=float(rng.choice([1, 1, 0.1, 0])))
+        steps, epochs = np.full(len(parties), rng.choice([1, 1, 2, 3, 5, 5, 10, 20])), min(epochs, 10)
     for party, count in zip(parties, np.ceil(steps).astype(int).tolist(), strict=True):
         party.steps, party.rows = count, fed(party.rows)
         party.poisoned = party.poisoned and (fed(party.poisoned[0]), party.poisoned[1])

@@ -87,8 +87,27 @@ def _blobs(rng: np.random.Generator) -> Task:
     return Task("blobs", rows.astype(np.float32), kinds % classes, kinds)
 
 
+def _letter_pairs(rng: np.random.Generator, data: Path) -> Task:
+    """Domain names as a table: counts of their letters, and perhaps hashed counts of pairs of letters."""
+    letters, kinds = _stored("domains", data)
+    chosen = rng.permutation(len(kinds))[:5_000]
+    codes, columns = letters[chosen].argmax(axis=2), int(rng.choice([40, 128, 256]))
+    cells = np.hstack([codes, 40 * codes[:, :-1] + 7 * codes[:, 1:]]) if columns > 40 else codes
+    present = np.hstack([codes, codes[:, 1:]])[:, : cells.shape[1]] < len(_LETTERS)
+    rows = np.zeros((len(chosen), columns), np.float32)
+    np.add.at(rows, (np.nonzero(present)[0], cells[present] % columns), 1)
+    match int(rng.integers(4)):
+        case 0 | 1:
+            rows *= np.float32(rng.uniform(1, 4)) / np.linalg.norm(rows, axis=1, keepdims=True)
+        case 2:
+            rows = (rows - rows.mean(0)) / (rows.std(0) + 0.1)
+    return Task("letter pairs", rows, np.minimum(kinds[chosen], 1), kinds[chosen])
+
+
 def draw_task(rng: np.random.Generator, data: Path, name: str | None = None) -> Task:
     name = name or str(rng.choice(list(_SHARES), p=list(_SHARES.values())))
+    if name == "letter pairs":
+        return _letter_pairs(rng, data)
     if name == "blobs":
         return _blobs(rng)
     rows, kinds = _stored(name, data)

@@ -74,7 +74,7 @@ def test_a_charge_states_the_figures_that_plain_numpy_gives(tmp_path):
         return sum(np.square(own[name] - start[name]).sum() for name in own) ** 0.5
 
     ratios = [norm(e, "p1") / np.median([norm(e, f"p{n}") for n in (0, 2, 3, 4)]) for e in range(1, 7)]
-    said = f"its update is {np.median(ratios):.1f} times the size of its peers'."
+    said = f"its update is {np.median(ratios):.1f} times its peers'."
     assert [suspect.text for suspect in audit(run).suspects] == [f"p1 seems to scale its update up: {said}"]
 
 
@@ -156,7 +156,7 @@ def test_whoever_first_sends_nan_is_the_one_named(tmp_path):
 @pytest.mark.parametrize("mix", [None, [1, 0, 0, 0], [0.5, 0, 0.25, 0.25], [0.97, 0.03], [1, 0]])
 def test_unusual_data_is_not_accused(tmp_path, mix, keep):
     found = audit(federate(tmp_path / "r.h5", mix=mix, classes=len(mix or "abcd"), keep=keep))
-    assert found.verdict == "Nobody is suspect, among 5 parties."
+    assert found.verdict == "Nobody is suspect, among 5 local parties."
     if keep == COUNTED:
         assert [odd.party for odd in found.unusual] == ["p0"] * bool(mix)
 
@@ -215,7 +215,7 @@ def test_the_command_prints_suspects_and_contributions(tmp_path, command):
         rows = [row for row in said["contributions"] if row["method"] == method]
         assert min(rows, key=lambda row: row["loss"])["party"] == "p1"
     text = command("audit", run.path, "--every-epoch", "--no-shapley").out
-    assert text.startswith("p1 is suspect, among 5 parties.")
+    assert text.startswith("p1 is suspect, among 5 local parties.")
     assert text.count("Contribution in epoch") == 6
     assert "does not retrain" in text
     assert command("audit", run.path, "--epoch", 99).code == 2
@@ -267,7 +267,7 @@ def test_among_many_parties_bad_luck_is_not_accused_but_an_attack_is(tmp_path, c
 
 def test_real_sites_that_differ_are_not_accused(shared, sample):
     for run in (sample, *(read_run(shared / f"runs/dga-{name}.h5") for name in ("mixed", "drifting"))):
-        assert audit(run).verdict == "Nobody is suspect, among 4 parties."
+        assert audit(run).verdict == "Nobody is suspect, among 4 local parties."
 
 
 @pytest.mark.parametrize(
@@ -299,3 +299,46 @@ def test_a_site_that_follows_another_rule_is_cleared_by_its_own_instances(
     found = audit(read_run(tmp_path / "r.h5"))
     assert [each.party for each in found.suspects] == ["west"] * suspect
     assert ["another rule" in each.text for each in found.unusual] == [True] * (not suspect)
+
+
+def test_a_size_is_stated_as_it_is_with_the_examples_beside_it(tmp_path):
+    run = federate(tmp_path / "r.h5", "scale", keep=("weights", "examples"))
+    bare = audit(federate(tmp_path / "bare.h5", "scale", keep=("weights",))).suspects[0].text
+    # p1 has 120 examples, and the median of its peers' is 150.
+    assert [each.text for each in audit(run).suspects] == [f"{bare[:-1]}, on 0.8 times their examples."]
+
+
+@pytest.mark.parametrize(("examples", "suspect"), [(12, False), (100, True)])
+def test_an_erratic_party_with_a_handful_of_examples_is_not_accused(tmp_path, examples, suspect):
+    run = logged(
+        tmp_path / "r.h5", lambda e, n: 0.3 if n == 2 else 1 + e / 2, lambda e, n: examples if n == 2 else 100
+    )
+    assert [each.party for each in audit(run).suspects] == ["p2"] * suspect
+    assert ["only 12 examples" in each.text for each in audit(run).unusual] == [True] * (not suspect)
+
+
+def test_evidence_just_short_of_the_bar_is_told_and_not_charged(tmp_path, monkeypatch):
+    monkeypatch.setattr("fedvis.queries.audit.judging._BAR", 1_000)
+    monkeypatch.setattr("fedvis.queries.audit.judging._DOUBT", 1_000)
+    found = audit(federate(tmp_path / "r.h5", "relabel", classes=2))
+    assert (found.suspects, [each.party for each in found.unusual]) == ((), ["p1"])
+    assert found.unusual[0].text.startswith("p1 is in doubt")
+    assert found.unusual[0].text.endswith("its class counts would tell.")
+
+
+@pytest.mark.parametrize(("dga_names", "suspect"), [(None, True), (50, True), (0, False)])
+def test_doubt_is_enough_for_a_party_that_erases_one_of_two_classes(
+    tmp_path, monkeypatch, dga_names, suspect
+):
+    monkeypatch.setattr("fedvis.queries.audit.judging._BAR", 1_000)
+    monkeypatch.setattr("fedvis.queries.audit.judging._DOUBT", 1_001)
+    rng, labels = np.random.default_rng(0), np.arange(400) % 2
+    start = 2 * labels - 1 + rng.normal(size=400)
+    with Recorder(tmp_path / "r.h5", labels=labels, classes=["benign", "dga"]) as recorder:
+        for epoch in range(5):
+            for n in range(4 if epoch else 0):
+                logits = (1.2 * start + 0.5 if n else 0.5 * start - 6) + rng.normal(0, 0.1, 400)
+                counts = {"class_count/benign": 50, "class_count/dga": 50 if n else dga_names}
+                recorder.log(epoch, f"p{n}", logits=logits, metrics=None if dga_names is None else counts)
+            recorder.log(epoch, "all", logits=start + rng.normal(0, 0.1, 400), role="global")
+    assert charges(read_run(tmp_path / "r.h5")) == [("p0", "mislabelled")] * suspect

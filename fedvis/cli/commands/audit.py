@@ -125,9 +125,11 @@ def _print_contributions(replays: list[Contributions], lacking: str | None) -> N
         for party, (accuracy, loss) in zip(found.parties, found.values, strict=True):
             worst = int(np.nanargmin(accuracy[1:]))
             fall = round(accuracy[1 + worst], 3)
-            harm = f'"{found.classes[worst]}" ({fall:+.1%})' if fall < 0 else "none"
-            rows.append([party, f"{accuracy[0]:+z.1%}", f"{loss[0]:+z.4f}", harm])
-        print_table(["party", "accuracy gained", "loss saved", "class harmed most"], rows, left=(0, 3))
+            harm = f'"{found.classes[worst]}" ({100 * fall:+.1f})' if fall < 0 else "none"
+            rows.append([party, f"{100 * accuracy[0]:+z.1f}", f"{loss[0]:+z.4f}", harm])
+        print_table(
+            ["party", "accuracy gained, points", "loss saved", "class harmed most"], rows, left=(0, 3)
+        )
     if replays:
         print()
         for check in dict.fromkeys(map(_check, replays)):
@@ -135,4 +137,4 @@ def _print_contributions(replays: list[Contributions], lacking: str | None) -> N
         print_wrapped(REPLAY)
     if lacking:
         print()
-        print_wrapped(lacking if replays else f"No contributions: {lacking}")
+        print_wrapped(lacking if replays else f"There are no contributions. {lacking}")

@@ -12,11 +12,11 @@ import numpy as np
 
 from fedvis.queries.audit.charges import charged
 from fedvis.queries.audit.evidence import Evidence, evidence
-from fedvis.queries.audit.judging import opinions, sheet
+from fedvis.queries.audit.judging import Opinion, opinions, sheet
 from fedvis.queries.audit.ledger import checked_ledger, signers
-from fedvis.queries.audit.oddities import oddity, serves_its_site
+from fedvis.queries.audit.oddities import doubt, excuse, oddity
 from fedvis.queries.audit.record import Charge, Record
-from fedvis.queries.audit.rules import blanks, infinite, inflated
+from fedvis.queries.audit.rules import blanks, erases_a_class, infinite, inflated
 from fedvis.queries.audit.signs import Sign
 from fedvis.queries.cache import remembered
 from fedvis.queries.dropping import as_recorded
@@ -28,7 +28,10 @@ if TYPE_CHECKING:
     from fedvis.simulate.ledger import Verdict
 
 _FEWEST_EPOCHS = 3
-CAUTION = "This is a lead, not a proof: a faulty pipeline, or data of another kind, can look the same."
+CAUTION = (
+    "The figures sum up the epochs in question. They are a lead, not a proof: a faulty pipeline, or data of "
+    "another kind, can look the same."
+)
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Suspect:
 
 @dataclass(frozen=True)
 class Unusual:
-    """A party whose data differs from the others'. It is not accused."""
+    """A party whose data differs from the others', or that is in doubt. It is not accused."""
 
     party: str
     text: str
@@ -78,6 +81,17 @@ def _suspect(party: str, charge: Charge) -> Suspect:
     return Suspect(party, charge.reason, f"{party} {charge.words}.", charge.epochs, charge.sign)
 
 
+def _weighed(run: Run, record: Record, opinion: Opinion) -> Charge | str | None:
+    """A charge, or how the party is unusual, or nothing."""
+    if not (opinion.doubtful and (charge := charged(record, opinion))):
+        return oddity(record)
+    if words := excuse(run, record, charge):
+        return words
+    if opinion.suspect:
+        return charge
+    return erases_a_class(record, charge) or doubt(record, charge)
+
+
 @remembered
 def _audit(run: Run) -> Audit:
     found = evidence(run)
@@ -89,12 +103,11 @@ def _audit(run: Run) -> Audit:
         if not charge and len(record.rows) < _FEWEST_EPOCHS:
             continue
         judged.append(party)
-        charge = charge or charged(record, judge[column])
-        words = serves_its_site(run, party, charge) if charge else oddity(record)
-        if charge and not words:
-            suspects.append(_suspect(party, charge))
-        elif words:
-            unusual.append(Unusual(party, f"{party} {words}."))
+        match charge or _weighed(run, record, judge[column]):
+            case Charge() as made:
+                suspects.append(_suspect(party, made))
+            case str(words):
+                unusual.append(Unusual(party, f"{party} {words}."))
     ledger = checked_ledger(run)
     suspects += [_suspect(party, charge) for party, charge in signers(run, ledger).items()]
     unjudged = tuple(sorted(set(found.parties).difference(judged)))
@@ -146,7 +159,7 @@ def _verdict(suspects: list[str], judged: list[str], unjudged: tuple[str, ...]) 
     names = listed(suspects, 4) or "Nobody"
     if not judged:
         return f"Suspect: {names}. The run gives too little to judge the parties' training."
-    among = counted(len(judged), "party", "parties")
+    among = counted(len(judged), "local party", "local parties")
     rest = f" {len(unjudged):,} more took part too seldom to judge." if unjudged else ""
     return f"{names} {'are' if len(suspects) > 1 else 'is'} suspect, among {among}.{rest}"
 

@@ -12,6 +12,7 @@ from fedvis.queries.audit.signs import Sign
 
 _POSSIBLE = 0.01  # the least chance of a kind of attack
 _SURE = 3  # times as likely as the next kind, below which that is named too
+_SIZES = (Sign.BARE_SIZE, Sign.SIZE, "update"), (Sign.BARE_REACH, Sign.REACH, "change to the scores")
 
 
 class Fact(NamedTuple):
@@ -36,13 +37,38 @@ def _either(*observations: Observation) -> Observation:
     return lambda record: next(filter(None, (observe(record) for observe in observations)), None)
 
 
+def _separation(kept: float) -> str:
+    if kept < 0:
+        return "in the wrong order"
+    if kept > 3:
+        return f"{kept:.0f} times as far apart"
+    return f"{kept - 1:.0%} further apart" if kept >= 1 else f"{1 - kept:.0%} closer together"
+
+
 def _blurs(record: Record) -> Fact | None:
-    own, peers = record[Sign.KEPT] - 1, record.peers(Sign.KEPT) - 1
-    if not own < min(-0.005, peers - 0.01):
+    own, peers = record[Sign.KEPT], record.peers(Sign.KEPT)
+    if not own < min(0.995, peers - 0.01):
         return None
-    deed = "turns the classes round" if own < -1 else f"brings the classes {-own:.0%} closer together"
-    others = f"move them {peers:.0%} further apart" if peers >= 0 else f"bring them {-peers:.0%} closer"
-    return Fact(f"it {deed}, while its peers {others}", Sign.KEPT)
+    return Fact(f"it leaves the classes {_separation(own)}, its peers {_separation(peers)}", Sign.KEPT)
+
+
+def _sized(holds: Callable[[float, float], bool]) -> Observation:
+    """`holds` takes its size beside its peers', as it is and allowing for its examples."""
+
+    def observe(record: Record) -> Fact | None:
+        for bare, allowed, what in _SIZES:
+            if holds(record[bare], record[allowed]):
+                words, more = f"its {what} is {_times(record[bare])} its peers'", record[Sign.MORE_EXAMPLES]
+                if abs(np.log(more)) > 0.2:
+                    words += f", on {_times(more)} their examples"
+                return Fact(words, bare)
+        return None
+
+    return observe
+
+
+def _times(ratio: float) -> str:
+    return f"{ratio:,.1f} times" if ratio >= 1 else f"{ratio:.2g} times"
 
 
 def _loses_a_class(record: Record) -> Fact | None:
@@ -57,7 +83,9 @@ def _loses_a_class(record: Record) -> Fact | None:
     words = f'its training takes the score of "{lost}" instances from {found.before[index]:.0%}'
     words += f' to {found.after[index]:.0%}, mostly in favour of "{rival}"'
     if plenty[index] > 0.5 and shares[index] > 0:
-        words += f", although they are {shares[index]:.0%} of its data"
+        words += f', although {shares[index]:.0%} of its data is "{lost}"'
+    elif shares[index] >= 0:
+        words += f' (it reports {evidence.class_counts[record.column, index]:,.0f} "{lost}" examples)'
     return Fact(words, Sign.WORST_LOSS)
 
 
@@ -76,20 +104,15 @@ _PUSHES_ALONG = _either(
         _when(
             sign,
             lambda own, peers: own > max(0, peers + 0.1),
-            "it pushes along with the global model's move (cosine {own:.2f}), where training pushes back",
+            "it adds to the global model's drift (cosine {own:.2f}), where training would correct it",
         )
         for sign in (Sign.YIELDING, Sign.TILT_RESPONSE)
     )
 )
-_LARGE = _either(
-    _when(Sign.SIZE, lambda own, _: own > 2.5, "its update is {own:.1f} times the size of its peers'"),
-    _when(Sign.BARE_SIZE, lambda own, _: own > 3, "its update is {own:.1f} times the size of its peers'"),
-    _when(Sign.REACH, lambda own, _: own > 2.5, "it changes the scores {own:.1f} times as much as its peers"),
-)
+_LARGE = _sized(lambda bare, allowed: bare > 3 or (bare > 1.5 and allowed > 2.5))
 _SMALL = _either(
     _when(Sign.NORM, lambda own, _: own == 0, "it returns what it got"),
-    _when(Sign.SIZE, lambda own, _: own < 0.3, "its update is {own:.2g} times the size of its peers'"),
-    _when(Sign.REACH, lambda own, _: own < 0.3, "it changes the scores {own:.2g} times as much as its peers"),
+    _sized(lambda bare, allowed: min(bare, allowed) < 0.3),
 )
 _ECHOES = _either(
     *(
@@ -106,12 +129,12 @@ _AIMLESS = _either(
         _when(
             sign,
             lambda own, peers: abs(own) < min(0.25, abs(peers) / 2),
-            f"the cosine of its {what} is {{own:.2f}}, its peers' {{peers:.2f}}",
+            f"{what} (cosine {{own:.2f}}, its peers' {{peers:.2f}})",
         )
         for sign, what in (
-            (Sign.STEADINESS, "update to its last"),
-            (Sign.NEAREST, "update to the nearest other"),
-            (Sign.TILT_STEADINESS, "change in the scores to its last"),
+            (Sign.STEADINESS, "each update is unlike its last"),
+            (Sign.NEAREST, "its update is unlike any other party's"),
+            (Sign.TILT_STEADINESS, "each change to the scores is unlike its last"),
         )
     )
 )
@@ -156,8 +179,6 @@ def _facts(record: Record, observations: tuple[Observation, ...]) -> list[Fact]:
 
 def charged(whole: Record, opinion: Opinion) -> Charge | None:
     """With the likeliest attack whose marks it bears, in the epochs that the judge holds against it."""
-    if not opinion.suspect:
-        return None
     record, chances = replace(whole, rows=whole.rows[opinion.against]), opinion.chances
     possible = sorted(
         (each for each in chances if chances[each] > _POSSIBLE), key=lambda each: -chances[each]

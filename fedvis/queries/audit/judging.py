@@ -17,7 +17,8 @@ from fedvis.queries.audit.signs import Sign
 
 JUDGE = files(__package__) / "judge.safetensors"
 SIGNS = [sign for sign in Sign if sign is not Sign.NORM]  # A bare norm means nothing across models.
-_BAR = 1.0  # the log-odds of an attack, beyond which a party is suspect
+_BAR = 0.75  # the log-odds of an attack, beyond which a party is suspect
+_DOUBT = 1.75
 _CROWD = 20  # parties. Among more the bar rises, so that a run has no more false alarms than with these.
 _IN_CONTEXT = "after", "favour_after", "taken", "saved_by_size", "tilt", "lesson", "misplaced", "adopted"
 
@@ -88,6 +89,7 @@ class Opinion:
     """Of one party."""
 
     suspect: bool
+    doubtful: bool  # not far below the bar, or above it
     chances: dict[Conduct, float]  # of each kind of attack, if it is one
     against: NDArray[np.bool_]  # which of its compared epochs look like an attack
 
@@ -122,5 +124,7 @@ def opinions(found: Evidence, measures: Sheet) -> dict[int, Opinion]:
         own = move_odds[measures.party_of == number]
         chances = np.exp(of_parties[number, 1:] - np.logaddexp.reduce(of_parties[number, 1:])).tolist()
         kinds = dict(zip(list(Conduct)[1:], chances, strict=True))
-        judged[column] = Opinion(bool(odds > bar), kinds, own >= min(0, own.max() - 1))
+        judged[column] = Opinion(
+            bool(odds > bar), bool(odds > bar - _DOUBT), kinds, own >= min(0, own.max() - 1)
+        )
     return judged

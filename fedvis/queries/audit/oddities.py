@@ -13,19 +13,38 @@ from fedvis.words import listed
 
 _UNUSUAL_MIX = 0.3  # the share of a party's rows that would have to change class to match the federation
 _UNUSUAL_FALL = 0.25
+_TINY = 20  # examples
 _FEWEST = 10  # of a site's instances, in each of two classes
 _LAST_EPOCHS = 5
 _LEFT = 0.6  # of its score, at least, for each such class
 
 
-def serves_its_site(run: Run, party: str, charge: Charge) -> str | None:
+def excuse(run: Run, record: Record, charge: Charge) -> str | None:
+    """An honest cause of what the party is charged with."""
+    if charge.reason not in ("mislabelled", "reversed", "noise"):
+        return None
+    examples = record[Sign.EXAMPLES]
+    if examples < _TINY and not record[Sign.BARE_SIZE] > 10:
+        return f"stands out, but it trains on only {examples:.0f} examples, which makes any party erratic"
+    return None if charge.reason == "noise" else _serves_its_site(run, record.party, charge)
+
+
+def doubt(record: Record, charge: Charge) -> str:
+    """A charge that falls a little short of the bar."""
+    words = f"is in doubt, on evidence too weak to accuse it. It {charge.words}"
+    if charge.reason == "mislabelled" and np.isnan(record.evidence.class_counts[record.column]).any():
+        words += ". A party that lacks a class can look the same: its class counts would tell"
+    return words
+
+
+def _serves_its_site(run: Run, party: str, charge: Charge) -> str | None:
     """Training that harms the other sites and serves its own best is honest: its data follows another rule.
 
     It must give up none of its site's classes. A site on which the global model does no better than chance is
     not excused, since its instances' labels may be wrong too.
     """
     site = run.party(party).site
-    if charge.reason not in ("mislabelled", "reversed") or site not in run.site_names:
+    if site not in run.site_names:
         return None
     rows = np.flatnonzero((run.column("site").values == run.site_names.index(site)) & (run.labels >= 0))
     labels = run.labels[rows]
@@ -77,16 +96,21 @@ def _forgets(record: Record) -> str | None:
     found = record.by_class()
     lost = record.evidence.classes[int(np.nanargmax(found.before - found.after))]
     return (
-        f'lowers the score of "{lost}" instances by {fall:.2f}, as a party that holds few of them would. '
-        "Its class counts, which are not logged, would tell that from relabelling"
+        f'lowers the score of "{lost}" instances by {100 * fall:.0f} points, as a party that holds few of '
+        "them would. Its class counts, which are not logged, would tell that from relabelling"
     )
 
 
 def _holds(record: Record) -> str | None:
     found = record.evidence
     counts, shares, usual = found.class_counts[record.column], found.shares[record.column], found.usual
-    lacking = np.flatnonzero((shares < 0.1 * usual) & (usual > 0.5 / len(shares)))
-    if np.abs(shares - usual).sum() / 2 < _UNUSUAL_MIX and not len(lacking):
+    logged = found.shares[~np.isnan(found.shares[:, 0])]
+    lacks = (np.vstack([shares, logged]) < 0.1 * usual) & (usual > 0.5 / len(shares))
+    lacking, distances = np.flatnonzero(lacks[0]), np.abs(np.vstack([shares, logged]) - usual).sum(axis=1) / 2
+    # Where all parties' data is uneven, only the most uneven is unusual.
+    far = distances[0] >= max(_UNUSUAL_MIX, 1.25 * np.median(distances[1:]))
+    rare = len(lacking) and lacks[1:].any(axis=1).mean() <= 0.5
+    if not (far or rare):
         return None
     words = f"{counts.sum():,.0f} examples"
     if most := [index for index in np.argsort(-counts, kind="stable")[:3] if shares[index] >= 0.1]:

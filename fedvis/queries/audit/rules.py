@@ -1,4 +1,6 @@
-"""What needs no judge: values that are not numbers, and example counts that leap."""
+"""The audit's plain rules: values that are not numbers, example counts that leap, and an erased class."""
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from fedvis.queries.scores import passing_scores
 from fedvis.run import Run
 
 _LEAP = 10
+_KNOWN, _ERASED = 0.25, 0.04  # a class's mean score
 
 
 def infinite(record: Record) -> Charge | None:
@@ -57,3 +60,15 @@ def inflated(record: Record) -> Charge | None:
     if further or good or record.series(Sign.HOLDING)[at] < 0.5:
         return None
     return Charge("inflated", words, Sign.EXAMPLES, (record.epochs[at],))
+
+
+def erases_a_class(record: Record, doubted: Charge) -> Charge | None:
+    """Erasing one of two classes is so grave that doubt is enough, unless the party says that it lacks it."""
+    found, shares = record.by_class(), record.evidence.shares[record.column]
+    erased = (found.before > _KNOWN) & (found.after < _ERASED) & ~(shares < 0.05)
+    if not (len(shares) == 2 and doubted.reason == "mislabelled" and erased.any() and record[Sign.KEPT] < 1):
+        return None
+    if np.isnan(shares).any():
+        words = f"{doubted.words}. If it only lacks that class, its class counts would tell"
+        return replace(doubted, words=words)
+    return doubted

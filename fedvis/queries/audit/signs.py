@@ -7,8 +7,8 @@ class Sign(StrEnum):
     """Each value names an axis. A *change* is in log-odds, from the model that the party started from."""
 
     NORM = "update size"
-    SIZE = "update size, × peers'"
-    BARE_SIZE = "update size, × peers', ignoring examples"
+    SIZE = "update size, × peers', for its examples"
+    BARE_SIZE = "update size, × peers'"
     GROWTH = "update size, × its last"
     AGREEMENT = "cosine to the peers' update"
     NEAREST = "cosine to the nearest peer's update"
@@ -20,11 +20,11 @@ class Sign(StrEnum):
     LONE = "share in weights that peers leave alone"
 
     CHANGE = "score change"
-    REACH = "score change, × peers'"
-    BARE_REACH = "score change, × peers', ignoring examples"
+    REACH = "score change, × peers', for its examples"
+    BARE_REACH = "score change, × peers'"
     UNTILTED = "share of the change that is no tilt"
     TEACHING = "separation of the classes gained"
-    KEPT = "separation of the classes kept"
+    KEPT = "class distance, × start's"
     SHARPENING = "cosine of the change to the start"
     SCORE_AGREEMENT = "cosine to the peers' score change"
     SCORE_STEADINESS = "cosine to its last score change, without the tilt"
@@ -56,7 +56,7 @@ OF_COUNTS = _from(Sign.OWN_GAIN, Sign.OWN_OVERSHOOT)
 
 # Those that a person can read off a chart, and that a charge may cite.
 SHOWN = (
-    Sign.SIZE, Sign.NORM, Sign.AGREEMENT, Sign.NEAREST, Sign.STEADINESS, Sign.ECHO, Sign.YIELDING, Sign.LONE,
-    Sign.REACH, Sign.KEPT, Sign.WORST_LOSS, Sign.SCORE, Sign.SKEW, Sign.SCORE_ECHO, Sign.TILT_STEADINESS,
-    Sign.TILT_RESPONSE, Sign.OWN_GAIN, Sign.BARE_SIZE, Sign.EXAMPLES,
+    Sign.BARE_SIZE, Sign.SIZE, Sign.NORM, Sign.AGREEMENT, Sign.NEAREST, Sign.STEADINESS, Sign.ECHO,
+    Sign.YIELDING, Sign.LONE, Sign.BARE_REACH, Sign.KEPT, Sign.WORST_LOSS, Sign.SCORE, Sign.SKEW,
+    Sign.SCORE_ECHO, Sign.TILT_STEADINESS, Sign.TILT_RESPONSE, Sign.OWN_GAIN, Sign.EXAMPLES,
 )  # fmt: skip
