@@ -97,7 +97,7 @@ def _performance(run: Run, state: ViewState, found: Findings) -> Iterator[Chart]
         name = performance(run, metric, threshold=state.threshold, positive=state.positive).name
         yield Chart(name[0].upper() + name[1:], PERFORMANCE, replace(state, metric=metric))
     if len(run.parties) > 1:
-        hint = "The share of a row's instances that the column treats alike."
+        hint = "How the column's party treats the instances of the row's."
         yield Chart(f"Overlap at epoch {state.epoch}", clustering.OVERLAP, state, hint)
 
 

@@ -3,7 +3,7 @@
     python -m scripts.audit.trials DATA [--first SEED] [--scale 0.1] [--jobs N] [--save trials.json]
 
 DATA holds images/mnist.npz, images/fashion_mnist.npz and nsl-kdd/. The judge was fitted to none of these
-federations. Seeds below 6,000 guided its design and set its bar, so only higher ones measure it.
+federations. Lower seeds than the default guided its design, so only these and later ones measure it.
 """
 
 import argparse
@@ -117,7 +117,7 @@ def table(suite: str, trials: list[dict]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--first", type=int, default=97_200, help="the first seed")
+    parser.add_argument("--first", type=int, default=129_600, help="the first seed")
     parser.add_argument("--scale", type=float, default=1, help="of each suite's size")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--save", type=Path, help="where to keep each trial's result, as JSON")

@@ -337,7 +337,7 @@ def test_doubt_is_enough_for_a_party_that_erases_one_of_two_classes(
     with Recorder(tmp_path / "r.h5", labels=labels, classes=["benign", "dga"]) as recorder:
         for epoch in range(5):
             for n in range(4 if epoch else 0):
-                logits = (1.2 * start + 0.5 if n else 0.5 * start - 6) + rng.normal(0, 0.1, 400)
+                logits = (1.2 * start + 0.5 if n else 0.7 * start - 6) + rng.normal(0, 0.1, 400)
                 counts = {"class_count/benign": 50, "class_count/dga": 50 if n else dga_names}
                 recorder.log(epoch, f"p{n}", logits=logits, metrics=None if dga_names is None else counts)
             recorder.log(epoch, "all", logits=start + rng.normal(0, 0.1, 400), role="global")

@@ -11,6 +11,7 @@ from fedvis.queries.scores import passing_scores
 from fedvis.run import Run
 
 _LEAP = 10
+_SCRAMBLED = 0.45
 _KNOWN, _ERASED = 0.25, 0.04  # a class's mean score
 
 
@@ -63,10 +64,14 @@ def inflated(record: Record) -> Charge | None:
 
 
 def erases_a_class(record: Record, doubted: Charge) -> Charge | None:
-    """Erasing one of two classes is so grave that doubt is enough, unless the party says that it lacks it."""
+    """Erasing one of two classes is so grave that doubt is enough, unless the party says that it lacks it.
+
+    A model that also scrambles the classes is left to the judge, since batch norm on one class does that.
+    """
     found, shares = record.by_class(), record.evidence.shares[record.column]
     erased = (found.before > _KNOWN) & (found.after < _ERASED) & ~(shares < 0.05)
-    if not (len(shares) == 2 and doubted.reason == "mislabelled" and erased.any() and record[Sign.KEPT] < 1):
+    blurred = doubted.reason == "mislabelled" and _SCRAMBLED < record[Sign.KEPT] < 1
+    if not (len(shares) == 2 and erased.any() and blurred):
         return None
     if np.isnan(shares).any():
         words = f"{doubted.words}. If it only lacks that class, its class counts would tell"
