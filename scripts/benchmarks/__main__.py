@@ -1,6 +1,7 @@
 """Print the rows of the named topics, or of all, as Markdown tables."""
 
 import pkgutil
+import subprocess
 import sys
 import time
 from collections.abc import Sequence
@@ -17,9 +18,7 @@ def print_row(cells: Sequence[object]) -> None:
     print("|", " | ".join(_VERDICTS.get(cell, cell) for cell in cells), "|", flush=True)
 
 
-if unknown := set(sys.argv[1:]) - set(TOPICS):
-    sys.exit(f"There is no topic {unknown.pop()}. The topics are: {', '.join(TOPICS)}.")
-for name in sys.argv[1:] or TOPICS:
+def print_topic(name: str) -> None:
     began, topic = time.monotonic(), import_module(f"{__package__}.{name}")
     columns = getattr(topic, "COLUMNS", Row._fields)
     print(f"\n## {name}\n")
@@ -28,3 +27,11 @@ for name in sys.argv[1:] or TOPICS:
     for row in topic.rows():
         print_row(row)
     print(f"\nThis topic took {time.monotonic() - began:.0f} s.")
+
+
+if unknown := set(sys.argv[1:]) - set(TOPICS):
+    sys.exit(f"There is no topic {unknown.pop()}. The topics are: {', '.join(TOPICS)}.")
+if len(names := sys.argv[1:] or TOPICS) == 1:
+    print_topic(names[0])
+else:  # A process each, since the toolkit cannot move on to a second screen.
+    sys.exit(max(subprocess.run([sys.executable, "-m", __package__, name]).returncode != 0 for name in names))
