@@ -7,11 +7,11 @@ import time
 from dataclasses import replace
 
 import dearpygui.dearpygui as dpg
-import duckdb
 import h5py
 import numpy as np
 import pytest
 from PIL import Image
+from pyarrow import parquet
 from sklearn.cluster import KMeans
 
 import fedvis
@@ -341,7 +341,7 @@ def test_the_selection_is_exported_as_parquet(driver, sample, tmp_path):
     driver.key("ctrl+e")
     driver.name_file(tmp_path / "missed.parquet")
     missed = np.flatnonzero((sample.scores(10, "atlas") < 0.5) & (sample.labels == 1))
-    written = duckdb.read_parquet(str(tmp_path / "missed.parquet")).fetchnumpy()
+    written = parquet.read_table(tmp_path / "missed.parquet").to_pydict()
     assert sorted(written["instance"]) == missed.tolist()
 
 
