@@ -5,7 +5,7 @@ from fedvis.words import counted, listed, natural
 
 def test_numbers_in_names_sort_by_value():
     names = ["Round 2", "round 003", "round 10", "round " + "9" * 5000, "site"]
-    assert sorted(reversed(names), key=natural) == names
+    assert sorted([names[at] for at in (4, 2, 0, 3, 1)], key=natural) == names
 
 
 def test_a_count_takes_its_noun():
