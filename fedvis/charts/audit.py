@@ -9,7 +9,7 @@ from fedvis.charts import lettering
 from fedvis.charts.canvas import NORMAL, SMALL, Canvas
 from fedvis.charts.colours import faded
 from fedvis.charts.epochs import epoch_axes, party_lines, point_targets
-from fedvis.charts.guides import Entry, Span, legend
+from fedvis.charts.guides import Entry, Span, legend, zero_line
 from fedvis.charts.scene import Colour, Rect
 from fedvis.errors import Lacking
 from fedvis.queries.audit import Audit
@@ -130,8 +130,7 @@ def evidence_lines(
     wide = shown in _SIZES and np.nanmax(values) > 30 * np.nanmin(values) > 0
     plot = epoch_axes(canvas, rect, measured.epochs, Span.around(name, values, log=bool(wide)), epoch)
     if plot.up.low < (neutral := 1 if "×" in shown else 0) < plot.up.high:
-        y = float(plot.y(neutral))
-        canvas.rule((plot.rect.left, y), (plot.rect.right, y), canvas.theme.muted)
+        zero_line(canvas, plot, neutral)
     if party:
         peers = [(plot.x(measured.epochs), plot.y(each), faded(canvas.theme.muted, 0.9)) for each in values.T]
         canvas.lines(plot.rect, peers)

@@ -115,8 +115,9 @@ def axes(canvas: Canvas, rect: Rect, across: Span, up: Span) -> Plot:
     return plot
 
 
-def zero_line(canvas: Canvas, plot: Plot) -> None:
-    y = float(plot.y(0))
+def zero_line(canvas: Canvas, plot: Plot, zero: float = 0) -> None:
+    """At the value that means no change, which is 1 for a ratio."""
+    y = float(plot.y(zero))
     canvas.rule((plot.rect.left, y), (plot.rect.right, y), canvas.theme.muted)
 
 

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from fedvis.queries.audit import audit
 from fedvis.queries.audit.evidence import evidence, peers_median
-from fedvis.queries.audit.judging import opinions, sheet
+from fedvis.queries.audit.judging import opinions
 from fedvis.queries.audit.signs import SHOWN
 from fedvis.queries.damage import damage
 from fedvis.queries.selecting import mask
@@ -94,7 +94,7 @@ def test_the_order_of_parties_and_classes_does_not_sway_the_judge(tmp_path):
 
     def chances(run):
         found = evidence(run)
-        judged = opinions(found, sheet(found))
+        judged = opinions(found)
         return np.array([list(judged[found.parties.index(f"p{n}")].chances.values()) for n in range(5)])
 
     assert chances(other) == pytest.approx(chances(run), abs=1e-3)

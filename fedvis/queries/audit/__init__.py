@@ -12,7 +12,7 @@ import numpy as np
 
 from fedvis.queries.audit.charges import charged
 from fedvis.queries.audit.evidence import Evidence, evidence
-from fedvis.queries.audit.judging import Opinion, opinions, sheet
+from fedvis.queries.audit.judging import Opinion, opinions
 from fedvis.queries.audit.ledger import checked_ledger, signers
 from fedvis.queries.audit.oddities import doubt, excuse, oddity
 from fedvis.queries.audit.record import Charge, Record
@@ -95,7 +95,7 @@ def _weighed(run: Run, record: Record, opinion: Opinion) -> Charge | str | None:
 @remembered
 def _audit(run: Run) -> Audit:
     found = evidence(run)
-    judge, blank = opinions(found, sheet(found)), blanks(run, found)
+    judge, blank = opinions(found), blanks(run, found)
     suspects, unusual, judged = [], [], []
     for column, party in enumerate(found.parties):
         record = Record(found, column, np.flatnonzero(found.compared[:, column]))

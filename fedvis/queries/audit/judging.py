@@ -108,12 +108,12 @@ def _odds(logits: Values) -> Values:
     return np.logaddexp.reduce(logits[:, 1:], axis=1) - logits[:, 0]
 
 
-def opinions(found: Evidence, measures: Sheet) -> dict[int, Opinion]:
+def opinions(found: Evidence) -> dict[int, Opinion]:
     """By column, for each party that was compared in some epoch."""
     columns = np.flatnonzero(found.compared.any(axis=0)).tolist()
     if not columns:
         return {}
-    scales, members = _panel()
+    measures, (scales, members) = sheet(found), _panel()
     tables = {name: filled(normal_scores(getattr(measures, name), each)) for name, each in scales.items()}
     with on_one_thread():
         weighed = [weigh(weights, measures._replace(**tables)) for weights in members]
