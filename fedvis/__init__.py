@@ -15,19 +15,19 @@ _HOMES = {
     "open_run": "importers.sources",
 }
 _QUERIES = {
-    "performance": "queries.performance",
-    "overlap": "queries.overlap",
-    "cluster": "queries.clusters",
-    "curves": "queries.curves",
-    "slices": "queries.slices",
+    "performance": "queries.metrics.performance",
+    "overlap": "queries.metrics.overlap",
+    "cluster": "queries.clustering.clusters",
+    "curves": "queries.metrics.curves",
+    "slices": "queries.metrics.slices",
     "findings": "queries.findings",
     "check": "queries.gate",
     "attribute": "analysis.attribution",
-    "explain": "queries.explanations",
+    "explain": "queries.explaining.explanations",
     "audit": "queries.audit",
-    "contributions": "queries.contributions",
-    "updates": "queries.updates",
-    "landscape": "queries.landscapes",
+    "contributions": "queries.weights.contributions",
+    "updates": "queries.weights.updates",
+    "landscape": "queries.weights.landscapes",
 }
 __all__ = [*_HOMES, *_QUERIES]
 

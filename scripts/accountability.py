@@ -9,8 +9,8 @@ from pathlib import Path
 
 from fedvis.analysis.attribution import Method
 from fedvis.cli.terminal import print_table, progress_bars
-from fedvis.queries.accountability import Across, accounts, timed_explanations
-from fedvis.queries.performance import performance
+from fedvis.queries.explaining.accountability import Across, accounts, timed_explanations
+from fedvis.queries.metrics.performance import performance
 from fedvis.run import Run
 from fedvis.simulate import Settings, simulate
 from fedvis.view.explaining import Explainer

@@ -17,9 +17,9 @@ from pathlib import Path
 import numpy as np
 
 from fedvis.panels.tabs.landscape import SCOPE, SHARP_LANDSCAPE
-from fedvis.queries.landscapes import Checkpoint, interpolation, own_loss
 from fedvis.queries.sampling import SAMPLE
-from fedvis.queries.updates import locals_of, updates
+from fedvis.queries.weights.landscapes import Checkpoint, interpolation, own_loss
+from fedvis.queries.weights.updates import locals_of, updates
 from fedvis.report.figures import save_panel
 from fedvis.run import side_by_side
 from fedvis.simulate import Settings, simulate

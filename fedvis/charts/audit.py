@@ -16,7 +16,7 @@ from fedvis.queries.audit import Audit
 from fedvis.queries.audit.evidence import Evidence
 from fedvis.queries.audit.signs import Sign
 from fedvis.queries.cache import ask
-from fedvis.queries.damage import damage
+from fedvis.queries.weights.damage import damage
 from fedvis.run import Run
 from fedvis.view.state import Action, Setting, ViewState, reveal, toggled
 

@@ -9,8 +9,8 @@ import numpy as np
 from fedvis.analysis.accountability import PAIRS
 from fedvis.analysis.attribution import Kind, Method
 from fedvis.cli.terminal import print_json, print_table, printable
-from fedvis.queries.accountability import Accounts, Measured
-from fedvis.queries.explanations import Explanation, strongest
+from fedvis.queries.explaining.accountability import Accounts, Measured
+from fedvis.queries.explaining.explanations import Explanation, strongest
 from fedvis.view.explaining import class_words
 from fedvis.words import counted
 

@@ -3,20 +3,20 @@
 from dataclasses import replace
 from functools import partial
 
-from fedvis.charts import clusters, details, portraits, table
-from fedvis.charts.lines import FITTED, cluster_lines, seed_lines
-from fedvis.charts.overlap import overlap_matrix
+from fedvis.charts.clustering import clusters, details, portraits, table
+from fedvis.charts.clustering.lines import FITTED, cluster_lines, seed_lines
+from fedvis.charts.metrics.overlap import overlap_matrix
 from fedvis.panels.controls import Button, Choice, Control, Number, choice, chosen, into
 from fedvis.panels.panel import Context, Drawing, Panel, show
 from fedvis.queries.cache import Query, ask
-from fedvis.queries.clusters import any_k, focused_sizes, suggested_k
-from fedvis.queries.descriptions import Profile, descriptions, profile
-from fedvis.queries.lines import Layout, lines
-from fedvis.queries.lineup import shown_parties
-from fedvis.queries.overlap import overlap
-from fedvis.queries.portraits import portrait
+from fedvis.queries.clustering.clusters import any_k, focused_sizes, suggested_k
+from fedvis.queries.clustering.descriptions import Profile, descriptions, profile
+from fedvis.queries.clustering.lines import Layout, lines
+from fedvis.queries.clustering.portraits import portrait
+from fedvis.queries.clustering.table import Order, page, seed_page, sort_keys
+from fedvis.queries.metrics.lineup import shown_parties
+from fedvis.queries.metrics.overlap import overlap
 from fedvis.queries.scores import two_sided
-from fedvis.queries.table import Order, page, seed_page, sort_keys
 from fedvis.run import Run
 from fedvis.view.selection import Grouping, Selection, Vector
 from fedvis.view.state import MOST_CLUSTERS, Action, ViewState, change, clear

@@ -1,13 +1,13 @@
 """The confusion panel, and the choice of the one party that some panels show."""
 
-from fedvis.charts.confusion import class_matrix, two_sided_matrices
+from fedvis.charts.metrics.confusion import class_matrix, two_sided_matrices
 from fedvis.errors import Lacking
 from fedvis.panels.controls import Button, Choice, Control
 from fedvis.panels.panel import Context, Drawing, Panel, show
 from fedvis.queries.cache import Query, ask
-from fedvis.queries.classes import class_confusion
-from fedvis.queries.counts import counted_parties, require_counts
-from fedvis.queries.curves import Confusions, shown_confusions
+from fedvis.queries.metrics.classes import class_confusion
+from fedvis.queries.metrics.counts import counted_parties, require_counts
+from fedvis.queries.metrics.curves import Confusions, shown_confusions
 from fedvis.queries.scores import two_sided
 from fedvis.run import Run
 from fedvis.view.state import FOLLOWED, ViewState, change

@@ -5,16 +5,16 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from fedvis.analysis.attribution import Method
-from fedvis.charts.accountability import accountability_charts, invitation
-from fedvis.charts.attributions import METHODS, attribution_map
-from fedvis.charts.what_if import score_bars, score_lines
+from fedvis.charts.explaining.accountability import accountability_charts, invitation
+from fedvis.charts.explaining.attributions import METHODS, attribution_map
+from fedvis.charts.explaining.what_if import score_bars, score_lines
 from fedvis.inference.runs import NEEDS_MODEL
 from fedvis.panels.controls import Button, Choice, Control, Number, TextBox, choice, chosen, into
 from fedvis.panels.panel import Context, Drawing, Lane, Panel, say, show
-from fedvis.queries.accountability import Across, accounts
 from fedvis.queries.cache import Query, ask
-from fedvis.queries.explanations import Explanation, explain, explain_mean
-from fedvis.queries.models import lead_party, most_disputed, opening_instance, what_if
+from fedvis.queries.explaining.accountability import Across, accounts
+from fedvis.queries.explaining.explanations import Explanation, explain, explain_mean
+from fedvis.queries.explaining.models import lead_party, most_disputed, opening_instance, what_if
 from fedvis.run import Run
 from fedvis.view.explaining import MEASURED, UNCHOSEN, Case, Explainer, case_of, many_selected, with_edit
 from fedvis.view.selection import Selection, TruthIs

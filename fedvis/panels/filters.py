@@ -3,13 +3,13 @@
 from dataclasses import replace
 from functools import partial
 
-from fedvis.charts.chips import selection_chips
-from fedvis.charts.filters import matching, party_list, value_list
+from fedvis.charts.chrome.chips import selection_chips
+from fedvis.charts.chrome.filters import matching, party_list, value_list
 from fedvis.panels.controls import Button, Choice, Control, TextBox, choice, chosen
 from fedvis.panels.panel import Context, Drawing, Panel, down, say, show
 from fedvis.queries.cache import ask
 from fedvis.queries.chips import chips, value_counts
-from fedvis.queries.lineup import ordered_parties
+from fedvis.queries.metrics.lineup import ordered_parties
 from fedvis.run import Run
 from fedvis.view.state import PartyOrder, Setting, ViewState
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fedvis.charts.findings import findings_strip
+from fedvis.charts.chrome.findings import findings_strip
 from fedvis.panels.panel import Context, Drawing, Lane, Panel, show
 from fedvis.queries.cache import ask
 from fedvis.queries.federation import reconstruction

@@ -2,14 +2,14 @@
 
 from enum import StrEnum
 
-from fedvis.charts.networks import influence_network, overall_network, shaded_networks
-from fedvis.charts.scatterplots import scatterplot_matrix
+from fedvis.charts.explaining.networks import influence_network, overall_network, shaded_networks
+from fedvis.charts.explaining.scatterplots import scatterplot_matrix
 from fedvis.panels.controls import Control, Number, Toggle, choice, chosen
 from fedvis.panels.explaining import ask_of_case, followed, instance_number, party_choice
 from fedvis.panels.panel import Context, Drawing, Lane, Panel, say, show
 from fedvis.queries.cache import ask
-from fedvis.queries.influence import drivers, influence
-from fedvis.queries.networks import diagram, diagram_on, difference
+from fedvis.queries.explaining.influence import drivers, influence
+from fedvis.queries.explaining.networks import diagram, diagram_on, difference
 from fedvis.run import Run
 from fedvis.view.explaining import case_of, many_selected
 from fedvis.view.state import Setting, ViewState

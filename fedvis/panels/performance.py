@@ -1,11 +1,11 @@
 """The performance panel, and how any panel over all epochs asks for its parties."""
 
-from fedvis.charts.performance import performance_lines
+from fedvis.charts.metrics.performance import performance_lines
 from fedvis.panels.controls import Choice, Control, into
 from fedvis.panels.panel import Context, Drawing, Lane, Panel, say, show
 from fedvis.queries.cache import Query, ask
-from fedvis.queries.lineup import shown_order
-from fedvis.queries.performance import LOGGED, metric_name, metrics, performance
+from fedvis.queries.metrics.lineup import shown_order
+from fedvis.queries.metrics.performance import LOGGED, metric_name, metrics, performance
 from fedvis.run import Run
 from fedvis.view.selection import Selection
 from fedvis.view.state import PartyOrder, ViewState

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from fedvis.analysis.groups import histograms
 from fedvis.errors import FedvisError
-from fedvis.queries import counted, selecting
+from fedvis.queries import selecting
+from fedvis.queries.metrics import counted
 from fedvis.queries.values import Binned, binned, values
 from fedvis.run import Run
 from fedvis.run.counted import CountedRun

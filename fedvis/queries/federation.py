@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from fedvis.errors import Lacking
 from fedvis.queries.cache import remembered
-from fedvis.queries.performance import Performance, logged_metrics, performance, simulated
+from fedvis.queries.metrics.performance import Performance, logged_metrics, performance, simulated
 from fedvis.queries.scores import chosen_epoch
-from fedvis.queries.updates import locals_of
+from fedvis.queries.weights.updates import locals_of
 from fedvis.run import Party, Role, Run
 from fedvis.words import counted
 

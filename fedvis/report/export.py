@@ -13,9 +13,9 @@ from fedvis.errors import FedvisError
 from fedvis.files import replacing, spare_inputs
 from fedvis.progress import steps
 from fedvis.queries import selecting
-from fedvis.queries.clusters import clustering
-from fedvis.queries.counts import hard_parties
-from fedvis.queries.lineup import shown_parties
+from fedvis.queries.clustering.clusters import clustering
+from fedvis.queries.metrics.counts import hard_parties
+from fedvis.queries.metrics.lineup import shown_parties
 from fedvis.queries.scores import (
     epoch_scores,
     party_row,

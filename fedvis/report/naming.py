@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedvis.errors import FedvisError
-from fedvis.queries.slices import slice_keys
+from fedvis.queries.metrics.slices import slice_keys
 from fedvis.queries.values import values
 from fedvis.run import Run
 from fedvis.words import listed

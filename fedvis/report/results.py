@@ -11,31 +11,31 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedvis.analysis.attribution import Attribution
-from fedvis.charts.attributions import attribution_map
 from fedvis.charts.canvas import Canvas
-from fedvis.charts.clusters import cluster_histogram
+from fedvis.charts.clustering.clusters import cluster_histogram
 from fedvis.charts.colours import LIGHT, party_styles
-from fedvis.charts.contributions import contribution_grid
-from fedvis.charts.curves import roc
-from fedvis.charts.importance import importance_bars
-from fedvis.charts.landscapes import loss_surface
-from fedvis.charts.overlap import overlap_matrix
-from fedvis.charts.performance import performance_lines
-from fedvis.charts.slices import WORST, slice_table
-from fedvis.charts.weights import layer_sizes
+from fedvis.charts.explaining.attributions import attribution_map
+from fedvis.charts.explaining.importance import importance_bars
+from fedvis.charts.metrics.curves import roc
+from fedvis.charts.metrics.overlap import overlap_matrix
+from fedvis.charts.metrics.performance import performance_lines
+from fedvis.charts.metrics.slices import WORST, slice_table
+from fedvis.charts.weights.contributions import contribution_grid
+from fedvis.charts.weights.landscapes import loss_surface
+from fedvis.charts.weights.layers import layer_sizes
 from fedvis.queries.audit import Audit
-from fedvis.queries.clusters import Clustering
-from fedvis.queries.contributions import Contributions, Worth
-from fedvis.queries.curves import Curves, shown_confusions
-from fedvis.queries.descriptions import descriptions
-from fedvis.queries.explanations import Explanation
+from fedvis.queries.clustering.clusters import Clustering
+from fedvis.queries.clustering.descriptions import descriptions
+from fedvis.queries.explaining.explanations import Explanation
 from fedvis.queries.findings import Findings
 from fedvis.queries.gate import Gate, Verdict
-from fedvis.queries.landscapes import Landscape
-from fedvis.queries.overlap import Overlap
-from fedvis.queries.performance import Performance
-from fedvis.queries.slices import Slices
-from fedvis.queries.updates import Updates
+from fedvis.queries.metrics.curves import Curves, shown_confusions
+from fedvis.queries.metrics.overlap import Overlap
+from fedvis.queries.metrics.performance import Performance
+from fedvis.queries.metrics.slices import Slices
+from fedvis.queries.weights.contributions import Contributions, Worth
+from fedvis.queries.weights.landscapes import Landscape
+from fedvis.queries.weights.updates import Updates
 from fedvis.report.figures import figure
 from fedvis.run import Run
 from fedvis.view.state import Lineup

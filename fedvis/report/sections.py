@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from fedvis.charts.slices import GIVEN, slice_table
+from fedvis.charts.metrics.slices import GIVEN, slice_table
 from fedvis.errors import FedvisError
 from fedvis.panels import clustering
 from fedvis.panels.confusion import CONFUSION
@@ -15,13 +15,13 @@ from fedvis.panels.tabs import federation as hub
 from fedvis.panels.tabs import slices, threshold
 from fedvis.queries import federation
 from fedvis.queries.cache import Query, ask
-from fedvis.queries.counts import counted_parties
 from fedvis.queries.findings import Findings
 from fedvis.queries.findings.finding import FEWEST
-from fedvis.queries.lineup import shown_rows
-from fedvis.queries.performance import LOGGED, metrics, performance, simulated
+from fedvis.queries.metrics.counts import counted_parties
+from fedvis.queries.metrics.lineup import shown_rows
+from fedvis.queries.metrics.performance import LOGGED, metrics, performance, simulated
+from fedvis.queries.metrics.slices import TRUTH, Slices, slice_keys, worst_slices
 from fedvis.queries.scores import two_sided
-from fedvis.queries.slices import TRUTH, Slices, slice_keys, worst_slices
 from fedvis.report.naming import is_safe_to_name
 from fedvis.run import Run
 from fedvis.view.selection import ValueIn

@@ -101,7 +101,7 @@ class _CountedEpoch(Epoch):
 
 
 class CountedRun(Run):
-    """Its size is 0 and no party is `scored`. `fedvis.queries.counted` answers from its counts."""
+    """Its size is 0 and no party is `scored`. `fedvis.queries.metrics.counted` answers from its counts."""
 
     counted = True
 

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
 from fedvis.run.columns import Column
-from fedvis.run.creating import fixed_strings, put_json
 from fedvis.run.encoding import TextEncoding
 from fedvis.run.limits import check_limit
+from fedvis.run.storage.creating import fixed_strings, put_json
 from fedvis.run.texts import BATCH, Texts
 
 MOST_PADDING = 64  # bytes for each string; beyond that, strings of variable length take less room

@@ -214,7 +214,9 @@ class Session:
 
 
 def _replayed(run: Run, dropped: tuple[str, ...]) -> Run:
-    from fedvis.queries.dropping import with_dropped  # The tab that drops a party has loaded it by now.
+    from fedvis.queries.weights.dropping import (
+        with_dropped,  # The tab that drops a party has loaded it by now.
+    )
 
     return with_dropped(run, dropped)
 

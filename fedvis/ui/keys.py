@@ -5,7 +5,7 @@ from functools import partial
 
 import dearpygui.dearpygui as dpg
 
-from fedvis.charts.table import rows_that_fit
+from fedvis.charts.clustering.table import rows_that_fit
 from fedvis.panels.filters import SIDEBAR_OPEN
 from fedvis.panels.screen import enlarge, enlarged
 from fedvis.panels.tabs import GROUPS

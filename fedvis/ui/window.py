@@ -8,8 +8,8 @@ from pathlib import Path
 
 import dearpygui.dearpygui as dpg
 
-from fedvis.charts import popups
 from fedvis.charts.canvas import Canvas
+from fedvis.charts.chrome import popups
 from fedvis.charts.colours import THEMES
 from fedvis.charts.scene import Rect
 from fedvis.errors import FedvisError

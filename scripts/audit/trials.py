@@ -22,7 +22,7 @@ from fedvis.errors import FedvisError
 from fedvis.queries.audit import audit
 from fedvis.queries.audit.evidence import Evidence, evidence
 from fedvis.queries.audit.signs import Sign
-from fedvis.queries.updates import update_epochs, updates
+from fedvis.queries.weights.updates import update_epochs, updates
 from fedvis.run import Recorder, Run, read_run
 from scripts.audit.federations import federate
 

@@ -12,13 +12,13 @@ from unittest.mock import patch
 import numpy as np
 
 import fedvis
-from fedvis.charts.table import SORT
+from fedvis.charts.clustering.table import SORT
 from fedvis.importers.sources import Source
 from fedvis.panels.tabs import tab_named
 from fedvis.panels.toolbar import stepped
 from fedvis.queries.cache import CACHE
-from fedvis.queries.contributions import Method
-from fedvis.queries.slices import TRUTH
+from fedvis.queries.metrics.slices import TRUTH
+from fedvis.queries.weights.contributions import Method
 from fedvis.run import Run, read_run
 from fedvis.view.explaining import Case
 from fedvis.view.selection import TextContains

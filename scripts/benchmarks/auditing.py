@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from fedvis import Recorder
-from fedvis.queries.landscapes import landscape
+from fedvis.queries.weights.landscapes import landscape
 from fedvis.run import read_run
 from fedvis.simulate.export import to_onnx
 from scripts.benchmarks._measuring import Row, once, python

@@ -9,7 +9,7 @@ import numpy as np
 from fedvis.analysis import characters, density, groups, outcomes, paging
 from fedvis.analysis.distances import nearest_centres
 from fedvis.analysis.threads import chunks
-from fedvis.queries.clusters import clustering, points
+from fedvis.queries.clustering.clusters import clustering, points
 from fedvis.view.selection import Grouping
 from scripts.benchmarks._inputs import MILLION, large_run
 from scripts.benchmarks._measuring import Row, Work, in_turns

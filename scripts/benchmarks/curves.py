@@ -12,8 +12,8 @@ from sklearn import metrics as sk
 from fedvis.panels.confusion import CONFUSION
 from fedvis.panels.performance import PERFORMANCE
 from fedvis.panels.tabs import slices, threshold, time
-from fedvis.queries.curves import calibration, curves
-from fedvis.queries.performance import performance
+from fedvis.queries.metrics.curves import calibration, curves
+from fedvis.queries.metrics.performance import performance
 from fedvis.run import Run
 from fedvis.view.state import first_state
 from scripts.benchmarks._inputs import MILLION, afresh, large_run

@@ -8,7 +8,7 @@ from pathlib import Path
 from fedvis.panels.clustering import CLUSTERS, LINES, OVERLAP, PORTRAIT
 from fedvis.queries.findings import findings
 from fedvis.queries.gate import check
-from fedvis.queries.site_counts import site_counts
+from fedvis.queries.metrics.site_counts import site_counts
 from fedvis.report.page import write_report
 from fedvis.run import Run, read_run
 from fedvis.view.state import ViewState, first_state

@@ -11,7 +11,7 @@ from fedvis.panels import clustering
 from fedvis.panels.confusion import CONFUSION
 from fedvis.panels.findings import FINDINGS
 from fedvis.panels.tabs import weights
-from fedvis.queries.descriptions import descriptions
+from fedvis.queries.clustering.descriptions import descriptions
 from fedvis.queries.findings import findings
 from fedvis.view.selection import Grouping
 from fedvis.view.state import Lineup, PartyOrder, first_state

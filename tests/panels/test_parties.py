@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fedvis.charts.scene import Box, Label
-from fedvis.charts.weights import LAYER, ZOOM_TO
+from fedvis.charts.weights.layers import LAYER, ZOOM_TO
 from fedvis.errors import Lacking
 from fedvis.panels.panel import Panel
 from fedvis.panels.tabs import audit, landscape, weights

@@ -11,8 +11,8 @@ from fedvis.queries.audit import audit
 from fedvis.queries.audit.evidence import evidence, peers_median
 from fedvis.queries.audit.judging import opinions
 from fedvis.queries.audit.signs import SHOWN
-from fedvis.queries.damage import damage
 from fedvis.queries.selecting import mask
+from fedvis.queries.weights.damage import damage
 from fedvis.run import Recorder, read_run
 from fedvis.simulate.ledger import KEYS, Chain
 from tests.federations import federate, softmax

@@ -6,8 +6,8 @@ from sklearn.cluster import KMeans
 
 import fedvis
 from fedvis.queries.cache import CACHE
-from fedvis.queries.clusters import clustering, suggested_k
-from fedvis.queries.descriptions import descriptions, profile
+from fedvis.queries.clustering.clusters import clustering, suggested_k
+from fedvis.queries.clustering.descriptions import descriptions, profile
 from fedvis.view.selection import Grouping, Instances, TruthIs
 from tests.runs import random_run, write_run
 

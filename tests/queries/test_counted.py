@@ -16,12 +16,13 @@ from fedvis.panels.panel import placed
 from fedvis.panels.performance import PERFORMANCE
 from fedvis.panels.tabs import TITLES, layout_of
 from fedvis.panels.tabs.slices import SLICES
-from fedvis.queries import counted, selecting
-from fedvis.queries.curves import curves
+from fedvis.queries import selecting
 from fedvis.queries.findings import findings
 from fedvis.queries.gate import check
-from fedvis.queries.performance import performance
-from fedvis.queries.site_counts import site_counts
+from fedvis.queries.metrics import counted
+from fedvis.queries.metrics.curves import curves
+from fedvis.queries.metrics.performance import performance
+from fedvis.queries.metrics.site_counts import site_counts
 from fedvis.run.counts_file import write_counts
 from fedvis.view.selection import TruthIs, ValueIn
 from fedvis.view.state import first_state

@@ -3,10 +3,10 @@ import pytest
 from scipy.special import softmax
 
 from fedvis import FedvisError, Recorder, attribute
-from fedvis.queries.accountability import LIME_SAMPLES, Across, accounts
-from fedvis.queries.explanations import explain, explain_mean
-from fedvis.queries.models import what_if
-from fedvis.queries.subjects import subject
+from fedvis.queries.explaining.accountability import LIME_SAMPLES, Across, accounts
+from fedvis.queries.explaining.explanations import explain, explain_mean
+from fedvis.queries.explaining.models import what_if
+from fedvis.queries.explaining.subjects import subject
 from fedvis.run import TextEncoding, read_run, side_by_side
 from fedvis.view.explaining import Case, Explainer
 from fedvis.view.selection import Instances

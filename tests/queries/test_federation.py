@@ -8,7 +8,7 @@ from fedvis.errors import Lacking
 from fedvis.panels.panel import placed
 from fedvis.panels.tabs import federation as tab
 from fedvis.queries import federation
-from fedvis.queries.performance import performance
+from fedvis.queries.metrics.performance import performance
 from fedvis.run import Recorder, read_run, side_by_side
 from fedvis.view.selection import TruthIs
 from fedvis.view.state import first_state

@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 from fedvis.errors import FedvisError
 from fedvis.queries.gate import check
-from fedvis.queries.rules import parse_rule
+from fedvis.queries.gate.rules import parse_rule
 from fedvis.run import Recorder, read_run
 from tests.runs import random_run, write_run
 

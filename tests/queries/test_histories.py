@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fedvis.queries import selecting
-from fedvis.queries.histories import fates, instance_history, most_disputed
+from fedvis.queries.metrics.histories import fates, instance_history, most_disputed
 from fedvis.view.answers import Fate
 from fedvis.view.selection import Instances
 from tests.runs import random_run, write_run

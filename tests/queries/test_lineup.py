@@ -1,6 +1,6 @@
 import pytest
 
-from fedvis.queries.lineup import shown_order, shown_parties, shown_rows
+from fedvis.queries.metrics.lineup import shown_order, shown_parties, shown_rows
 from fedvis.view.state import Lineup, PartyOrder
 from tests.runs import write_run
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from fedvis.queries.influence import drivers, influence
-from fedvis.queries.networks import diagram, diagram_on, difference, input_names
+from fedvis.queries.explaining.influence import drivers, influence
+from fedvis.queries.explaining.networks import diagram, diagram_on, difference, input_names
 from fedvis.run import TextEncoding
 from fedvis.view.explaining import Case
 from fedvis.view.selection import Instances

@@ -8,7 +8,7 @@ from sklearn import metrics as sk
 
 import fedvis
 from fedvis import FedvisError, Recorder
-from fedvis.queries.performance import metrics
+from fedvis.queries.metrics.performance import metrics
 from fedvis.run import read_run
 from fedvis.view.selection import Instances, TruthIs
 from tests.runs import random_run, write_run

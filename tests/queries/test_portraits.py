@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedvis.analysis.characters import SYMBOLS
-from fedvis.queries.clusters import clustering
-from fedvis.queries.lines import Layout, lines
-from fedvis.queries.portraits import examples, portrait
+from fedvis.queries.clustering.clusters import clustering
+from fedvis.queries.clustering.lines import Layout, lines
+from fedvis.queries.clustering.portraits import examples, portrait
 from fedvis.queries.selecting import mask
 from fedvis.queries.values import binned
 from fedvis.view.selection import CharacterAt, Grouping, ScoreRange

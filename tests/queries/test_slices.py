@@ -5,10 +5,11 @@ import pytest
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix
 
-from fedvis.queries import classes, selecting
-from fedvis.queries.curves import calibration
-from fedvis.queries.performance import performance
-from fedvis.queries.slices import TRUTH, slice_keys, slices
+from fedvis.queries import selecting
+from fedvis.queries.metrics import classes
+from fedvis.queries.metrics.curves import calibration
+from fedvis.queries.metrics.performance import performance
+from fedvis.queries.metrics.slices import TRUTH, slice_keys, slices
 from fedvis.view.selection import Instances
 from tests.runs import random_run, write_run
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from fedvis.queries.clusters import clustering
-from fedvis.queries.table import Order, page, sort_keys
+from fedvis.queries.clustering.clusters import clustering
+from fedvis.queries.clustering.table import Order, page, sort_keys
 from fedvis.view.selection import Grouping, ValueIn
 from fedvis.view.state import Lineup
 

@@ -7,14 +7,14 @@ import pytest
 
 from fedvis import performance
 from fedvis.errors import Lacking
-from fedvis.queries.contributions import Worth, contributions
-from fedvis.queries.damage import damage
-from fedvis.queries.diversity import update_maps
-from fedvis.queries.dropping import averaging, with_dropped
-from fedvis.queries.landscapes import Checkpoint, interpolation, landscape, sharpness
 from fedvis.queries.selecting import mask
-from fedvis.queries.updates import updates
-from fedvis.queries.weights import Measure, layer_update, update_history
+from fedvis.queries.weights.contributions import Worth, contributions
+from fedvis.queries.weights.damage import damage
+from fedvis.queries.weights.diversity import update_maps
+from fedvis.queries.weights.dropping import averaging, with_dropped
+from fedvis.queries.weights.landscapes import Checkpoint, interpolation, landscape, sharpness
+from fedvis.queries.weights.layers import Measure, layer_update, update_history
+from fedvis.queries.weights.updates import updates
 from fedvis.run import Recorder, read_run, side_by_side
 from tests.federations import federate, loss, softmax
 from tests.networks import forward, mlp, random_weights
@@ -87,7 +87,7 @@ def test_leaving_one_out_is_averaging_the_rest(run):
 
 
 def test_more_weights_than_the_limit_are_refused(run, monkeypatch):
-    monkeypatch.setattr("fedvis.queries.contributions._MOST_BYTES", 1_000)
+    monkeypatch.setattr("fedvis.queries.weights.contributions._MOST_BYTES", 1_000)
     with pytest.raises(Lacking, match="all 5 parties' weights at once"):
         contributions(run, 2)
 

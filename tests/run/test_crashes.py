@@ -15,7 +15,8 @@ import pytest
 
 from fedvis.errors import FedvisError
 from fedvis.progress import listening
-from fedvis.run import Recorder, read_run, saving
+from fedvis.run import Recorder, read_run
+from fedvis.run.storage import saving
 
 SIZE, EPOCHS = 20_000, 8
 posix = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, resource limits and sparse files")

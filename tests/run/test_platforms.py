@@ -4,7 +4,8 @@ import errno
 from pathlib import Path
 from types import SimpleNamespace
 
-from fedvis.run import Recorder, claim, disk, read_run
+from fedvis.run import Recorder, read_run
+from fedvis.run.storage import claim, disk
 
 
 def test_windows_unlocks_before_closing_and_waits_for_a_viewer(path, monkeypatch):

@@ -10,7 +10,7 @@ from fedvis.errors import FedvisError
 
 if TYPE_CHECKING:
     from fedvis.queries.audit import Audit
-    from fedvis.queries.contributions import Contributions
+    from fedvis.queries.weights.contributions import Contributions
     from fedvis.run import Run
 
 _FEW = 5  # parties, for whom Shapley values cost little more than leaving each out
@@ -55,7 +55,7 @@ def command(
 
 def _replays(run: Run, epochs: list[int], shapley: bool | None) -> tuple[list[Contributions], str | None]:
     """The verdict stands without them, so what keeps them from being computed is said and not raised."""
-    from fedvis.queries.contributions import Method, contributions
+    from fedvis.queries.weights.contributions import Method, contributions
 
     found, lacking = [], {}
     for epoch in epochs:
@@ -117,7 +117,7 @@ def _check(found: Contributions) -> str:
 def _print_contributions(replays: list[Contributions], lacking: str | None) -> None:
     import numpy as np
 
-    from fedvis.queries.dropping import REPLAY
+    from fedvis.queries.weights.dropping import REPLAY
 
     for found in replays:
         print(f"\nContribution in epoch {found.epoch} ({found.method}, {found.instances[0]:,} instances):")

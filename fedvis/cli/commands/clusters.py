@@ -22,8 +22,8 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Group the instances that the parties score alike."""
-    from fedvis.queries.clusters import clustering
-    from fedvis.queries.descriptions import descriptions
+    from fedvis.queries.clustering.clusters import clustering
+    from fedvis.queries.clustering.descriptions import descriptions
 
     state = chosen_view(run, view, epoch, k, threshold, positive)
     found, said = clustering(run, state.grouping), descriptions(run, state.grouping, state.threshold)

@@ -37,9 +37,9 @@ def command(
 ) -> None:
     """Why each party scores an instance as it does."""
     from fedvis.cli import explaining
-    from fedvis.queries.accountability import Across, accounts
-    from fedvis.queries.explanations import explain, explain_mean
-    from fedvis.queries.models import lead_party
+    from fedvis.queries.explaining.accountability import Across, accounts
+    from fedvis.queries.explaining.explanations import explain, explain_mean
+    from fedvis.queries.explaining.models import lead_party
     from fedvis.queries.scores import chosen_class, chosen_epoch, chosen_k
     from fedvis.view.explaining import Case, Explainer
     from fedvis.view.selection import Grouping, InCluster

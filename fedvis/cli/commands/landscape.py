@@ -10,7 +10,7 @@ from fedvis.cli.terminal import AsJson, Epoch, print_json, printable
 from fedvis.errors import FedvisError
 
 if TYPE_CHECKING:
-    from fedvis.queries.landscapes import Checkpoint
+    from fedvis.queries.weights.landscapes import Checkpoint
     from fedvis.run import Run
 
 _PLANES = "Through the global path, one epoch's local models, several runs' final models, or at random."
@@ -30,11 +30,11 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Draw the loss surface with the models' paths. Several runs share one plane."""
-    from fedvis.charts.landscapes import interpolation_lines, loss_surface
+    from fedvis.charts.weights.landscapes import interpolation_lines, loss_surface
     from fedvis.panels.panel import render, show
-    from fedvis.queries import landscapes
     from fedvis.queries.cache import ask
     from fedvis.queries.scores import chosen_epoch
+    from fedvis.queries.weights import landscapes
     from fedvis.report.figures import FORMATS, save_scene
 
     if output is None and not (as_json or between):
@@ -77,8 +77,8 @@ def command(
 
 
 def _model(run: Run, words: str, epoch: int) -> Checkpoint:
-    from fedvis.queries.landscapes import Checkpoint
     from fedvis.queries.scores import chosen_epoch
+    from fedvis.queries.weights.landscapes import Checkpoint
 
     name, _, number = words.rpartition("@")
     if words in run.parties or not (name and number.removeprefix("-").isdecimal()):

@@ -69,7 +69,7 @@ def command(
 
 def _opened(source: Source) -> Run:
     """A small run's scores are read at once, so that a fault in them is an error here and not in a panel."""
-    from fedvis.queries.performance import confusions
+    from fedvis.queries.metrics.performance import confusions
     from fedvis.queries.scores import epoch_bytes
 
     run = source.open()

@@ -12,7 +12,7 @@ from fedvis.errors import FedvisError
 from fedvis.words import counted, listed, percent
 
 if TYPE_CHECKING:
-    from fedvis.queries.performance import Performance
+    from fedvis.queries.metrics.performance import Performance
     from fedvis.run import Run
 
 
@@ -33,7 +33,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Say what a run holds, and how each party does."""
-    from fedvis.queries.performance import computed_metrics, performance
+    from fedvis.queries.metrics.performance import computed_metrics, performance
     from fedvis.queries.scores import two_sided
     from fedvis.view.state import PartyOrder
 
@@ -57,7 +57,7 @@ def command(
 
 def _print_json(run: Run, results: list[Performance]) -> None:
     from fedvis.queries.federation import reconstruction
-    from fedvis.queries.performance import logged_metrics, simulated
+    from fedvis.queries.metrics.performance import logged_metrics, simulated
 
     def by_epoch(result: Performance) -> dict[int, dict[str, float]]:
         rows = zip(run.epochs, result.values.tolist(), strict=True)
@@ -156,7 +156,7 @@ def _best(accuracy: Performance, column: int) -> str:
 
 
 def _logged_columns(run: Run, shown: dict[str, int]) -> dict[str, list[str]]:
-    from fedvis.queries.performance import simulated
+    from fedvis.queries.metrics.performance import simulated
 
     logged = {(epoch, p.name): p.metrics for epoch in set(shown.values()) for p in run.roster(epoch)}
     rows = [logged.get((epoch, party), {}) for party, epoch in shown.items()]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError, missing_extra
 from fedvis.importers.names.words import Kind, kind_of, said
-from fedvis.run.given import as_array
+from fedvis.run.recording.given import as_array
 
 _TORCH = (".pt", ".pth", ".ckpt")
 _WRAPPERS = ("state_dict", "model_state_dict", "model_state", "model", "net", "weights", "parameters")

@@ -11,9 +11,9 @@ from fedvis.errors import FedvisError
 from fedvis.importers.arrays import Array
 from fedvis.importers.reading import File
 from fedvis.importers.values import Values, plain
-from fedvis.run import hdf5
 from fedvis.run.columns import name_of
-from fedvis.run.disk import Source
+from fedvis.run.storage import hdf5
+from fedvis.run.storage.disk import Source
 from fedvis.words import natural
 
 _DEEPEST = 32

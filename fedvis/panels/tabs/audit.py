@@ -1,7 +1,7 @@
 """Who helps and who hurts."""
 
 from fedvis.charts.audit import PARTY, SIGN, evidence_lines, verdict_cards
-from fedvis.charts.contributions import contribution_grid, contribution_lines
+from fedvis.charts.weights.contributions import contribution_grid, contribution_lines
 from fedvis.panels.controls import Choice, Control, choice, chosen
 from fedvis.panels.panel import Context, Drawing, Lane, Panel, Split, across, down, show
 from fedvis.panels.performance import PERFORMANCE
@@ -10,8 +10,8 @@ from fedvis.queries.audit import audit
 from fedvis.queries.audit.evidence import Evidence, evidence
 from fedvis.queries.audit.signs import SHOWN
 from fedvis.queries.cache import ask
-from fedvis.queries.contributions import Method, Worth, contribution_history, contributions
-from fedvis.queries.dropping import as_recorded
+from fedvis.queries.weights.contributions import Method, Worth, contribution_history, contributions
+from fedvis.queries.weights.dropping import as_recorded
 from fedvis.run import Run
 from fedvis.view.state import Setting, ViewState
 

@@ -3,14 +3,14 @@
 from functools import partial
 
 from fedvis.charts.federation import class_holdings, progress_lines, remark, rota_cells
-from fedvis.charts.performance import performance_lines
+from fedvis.charts.metrics.performance import performance_lines
 from fedvis.charts.topology import topology_graph
 from fedvis.panels.controls import Control, choice, chosen
 from fedvis.panels.panel import Context, Drawing, Lane, Panel, Split, across, down, say, show
 from fedvis.panels.performance import shown_metric
 from fedvis.queries import federation
 from fedvis.queries.cache import ask
-from fedvis.queries.performance import LOGGED, metrics, performance
+from fedvis.queries.metrics.performance import LOGGED, metrics, performance
 from fedvis.run import Run
 from fedvis.view.state import Setting, ViewState
 

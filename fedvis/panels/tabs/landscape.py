@@ -2,15 +2,23 @@
 
 from dataclasses import replace
 
-from fedvis.charts.landscapes import interpolation_lines, loss_surface
+from fedvis.charts.weights.landscapes import interpolation_lines, loss_surface
 from fedvis.errors import Lacking
 from fedvis.inference.runs import NEEDS_MODEL
 from fedvis.panels.controls import Control, choice, chosen
 from fedvis.panels.panel import Context, Drawing, Lane, Panel, Split, across, down, show
 from fedvis.panels.performance import PERFORMANCE
 from fedvis.queries.cache import ask
-from fedvis.queries.landscapes import GRIDS, Checkpoint, Scope, interpolations, paths_of, plane_epoch, surface
 from fedvis.queries.sampling import SAMPLE
+from fedvis.queries.weights.landscapes import (
+    GRIDS,
+    Checkpoint,
+    Scope,
+    interpolations,
+    paths_of,
+    plane_epoch,
+    surface,
+)
 from fedvis.run import Role, Run
 from fedvis.view.state import Setting, ViewState
 

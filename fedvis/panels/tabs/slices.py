@@ -1,16 +1,16 @@
 """Any column by party. The panels beside the table follow the slice that is in focus."""
 
 from fedvis.analysis.metrics import RATES
-from fedvis.charts.slices import ORDERS, SOURCE, slice_table
+from fedvis.charts.metrics.slices import ORDERS, SOURCE, slice_table
 from fedvis.panels.confusion import CONFUSION
 from fedvis.panels.controls import Control, choice, chosen
 from fedvis.panels.panel import Context, Drawing, Panel, Split, across, down, show
 from fedvis.panels.performance import PERFORMANCE
 from fedvis.queries.cache import ask
-from fedvis.queries.lineup import shown_rows
-from fedvis.queries.performance import NAMES
+from fedvis.queries.metrics.lineup import shown_rows
+from fedvis.queries.metrics.performance import NAMES
+from fedvis.queries.metrics.slices import TRUTH, slice_keys, slices
 from fedvis.queries.scores import two_sided
-from fedvis.queries.slices import TRUTH, slice_keys, slices
 from fedvis.run import Run
 from fedvis.view.state import FOLLOWED, Setting, ViewState
 

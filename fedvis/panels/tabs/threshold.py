@@ -1,13 +1,13 @@
 """Choosing a threshold: curves, calibration and confusion."""
 
-from fedvis.charts.confusion import class_buttons
-from fedvis.charts.curves import calibration_lines, operating_points, precision_recall, roc
+from fedvis.charts.metrics.confusion import class_buttons
+from fedvis.charts.metrics.curves import calibration_lines, operating_points, precision_recall, roc
 from fedvis.panels.confusion import CONFUSION, at_threshold
 from fedvis.panels.controls import Toggle, choice, chosen
 from fedvis.panels.panel import Context, Drawing, Panel, Split, across, down, show
 from fedvis.queries.cache import Query, ask
-from fedvis.queries.curves import FPRS, Curves, calibration, curves
-from fedvis.queries.lineup import shown_rows
+from fedvis.queries.metrics.curves import FPRS, Curves, calibration, curves
+from fedvis.queries.metrics.lineup import shown_rows
 from fedvis.queries.scores import two_sided
 from fedvis.run import Run
 from fedvis.view.state import Setting, ViewState

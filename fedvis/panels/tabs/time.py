@@ -1,15 +1,15 @@
 """Following instances through the epochs: from a fate to its list, and from a row to its scores."""
 
-from fedvis.charts import table
-from fedvis.charts.histories import SOURCE, fate_bars, flip_bars, instance_lines
-from fedvis.charts.performance import pinned_lines
+from fedvis.charts.clustering import table
+from fedvis.charts.metrics.histories import SOURCE, fate_bars, flip_bars, instance_lines
+from fedvis.charts.metrics.performance import pinned_lines
 from fedvis.panels.clustering import TABLE
 from fedvis.panels.confusion import followed_party, party_choice
 from fedvis.panels.panel import Context, Drawing, Lane, Panel, Split, across, down, say, show
 from fedvis.panels.performance import lined_up
 from fedvis.queries.cache import Query, ask
-from fedvis.queries.histories import Fates, fates, instance_history, most_disputed, require_history
-from fedvis.queries.performance import Performance, performance
+from fedvis.queries.metrics.histories import Fates, fates, instance_history, most_disputed, require_history
+from fedvis.queries.metrics.performance import Performance, performance
 from fedvis.run import Run
 from fedvis.view.selection import Selection
 from fedvis.view.state import ViewState

@@ -2,16 +2,16 @@
 
 from functools import partial
 
-from fedvis.charts import weights as charts
-from fedvis.charts.diversity import embedding_maps
-from fedvis.charts.weights import LAYER, ZOOM_FROM, ZOOM_TO
+from fedvis.charts.weights import layers as charts
+from fedvis.charts.weights.diversity import embedding_maps
+from fedvis.charts.weights.layers import LAYER, ZOOM_FROM, ZOOM_TO
 from fedvis.panels.controls import Button, Control, choice, chosen
 from fedvis.panels.panel import Context, Drawing, Lane, Panel, Split, across, down, show
 from fedvis.panels.performance import PERFORMANCE, lined_up
 from fedvis.queries.cache import ask
-from fedvis.queries.diversity import output_maps, update_maps
-from fedvis.queries.updates import update_epochs, updates
-from fedvis.queries.weights import Measure, layer_update, update_history
+from fedvis.queries.weights.diversity import output_maps, update_maps
+from fedvis.queries.weights.layers import Measure, layer_update, update_history
+from fedvis.queries.weights.updates import update_epochs, updates
 from fedvis.run import Run
 from fedvis.view.state import Setting, ViewState
 

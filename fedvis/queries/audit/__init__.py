@@ -19,8 +19,8 @@ from fedvis.queries.audit.record import Charge, Record
 from fedvis.queries.audit.rules import blanks, erases_a_class, infinite, inflated
 from fedvis.queries.audit.signs import Sign
 from fedvis.queries.cache import remembered
-from fedvis.queries.dropping import as_recorded
-from fedvis.queries.updates import locals_of
+from fedvis.queries.weights.dropping import as_recorded
+from fedvis.queries.weights.updates import locals_of
 from fedvis.run import Run
 from fedvis.words import counted, listed
 

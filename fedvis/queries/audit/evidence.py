@@ -11,7 +11,7 @@ from fedvis.analysis.conduct import ByClass, Move, Values
 from fedvis.queries.audit.measuring import balanced_sample, from_scores, from_weights
 from fedvis.queries.audit.signs import Sign
 from fedvis.queries.cache import remembered
-from fedvis.queries.updates import locals_of
+from fedvis.queries.weights.updates import locals_of
 from fedvis.run import Party, Role, Run
 
 _MOST_CLASSES = 16  # kept of one move: those whose loss changes most, half of them each way

@@ -10,7 +10,7 @@ from fedvis.analysis.conduct import Move, Odds, cosine, length, log_odds, move, 
 from fedvis.progress import steps
 from fedvis.queries.audit.signs import Sign
 from fedvis.queries.scores import passing_scores
-from fedvis.queries.updates import Updates, locals_of, update_epochs, updates
+from fedvis.queries.weights.updates import Updates, locals_of, update_epochs, updates
 from fedvis.run import Role, Run
 
 MOST_INSTANCES = 5_000

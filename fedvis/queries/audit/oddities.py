@@ -7,7 +7,7 @@ from fedvis.queries.audit.record import Charge, Record
 from fedvis.queries.audit.rules import count_leap
 from fedvis.queries.audit.signs import Sign
 from fedvis.queries.scores import passing_scores
-from fedvis.queries.updates import locals_of, previous
+from fedvis.queries.weights.updates import locals_of, previous
 from fedvis.run import Run
 from fedvis.words import listed
 

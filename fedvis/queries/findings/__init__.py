@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from fedvis.analysis.metrics import rate
 from fedvis.queries.cache import remembered
-from fedvis.queries.dropping import as_recorded
 from fedvis.queries.findings import averaging, gaps, history, labels, sites, suspects, weaknesses
 from fedvis.queries.findings.final import Final, final_counts, final_model
 from fedvis.queries.findings.finding import Finding, Silence, share
 from fedvis.queries.findings.sites import Comparison
 from fedvis.queries.scores import chosen_threshold
+from fedvis.queries.weights.dropping import as_recorded
 from fedvis.run import Run
 from fedvis.words import counted, listed, percent
 

@@ -7,13 +7,13 @@ import numpy as np
 from fedvis.analysis.metrics import rate
 from fedvis.analysis.statistics import ratio
 from fedvis.queries import selecting
-from fedvis.queries.counts import confusion, counted_parties
-from fedvis.queries.descriptions import spelling
+from fedvis.queries.clustering.descriptions import spelling
+from fedvis.queries.clustering.portraits import Characters, portrait
 from fedvis.queries.findings.final import Duels, Final, duels, paired, verdicts
 from fedvis.queries.findings.finding import FEWEST, Discreet, Finding, Place, Silence, numbers, points
 from fedvis.queries.findings.slicing import Slice, all_slices, other_keys
-from fedvis.queries.portraits import Characters, portrait
-from fedvis.queries.slices import TRUTH
+from fedvis.queries.metrics.counts import confusion, counted_parties
+from fedvis.queries.metrics.slices import TRUTH
 from fedvis.run import Role, Run
 from fedvis.view.answers import OnlyRight
 from fedvis.view.selection import Grouping, Selection

@@ -11,10 +11,11 @@ from fedvis.analysis import outcomes
 from fedvis.analysis.arrays import Bits, Counts, Mask
 from fedvis.analysis.outcomes import Decisions
 from fedvis.analysis.statistics import Estimate, holm, mcnemar, paired_difference, ratio
-from fedvis.queries import counted, selecting
+from fedvis.queries import selecting
 from fedvis.queries.cache import remembered, remembered_by_epoch
-from fedvis.queries.counts import confusion, counted_parties
 from fedvis.queries.findings.finding import ALPHA, LEAST
+from fedvis.queries.metrics import counted
+from fedvis.queries.metrics.counts import confusion, counted_parties
 from fedvis.queries.scores import decisions, epoch_scores, party_row, truth_bits
 from fedvis.run import Run
 from fedvis.run.counted import CountedRun

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedvis.queries.counts import counted_parties
 from fedvis.queries.federation import has_failed
 from fedvis.queries.findings.final import Final, final_counts
 from fedvis.queries.findings.finding import Finding, Place
-from fedvis.queries.updates import locals_of
+from fedvis.queries.metrics.counts import counted_parties
+from fedvis.queries.weights.updates import locals_of
 from fedvis.run import Role, Run
 from fedvis.run.counted import CountedRun
 from fedvis.words import counted, listed, percent

@@ -12,11 +12,11 @@ from fedvis.analysis.statistics import ratio
 from fedvis.errors import Lacking
 from fedvis.progress import steps
 from fedvis.queries import federation, selecting
-from fedvis.queries.counts import counted_parties
 from fedvis.queries.findings.final import Final, beside_final, duels, paired, verdicts
 from fedvis.queries.findings.finding import FEWEST, LEAST, Finding, Place, Silence, numbers, points
 from fedvis.queries.findings.losses import rising_loss
-from fedvis.queries.updates import locals_of
+from fedvis.queries.metrics.counts import counted_parties
+from fedvis.queries.weights.updates import locals_of
 from fedvis.run import Run
 from fedvis.view.selection import TruthIs
 from fedvis.words import counted, percent

@@ -12,9 +12,9 @@ from fedvis.analysis.outcomes import unpack
 from fedvis.analysis.statistics import mcnemar, wilson
 from fedvis.queries import selecting
 from fedvis.queries.cache import remembered
-from fedvis.queries.counts import confusion, counted_parties, hard_parties
 from fedvis.queries.findings.final import Final, verdicts
 from fedvis.queries.findings.finding import ALPHA, Finding, Place, Silence, numbers, share
+from fedvis.queries.metrics.counts import confusion, counted_parties, hard_parties
 from fedvis.queries.scores import epoch_scores
 from fedvis.run import Run
 from fedvis.view.answers import AllWrong, SurelyWrong

@@ -7,10 +7,10 @@ import numpy as np
 from fedvis.analysis.statistics import paired_mean
 from fedvis.progress import steps
 from fedvis.queries.cache import remembered_by_epoch
-from fedvis.queries.counts import hard_parties
 from fedvis.queries.findings.final import Final, beside_final, duels
 from fedvis.queries.findings.finding import ALPHA, FEWEST, Finding, Place, Silence, numbers
-from fedvis.queries.performance import instance_losses
+from fedvis.queries.metrics.counts import hard_parties
+from fedvis.queries.metrics.performance import instance_losses
 from fedvis.run import Run
 from fedvis.words import percent
 

@@ -9,9 +9,9 @@ from fedvis.analysis.arrays import Counts
 from fedvis.analysis.statistics import Estimate
 from fedvis.progress import steps
 from fedvis.queries.cache import remembered
-from fedvis.queries.counts import counted_parties
 from fedvis.queries.findings.final import Final, beside_final, duels
 from fedvis.queries.findings.finding import FEWEST, Finding, Place, Silence, numbers, points
+from fedvis.queries.metrics.counts import counted_parties
 from fedvis.run import Party, Role, Run
 from fedvis.view.selection import ValueIn
 from fedvis.words import listed, percent

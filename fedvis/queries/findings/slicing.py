@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fedvis.analysis.arrays import Counts
 from fedvis.progress import steps
 from fedvis.queries.findings.final import Final
-from fedvis.queries.slices import TRUTH, slice_keys, slices
+from fedvis.queries.metrics.slices import TRUTH, slice_keys, slices
 from fedvis.run import Run
 from fedvis.view.selection import Not, Selection, ValueRange
 

@@ -7,7 +7,6 @@ import numpy as np
 from fedvis.analysis.arrays import Counts
 from fedvis.analysis.statistics import holm, ratio, wilson
 from fedvis.analysis.surplus import surplus
-from fedvis.queries.counts import counted_parties
 from fedvis.queries.findings.final import Final, final_counts
 from fedvis.queries.findings.finding import (
     ALPHA,
@@ -21,7 +20,8 @@ from fedvis.queries.findings.finding import (
     share,
 )
 from fedvis.queries.findings.slicing import MOST_KEYS, all_slices, other_keys
-from fedvis.queries.slices import TRUTH
+from fedvis.queries.metrics.counts import counted_parties
+from fedvis.queries.metrics.slices import TRUTH
 from fedvis.run import Run
 from fedvis.words import counted, listed, percent
 

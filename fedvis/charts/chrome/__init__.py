@@ -1,0 +1,1 @@
+"""What surrounds the charts in the window, drawn as scenes like them."""

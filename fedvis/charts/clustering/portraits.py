@@ -1,0 +1,154 @@
+"""What a group of instances looks like: a character heatmap, feature distributions or images."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.analysis.characters import SYMBOLS
+from fedvis.charts.canvas import Canvas
+from fedvis.charts.colours import faded, shaded
+from fedvis.charts.guides import Entry, Span, colour_bar, legend
+from fedvis.charts.scene import Colour, Rect, Target
+from fedvis.queries.cache import ask
+from fedvis.queries.clustering.portraits import Characters, Features, Images, Portrait, examples
+from fedvis.view.selection import CharacterAt, Selection, parts_of
+from fedvis.view.state import choose_instance, focus_on
+from fedvis.words import counted, percent
+
+SOURCE = "portrait"
+
+
+@dataclass(frozen=True)
+class Subject:
+    """Whose portrait it is."""
+
+    cluster: int | None  # None for all clusters
+    instances: Selection | None  # those that were counted
+    within: Selection | None  # what a click on a cell is limited to
+    clause: Selection | None
+
+    def part(self, by_cluster: NDArray) -> NDArray:
+        return by_cluster.sum(axis=0) if self.cluster is None else by_cluster[self.cluster]
+
+
+def focus_portrait(
+    canvas: Canvas, portrait: Portrait | None, *, instances: Selection | None, clause: Selection | None
+) -> None:
+    draw_portrait(canvas, canvas.rect, portrait, Subject(None, instances, None, clause))
+
+
+def draw_portrait(canvas: Canvas, rect: Rect, portrait: Portrait | None, subject: Subject) -> None:
+    if portrait is None:
+        canvas.message("To see what instances have in common, record their text, features or images.", rect)
+    elif not subject.part(portrait.sizes):
+        canvas.message("No instance is in focus here.", rect)
+    elif isinstance(portrait, Characters):
+        _heatmap(canvas, rect, subject.part(portrait.counts), subject)
+    elif isinstance(portrait, Features):
+        _distributions(canvas, rect, portrait, subject)
+    else:
+        _gallery(canvas, rect, portrait, subject)
+
+
+def _heatmap(canvas: Canvas, rect: Rect, counts: NDArray[np.int64], subject: Subject) -> None:
+    positions, symbols = int(np.count_nonzero(counts.any(axis=1))), len(SYMBOLS)
+    if not positions:
+        canvas.message("These instances have empty text.", rect)
+        return
+    counts = counts[:positions].T[::-1]  # "a" at the bottom
+    span = Span("instances", 1, max(int(counts.max()), 2), whole=True, log=True)
+    grid = colour_bar(canvas, rect.inset(bottom=23), span).inset(left=44, top=10, bottom=7)
+    canvas.box(grid, faded(canvas.theme.raised, 0.45))
+    canvas.cells(grid, shaded(np.where(counts > 0, span.share(counts), np.nan)))
+    pitch = grid.height / symbols
+    lanes = 1 if pitch >= 10 else 2  # Two staggered lanes name every character even in thin rows.
+    every = int(np.ceil(10 / (pitch * lanes)))
+    for place, index in enumerate(range(symbols - 1)[::-every]):
+        x, y = grid.left - 8 - 10 * (place % lanes), grid.bottom - (index + 0.5) * pitch
+        canvas.note(x, y, SYMBOLS[index], size=9, at="centre")
+    canvas.note(grid.left - 3, grid.top + min(pitch / 2, 1.5 * pitch - 10), "other", size=9, at="right")
+    canvas.note(rect.left, grid.middle[1], "character", upright=True, room=grid.height - 24)
+    xs = grid.column_middles(positions)
+    for value, label in Span("", 1, max(positions, 2), whole=True).ticks(grid.width / 34):
+        if value <= positions:
+            canvas.note(xs[int(value) - 1], grid.bottom + 3, label, at="centre top")
+    canvas.note(grid.middle[0], rect.bottom - 1, "position", at="centre bottom")
+
+    def target(spot: Rect, row: int, position: int) -> Target:
+        cell, count = CharacterAt(position, SYMBOLS[symbols - 1 - row]), int(counts[row, position])
+        heading = f'Position {position + 1}, "{cell.symbol}": {counted(count, "instance")}'
+        if not count:
+            return Target(spot, heading)
+        tip = ask(examples, heading, cell.within(subject.instances))
+        return Target(spot, tip, focus_on(SOURCE, cell.within(subject.within)))
+
+    canvas.cell_targets(grid, counts.shape, target)
+    match parts_of(subject.clause)[-1:]:
+        case [CharacterAt(position, symbol) as chosen] if position < positions:
+            if subject.clause == chosen.within(subject.within):
+                cell = grid.cell(symbols - 1 - SYMBOLS.index(symbol), position, symbols, positions)
+                canvas.box(cell.grown(1.5), edge=canvas.theme.text, width=2)
+
+
+def _distributions(canvas: Canvas, rect: Rect, features: Features, subject: Subject) -> None:
+    """The features that differ most from the whole run, as many as fit."""
+    theme, counts = canvas.theme, subject.part(features.counts)
+    colour = theme.accent if subject.cluster is None else theme.cluster(subject.cluster)
+    rect = legend(canvas, rect, [Entry("these", colour), Entry("the whole run", faded(theme.muted, 0.45))])
+    columns, rows = max(int(rect.width // 135), 1), max(int(rect.height // 74), 1)
+    for place, feature in enumerate(features.most_different(counts)[: rows * columns]):
+        cell = rect.cell(*divmod(place, columns), rows, columns, gap=10)
+        _distribution(canvas, cell, features, feature, counts[feature], colour, subject)
+
+
+def _distribution(
+    canvas: Canvas,
+    cell: Rect,
+    features: Features,
+    feature: int,
+    counts: NDArray,
+    colour: Colour,
+    subject: Subject,
+) -> None:
+    labels, name = features.labels[feature], features.names[feature]
+    own, whole = (each[: len(labels)] / each.sum() for each in (counts, features.overall[feature]))
+    canvas.text(cell.left, cell.top, name, at="left top", room=cell.width)
+    bars, peak = cell.inset(top=15, bottom=13), max(own.max(), whole.max())
+    for index, label in enumerate(labels):
+        slot = bars.cell(0, index, 1, len(labels), gap=1.5)
+        selection = features.selections[feature][index].within(subject.within)
+        canvas.box(slot.inset(top=slot.height * (1 - whole[index] / peak)), faded(canvas.theme.muted, 0.35))
+        if own[index]:
+            side, height = slot.width * 0.22, max(slot.height * own[index] / peak, 1)
+            canvas.box(slot.inset(side, slot.height - height, side), colour)
+        if selection == subject.clause:
+            canvas.box(slot.grown(1), edge=canvas.theme.text)
+        tip = f"{name}: {label}\n{counted(int(counts[index]), 'instance')}, {percent(own[index])} of these"
+        tip += f"\n{percent(whole[index])} of the whole run"
+        canvas.target(slot, tip=tip, click=focus_on(SOURCE, selection))
+    if features.ordered[feature]:
+        canvas.note(cell.left, cell.bottom, labels[0], size=9, at="left bottom", room=cell.width / 2 - 3)
+        canvas.note(cell.right, cell.bottom, labels[-1], size=9, at="right bottom", room=cell.width / 2 - 3)
+    else:
+        most = int((own - whole).argmax()) if (own != whole).any() else int(own.argmax())
+        said = f"{labels[most]}: {percent(own[most], 0)}"
+        canvas.note(cell.left, cell.bottom, said, size=9, at="left bottom", room=cell.width)
+
+
+def _gallery(canvas: Canvas, rect: Rect, images: Images, subject: Subject) -> None:
+    side = min(rect.width * 0.4, rect.height * 0.45, 120)
+    mean = subject.part(images.sums) / subject.part(images.sizes)
+    canvas.picture(Rect(rect.left, rect.top + 16, rect.left + side, rect.top + 16 + side), mean)
+    canvas.note(rect.left, rect.top, "mean image", at="left top", room=side)
+    clusters = range(len(images.rows)) if subject.cluster is None else [subject.cluster]
+    shown = sorted((place, c) for c in clusters for place in range(len(images.rows[c])))
+    grid = rect.inset(left=side + 10, top=16)
+    columns, rows = max(int(grid.width // 44), 1), max(int(grid.height // 44), 1)
+    canvas.note(grid.left, rect.top, "examples", at="left top", room=grid.width)
+    for slot, (place, cluster) in enumerate(shown[: rows * columns]):
+        x, y = grid.left + 44 * (slot % columns), grid.top + 44 * (slot // columns)
+        cell, row = Rect(x, y, x + 40, y + 40), int(images.rows[cluster][place])
+        canvas.picture(cell, images.thumbnails[cluster][place])
+        canvas.box(cell.inset(top=38), canvas.theme.cluster(cluster))
+        canvas.target(cell, tip=f"Instance {row}, cluster {cluster}", click=choose_instance(SOURCE, row))

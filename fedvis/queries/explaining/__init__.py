@@ -1,0 +1,1 @@
+"""Why a model gives its scores: what-if, attributions and network views."""

@@ -1,0 +1,68 @@
+"""With many classes: which are taken for which."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.analysis.arrays import Counts
+from fedvis.errors import Lacking
+from fedvis.queries.cache import remembered
+from fedvis.queries.metrics import counted
+from fedvis.queries.metrics.counts import counted_parties, labelled, require_counts, selected_labels
+from fedvis.queries.scores import predictions
+from fedvis.run import Run
+from fedvis.run.counted import CountedRun
+from fedvis.view.answers import Says
+from fedvis.view.selection import Selection, TruthIs
+
+MOST_CLASSES = 200  # A matrix of more keeps those that are most often confused.
+
+
+@dataclass(frozen=True, eq=False)
+class ClassConfusion:
+    party: str
+    epoch: int
+    selection: Selection | None
+    classes: NDArray[np.intp]  # the indices of those that show
+    names: tuple[str, ...]
+    counts: Counts  # (true, said)
+    totals: Counts  # (true,), whatever was said
+    left_out: int  # classes
+    reachable: bool  # the run holds the instances behind the counts
+    scored: int  # how many of the labelled instances the party scored
+    labelled: int  # in the selection
+
+    def instances(self, true: int, said: int) -> Selection:
+        cell = TruthIs((int(self.classes[true]),)) & Says(self.party, int(self.classes[said]), self.epoch)
+        return cell if self.selection is None else self.selection & cell
+
+
+@remembered
+def class_confusion(run: Run, epoch: int, party: str, selection: Selection | None) -> ClassConfusion:
+    require_counts(run, epoch)
+    if party not in (parties := counted_parties(run, epoch)):
+        raise Lacking(f"{party} has no scores in epoch {epoch}.")
+    row, size = parties.index(party), len(run.classes)
+    if isinstance(run, CountedRun):
+        counts = counted.class_confusion(run, epoch, selection)[row]
+    else:
+        said, truth = predictions(run, epoch)[row], selected_labels(run, selection)
+        cells = (truth.astype(np.int32) * size + said)[(said | truth) >= 0]
+        counts = np.bincount(cells, minlength=size**2).reshape(size, size)
+    totals = counts.sum(axis=1)
+    mistakes = totals + counts.sum(axis=0) - 2 * counts.diagonal()
+    kept = np.sort(np.argsort(-mistakes, kind="stable")[:MOST_CLASSES])
+    return ClassConfusion(
+        party,
+        epoch,
+        selection,
+        classes=kept,
+        names=tuple(run.classes[index] for index in kept),
+        counts=counts[np.ix_(kept, kept)],
+        totals=totals[kept],
+        left_out=size - len(kept),
+        reachable=run.size > 0,
+        scored=int(totals.sum()),
+        labelled=labelled(run, selection),
+    )

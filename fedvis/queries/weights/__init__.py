@@ -1,0 +1,1 @@
+"""What the weights did: updates, landscapes, and averages without a party."""

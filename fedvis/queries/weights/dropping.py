@@ -1,0 +1,131 @@
+"""An epoch's average, taken again without some parties. It replays that one epoch, and retrains nothing."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.analysis.mixing import combined, gram_around, moved
+from fedvis.errors import Lacking
+from fedvis.inference.runs import logits_of, model_rows, party_network, scores_of, with_weights
+from fedvis.queries.cache import remembered_by_epoch
+from fedvis.queries.weights.updates import layer_shapes, locals_of, weights_of
+from fedvis.run import Party, Run
+from fedvis.run.extended import Extended, Extra
+
+REPLAY = "This replays one epoch's averaging. It does not retrain, so earlier epochs' harm stays."
+_TOLERANCE = 0.01  # of the parties' distance from the global model
+
+
+@dataclass(frozen=True, eq=False)
+class Averaging:
+    """How an epoch's global model came from its local ones."""
+
+    result: str
+    parties: tuple[str, ...]
+    shares: NDArray[np.float64]
+    rule: str
+    gap: float  # from that average to the recorded model, as a share of the parties' distance from it
+
+    @property
+    def exact(self) -> bool:
+        return self.gap <= _TOLERANCE
+
+    @property
+    def check(self) -> str:
+        if self.exact:
+            return f"Averaging everyone {self.rule} gives the recorded {self.result}."
+        return (
+            f"Averaging everyone {self.rule} misses the recorded {self.result} by {self.gap:.0%} of the "
+            "parties' spread: the server did something else, and these figures are for plain averaging."
+        )
+
+
+def averaged_parties(run: Run, epoch: int) -> list[Party]:
+    """The local models with weights, if the global model has some too."""
+    if not global_with_weights(run, epoch):
+        return []
+    return [party for party in locals_of(run, epoch) if party.has_weights]
+
+
+def global_with_weights(run: Run, epoch: int) -> str | None:
+    main = run.main_global(epoch)
+    return main if any(party.name == main and party.has_weights for party in run.roster(epoch)) else None
+
+
+@remembered_by_epoch
+def averaging(run: Run, epoch: int) -> Averaging:
+    """The first rule that gives the recorded global model, or else the usual one."""
+    parties, result = averaged_parties(run, epoch), str(run.main_global(epoch))
+    if len(parties) < 2:
+        raise Lacking(
+            f"Epoch {epoch} has no average to take apart. Log weights= for two local parties or more, "
+            'and for their average with role="global".'
+        )
+    models = [weights_of(run, epoch, party.name) for party in parties]
+    gram = gram_around(weights_of(run, epoch, result), models, layer_shapes(run, epoch, result))
+    fitted = np.linalg.eigh(gram)[1][:, 0]  # The offsets from a true average cancel.
+    rules = {
+        "by example counts": np.array([party.examples or 0 for party in parties], float),
+        "equally": np.ones(len(parties)),
+        "by shares fitted to the weights": fitted * np.sign(fitted.sum()),
+    }
+    tried = []
+    for rule, sizes in rules.items():
+        if (sizes > 1e-6).all():
+            shares = sizes / sizes.sum()
+            gap = (max(shares @ gram @ shares, 0) / (shares @ gram.diagonal() or 1)) ** 0.5
+            tried.append(Averaging(result, tuple(party.name for party in parties), shares, rule, gap))
+    return next((each for each in tried if each.exact), tried[0])
+
+
+def weights_without(run: Run, epoch: int, dropped: tuple[str, ...]) -> dict[str, NDArray]:
+    found = averaging(run, epoch)
+    kept = [index for index, name in enumerate(found.parties) if name not in dropped]
+    centre = dict(weights_of(run, epoch, found.result))
+    models = [weights_of(run, epoch, found.parties[index]) for index in kept]
+    return moved(centre, combined(centre, models, found.shares[kept] / found.shares[kept].sum())[0])
+
+
+@remembered_by_epoch
+def scores_without(run: Run, epoch: int, dropped: tuple[str, ...]) -> NDArray[np.float32]:
+    party_network(run, epoch, averaging(run, epoch).result)  # It refuses a graph that contradicts the record.
+    return scores_of(run, with_weights(run, weights_without(run, epoch, dropped)), model_rows(run))
+
+
+def _logits_without(run: Run, epoch: int, dropped: tuple[str, ...]) -> NDArray[np.float32] | None:
+    return logits_of(with_weights(run, weights_without(run, epoch, dropped)), model_rows(run))
+
+
+def dropped_name(run: Run, dropped: tuple[str, ...]) -> str:
+    name = f"without {', '.join(dropped)}"
+    while name in run.parties:
+        name += " (replayed)"
+    return name
+
+
+def _has_others(run: Run, epoch: int, dropped: tuple[str, ...]) -> bool:
+    parties = averaged_parties(run, epoch)
+    return len(parties) > 1 and any(party.name not in dropped for party in parties)
+
+
+def with_dropped(run: Run, dropped: tuple[str, ...]) -> Run:
+    """`run` with one more global model: each epoch's average without these parties. It is lazy."""
+    run = as_recorded(run)
+    dropped = tuple(name for name in dropped if name in run.parties)
+    if not (dropped and run.has_model and run.size):
+        return run
+    extra = Extra(
+        dropped_name(run, dropped),
+        present=partial(_has_others, dropped=dropped),
+        weights=partial(weights_without, dropped=dropped),
+        scores=lambda recorded, epoch: scores_without(recorded, epoch, dropped),
+        logits=partial(_logits_without, dropped=dropped),
+    )
+    return Extended(run, extra)
+
+
+def as_recorded(run: Run) -> Run:
+    """The run without the model that `with_dropped` added."""
+    return run.recorded if isinstance(run, Extended) else run

@@ -1,0 +1,1 @@
+"""`Recorder`, and the checks on what a training job hands to it."""

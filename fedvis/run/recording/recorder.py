@@ -1,0 +1,242 @@
+"""`Recorder`: writing a run from inside a training job."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from threading import RLock
+from typing import Any, Self
+
+from fedvis.errors import FedvisError
+from fedvis.run.columns import name_of
+from fedvis.run.encoding import TextEncoding
+from fedvis.run.recording.answers import Answer, as_answer, whole_number
+from fedvis.run.recording.given import as_instances, as_labels
+from fedvis.run.recording.journal import Journal
+from fedvis.run.recording.scoring import Scoring
+from fedvis.run.recording.starting import begin, check_resumable, go_on
+from fedvis.run.recording.tally import Tally
+from fedvis.run.storage.claim import Claim
+from fedvis.run.storage.disk import writing
+from fedvis.run.storage.reading import read_contents, read_run
+from fedvis.run.storage.saving import merge
+
+SAFE = "All that was logged before is safe. Make room, then go on, or use resume=True."
+
+
+class Recorder:
+    """Writes a run. Each call to `log` is on disk when it returns, and `close` makes the run one file.
+
+    docs/recording.md describes every argument.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        labels: Any = None,
+        classes: Any = None,
+        text: Any = None,
+        features: Any = None,
+        feature_names: Any = None,
+        images: Any = None,
+        columns: Any = None,
+        model: str | os.PathLike[str] | bytes | None = None,
+        model_inputs: Any = None,
+        encoding: TextEncoding | Callable[[list[str]], Any] | None = None,
+        resume: bool = False,
+        overwrite: bool = False,
+        notes: Mapping[str, Any] | None = None,
+        categories: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
+        self.path = Path(path).resolve()
+        self._label = label = os.fspath(path)
+        if resume and overwrite:
+            raise FedvisError(f"{label}: pass resume=True or overwrite=True, not both.")
+        self._refuse_existing(resume or overwrite)
+        old = read_run(path) if resume and self.path.exists() else None
+        if old and old.named and classes is None:
+            classes = _as_given(old.classes)
+        indices, spelling = as_labels(labels, classes, label)
+        given = {
+            "text": text,
+            "features": features,
+            "feature_names": feature_names,
+            "categories": categories,
+            "images": images,
+            "columns": columns,
+            "model": model,
+            "model_inputs": model_inputs,
+            "encoding": encoding,
+        }
+        instances = as_instances(label, old.labels if old and labels is None else indices, spelling, given)
+        notes = _plain(notes or {}, label)
+        if old:
+            check_resumable(old, instances, label)
+
+        with writing(label):
+            self._claim = Claim(self.path, label)
+            try:
+                self._refuse_existing(resume or overwrite)
+                contents = go_on(self._claim) if old else begin(self._claim, instances)
+                self._journal = Journal(contents)
+            except BaseException:
+                self._claim.leave()
+                raise
+        self._identity = contents.file.identity
+        self._scoring = Scoring.of(contents, spelling)
+        self._tally = Tally(label, self._scoring.size, self._journal.parts, contents.epochs)
+        self._lock = RLock()
+        self._closed = False
+        for key, value in notes.items():
+            self.note(key, value)
+
+    def _refuse_existing(self, allowed: bool) -> None:
+        if self.path.exists() and not (allowed and self.path.is_file()):
+            raise FedvisError(
+                f"{self._label} exists already.\n"
+                "Choose another name, or pass resume=True to go on with it or overwrite=True to replace it."
+            )
+
+    def log(
+        self,
+        epoch: int,
+        party: str | int,
+        *,
+        scores: Any = None,
+        logits: Any = None,
+        predictions: Any = None,
+        rows: Any = None,
+        role: str = "local",
+        site: str | int | None = None,
+        parent: str | int | None = None,
+        weights: Any = None,
+        examples: int | None = None,
+        metrics: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Record one party in one epoch. A second call for the same two adds to the first.
+
+        Scores or weights that this recorder was given already are refused. Those from before a resume
+        are replaced, since a job that starts again from a checkpoint repeats some of its work.
+        """
+        epoch = self._epoch(epoch)
+        with self._lock:
+            place = self._place(epoch, party)
+            scored = self._scoring.read(place, scores, logits, predictions, rows)
+            facts = {"role": role, "site": site, "parent": parent, "examples": examples, "metrics": metrics}
+            self._write(epoch, [as_answer(place, party, scored, predictions is not None, weights, **facts)])
+
+    def log_epoch(
+        self,
+        epoch: int,
+        parties: Sequence[str],
+        scores: Any = None,
+        *,
+        logits: Any = None,
+        roles: Sequence[str] | None = None,
+        hard: Sequence[bool] | None = None,
+        sites: Sequence[str | None] | None = None,
+        parents: Sequence[str | None] | None = None,
+        weights: Sequence[Any] | None = None,
+        examples: Sequence[int | None] | None = None,
+        metrics: Sequence[Mapping[str, Any] | None] | None = None,
+    ) -> None:
+        """Record several parties with one write: all or none. Each argument has one item for each party.
+
+        A party has `scores`, `logits` or None for both. `hard` marks scores that are only zeros and ones.
+        """
+        epoch = self._epoch(epoch)
+        lists: dict[str, Any] = {
+            "scores": scores,
+            "logits": logits,
+            "role": roles,
+            "hard": hard,
+            "site": sites,
+            "parent": parents,
+            "weights": weights,
+            "examples": examples,
+            "metrics": metrics,
+        }
+        lists = {key: items for key, items in lists.items() if items is not None}
+        if any(len(items) != len(parties) for items in lists.values()):
+            raise FedvisError(f"{self._label}: epoch {epoch} needs one item of each list for each party.")
+        with self._lock:
+            answers = []
+            for position, party in enumerate(parties):
+                place = self._place(epoch, party)
+                facts = {key: items[position] for key, items in lists.items()}
+                scored = self._scoring.read(place, facts.pop("scores", None), facts.pop("logits", None))
+                answers.append(as_answer(place, party, scored, **facts))
+            self._write(epoch, answers)
+
+    def note(self, key: str, value: Any) -> None:
+        """Keep something that JSON can hold with the run, such as its settings."""
+        with self._lock, writing(self._label, SAFE):
+            self._check_open()
+            self._journal.note(_plain({key: value}, self._label))
+
+    def close(self) -> None:
+        """Merge the parts into the run file. After a failure the run is still readable: call this again."""
+        with self._lock, writing(self._label, SAFE):
+            if self._claim.held:
+                self._closed = True
+                contents = read_contents(self.path, self._label)
+                if contents.file.identity != self._identity:
+                    raise FedvisError(
+                        f"{self._label} was replaced by another run while it was being recorded."
+                    )
+                if contents.parts:
+                    merge(contents, self._claim)
+                self._claim.clear()
+                self._claim.leave()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise FedvisError(f"{self._label} is closed. To go on with it, make a Recorder with resume=True.")
+        if not self._claim.held:
+            raise FedvisError(
+                f"{self._label} belongs to a newer Recorder or to the process that made this one.\n"
+                "A run has one recorder: log through that."
+            )
+
+    def _epoch(self, epoch: object) -> int:
+        return whole_number(epoch, f"{self._label}: the epoch", 1 - 10**18)
+
+    def _place(self, epoch: int, party: object) -> str:
+        return f'{self._label}: epoch {epoch}, party "{name_of(party)}"'
+
+    def _write(self, epoch: int, answers: Sequence[Answer]) -> None:
+        self._check_open()
+        self._tally.check(epoch, answers)
+        classes = {answer.scored.classes for answer in answers if answer.scored}
+        if len(classes) > 1:
+            raise FedvisError(
+                f"{self._label}: the parties of epoch {epoch} differ in their number of classes."
+            )
+        with writing(self._label, SAFE):
+            pieces = self._journal.log(epoch, answers)
+        self._scoring.classes = next(iter(classes), self._scoring.classes)
+        for answer, piece in zip(answers, pieces, strict=True):
+            self._tally.add(epoch, answer, piece)
+
+
+def _as_given(names: list[str]) -> list[str] | list[int]:
+    """Stored classes such as "-1" and "1" were the values that labels and predictions use."""
+    numbered = all(re.fullmatch("0|-?[1-9][0-9]{0,17}", name) for name in names)
+    return [int(name) for name in names] if numbered else names
+
+
+def _plain(notes: Mapping[str, Any], label: str) -> dict[str, Any]:
+    try:
+        return json.loads(
+            json.dumps(dict(notes), default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
+        )
+    except (TypeError, ValueError) as error:
+        raise FedvisError(f"{label}: a note must be something that JSON can hold: {error}.") from error

@@ -1,0 +1,247 @@
+"""The groups under /epochs: reading them, and laying them out."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import compress, groupby
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from fedvis.errors import FedvisError
+from fedvis.run.columns import name_of
+from fedvis.run.epochs import Epoch, Moved, Party, Role, main_global_of, role_named
+from fedvis.run.limits import check_limit
+from fedvis.run.log_odds import of_probabilities
+from fedvis.run.scores import narrow
+from fedvis.run.storage.creating import fixed_strings, reserve
+from fedvis.run.storage.hdf5 import Group, Lazy
+
+
+def epoch_groups(root: Group) -> dict[int, bytes]:
+    """The name of each epoch's group under /epochs, in order."""
+    group = root.group("epochs")
+    if not group:
+        return {}
+    check_limit(group.place, group.id.get_num_objs(), "epochs")
+    names: dict[int, bytes] = {}
+    for name in sorted(group.members):
+        if not re.fullmatch(rb"[+-]?\d{1,18}", name):
+            raise FedvisError(f"{group.place}/{name_of(name)}: an epoch's name must be a whole number.")
+        if (other := names.setdefault(int(name), name)) != name:
+            raise FedvisError(f"{group.place} holds epoch {int(name)} twice, as {other!r} and {name!r}.")
+    return dict(sorted(names.items()))
+
+
+def read_epochs(root: Group, size: int) -> dict[int, "StoredEpoch"]:
+    if not (parent := root.group("epochs")):
+        return {}
+    epochs, total = {}, 0
+    for number, name in epoch_groups(root).items():
+        group = parent.group(name)
+        assert group
+        epochs[number] = StoredEpoch(group, size)
+        total += len(epochs[number].names)
+        check_limit(root.source.label, total, "parties over all epochs")
+    return epochs
+
+
+class StoredEpoch(Epoch):
+    """One group under /epochs. All but the scores, the weights and the metrics is read at once."""
+
+    def __init__(self, group: Group, size: int) -> None:
+        self.names = _party_names(group)
+        self.revision = group.word("revision")
+        count = len(self.names)
+        roles = _each(group, "roles", "text", count, "local")
+        known = {role: role_named(role, f"{group.place}/roles") for role in set(roles)}
+        self._roles = [known[role] for role in roles]
+        self.main_global = main_global_of(zip(self.names, self._roles, strict=True))
+        self._sites = _each(group, "sites", "names", count, "")
+        self._parents = _each(group, "parents", "names", count, "")
+        self._hard = _each(group, "hard", "whole numbers", count, False)
+        self._examples = _each(group, "examples", "whole numbers", count, -1)
+        self.scores = _scores(group, count, size)
+        self._scored = _each(group, "scored", "whole numbers", count, True) if self.scores else [0] * count
+        self.classes = max(2, math.prod(self.scores.shape[2:])) if self.scores else None
+        self.log_odds, self.log_odds_rows = _log_odds(group, self.names, self.scores)
+        self.weights, self.weight_offsets = _weights(group, count)
+        self._metric_names, self._metrics = _metrics(group, count)
+
+    @cached_property
+    def positions(self) -> Mapping[str, int]:
+        return {name: position for position, name in enumerate(self.names)}
+
+    def parties(self) -> list[Party]:
+        metrics = self._metrics.read().astype(float).tolist() if self._metrics else [()] * len(self.names)
+        return [
+            Party(
+                name,
+                self._roles[i],
+                self._sites[i] or None,
+                self._parents[i] or None,
+                hard=bool(self._hard[i]),
+                scored=bool(self._scored[i]),
+                has_weights=self.weight_offsets[i + 1] > self.weight_offsets[i],
+                examples=int(self._examples[i]) if self._examples[i] >= 0 else None,
+                metrics={k: v for k, v in zip(self._metric_names, metrics[i], strict=True) if v == v},
+            )
+            for i, name in enumerate(self.names)
+        ]
+
+    def read_scores(self, names: Sequence[str], out: NDArray[np.float32]) -> None:
+        if not (scores := self.scores) or any(name not in self.positions for name in names):
+            raise Moved
+        as_stored = scores.dtype == np.float32 and scores.shape[1:] == out.shape[1:]
+        positions, row = [self.positions[name] for name in names], 0
+        for _, neighbours in groupby(position - i for i, position in enumerate(positions)):
+            first, count = positions[row], len(list(neighbours))
+            block = out[row : row + count]
+            if as_stored and scores.offset is not None:
+                scores.read_into(block, first)
+            else:
+                _narrow(scores.read(first, first + count), block)
+            row += count
+
+    def read_instance(self, names: Sequence[str], row: int, size: int, out: NDArray[np.float32]) -> None:
+        if not self.scores or any(name not in self.positions for name in names):
+            raise Moved
+        _narrow(self.scores.read_column(row)[[self.positions[name] for name in names]], out)
+
+    def has_log_odds(self, name: str) -> bool:
+        return name in self.log_odds_rows or bool(self.scores and self.scores.dtype.itemsize > 4)
+
+    def read_log_odds(self, name: str, out: NDArray[np.float32]) -> None:
+        if not self.scores or name not in self.positions:
+            raise Moved
+        if self.log_odds and name in self.log_odds_rows:
+            row = self.log_odds_rows[name]
+            _narrow(self.log_odds.read(row, row + 1)[0], out)
+        else:
+            exact = self.scores.read(self.positions[name], self.positions[name] + 1)[0]
+            _narrow(exact, out)
+            out[...] = of_probabilities(exact, out)
+
+    def weights_size(self, name: str) -> int:
+        position = self.positions[name]
+        return self.weight_offsets[position + 1] - self.weight_offsets[position]
+
+    def read_weights(self, name: str, start: int, stop: int) -> NDArray[np.uint8]:
+        if not self.weights or name not in self.positions or stop > self.weights_size(name):
+            raise Moved
+        base = self.weight_offsets[self.positions[name]]
+        return self.weights.read(base + start, base + stop)
+
+
+def _narrow(stored: NDArray[Any], out: NDArray[np.float32]) -> None:
+    """With two classes, a stored axis of classes is dropped for its last column."""
+    narrow(stored[..., -1] if stored.ndim > out.ndim else stored, out)
+
+
+def _party_names(group: Group) -> list[str]:
+    array = group.array("parties", "names", 1)
+    if not array:
+        raise FedvisError(f'{group.place} has no dataset "parties" that names its models.')
+    check_limit(array.place, array.shape[0], "parties in one epoch")
+    names = array.strings()
+    if len(set(names)) < len(names):
+        raise FedvisError(f'{array.place} names "{max(names, key=names.count)}" more than once.')
+    return names
+
+
+def _each(group: Group, name: str, kind: str, count: int, default: Any) -> list[Any]:
+    """An optional dataset with one value for each party."""
+    array = group.array(name, kind, 1)
+    if not array:
+        return [default] * count
+    if array.shape != (count,):
+        raise FedvisError(f"{array.place} has {array.shape[0]:,} values, but the epoch has {count} parties.")
+    return array.strings() if isinstance(default, str) else array.read().tolist()
+
+
+def _scores(group: Group, count: int, size: int) -> Lazy | None:
+    array = group.array("scores", "numbers", 2, 3)
+    if not array:
+        return None
+    if array.shape[:2] != (count, size) or 0 in array.shape[2:]:
+        raise FedvisError(
+            f"{array.place} has the shape {array.shape}, "
+            f"but the epoch has {count:,} parties and the run has {size:,} labels.\n"
+            "The axes are party, instance and, optionally, class."
+        )
+    check_limit(array.place, math.prod(array.shape[2:]), "classes")
+    return array.later()
+
+
+def _log_odds(group: Group, names: Sequence[str], scores: Lazy | None) -> tuple[Lazy | None, dict[str, int]]:
+    """The dataset, and the row in it of each party that has one."""
+    array = group.array("log_odds", "numbers", 2, 3)
+    if not array:
+        return None, {}
+    owners = list(compress(names, _each(group, "has_log_odds", "whole numbers", len(names), True)))
+    if not scores or array.shape != (len(owners), *scores.shape[1:]):
+        raise FedvisError(f'{array.place} must have a row like those of "scores" for each of "has_log_odds".')
+    return array.later(), {name: row for row, name in enumerate(owners)}
+
+
+def _weights(group: Group, count: int) -> tuple[Lazy | None, list[int]]:
+    array = group.array("weights", "whole numbers", 1)
+    if not array:
+        return None, [0] * (count + 1)
+    bounds = group.array("weight_offsets", "whole numbers", 1)
+    offsets = bounds.read().tolist() if bounds and bounds.shape == (count + 1,) else []
+    edges = [0, *offsets, array.shape[0]]
+    if array.dtype != np.uint8 or not offsets or edges != sorted(edges):
+        raise FedvisError(f'{array.place} must be bytes that "weight_offsets" divides among the parties.')
+    return array.later(), offsets
+
+
+def _metrics(group: Group, count: int) -> tuple[list[str], Lazy | None]:
+    array = group.array("metrics", "numbers", 2)
+    if not array:
+        return [], None
+    names = group.array("metric_names", "text", 1)
+    if not names or array.shape != (count, *names.shape):
+        raise FedvisError(
+            f'{array.place} must have a row for each party and a column for each of "metric_names".'
+        )
+    check_limit(array.place, names.shape[0], "columns")
+    return names.strings(), array.later()
+
+
+def lay_out(group: h5py.Group, parties: Sequence[Party], revision: str) -> None:
+    """Write all of an epoch but its large arrays."""
+    group.attrs["revision"] = fixed_strings(revision)
+    group["parties"] = fixed_strings([party.name for party in parties])
+    group["roles"] = fixed_strings([party.role.value for party in parties])
+    if any(party.site for party in parties):
+        group["sites"] = fixed_strings([p.site or (p.name if p.role is Role.LOCAL else "") for p in parties])
+    if any(party.parent for party in parties):
+        group["parents"] = fixed_strings([party.parent or "" for party in parties])
+    if any(party.hard for party in parties):
+        group["hard"] = [party.hard for party in parties]
+    if any(party.examples is not None for party in parties):
+        group["examples"] = [-1 if party.examples is None else party.examples for party in parties]
+    if metrics := list({name: None for party in parties for name in party.metrics}):
+        group["metric_names"] = fixed_strings(metrics)
+        group["metrics"] = [[party.metrics.get(name, np.nan) for name in metrics] for party in parties]
+    if len({party.scored for party in parties}) > 1:
+        group["scored"] = [party.scored for party in parties]
+
+
+def leave_gaps(
+    group: h5py.Group, parties: Sequence[Party], epoch: Epoch, shape: tuple[int, ...], tied: Sequence[bool]
+) -> None:
+    """Make room for the large arrays. `shape` is that of one party's scores; the `tied` get log-odds."""
+    if any(party.scored for party in parties):
+        reserve(group, "scores", (len(parties), *shape), np.float32)
+    if any(tied):
+        group["has_log_odds"] = tied
+        reserve(group, "log_odds", (sum(tied), *shape), np.float32)
+    if any(party.has_weights for party in parties):
+        offsets = np.cumsum([0] + [epoch.weights_size(p.name) if p.has_weights else 0 for p in parties])
+        group["weight_offsets"] = offsets
+        reserve(group, "weights", (int(offsets[-1]),), np.uint8)
