@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from fedvis.errors import FedvisError
-from fedvis.inference.vetting import confine, messages, nodes_in, vetted
+from fedvis.inference.runner import MOST_BYTES, TooLarge
+from fedvis.inference.vetting import messages, nodes_in, vetted
 
 _FLOATS = {onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16}
 _MOST_BATCH = 65_536  # rows; a fixed batch is filled up, however few are asked for
@@ -36,7 +37,7 @@ class Graph:
     def __init__(self, data: bytes) -> None:
         self.proto = vetted(data)
         graph = self.proto.graph
-        self.makers = {name: node for node in graph.node for name in node.output}
+        self._places = {name: place for place, node in enumerate(graph.node) for name in node.output if name}
         self.stored = {tensor.name: tensor for tensor in graph.initializer}
         inputs = [each for each in graph.input if each.name not in self.stored]
         if len(inputs) != 1 or inputs[0].type.tensor_type.elem_type not in helper.get_all_tensor_dtypes():
@@ -54,10 +55,13 @@ class Graph:
             )
         self.output, self.classes = self._scores()
 
+    def _maker(self, tensor: str) -> onnx.NodeProto | None:
+        return self.proto.graph.node[self._places[tensor]] if tensor in self._places else None
+
     def _scores(self) -> tuple[str, list[str] | None]:
         """The tensor with the scores, and the classes that the graph names for its columns."""
         for output in self.proto.graph.output:
-            node = self.makers.get(output.name)
+            node = self._maker(output.name)
             if node is not None and node.op_type == "ZipMap" and node.input:
                 names = [name.decode(errors="replace") for each in node.attribute for name in each.strings]
                 return node.input[0], names or [str(name) for each in node.attribute for name in each.ints]
@@ -70,25 +74,17 @@ class Graph:
     @cached_property
     def gives_logits(self) -> bool:
         """Whether nothing squashes the last linear step. The graph decides, never a batch of values."""
-        waiting, seen = [self.output], set()
-        while waiting:
-            name = waiting.pop()
-            node = self.makers.get(name)
-            if node is None or name in seen or node.op_type in _GIVE_LOGITS:
-                continue
-            seen.add(name)
-            transforms = _attribute(node, "post_transform") not in (None, b"NONE")
-            if node.op_type in _GIVE_PROBABILITIES or transforms:
-                return False
-            waiting += node.input
-        return True
+        return not any(
+            node.op_type in _GIVE_PROBABILITIES or _attribute(node, "post_transform") not in (None, b"NONE")
+            for node in self._behind([self.output], up_to=_GIVE_LOGITS)
+        )
 
     @cached_property
     def logits(self) -> str | None:
         """The output, or what enters the softmax or the one sigmoid that makes it."""
         if self.gives_logits:
             return self.output
-        last = self.makers[self.output]
+        last = self.proto.graph.node[self._places[self.output]]
         shapes = [each.type.tensor_type.shape for each in self.proto.graph.output if each.name == self.output]
         several = any(len(shape.dim) > 1 and shape.dim[-1].dim_value > 1 for shape in shapes)
         if last.op_type == "Softmax" or (last.op_type == "Sigmoid" and not several):
@@ -119,6 +115,15 @@ class Graph:
             )
         return np.ascontiguousarray(rows, self.dtype)
 
+    def filled(self, rows: NDArray) -> NDArray:
+        """Shaped rows, repeated up to a fixed batch."""
+        batch = self.shaped(rows)
+        if not self.batch or len(batch) == self.batch:
+            return batch
+        if self.batch * batch[0].nbytes > MOST_BYTES // 4:
+            raise TooLarge
+        return np.resize(batch, (self.batch, *batch.shape[1:]))
+
     @cached_property
     def weights(self) -> dict[str, onnx.TensorProto]:
         """The stored floating-point tensors that the graph uses, in the order of their first use."""
@@ -147,17 +152,21 @@ class Graph:
                 continue
             alone = frontier <= set(node.output)
             if node.op_type == "LinearClassifier" and alone:
-                values, rows = _attribute(node, "coefficients"), len(_attribute(node, "intercepts"))
+                values, rows = _attribute(node, "coefficients"), len(_attribute(node, "intercepts") or ())
                 # ONNX Runtime reads as many coefficients as the input needs, and ignores any more.
                 width = node.input[0] == self.input and len(self.shape) == 1 and self.shape[0]
-                matrix = np.resize(values, (rows, width or len(values) // rows))
-                layers.insert(0, Dense(node.input[0], matrix, outputs_first=True))
+                if not rows or rows * (width or 1) > len(values):
+                    break
+                width = width or len(values) // rows
+                matrix = np.reshape(values[: rows * width], (rows, width))
+                layers.append(Dense(node.input[0], matrix, outputs_first=True))
             elif node.op_type in _DENSE and alone and node.input[1] not in varying:
-                layers.insert(0, Dense(node.input[0], node.input[1], bool(_attribute(node, "transB"))))
+                layers.append(Dense(node.input[0], node.input[1], bool(_attribute(node, "transB"))))
             elif node.op_type in _DENSE or node.op_type == "Conv":
                 break
-            frontier = frontier.difference(node.output) | varying.intersection(node.input)
-        return layers
+            frontier.difference_update(node.output)
+            frontier |= varying.intersection(node.input)
+        return layers[::-1]
 
     def head(self, source: str, width: int) -> bytes:
         """The ONNX file of all that follows the tensor `source`, of `width` values a row."""
@@ -185,8 +194,8 @@ class Graph:
         graph = model.graph
         for field in ("input", "initializer", "output", "value_info", "node"):
             graph.ClearField(field)
-        needed = self._behind(outputs)
-        graph.node.extend(node for node in self.proto.graph.node if needed.intersection(node.output))
+        graph.node.extend(self._behind(outputs))
+        needed = {*outputs, *(name for node in graph.node for name in _read_by(node))}
         graph.input.extend(each for each in self.proto.graph.input if each.name == self.input)
         for name, tensor in self.stored.items():
             if name in fed:
@@ -199,18 +208,17 @@ class Graph:
         model.ir_version = max(model.ir_version, 4)  # Before 4, stored tensors had to be inputs too.
         if not any(each.domain in ("", "ai.onnx") for each in model.opset_import):
             model.opset_import.add(domain="", version=13)
-        confine(model)
         return model
 
-    def _behind(self, outputs: Sequence[str]) -> set[str]:
-        """The tensors that `outputs` are computed from, and themselves."""
-        waiting, found = list(outputs), set()
+    def _behind(self, outputs: Sequence[str], up_to: Collection[str] = ()) -> list[onnx.NodeProto]:
+        """The nodes that `outputs` are computed by, in order, back to the operators `up_to`."""
+        nodes, waiting, found = self.proto.graph.node, list(outputs), set()
         while waiting:
-            if (name := waiting.pop()) and name not in found:
-                found.add(name)
-                if name in self.makers:
-                    waiting += _read_by(self.makers[name])
-        return found
+            place = self._places.get(waiting.pop())
+            if place is not None and place not in found and nodes[place].op_type not in up_to:
+                found.add(place)
+                waiting += _read_by(nodes[place])
+        return [nodes[place] for place in sorted(found)]
 
 
 def _read_by(node: onnx.NodeProto) -> list[str]:

@@ -1,6 +1,7 @@
 """One graph, run with anyone's weights."""
 
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -13,13 +14,15 @@ from fedvis.analysis.metrics import by_class
 from fedvis.errors import FedvisError, Lacking
 from fedvis.inference.graph import Graph
 from fedvis.inference.matching import places
-from fedvis.inference.session import Session, TooLarge
+from fedvis.inference.runner import MOST_BYTES, Kept, TooLarge
+from fedvis.inference.session import Feed, Session, held
 from fedvis.progress import steps
 from fedvis.words import listed
 
 # A convolution's activations take some twenty times the memory of its rows, and the session keeps that.
 _BATCH_ROWS, _BATCH_CELLS = 512, 1 << 19
 _FEW_ROWS = 16
+_MOST_HELD = 64 << 20  # bytes of rows
 _MANY_BATCHES = 16  # More take long enough to report progress.
 
 
@@ -97,7 +100,7 @@ class Network:
         graph = self.model.graph
         named = tuple(layer.matrix for layer in graph.dense_layers if isinstance(layer.matrix, str))
         sources = tuple(layer.source for layer in graph.dense_layers)
-        batch = np.repeat(graph.shaped(example[None]), graph.batch or 1, axis=0)
+        batch = graph.filled(example[None])
         session = self.model.session(frozenset(self.feed), (*sources, *named, graph.output))
         tensors = dict(zip(sources + named, session.run({graph.input: batch, **self.feed}), strict=False))
         chain: list[NDArray[np.float32]] = []
@@ -133,16 +136,24 @@ class Network:
     def _in_batches(self, rows: NDArray, outputs: Sequence[str], step: int) -> list[NDArray]:
         graph = self.model.graph
         session = self.model.session(frozenset(self.feed), tuple(outputs))
-        starts, batches = range(0, len(rows), step), []
+        starts, weights = range(0, len(rows), step), held(self.feed)
+        feeds = ({graph.input: graph.filled(rows[at : at + step])} for at in starts)
+        if rows.flags.writeable or rows.nbytes > _MOST_HELD or graph.batch:
+            given = session.stream(([weights], feed) for feed in feeds)
+        else:
+            given = session.stream(([weights, batch], {}) for batch in _held_rows(graph, rows, step, feeds))
+        batches, nbytes = [], 0
         for start in steps(starts, "Running the model") if len(starts) > _MANY_BATCHES else starts:
-            batch = graph.shaped(rows[start : start + step])
-            count = len(batch)
-            if graph.batch and count < graph.batch:
-                batch = np.resize(batch, (graph.batch, *batch.shape[1:]))
-            given = session.run({graph.input: batch, **self.feed})
-            if not all(_has_rows(each, len(batch)) for each in given):
+            tensors, count = next(given), min(step, len(rows) - start)
+            size = graph.batch or count
+            if not all(_has_rows(each, size) for each in tensors):
                 raise FedvisError("The model does not give one row of scores for each instance.")
-            batches.append([each.reshape(len(batch), -1)[:count] for each in given])
+            batches.append([each.reshape(size, -1)[:count] for each in tensors])
+            nbytes += sum(each.nbytes for each in tensors)
+            if nbytes > MOST_BYTES:
+                raise FedvisError(
+                    f"The model's outputs take more than {MOST_BYTES >> 30} GB, which is the limit."
+                )
         return [np.concatenate(pieces) for pieces in zip(*batches, strict=True)]
 
     def _probabilities(self, given: NDArray) -> NDArray[np.float32]:
@@ -162,10 +173,25 @@ class Network:
         return given if given.shape[1] > 2 else np.ascontiguousarray(given[:, -1])
 
 
+_last_rows: deque[tuple[Graph, NDArray, int, list[Kept]]] = deque(maxlen=1)
+
+
+def _held_rows(graph: Graph, rows: NDArray, step: int, feeds: Iterable[Feed]) -> list[Kept]:
+    """Read-only rows come again, to be scored with other weights. The last of them stay in the runner."""
+    for last_graph, last, last_step, batches in list(_last_rows):
+        if last_graph is graph and last is rows and last_step == step:
+            return batches
+    batches = list(map(held, feeds))
+    _last_rows.append((graph, rows, step, batches))
+    return batches
+
+
 def batch_rows(rows: NDArray, most: int) -> int:
     """How many to run at a time."""
     return min(max(_BATCH_CELLS // rows[0].size, 1), most)
 
 
-def _has_rows(tensor: NDArray, rows: int) -> bool:
-    return tensor.size > 0 and (len(tensor) == rows if tensor.ndim > 1 else tensor.size % rows == 0)
+def _has_rows(tensor: object, rows: int) -> bool:
+    if not isinstance(tensor, np.ndarray) or tensor.dtype.kind not in "biuf" or not tensor.size:
+        return False
+    return len(tensor) == rows if tensor.ndim > 1 else tensor.size % rows == 0

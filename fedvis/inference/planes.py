@@ -1,11 +1,11 @@
 """The loss on a plane of weights.
 
 Two things make a grid quick. The graph's first linear steps are a polynomial on the plane, so a few runs give
-them everywhere. And one graph mixes the weights, runs the rest and takes the loss, so that a point is one
-call that holds no lock, and points run side by side.
+them everywhere. And one graph mixes the weights, runs the rest and takes the loss, so that only its
+coordinates go to the runner, and points run side by side.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import inf
 from typing import Any
 
@@ -17,7 +17,8 @@ from onnx import TensorProto, helper, numpy_helper
 from fedvis.analysis.metrics import cross_entropy
 from fedvis.inference.graph import Graph
 from fedvis.inference.model import Model, Network, batch_rows
-from fedvis.inference.session import Session
+from fedvis.inference.runner import Kept
+from fedvis.inference.session import Session, held
 
 _PRODUCTS = {"Gemm", "MatMul", "Conv"}
 _REARRANGING = {"Gather", "Transpose", "Reshape", "Flatten", "Identity", "Squeeze", "Unsqueeze"}
@@ -42,22 +43,23 @@ class PlaneLoss:
         self._model, self._rows, self._labels = model, rows, labels
         self._terms = {name: np.stack([feed[name] for feed in feeds]) for name in feeds[0]}
         self._variances = {n.input[4] for n in graph.proto.graph.node if n.op_type == "BatchNormalization"}
-        self._batches: list[dict[str, NDArray]] = []
+        self._batches: list[tuple[Kept, Kept]] = []
+        self.nbytes = sum(each.nbytes for each in self._terms.values())
         plain = all(each.dtype == np.float32 for each in self._terms.values())
         if plain and graph.logits and not graph.batch:
             self._fuse()
 
-    @property
-    def nbytes(self) -> int:
-        held = [*self._terms.values(), *(each for batch in self._batches for each in batch.values())]
-        return sum({id(each): each.nbytes for each in held}.values())
-
-    def __call__(self, a: float, b: float) -> float:
+    def __call__(self, points: Sequence[Sequence[float]]) -> Iterator[float]:
+        """The loss at each (a, b), as it is worked out."""
         if not self._batches:
-            given = Network(self._model, self._weights(a, b)).logits(self._rows)
-            return float(cross_entropy(given, self._labels).mean(dtype=np.float64))
-        powers = {_OWN + "powers": _powers(a, b)}
-        return -sum(self._session.run(batch | powers)[0].item() for batch in self._batches) / len(self._rows)
+            for a, b in points:
+                given = Network(self._model, self._weights(a, b)).logits(self._rows)
+                yield float(cross_entropy(given, self._labels).mean(dtype=np.float64))
+            return
+        feeds = ({_OWN + "powers": _powers(a, b)} for a, b in points)
+        sums = self._session.stream((batch, feed) for feed in feeds for batch in self._batches)
+        for _ in points:
+            yield -sum(next(sums)[0].item() for _ in self._batches) / len(self._rows)
 
     def _weights(self, a: float, b: float) -> dict[str, NDArray]:
         feed = {name: np.asarray(t[0] + float(a) * t[1] + float(b) * t[2]) for name, t in self._terms.items()}
@@ -75,7 +77,7 @@ class PlaneLoss:
         if front is not None:
             mixed[rest.input] = len(front), (-1, *front.shape[2:])
         self._session = Session(_fused(rest, mixed, self._variances, width), small_batches=True)
-        shared = {_OWN + name: each.reshape(3, -1) for name, each in terms.items()}
+        shared = held({_OWN + name: each.reshape(3, -1) for name, each in terms.items()})
         for start in range(0, len(rows), step):
             labels = self._labels[start : start + step].astype(np.int64)
             given = {_OWN + "truth": np.arange(len(labels)) * max(width, 2) + labels}
@@ -84,7 +86,8 @@ class PlaneLoss:
             else:
                 part = front[:, start : start + step]
                 given[_OWN + rest.input] = np.ascontiguousarray(part.reshape(len(front), -1))
-            self._batches.append(shared | given)
+            self._batches.append((shared, held(given)))
+            self.nbytes += sum(each.nbytes for each in given.values())
 
     def _at(self, tensor: str, rows: NDArray, a: float, b: float) -> NDArray:
         session = self._model.session(frozenset(self._terms), (tensor,))
@@ -104,7 +107,11 @@ class PlaneLoss:
         saved = sum(each[0].size for key, each in self._terms.items() if key not in rest.weights)
         if saved < _LEAST_INPUTS * probe.shape[1] or len(knots) * len(rows) * probe[0].nbytes > _MOST_KEPT:
             return graph, None
-        values = np.stack([self._at(name, rows, a, b) for a, b in knots])
+        values = np.empty((len(knots), len(rows), *probe.shape[1:]), probe.dtype)
+        for row, (a, b) in zip(values, knots, strict=True):
+            if (given := self._at(name, rows, a, b)).shape != row.shape:
+                return graph, None
+            row[...] = given
         solver = np.linalg.inv(np.vstack([_powers(a, b)[:, : len(knots)] for a, b in knots]))
         return rest, np.einsum("pk,k...->p...", solver, values)
 

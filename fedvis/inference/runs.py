@@ -29,7 +29,11 @@ _TOLERANCE = 0.02  # Scores may have been computed or stored in half precision.
 
 
 def _load(data: bytes) -> Model:
-    from fedvis.inference.model import load_model  # ONNX is slow to import, and most runs need none.
+    """ONNX is slow to import, and most runs need none. The runner starts meanwhile."""
+    from fedvis.inference.runner import runner
+
+    runner()
+    from fedvis.inference.model import load_model
 
     return load_model(data)
 

@@ -53,7 +53,8 @@ class _Scorer:
         with self._lock:
             if (scores := self._kept.pop(key, None)) is None:
                 if self._rows is None:
-                    self._rows = model_rows(run)
+                    self._rows = model_rows(run).view()
+                    self._rows.flags.writeable = False  # so that they go to the runner only once
                 try:
                     scores = scores_of(run, with_weights(run, run.weights(epoch, party)), self._rows)
                 except FedvisError as error:

@@ -93,5 +93,25 @@ def sparse() -> bytes:
         greedy (float[N, 4] x) => (float[N, 4] y) { most = ReduceMax<keepdims = 0>(big) y = Add(x, most) }
     """)
     values, places = helper.make_tensor("big", 1, [1], [1]), helper.make_tensor("places", 7, [1], [0])
-    made.graph.sparse_initializer.append(helper.make_sparse_tensor(values, places, [3_000_000_000]))
+    made.graph.sparse_initializer.append(helper.make_sparse_tensor(values, places, [400_000_000]))
     return made.SerializeToString()
+
+
+def pooling() -> bytes:
+    """One operator, which takes hours and little memory."""
+    return model("""
+        size = Constant<value = int64[3] {1, 1, 4000000}>()
+        row = ConstantOfShape(size)
+        big = AveragePool<kernel_shape = [2000000]>(row)
+    """)
+
+
+def wide(cells: int) -> bytes:
+    """It gives that many scores for each row."""
+    return parser.parse_model(f"""
+        <ir_version: 8, opset_import: ["": 17]>
+        wide (float[N, 4] x) => (float[N, M] y) {{
+            times = Constant<value = int64[2] {{1, {cells // 4}}}>()
+            y = Tile(x, times)
+        }}
+    """).SerializeToString()

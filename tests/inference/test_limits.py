@@ -1,19 +1,27 @@
+import gc
+import os
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import onnx
+import psutil
 import pytest
 from onnx import helper, parser
 from scipy.special import softmax
 
 from fedvis import FedvisError, Recorder
 from fedvis.cli.main import main
-from fedvis.inference import watch
+from fedvis.inference import model as models
+from fedvis.inference import runner
 from fedvis.inference.model import Model
 from fedvis.progress import Cancelled, listening
 from tests.inference import greedy
+from tests.networks import forward, mlp, random_weights
 
 ROOT = Path(__file__).parents[2]
 ROWS = np.random.default_rng(0).normal(size=(64, 4)).astype(np.float32)
@@ -31,17 +39,44 @@ def added(data):
         (greedy.sized("big = Expand(one, size)"), "more than 4 GB"),
         (greedy.sized("big = Tile(one, size)"), "more than (4 GB|4294967296 bytes)"),
         (greedy.counting(), "more than 4 GB"),
-        (greedy.looping(), "more than 65,536 times"),
-        (greedy.splitting(500_000_000, 0), "more than 65,536 times"),
-        (greedy.nested_functions(40), "more than 2 MB"),
-        (greedy.repeated_text(), "text tensors"),
-        (greedy.sparse(), "sparse tensor"),
     ],
-    ids=["constant", "expand", "tile", "range", "loop", "split", "functions", "text", "sparse"],
+    ids=["constant", "expand", "tile", "range"],
 )
 def test_a_small_file_that_asks_for_too_much_is_refused(data, cause):
     with pytest.raises(FedvisError, match=cause):
         added(data)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [greedy.splitting(500_000_000, 0), greedy.repeated_text(), greedy.sparse()],
+    ids=["split", "text", "sparse"],
+)
+def test_memory_that_is_no_tensor_is_limited_too(data, own_runner, monkeypatch):
+    monkeypatch.setattr(runner, "MOST_BYTES", 1 << 28)
+    with pytest.raises(FedvisError, match=r"more than 0\.25 GB"):
+        added(data)
+    assert added(greedy.looping(3)) == -1
+
+
+def test_outputs_are_limited_over_all_batches(monkeypatch):
+    monkeypatch.setattr(models, "MOST_BYTES", 10_000_000)
+    network = Model(greedy.wide(1_000)).using()
+    assert network.logits(np.zeros((2_400, 4))).shape == (2_400, 1_000)
+    with pytest.raises(FedvisError, match="outputs take more than"):
+        network.logits(np.zeros((2_600, 4)))
+
+
+def test_a_fixed_batch_is_not_filled_past_the_limit():
+    network = Model(mlp(random_weights([100_000, 2]), batch=65_536)).using()
+    with pytest.raises(FedvisError, match="more than 4 GB"):
+        network.scores(np.zeros((1, 100_000)))
+
+
+def test_a_graph_of_countless_parts_is_refused():
+    graph = onnx.GraphProto(node=[onnx.NodeProto()] * 600_000)
+    with pytest.raises(FedvisError, match="more than 500,000 parts"):
+        Model(onnx.ModelProto(graph=graph).SerializeToString())
 
 
 def test_loops_splits_and_functions_within_the_limits_give_their_values():
@@ -52,8 +87,8 @@ def test_loops_splits_and_functions_within_the_limits_give_their_values():
 
 def test_a_function_that_calls_itself_is_refused():
     function = '<domain: "own", opset_import: ["own": 1]> f (a) => (b) { b = own.f(a) }'
-    with pytest.raises(FedvisError, match="more than 2 MB"):
-        Model(greedy.model("big = own.f(one)", function))
+    with pytest.raises(FedvisError, match=r"ONNX Runtime (cannot run|crashed on) the model"):
+        added(greedy.model("big = own.f(one)", function))
 
 
 def test_a_branch_may_read_what_lies_around_it():
@@ -88,10 +123,20 @@ def test_a_batch_that_does_not_fit_is_run_in_smaller_ones():
     assert (found == 20_000_000).all()
 
 
-def test_a_scan_without_end_is_stopped_at_the_time_limit(monkeypatch):
-    monkeypatch.setattr(watch, "MOST_SECONDS", 0.3)
-    with pytest.raises(FedvisError, match=r"stopped after 0\.3 seconds"):
-        added(greedy.scanning())
+@pytest.mark.parametrize(
+    "data",
+    [greedy.scanning(), greedy.looping(), greedy.pooling(), greedy.nested_functions(40)],
+    ids=["scan", "loop", "one operator", "loading"],
+)
+def test_work_without_end_is_stopped_at_the_time_limit_and_not_tried_again(data, monkeypatch):
+    network = Model(data).using()
+    with monkeypatch.context() as patch, pytest.raises(FedvisError, match=r"stopped after 0\.5 seconds"):
+        assert added(greedy.looping(2)) == 1  # The process has started.
+        patch.setattr(runner, "MOST_SECONDS", 0.5)
+        network.scores(ROWS)
+    monkeypatch.delattr(runner.Runner, "call")
+    with pytest.raises(FedvisError, match="stopped after"):
+        network.scores(ROWS)
 
 
 def test_cancelling_stops_a_running_model():
@@ -99,7 +144,8 @@ def test_cancelling_stops_a_running_model():
         raise Cancelled
 
     with listening(cancel), pytest.raises(Cancelled):
-        added(greedy.scanning())
+        added(greedy.pooling())
+    assert added(greedy.looping(3)) == -1
 
 
 def test_a_run_of_weights_with_such_a_model_gives_a_message(tmp_path, capsys):
@@ -113,18 +159,77 @@ def test_a_run_of_weights_with_such_a_model_gives_a_message(tmp_path, capsys):
     assert "more than 4 GB" in capsys.readouterr().err
 
 
-def test_the_limit_holds_with_more_weights_loaded_than_it_allows():
+def test_a_crash_costs_one_answer():
+    network = Model(mlp(weights := random_weights([4, 3]))).using(weights)
+    network.logits(ROWS)
+    with pytest.raises(FedvisError, match="crashed"):
+        runner.runner().call("os:_exit", 139)
+    np.testing.assert_allclose(network.logits(ROWS), forward(weights, ROWS)[-1], atol=1e-5)
+
+
+@pytest.mark.parametrize("batch", [None, 1, 3, 20])
+def test_threads_each_get_their_own_answers(batch):
+    weights, rows = random_weights([4, 5, 3]), np.tile(ROWS, (17, 1))
+    model = Model(mlp(weights, **({"batch": batch} if batch else {})))
+    scaled = [{name: tensor * (1 + k) for name, tensor in weights.items()} for k in range(8)]
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda each: model.using(each).logits(rows), scaled))
+    np.testing.assert_allclose(found, [forward(each, rows)[-1] for each in scaled], rtol=1e-4, atol=1e-3)
+
+
+def test_rows_that_stay_in_the_runner_are_not_taken_for_others():
+    weights = random_weights([4, 3])
+    network, changing = Model(mlp(weights)).using(weights), ROWS.copy()
+    fixed = [np.frombuffer((ROWS + k).tobytes(), np.float32).reshape(-1, 4) for k in range(2)]
+    for rows in (fixed[0], fixed[0], fixed[1], changing, changing, fixed[0]):
+        changing += 1
+        np.testing.assert_allclose(network.logits(rows), forward(weights, rows)[-1], atol=1e-4)
+
+
+def test_the_runner_lets_go_of_what_we_no_longer_hold(own_runner):
+    weights = random_weights([4, 3])
+    for _ in range(5):
+        Model(mlp(weights)).using(weights).logits(ROWS)
+    gc.collect()
+    runner.runner().call("os:getpid")
+    assert len(runner.runner()._child._holds) == 1  # the arena
+
+
+def test_the_runner_imports_nothing_from_the_current_folder(own_runner, monkeypatch, tmp_path):
+    (tmp_path / "numpy.py").write_text("open('ran', 'w')")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend("")
+    assert added(greedy.looping(3)) == -1
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_process_has_a_runner_of_its_own():
     program = """
-import os; os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-import numpy as np, onnxruntime
-configure = onnxruntime.OrtArenaCfg
-onnxruntime.OrtArenaCfg = lambda _: configure({"max_mem": 4 << 20})
-from fedvis.inference.model import Model
-from tests.inference.greedy import sized
-from tests.networks import mlp, random_weights
-models = [Model(mlp(random_weights([4, 500, 500, 3]))) for _ in range(8)]
-for model in [*models, Model(sized("big = ConstantOfShape(size)", 3_000_000))]:
-    model.using().scores(np.ones((1, 4), "f4"))
+import os, sys
+from fedvis.inference.runner import runner
+ours = runner().call("os:getpid")
+if not os.fork():
+    sys.exit(runner().call("os:getpid") == ours)
+assert os.wait()[1] == 0 and runner().call("os:getpid") == ours
 """
-    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=ROOT)
-    assert "TooLarge" in ended.stderr
+    assert subprocess.run([sys.executable, "-c", program], cwd=ROOT, timeout=60).returncode == 0
+
+
+def test_a_busy_runner_ends_with_a_killed_parent():
+    program = """
+import os, numpy
+from fedvis.inference.model import Model
+from fedvis.inference.runner import runner
+from fedvis.progress import listening
+from tests.inference.greedy import pooling
+print(runner().call("os:getpid"), flush=True)
+with listening(lambda *_: os._exit(0)):
+    Model(pooling()).using().scores(numpy.ones((1, 4)))
+"""
+    pid = int(subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, timeout=60))
+    deadline = time.monotonic() + 20
+    with suppress(psutil.NoSuchProcess):
+        while psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+            assert time.monotonic() < deadline
+            time.sleep(0.05)

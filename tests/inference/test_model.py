@@ -12,9 +12,9 @@ from onnx import helper
 from scipy.special import expit, softmax
 
 from fedvis import FedvisError
-from fedvis.inference import session
+from fedvis.inference import runtime
 from fedvis.inference.model import Model
-from fedvis.inference.session import providers
+from fedvis.inference.runtime import providers
 from tests.networks import forward, mlp, random_weights
 
 ROWS = np.random.default_rng(0).normal(size=(11, 4)).astype(np.float32)
@@ -112,7 +112,7 @@ def test_weights_in_another_file_are_not_read(where):
 def test_custom_and_unknown_operators_are_refused():
     proto = onnx.load_model_from_string(mlp(random_weights([4, 3])))
     proto.graph.node[0].op_type = "Invented"
-    with pytest.raises(FedvisError, match="ONNX Runtime cannot load"):
+    with pytest.raises(FedvisError, match="ONNX Runtime cannot run"):
         Model(proto.SerializeToString()).using().scores(ROWS)
     proto.graph.node[0].domain = "org.example"
     with pytest.raises(FedvisError, match=r"custom operator org\.example\.Invented"):
@@ -125,23 +125,24 @@ def test_a_gpu_comes_first_and_remote_providers_never():
     assert providers(installed[:2]) == ["CPUExecutionProvider"]
 
 
-def test_a_gpu_that_cannot_start_leaves_the_work_to_the_cpu(monkeypatch, capfd):
-    real = session.onnxruntime.InferenceSession
+def test_a_gpu_that_cannot_start_leaves_the_work_to_the_cpu(monkeypatch):
+    real = runtime.onnxruntime.InferenceSession
 
     def without_gpu(model, options, chosen, **more):
         if chosen[0][0] == "CUDAExecutionProvider":
             raise RuntimeError("CUDA failure 100: no CUDA-capable device is detected")
         return real(model, options, chosen, **more)
 
-    monkeypatch.setattr(session, "providers", lambda _: ["CUDAExecutionProvider", "CPUExecutionProvider"])
-    monkeypatch.setattr(session.onnxruntime, "InferenceSession", without_gpu)
+    monkeypatch.setattr(runtime, "providers", lambda _: ["CUDAExecutionProvider", "CPUExecutionProvider"])
+    monkeypatch.setattr(runtime.onnxruntime, "InferenceSession", without_gpu)
     weights = random_weights([4, 3])
     expected = softmax(forward(weights, ROWS)[-1], axis=1)
-    np.testing.assert_allclose(Model(mlp(weights)).using().scores(ROWS), expected, atol=1e-5)
-    assert capfd.readouterr().out == ""
+    monkeypatch.setattr(runtime, "kept", {7: runtime.Loaded(data := mlp(weights), small_batches=False)})
+    [[logits]] = runtime.run(7, [((), {Model(data).graph.input: ROWS})])
+    np.testing.assert_allclose(softmax(logits, axis=1), expected, atol=1e-5)
 
 
-def test_options_inside_a_model_are_not_obeyed(monkeypatch, tmp_path):
+def test_options_inside_a_model_are_not_obeyed(monkeypatch, tmp_path, own_runner):
     monkeypatch.setenv("ORT_LOAD_CONFIG_FROM_MODEL", "1")
     monkeypatch.chdir(tmp_path)
     proto = onnx.load_model_from_string(mlp(random_weights([4, 3])))
@@ -176,7 +177,7 @@ def test_telemetry_is_off_before_the_runtime_loads():
         "        print(os.environ.get('ORT_DISABLE_TELEMETRY'), flush=True)\n"
         "        os._exit(0)\n"
         "sys.addaudithook(watch)\n"
-        "import fedvis.inference.model\n"
+        "import fedvis.inference.runtime\n"
     )
     environment = os.environ | {"ORT_DISABLE_TELEMETRY": "0"}
     assert subprocess.check_output([sys.executable, "-c", watch], env=environment).strip() == b"1"

@@ -1,7 +1,6 @@
 """The loss on a plane through models, and on the line between two."""
 
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
@@ -12,10 +11,9 @@ from numpy.typing import NDArray
 from fedvis.analysis import mixing
 from fedvis.analysis.metrics import cross_entropy
 from fedvis.analysis.mixing import Tensors
-from fedvis.analysis.threads import each
 from fedvis.errors import Choice, FedvisError, Lacking
 from fedvis.inference.runs import model_of, party_network
-from fedvis.progress import report, steps
+from fedvis.progress import steps
 from fedvis.queries.cache import remembered
 from fedvis.queries.sampling import SAMPLE, sample
 from fedvis.queries.scores import chosen_epoch
@@ -31,7 +29,7 @@ _MARGIN = 0.2  # around the models, as a share of their spread
 _SHARPNESS_STEP, _SHARPNESS_PLANES = 0.05, 10
 
 
-Loss = Callable[[float, float], float]  # at a point of a plane
+Loss = Callable[[Sequence[Sequence[float]]], Iterator[float]]  # at points of a plane
 
 
 class Scope(Choice):
@@ -153,7 +151,7 @@ def sharpness(run: Run, model: Checkpoint, instances: int) -> float:
     around = []
     for seed in steps(range(_SHARPNESS_PLANES), "Measuring sharpness"):
         loss = _random(run, model, instances, seed)
-        around += [loss(*_SHARPNESS_STEP * way) for way in (*np.eye(2), *-np.eye(2))]
+        around += loss((_SHARPNESS_STEP * np.vstack([np.eye(2), -np.eye(2)])).tolist())
     return float(np.mean(around)) - own_loss(run, model, instances)
 
 
@@ -204,7 +202,8 @@ def _plane(run: Run, scope: Scope, epoch: int, instances: int) -> tuple[Plane, L
         )
     origin = np.eye(len(models))[through].mean(axis=0)
     places = (gram - origin @ gram) @ axes.T
-    air = np.ptp(places, axis=0) * _MARGIN
+    spread = np.ptp(places, axis=0)
+    air = np.maximum(spread * _MARGIN, (spread.max() - spread) / 2)  # Both axes are drawn on one scale.
     bounds = np.column_stack([places.min(axis=0) - air, places.max(axis=0) + air])
     mixes = [origin + bounds.mean(axis=1) @ axes, *(np.diff(bounds) / 2 * axes)]
     middle, first, second = mixing.combined(centre, weights, mixes)
@@ -277,17 +276,9 @@ def interpolation(run: Run, start: Checkpoint, end: Checkpoint, instances: int =
 
 
 def _along(loss: Loss, across: NDArray, up: NDArray, label: str) -> NDArray[np.float64]:
-    """Points go side by side, in batches that grow for as long as they leave cancelling prompt."""
-    points, size = list(zip(across.tolist(), up.tolist(), strict=True)), 4
-    losses: list[float] = []
-    while len(losses) < len(points):
-        report(label, len(losses), len(points))
-        began = time.monotonic()
-        losses += each(lambda point: loss(*point), points[len(losses) : len(losses) + size])
-        if time.monotonic() - began < 0.1:
-            size *= 2
-    report(label, 1, 1)
-    return np.array(losses)
+    points = np.column_stack([across, up]).tolist()
+    losses = loss(points)
+    return np.array([next(losses) for _ in steps(points, label)])
 
 
 def interpolations(

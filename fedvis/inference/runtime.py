@@ -1,0 +1,71 @@
+"""ONNX Runtime, kept off the network. Only the runner imports this."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from numpy.typing import NDArray
+
+from fedvis.analysis.threads import CORES, each
+from fedvis.inference.serving import kept
+
+# Official builds upload usage events unless this is set before the library loads.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnxruntime
+
+onnxruntime.disable_telemetry_events()
+
+_CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+_GPU_PROVIDERS = (_CUDA, "MIGraphXExecutionProvider", "DmlExecutionProvider")
+
+Feed = Mapping[str, NDArray]
+
+
+def share_memory(most_bytes: int) -> None:
+    """One arena for all sessions. It refuses a tensor past the limit at once, without taking the memory."""
+    kind, place = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, onnxruntime.OrtMemType.DEFAULT
+    onnxruntime.create_and_register_allocator(
+        onnxruntime.OrtMemoryInfo("Cpu", kind, 0, place), onnxruntime.OrtArenaCfg({"max_mem": most_bytes})
+    )
+
+
+def providers(installed: Sequence[str]) -> list[str]:
+    """A GPU where a provider for one is installed, then the CPU; never one that calls a remote service."""
+    return [name for name in _GPU_PROVIDERS if name in installed] + [_CPU]
+
+
+class Loaded:
+    """A graph that is ready to run. The cores share one large batch, or take a small one each."""
+
+    def __init__(self, model: bytes, small_batches: bool) -> None:
+        wanted, threads = providers(onnxruntime.get_available_providers()), 1 if small_batches else CORES
+        try:
+            self.session = _session(model, wanted, threads)
+        except Exception:  # The library's errors share no base class.
+            if wanted == [_CPU]:
+                raise
+            self.session = _session(model, [_CPU], threads)  # The GPU is absent or full.
+        self.side_by_side = small_batches and self.session.get_providers() == [_CPU]
+
+
+def run(key: int, batches: Sequence[tuple[Sequence[int], Feed]]) -> list[list[NDArray]]:
+    """The outputs of a kept graph. Each batch has the keys of kept feeds, and a feed of its own."""
+    loaded: Loaded = kept[key]
+
+    def outputs(batch: tuple[Sequence[int], Feed]) -> list[NDArray]:
+        held = {name: tensor for part in batch[0] for name, tensor in kept[part].items()}
+        return loaded.session.run(None, {**held, **batch[1]})
+
+    return each(outputs, batches) if loaded.side_by_side else list(map(outputs, batches))
+
+
+def _session(model: bytes, names: Sequence[str], threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads  # Left to itself, it pins a thread to every core of the machine.
+    # Spinning threads would take the cores from numpy and the window between calls.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.use_env_allocators", "1")
+    options.enable_mem_pattern = False  # DirectML needs this.
+    # TF32 rounds products to three digits, which would not reproduce recorded scores.
+    chosen = [(name, {"use_tf32": "0"} if name == _CUDA else {}) for name in names]
+    # Folding would run operators outside the arena, and keep their results for as long as the session.
+    return onnxruntime.InferenceSession(model, options, chosen, disabled_optimizers=["ConstantFolding"])
