@@ -148,7 +148,7 @@ def _random(run: Run, model: Checkpoint, instances: int, seed: int) -> Loss:
 @remembered
 def sharpness(run: Run, model: Checkpoint, instances: int) -> float:
     """The mean rise of the loss a small step away, along filter-normalised directions and their opposites."""
-    around = []
+    around: list[float] = []
     for seed in steps(range(_SHARPNESS_PLANES), "Measuring sharpness"):
         loss = _random(run, model, instances, seed)
         around += loss((_SHARPNESS_STEP * np.vstack([np.eye(2), -np.eye(2)])).tolist())
