@@ -1,6 +1,9 @@
 """The one error that users are meant to read."""
 
+import re
+import sys
 from enum import StrEnum
+from pathlib import Path
 from typing import Self
 
 
@@ -27,8 +30,20 @@ class Choice(StrEnum):
 
 
 def missing_extra(extra: str, need: str) -> FedvisError:
-    """The error for `need`, a job that takes packages of an optional extra."""
-    return FedvisError(
-        f"{need} needs the '{extra}' extra, which is not installed.\n"
-        f'In the fedvis folder, run: pip install ".[{extra}]"'
-    )
+    """The error for `need`, a job that takes packages of an optional extra.
+
+    Its command names those packages and this environment: the folder that fedvis came from may be gone.
+    """
+    from importlib.metadata import distribution
+
+    fedvis = distribution("fedvis")
+    packages = re.findall(rf"^(.+); extra == .{extra}.$", "\n".join(fedvis.requires or ()), re.MULTILINE)
+    python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
+    if Path(sys.prefix, "pipx_metadata.json").exists():
+        install = f"pipx inject {Path(sys.prefix).name}"
+    elif fedvis.read_text("INSTALLER") == "uv":  # Its environments have no pip.
+        install = f"uv pip install --python {python}"
+    else:
+        install = f"{python} -m pip install"
+    command = " ".join([install, *(f'"{package}"' for package in packages)])
+    return FedvisError(f"{need} needs the '{extra}' extra, which is not installed. To add it:\n{command}")

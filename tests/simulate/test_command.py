@@ -56,7 +56,7 @@ def test_impossible_settings_are_refused_and_cost_no_run(command, tmp_path, argu
 def test_without_torch_the_extra_is_named(command, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     outcome = command("simulate", "iris", "-o", tmp_path / "run.h5")
-    assert outcome.code == 2 and ".[simulate]" in outcome.err
+    assert outcome.code == 2 and "'simulate' extra" in outcome.err and '"torch>=' in outcome.err
 
 
 def test_the_window_opens_once_there_is_something_to_see(command, tmp_path, monkeypatch):
