@@ -1,11 +1,10 @@
 """The audit's verdict, and the evidence behind it."""
 
-from dataclasses import replace
+import re
 from functools import partial
 
 import numpy as np
 
-from fedvis.charts import lettering
 from fedvis.charts.canvas import NORMAL, SMALL, Canvas
 from fedvis.charts.colours import faded
 from fedvis.charts.epochs import epoch_axes, party_lines, point_targets
@@ -17,21 +16,19 @@ from fedvis.queries.audit.evidence import Evidence
 from fedvis.queries.audit.signs import Sign
 from fedvis.queries.cache import ask
 from fedvis.queries.weights.damage import damage
+from fedvis.queries.weights.dropping import Replay
 from fedvis.run import Run
-from fedvis.view.state import Action, Setting, ViewState, reveal, toggled
+from fedvis.view.state import Action, Setting, ViewState, reveal, toggle_dropped
+from fedvis.words import listed, percent
 
 PARTY = Setting("audited party", "")
 SIGN = Setting("evidence", "")
 
 _MOST_CARDS, _MOST_FAULTS = 40, 8
-_MOST_KEPT = 2.5
+_MOST_KEPT = 2.5  # A start with no distance between the classes has that measure grow without bound.
 _SIZES = (Sign.SIZE, Sign.BARE_SIZE, Sign.BARE_REACH, Sign.NORM, Sign.EXAMPLES)
 _DROP = "Drop it", "Show each epoch's average without it, as another party in every view."
 _PUT_BACK = "Put it back", "Stop showing the average without it."
-
-
-def dropping(party: str) -> Action:
-    return lambda state: replace(state, dropped=toggled(state.dropped, party))
 
 
 def _examine(party: str, state: ViewState) -> ViewState:
@@ -55,6 +52,12 @@ def _ledger_words(found: Audit) -> str:
     return " ".join(["Its faults:" if found.ledger and found.ledger.faults else "The ledger holds.", *words])
 
 
+def _clauses(text: str) -> list[str]:
+    """A charge and its facts, each as a sentence. The quoted name of a class stays whole."""
+    parts = re.split(r'[.:;] (?=[^"]*(?:"[^"]*"[^"]*)*$)', text.removesuffix("."))
+    return [f"{part[:1].upper()}{part[1:]}." for part in parts]
+
+
 def verdict_cards(
     canvas: Canvas, found: Audit, *, party: str, dropped: tuple[str, ...], threshold: float
 ) -> None:
@@ -64,15 +67,20 @@ def verdict_cards(
         return canvas.paragraph(Rect(0, y, width, y), text, colour, size) + 5
 
     def card(y: float, name: str, tag: str, text: str, accused: bool) -> float:
-        lines = len(lettering.wrapped(text, width - 22, SMALL))
-        buttons = accused and "scores" in found.had
-        rect = Rect(0, y, width, y + 33 + lines * SMALL * 1.45 + 28 * buttons)
+        charge, *facts = _clauses("It" + text.removeprefix(name))
+        inner, buttons = Rect(11, y + 28, width - 11, y + 29), accused and "scores" in found.had
+        body = Canvas(width, 1, theme, {})  # Its height decides the box that lies behind it.
+        bottom = body.paragraph(inner, charge) + 2
+        for fact in facts:
+            body.dot(inner.left + 4, bottom + 7, 1.8, theme.muted)
+            bottom = body.paragraph(inner._replace(left=inner.left + 13, top=bottom), fact, size=SMALL) + 3
+        rect = Rect(0, y, width, bottom + 4 + 28 * buttons)
         canvas.box(rect, theme.background, theme.accent if name == party else theme.border, 6)
         canvas.target(rect, tip="Click to see its evidence.", click=partial(_examine, name))
         label = canvas.text(width - 10, y + 15, tag, theme.warning if accused else theme.muted, at="right")
         canvas.party_dot(15, y + 15, name, 4)
         canvas.text(25, y + 15, name, size=NORMAL, bold=True, room=label.left - 32)
-        canvas.paragraph(rect.inset(11, 27, 11), text, size=SMALL)
+        canvas.marks += body.marks
         if buttons:
             tip = "Cluster the instances that it made wrong in its last epoch."
             first = canvas.button(
@@ -80,7 +88,7 @@ def verdict_cards(
             )
             if "model" in found.had:
                 words, tip = _PUT_BACK if name in dropped else _DROP
-                canvas.button(first.right + 6, rect.bottom - 18, words, dropping(name), tip)
+                canvas.button(first.right + 6, rect.bottom - 18, words, toggle_dropped(name), tip)
         return rect.bottom + 6
 
     colour, size = theme.warning if found.suspects else None, 14 if found.judged else NORMAL
@@ -88,14 +96,30 @@ def verdict_cards(
     if found.ledger:
         y = paragraph(y, _ledger_words(found), theme.warning if found.ledger.faults else None, SMALL)
     for suspect in found.suspects[:_MOST_CARDS]:
-        y = card(y, suspect.party, suspect.reason, "It" + suspect.text.removeprefix(suspect.party), True)
+        y = card(y, suspect.party, suspect.reason, suspect.text, True)
     if found.judged:
         y = paragraph(y + 2, f"{found.basis} {found.blind}", theme.muted, SMALL)
     for odd in found.unusual[:_MOST_CARDS]:
-        y = card(y, odd.party, "unusual, not accused", "It" + odd.text.removeprefix(odd.party), False)
+        y = card(y, odd.party, "unusual, not accused", odd.text, False)
     if max(len(found.suspects), len(found.unusual)) > _MOST_CARDS:
         y = paragraph(y, "The command fedvis audit lists them all.", theme.muted, SMALL)
     canvas.extend(y - 4)
+
+
+def replay_result(canvas: Canvas, found: Replay) -> None:
+    digits = 2 if 0 < abs(found.after - found.before) < 0.001 else 1
+    before, after = (percent(share, digits) for share in (found.before, found.after))
+    moves = f"stays at {before}" if found.before == found.after else f"goes from {before} to {after}"
+    said = f"Without {listed(found.dropped, 4)}, accuracy at epoch {found.epoch} {moves}."
+    x, y = 0.0, canvas.paragraph(canvas.rect.inset(top=2), said, size=14) + 14
+    for turn, (selection, count) in (("right", found.mended), ("wrong", found.spoilt)):
+        click = reveal(selection) if count else None
+        x = canvas.button(x, y, f"{count:,} turn {turn}", click, "Click to cluster them.").right + 6
+    if not found.averaging.exact:
+        y = canvas.paragraph(
+            canvas.rect.inset(top=y + 16), found.averaging.check, canvas.theme.warning, SMALL
+        )
+    canvas.extend(y + 12)
 
 
 def evidence_lines(
@@ -110,9 +134,7 @@ def evidence_lines(
     shown = Sign(sign) if sign in tuple(Sign) else telling or usual
     values = np.where(np.isfinite(measured[shown]), measured[shown], np.nan)
     name = str(shown)
-    if (
-        shown is Sign.KEPT and (values > _MOST_KEPT).any()
-    ):  # A start with no distance has it grow without bound.
+    if shown is Sign.KEPT and (values > _MOST_KEPT).any():
         values, name = values.clip(max=_MOST_KEPT), f"{shown} (cut at {_MOST_KEPT})"
     if np.isnan(values).all():
         canvas.message(

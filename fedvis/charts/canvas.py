@@ -199,8 +199,7 @@ class Canvas:
         rows, columns = values.shape[:2]
         image = np.ones((rows, columns, 4), np.float32)
         image[..., :3] = np.clip(values.reshape(rows, columns, -1), 0, 1)
-        zoom = min(rect.width / columns, rect.height / rows)
-        self.cells(rect.inset(right=rect.width - zoom * columns, bottom=rect.height - zoom * rows), image)
+        self.cells(rect.fitted(columns, rows), image)
 
     def target(self, rect: Rect, **abilities: Any) -> None:
         """See `Target`. Later targets lie on top."""

@@ -1,4 +1,4 @@
-"""Themes, and the colours of parties, clusters and magnitudes."""
+"""Themes and ramps. Parties, clusters and classes each have a family of colours, and share none."""
 
 import colorsys
 from dataclasses import KW_ONLY, dataclass
@@ -22,7 +22,8 @@ def faded(colour: Colour, opacity: float) -> Colour:
 
 def ink_on(colour: Colour) -> Colour:
     """Black or white, whichever reads better."""
-    light = 0.3 * colour[0] + 0.59 * colour[1] + 0.11 * colour[2] > 135
+    red, green, blue = ((channel / 255) ** 2.2 for channel in colour[:3])
+    light = 0.21 * red + 0.72 * green + 0.07 * blue > 0.19
     return (12, 14, 20, 255) if light else (245, 247, 250, 255)
 
 
@@ -40,17 +41,25 @@ class Theme:
     _: KW_ONLY
     parties: tuple[Colour, ...]
     clusters: tuple[Colour, ...]  # Okabe and Ito's, then Paul Tol's: both hold up under colour blindness
+    classes: tuple[Colour, ...]  # pale and deep in turn, so that a pie's slices stand apart
+    others: tuple[Colour, ...]  # for what only one chart tells apart, such as inputs or methods
 
     def cluster(self, number: int) -> Colour:
         return self.muted if number < 0 else self.clusters[number % len(self.clusters)]
 
-    def series(self, index: int) -> Colour:
-        """The parties' family. Past the chosen ones, hues step by the golden angle."""
-        if index < len(self.parties):
-            return self.parties[index]
-        lightness = 0.68 if self.name == "dark" else 0.45
-        red, green, blue = colorsys.hls_to_rgb(index * 0.381966 % 1, lightness, 0.5)
-        return int(255 * red), int(255 * green), int(255 * blue), 255
+    def party(self, index: int) -> Colour:
+        return _member(self.parties, index, 0.68 if self.name == "dark" else 0.45)
+
+    def class_(self, index: int) -> Colour:
+        return self.muted if index < 0 else _member(self.classes, index, 0.32 if index % 2 else 0.8)
+
+
+def _member(family: tuple[Colour, ...], index: int, lightness: float) -> Colour:
+    """Past the chosen colours, hues step by the golden angle."""
+    if index < len(family):
+        return family[index]
+    red, green, blue = colorsys.hls_to_rgb(index * 0.381966 % 1, lightness, 0.5)
+    return int(255 * red), int(255 * green), int(255 * blue), 255
 
 
 DARK = Theme(
@@ -58,12 +67,16 @@ DARK = Theme(
     *_colours("0e1117 171b24 232936 2b313f e6e9ef 939cb0 7aa2ff ffb454"),
     parties=_colours("b69cff ff8c9c a8d95f 4fd6c8 d9b88f 7f9cf5 f29bef 9fb8a8"),
     clusters=_colours("56b4e9 e69f00 1fbf8f dd84b6 f0e442 ee6a1f 5b7bff 99ddcc bbcc33 ffaabb b05bc4 eedd88"),
+    classes=_colours("f3e9b0 c2385a bfeaf5 35894a f7d3dc 7a45c8 b4f2b4 93663f 1f7f8c c435b8"),
+    others=_colours("cfb300 e0483c 19c3dc 96749e 52d452 8f8f2a"),
 )
 LIGHT = Theme(
     "light",
     *_colours("f0f2f6 ffffff e0e4ec d0d5df 1a1f2b 5d667a 2f62e0 b45309"),
-    parties=_colours("7c4dde dc3f5e 5c9410 0c968c a0713a 3f5bd0 bf3fbb 56766a"),
+    parties=_colours("7c4dde dc3f5e 5c9410 0a8c96 a0713a 3f5bd0 bf3fbb 56766a"),
     clusters=_colours("0072b2 e69f00 009e73 cc79a7 9a9100 d55e00 332288 56b4e9 117733 882255 aa4499 44aa99"),
+    classes=_colours("e3c85a 8a1c28 93d5e0 1f4d2e f5b5c8 5e1f70 a5dc9a 5c3d22 12505c c9b6f2"),
+    others=_colours("c4b400 e02a1e 12b5d0 8a6f9e 2fc24a 6b6b1e"),
 )
 THEMES = {theme.name: theme for theme in (DARK, LIGHT)}
 
@@ -86,7 +99,7 @@ def party_styles(run: Run, theme: Theme) -> dict[str, PartyStyle]:
     for party in parties:
         owner = sites.get(party.site, party.name) if party.role is Role.STANDALONE else party.name
         stands_out = party.name == main or globals_ == [party.name]
-        colour = theme.text if stands_out else theme.series(hues.setdefault(owner, len(hues)))
+        colour = theme.text if stands_out else theme.party(hues.setdefault(owner, len(hues)))
         styles[party.name] = PartyStyle(colour, party.role)
     return styles
 

@@ -37,7 +37,7 @@ def labelled_grid(
     if every > 1 and grid.top - rect.top > 2 * LABEL_PITCH:
         said = canvas.note(rect.left, rect.top + 7, f"1 row in {every}", room=names)
         canvas.note(rect.left, rect.top + 7 + LABEL_PITCH, "is named", room=names)
-        canvas.target(said, tip="For the others, point at a cell or enlarge the panel (↗).", outlined=False)
+        canvas.target(said, tip="For the others, hover over a cell or enlarge the panel (↗).", outlined=False)
     return grid
 
 

@@ -30,7 +30,7 @@ class Span:
     high: float
     percent: bool = False
     whole: bool = False  # ticks at whole numbers only
-    log: bool = False
+    log: bool = False  # from a tenfold range up; a narrower one has no even, round ticks by logarithm
 
     @classmethod
     def around(
@@ -48,22 +48,26 @@ class Span:
             low, high = low - air, high + air
         return cls(name, float(max(low, least)), float(min(high, most)), **options)
 
+    @property
+    def is_log(self) -> bool:
+        return self.log and self.high >= 10 * self.low
+
     def share(self, values: Any) -> Any:
         """0 at `low` and 1 at `high`."""
-        if self.log:
+        if self.is_log:
             return np.log(np.maximum(values, self.low) / self.low) / math.log(self.high / self.low)
         return (np.asarray(values, float) - self.low) / (self.high - self.low)
 
     def ticks(self, most: float) -> list[tuple[float, str]]:
         """Round values with their labels, about `most` at most."""
         most, scale, sign = max(most, 2), 100 if self.percent else 1, "%" if self.percent else ""
-        if self.log and self.high / self.low > 2.6:  # Any such span holds two of the values below.
-            factors = (1,) if self.high / self.low >= 100 else (1, 1.5, 2, 3, 5, 7)
+        if self.is_log:
             powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
-            values = [factor * 10.0**power for power in powers for factor in factors]
-            values = [value for value in values if 0.9999 * self.low <= value <= 1.0001 * self.high]
-            values = [value for value in values if value.is_integer() or not self.whole]
-            every = math.ceil(len(values) / most)
+            steps = [(factor, factor * 10.0**power) for power in powers for factor in (1, 3)]
+            steps = [(f, value) for f, value in steps if 0.9999 * self.low <= value <= 1.0001 * self.high]
+            tens, values = [value for factor, value in steps if factor == 1], [value for _, value in steps]
+            values = tens if len(values) > most and len(tens) > 1 else values
+            every = min(math.ceil(len(values) / most), len(values) - 1)
             return [(value, f"{scale * value:,.6g}{sign}") for value in values[::every]]
         rough = max((self.high - self.low) / most, 1 if self.whole else 1e-300)
         unit = 10 ** math.floor(math.log10(rough))
@@ -94,17 +98,20 @@ class Plot:
         return self.rect.bottom - self.up.share(values) * self.rect.height
 
 
-def axes(canvas: Canvas, rect: Rect, across: Span, up: Span) -> Plot:
-    """Draw named axes and a quiet grid inside `rect`."""
+def axes(canvas: Canvas, rect: Rect, across: Span, up: Span, one_scale: bool = False) -> Plot:
+    """Draw named axes and a quiet grid inside `rect`. With `one_scale`, a unit is as long on both."""
     rows = up.ticks((rect.height - 40) / 34)
     margin = 24 + widest([label for _, label in rows])
-    plot = Plot(rect.inset(margin, 8, 10, 34), across, up)
-    inner = plot.rect
+    inner = rect.inset(margin, 8, 10, 34)
+    pitch = widest([label for _, label in across.ticks(5)]) + 22
+    if one_scale:
+        inner = inner.fitted(across.high - across.low, up.high - up.low)
+        rect, rows = inner.inset(-margin, -8, -10, -34), up.ticks(inner.height / pitch)
+    plot = Plot(inner, across, up)
     for value, label in rows:
         y = round(float(plot.y(value)))
         canvas.rule((inner.left, y), (inner.right, y), faded(canvas.theme.border, 0.7))
         canvas.note(inner.left - 6, y, label, at="right")
-    pitch = widest([label for _, label in across.ticks(5)]) + 22
     for value, label in across.ticks(inner.width / pitch):
         x, half = float(plot.x(value)), lettering.width(label, SMALL) / 2
         canvas.rule((round(x), inner.bottom), (round(x), inner.bottom + 3))

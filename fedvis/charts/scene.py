@@ -53,6 +53,11 @@ class Rect(NamedTuple):
     def grown(self, by: float) -> Rect:
         return self.inset(-by, -by, -by, -by)
 
+    def fitted(self, width: float, height: float) -> Rect:
+        """The largest rectangle of these proportions, from the same top left corner."""
+        zoom = min(self.width / width, self.height / height)
+        return self.inset(right=self.width - zoom * width, bottom=self.height - zoom * height)
+
     def cell(self, row: int, column: int, rows: int, columns: int, gap: float = 0) -> Rect:
         """One cell of an even grid."""
         width, height = (self.width + gap) / columns, (self.height + gap) / rows

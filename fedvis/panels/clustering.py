@@ -40,7 +40,7 @@ OVERLAP = Panel(
     "Overlap",
     "How each column treats a row's instances, as shares. Click to cluster them.",
     _overlap,
-    lambda run, state: [Button("Reset scope", clear if state.scope else None)],
+    lambda run, state: [Button("Clear", clear if state.scope else None)],
 )
 
 
@@ -166,7 +166,7 @@ def _table(view: Context, seeds: bool) -> Drawing:
 
 def _table_controls(run: Run, state: ViewState, seeds: bool) -> list[Control]:
     keys = _sort_keys(run, state, seeds)
-    sort = choice(table.SORT, state, keys, "Sort by", table.sort_name)
+    sort = choice(table.SORT, state, keys, "What to sort by", "by {}".format)
     return [replace(sort, put=lambda state, key: table.sorted_by(key, state))]
 
 

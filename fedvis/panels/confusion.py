@@ -1,38 +1,16 @@
-"""The confusion panel, and the choice of the one party that some panels show."""
+"""The confusion panel."""
 
 from fedvis.charts.metrics.confusion import class_matrix, two_sided_matrices
-from fedvis.errors import Lacking
-from fedvis.panels.controls import Button, Choice, Control
-from fedvis.panels.panel import Context, Drawing, Panel, show
+from fedvis.panels.controls import Button, Control
+from fedvis.panels.following import followed, followed_choice
+from fedvis.panels.panel import Context, Drawing, Panel, ask_after, show
 from fedvis.queries.cache import Query, ask
 from fedvis.queries.metrics.classes import class_confusion
-from fedvis.queries.metrics.counts import counted_parties, require_counts
+from fedvis.queries.metrics.counts import require_counts
 from fedvis.queries.metrics.curves import Confusions, shown_confusions
 from fedvis.queries.scores import two_sided
 from fedvis.run import Run
-from fedvis.view.state import FOLLOWED, ViewState, change
-
-
-def _candidates(run: Run, state: ViewState) -> tuple[str, ...]:
-    hidden = set(state.lineup.hidden)
-    if parties := tuple(name for name in run.parties if name not in hidden):
-        return parties
-    raise Lacking("Every party is hidden. Show one under Filter." if hidden else "No party has logged yet.")
-
-
-def followed_party(run: Run, state: ViewState) -> str:
-    """The user's choice, or else the main global model, or else the first with scores."""
-    parties = _candidates(run, state)
-    scored = counted_parties(run, run.epochs[-1])
-    main = run.main_global(run.epochs[-1])
-    wanted = FOLLOWED.of(state), main if main in scored else None, *scored
-    return next((name for name in wanted if name and name in parties), parties[0])
-
-
-def party_choice(run: Run, state: ViewState) -> Choice:
-    return Choice(
-        "party", followed_party(run, state), _candidates(run, state), FOLLOWED.put, tip="The party to follow"
-    )
+from fedvis.view.state import ViewState, change
 
 
 def at_threshold(state: ViewState) -> Query[Confusions]:
@@ -44,13 +22,13 @@ def _draw(view: Context) -> Drawing:
     if two_sided(run, state.positive):
         return show(two_sided_matrices, at_threshold(state))
     require_counts(run, state.epoch)
-    return show(class_matrix, ask(class_confusion, state.epoch, followed_party(run, state), state.selected()))
+    return show(class_matrix, ask_after(class_confusion, state.epoch, followed(state), state.selected()))
 
 
 def _controls(run: Run, state: ViewState) -> list[Control]:
     if state.positive is not None:
         return [Button("All classes", change(positive=None))]
-    return [] if run.binary or not run.classes else [party_choice(run, state)]
+    return [] if run.binary or not run.classes else [followed_choice(run, state)]
 
 
 CONFUSION = Panel(

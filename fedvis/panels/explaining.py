@@ -1,16 +1,16 @@
 """The panels that ask the models why."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from fedvis.analysis.attribution import Method
-from fedvis.charts.explaining.accountability import accountability_charts, invitation
+from fedvis.charts.explaining.accountability import WAYS, accountability_charts, invitation
 from fedvis.charts.explaining.attributions import METHODS, attribution_map
 from fedvis.charts.explaining.what_if import score_bars, score_lines
 from fedvis.inference.runs import NEEDS_MODEL
 from fedvis.panels.controls import Button, Choice, Control, Number, TextBox, choice, chosen, into
-from fedvis.panels.panel import Context, Drawing, Lane, Panel, say, show
+from fedvis.panels.following import party_choice
+from fedvis.panels.panel import Context, Drawing, Lane, Panel, ask_after, say, show
 from fedvis.queries.cache import Query, ask
 from fedvis.queries.explaining.accountability import Across, accounts
 from fedvis.queries.explaining.explanations import Explanation, explain, explain_mean
@@ -20,13 +20,10 @@ from fedvis.view.explaining import MEASURED, UNCHOSEN, Case, Explainer, case_of,
 from fedvis.view.selection import Selection, TruthIs
 from fedvis.view.state import FOLLOWED, Action, Setting, ViewState, change
 
-T = TypeVar("T")
-
 METHOD = Setting("explainer", Method.SAMPLING_SHAP.value)
 SAMPLES = Setting("explainer samples", 2048)
 _SAMPLES = (256, 512, 1024, 2048, 4096, 8192, 16384)
 _METHODS = [method.value for method in METHODS]
-_ACROSS = dict(zip((each.value for each in Across), ("by party", "by epoch", "against samples"), strict=True))
 _MEAN_THRIFT = 8  # A mean takes fewer samples an instance, since their noise averages out.
 
 
@@ -34,14 +31,14 @@ def explainer(state: ViewState) -> Explainer:
     return Explainer(chosen(METHOD, state, _METHODS), chosen(SAMPLES, state, _SAMPLES))
 
 
-def followed(run: Run, state: ViewState) -> str:
-    """The party of the views that show only one."""
+def explained_party(run: Run, state: ViewState) -> str:
+    """The followed party. By default it is one with weights, as for `fedvis explain`."""
     wanted = FOLLOWED.of(state)
     return wanted if wanted in run.parties else lead_party(run, state.epoch)
 
 
-def party_choice(run: Run, state: ViewState) -> Choice:
-    return Choice("party", followed(run, state), tuple(run.parties), FOLLOWED.put, tip="The party to follow")
+def explained_choice(run: Run, state: ViewState) -> Choice:
+    return party_choice(explained_party(run, state), tuple(run.parties))
 
 
 def lacks_model(run: Run) -> str | None:
@@ -60,24 +57,21 @@ def _settled(run: Run, case: Case) -> Case:
     return replace(case, instance=opening_instance(run)) if case.instance == UNCHOSEN else case
 
 
-def _on_case(run: Run, query: Callable[..., T], *args: Any) -> T:
-    return query(run, *(_settled(run, each) if isinstance(each, Case) else each for each in args))
-
-
-def ask_of_case(query: Callable[..., T], *args: Any) -> Query[T]:
-    """A case with no instance gets the opening one, which takes too long to find on the frame thread."""
-    return Query(_on_case, (query, *args), ())
+def chosen_case(state: ViewState, edited: bool = True) -> Query[Case]:
+    """Until an instance is chosen it is the opening one, which takes too long to find on the frame thread."""
+    case = case_of(state)
+    return ask(_settled, case if edited else Case(case.instance))
 
 
 def instance_number(run: Run, state: ViewState) -> Number:
     shown = opening_instance.peek(run) if state.instance is None else state.instance
     name = "go to" if shown is None else "instance"
-    return Number(name, shown or 0, 0, run.size - 1, into("instance"))
+    return Number(name, shown or 0, 0, run.size - 1, into("instance"), "As --instance takes it")
 
 
 def _what_if(view: Context) -> Drawing:
     state = view.state
-    return show(score_bars, ask_of_case(what_if, case_of(state), state.epoch, state.lineup, state.positive))
+    return show(score_bars, ask_after(what_if, chosen_case(state), state.epoch, state.lineup, state.positive))
 
 
 def _go_to_disputed(
@@ -89,8 +83,8 @@ def _go_to_disputed(
 def _what_if_controls(run: Run, state: ViewState) -> list[Control]:
     case = case_of(state)
     among = state.epoch, state.positive, many_selected(state)
-    disputed = ask_of_case(_go_to_disputed, *among, Case(case.instance))
-    tip = "Go through the selection by how much the parties' scores differ."
+    disputed = ask_after(_go_to_disputed, *among, chosen_case(state, edited=False))
+    tip = "Go through the selection by the spread of the parties' scores."
     controls: list[Control] = [instance_number(run, state), Button("Next disputed", disputed, tip=tip)]
     if run.encoding or not (run.has_text or run.has_images):
         hint = "Type a text, such as a domain" if run.encoding else "Edit features: name=value, name=value"
@@ -105,7 +99,7 @@ WHAT_IF = Panel(
 
 def _score_history(view: Context) -> Drawing:
     state = view.state
-    found = ask_of_case(what_if, case_of(state), None, state.lineup, state.positive)
+    found = ask_after(what_if, chosen_case(state), None, state.lineup, state.positive)
     return show(score_lines, found, epoch=state.epoch)
 
 
@@ -120,7 +114,9 @@ SCORE_HISTORY = Panel(
 
 def _why(view: Context) -> Drawing:
     state = view.state
-    found = ask_of_case(explain, case_of(state), state.epoch, state.lineup, explainer(state), state.positive)
+    found = ask_after(
+        explain, chosen_case(state), state.epoch, state.lineup, explainer(state), state.positive
+    )
     return show(attribution_map, found)
 
 
@@ -142,8 +138,8 @@ WHY = Panel(
 
 
 def _why_history(view: Context) -> Drawing:
-    state, party = view.state, followed(view.run, view.state)
-    found = ask_of_case(explain, case_of(state), None, (party,), explainer(state), state.positive)
+    state, party = view.state, explained_party(view.run, view.state)
+    found = ask_after(explain, chosen_case(state), None, (party,), explainer(state), state.positive)
     return show(attribution_map, found, by_epoch=True, epoch=state.epoch)
 
 
@@ -152,7 +148,7 @@ WHY_HISTORY = Panel(
     "Why, by epoch",
     "How one party's reasons change. Click to choose the epoch.",
     _why_history,
-    lambda run, state: [party_choice(run, state)],
+    lambda run, state: [explained_choice(run, state)],
     Lane.SLOW,
 )
 
@@ -169,7 +165,7 @@ def _mean(view: Context) -> Drawing:
     how = state.epoch, state.lineup, thrifty, state.positive
     if selection := many_selected(state):
         return show(attribution_map, ask(explain_mean, selection, *how))
-    return show(attribution_map, ask_of_case(_mean_of_class, Case(case_of(state).instance), *how))
+    return show(attribution_map, ask_after(_mean_of_class, chosen_case(state, edited=False), *how))
 
 
 MEAN = Panel(
@@ -182,20 +178,20 @@ MEAN = Panel(
 
 
 def _across(state: ViewState) -> Across:
-    return Across(chosen(MEASURED, state, list(_ACROSS)))
+    return Across(chosen(MEASURED, state, list(WAYS)))
 
 
 def _accountability(view: Context) -> Drawing:
     run, state, across = view.run, view.state, _across(view.state)
-    parties = state.lineup if across == Across.PARTIES else (followed(run, state),)
+    parties = state.lineup if across == Across.PARTIES else (explained_party(run, state),)
     epoch = run.epochs[-1] if across == Across.EPOCHS else state.epoch
     found = ask(accounts, across, epoch, parties, Explainer(samples=explainer(state).samples), state.positive)
     return show(accountability_charts, found, epoch=state.epoch)
 
 
 def _accountability_controls(run: Run, state: ViewState) -> list[Control]:
-    party = [] if _across(state) == Across.PARTIES else [party_choice(run, state)]
-    ways = choice(MEASURED, state, list(_ACROSS), label=_ACROSS.__getitem__)
+    party = [] if _across(state) == Across.PARTIES else [explained_choice(run, state)]
+    ways = choice(MEASURED, state, list(WAYS), label=WAYS.__getitem__)
     return [*party, ways, Button("Close", MEASURED.to(""))]
 
 

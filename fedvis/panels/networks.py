@@ -5,13 +5,13 @@ from enum import StrEnum
 from fedvis.charts.explaining.networks import influence_network, overall_network, shaded_networks
 from fedvis.charts.explaining.scatterplots import scatterplot_matrix
 from fedvis.panels.controls import Control, Number, Toggle, choice, chosen
-from fedvis.panels.explaining import ask_of_case, followed, instance_number, party_choice
-from fedvis.panels.panel import Context, Drawing, Lane, Panel, say, show
+from fedvis.panels.explaining import chosen_case, explained_choice, explained_party, instance_number
+from fedvis.panels.panel import Context, Drawing, Lane, Panel, ask_after, say, show
 from fedvis.queries.cache import ask
 from fedvis.queries.explaining.influence import drivers, influence
 from fedvis.queries.explaining.networks import diagram, diagram_on, difference
 from fedvis.run import Run
-from fedvis.view.explaining import case_of, many_selected
+from fedvis.view.explaining import many_selected
 from fedvis.view.state import Setting, ViewState
 
 
@@ -25,10 +25,10 @@ class Look(StrEnum):
 
 
 _HINTS = {
-    Look.OVERALL: "Pies or bars: mean activation by class. Hollow: never active. Point for a node's edges.",
+    Look.OVERALL: "Pies or bars: mean activation by class. Hollow: never active. Hover for a node's edges.",
     Look.CLASSES: "The mean activation of each node on each class, and what flows along the edges.",
     Look.INFLUENCE: "How each node answers as one input is swept, on its own scale. Grey is no change.",
-    Look.INSTANCE: "The activations of one instance, with any edit from the Explain tab.",
+    Look.INSTANCE: "The activations of one instance, with any edit from the page Why.",
     Look.SELECTION: "The mean activations of the selection.",
     Look.DIFFERENCE: "One party less another: bars for each class's mean activation, edges for the weights.",
 }
@@ -47,20 +47,20 @@ def _count(setting: Setting[int], state: ViewState) -> int:
 
 
 def _others(run: Run, state: ViewState) -> list[str]:
-    party = followed(run, state)
+    party = explained_party(run, state)
     return [each.name for each in run.roster(state.epoch) if each.name != party]
 
 
 def _network(view: Context) -> Drawing:
     run, state = view.run, view.state
-    where, most = (state.epoch, followed(run, state)), _count(NODES, state)
+    where, most = (state.epoch, explained_party(run, state)), _count(NODES, state)
     match chosen(LOOK, state, _LOOKS):
         case Look.CLASSES:
             return show(shaded_networks, ask(diagram, *where, most), only=state.positive)
         case Look.INFLUENCE:
             return show(influence_network, ask(influence, *where, most, MEDIANS.of(state)))
         case Look.INSTANCE:
-            return show(shaded_networks, ask_of_case(diagram_on, *where, most, case_of(state)))
+            return show(shaded_networks, ask_after(diagram_on, *where, most, chosen_case(state)))
         case Look.SELECTION:
             return show(shaded_networks, ask(diagram_on, *where, most, many_selected(state)))
         case Look.DIFFERENCE:
@@ -73,7 +73,7 @@ def _network(view: Context) -> Drawing:
 
 def _network_controls(run: Run, state: ViewState) -> list[Control]:
     look = chosen(LOOK, state, _LOOKS)
-    controls: list[Control] = [choice(LOOK, state, _LOOKS), party_choice(run, state)]
+    controls: list[Control] = [choice(LOOK, state, _LOOKS), explained_choice(run, state)]
     if look == Look.DIFFERENCE and (others := _others(run, state)):
         controls.append(choice(OTHER, state, others, label="less {}".format))
     if look == Look.INFLUENCE:
@@ -97,29 +97,31 @@ def network_panel(state: ViewState) -> Panel:
 
 def _scatterplots(view: Context) -> Drawing:
     run, state = view.run, view.state
-    found = ask(drivers, state.epoch, followed(run, state))
+    found = ask(drivers, state.epoch, explained_party(run, state))
     return show(scatterplot_matrix, found, classes=tuple(run.classes), instance=state.instance)
 
 
 SCATTERPLOTS = Panel(
     "scatterplots",
     "Scatterplot matrix",
-    "Each pair of inputs, by class. Click a point to choose it.",
+    "Each pair of inputs, by class. Click a point to select it.",
     _scatterplots,
     lane=Lane.SLOW,
 )
 
 
-def _clustered(view: Context) -> Drawing:
+def _merged(view: Context) -> Drawing:
     run, state = view.run, view.state
-    return show(overall_network, ask(diagram, state.epoch, followed(run, state), _count(GROUPS, state)))
+    return show(
+        overall_network, ask(diagram, state.epoch, explained_party(run, state), _count(GROUPS, state))
+    )
 
 
-CLUSTERED = Panel(
+MERGED = Panel(
     "node-clusters",
-    "Clustered nodes",
+    "Merged nodes",
     "Hidden nodes that answer the classes alike, as one.",
-    _clustered,
-    lambda run, state: [Number("clusters", _count(GROUPS, state), 2, _MOST_NODES, GROUPS.put)],
+    _merged,
+    lambda run, state: [Number("nodes", _count(GROUPS, state), 2, _MOST_NODES, GROUPS.put)],
     Lane.SLOW,
 )

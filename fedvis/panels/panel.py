@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
+from typing import Any, TypeVar
 
 from fedvis.charts.canvas import Canvas
 from fedvis.charts.colours import THEMES, party_styles
@@ -14,6 +14,8 @@ from fedvis.panels.controls import Control
 from fedvis.queries.cache import Query, remembered
 from fedvis.run import Run
 from fedvis.view.state import ViewState
+
+T = TypeVar("T")
 
 _FIXED = 20
 
@@ -36,6 +38,15 @@ class Drawing:
 def show(chart: Callable[..., None], *queries: Query | None, **options: Any) -> Drawing:
     """Stands for `chart(canvas, *results, **options)`. Options are hashable; a query of None gives None."""
     return Drawing(chart, queries, tuple(options.items()))
+
+
+def ask_after(query: Callable[..., T], *args: Any) -> Query[T]:
+    """As `ask`, but an argument that is a query is answered first, off the frame thread."""
+    return Query(_after, (query, *args), ())
+
+
+def _after(run: Run, query: Callable[..., T], *args: Any) -> T:
+    return query(run, *(each(run) if isinstance(each, Query) else each for each in args))
 
 
 def say(text: str) -> Drawing:

@@ -9,7 +9,7 @@ from fedvis.panels.filters import SIDEBAR_OPEN
 from fedvis.queries.scores import two_sided
 from fedvis.run import Run
 from fedvis.run.counted import CountedRun
-from fedvis.view.selection import TextContains
+from fedvis.view.selection import Search
 from fedvis.view.state import Action, ViewState, change
 
 
@@ -24,7 +24,7 @@ def stepped(run: Run, by: int) -> Action:
 
 
 def _search(state: ViewState, needle: str) -> ViewState:
-    return state.with_clause("search", TextContains(needle) if needle else None)
+    return state.with_clause("search", Search(needle) if needle else None)
 
 
 def _threshold(run: Run, state: ViewState, value: float) -> ViewState:
@@ -56,8 +56,10 @@ def shared_controls(run: Run, state: ViewState) -> list[Control]:
 
 def filter_controls(run: Run, state: ViewState) -> list[Control]:
     clause, hidden, is_open = state.clause("search"), len(state.lineup.hidden), SIDEBAR_OPEN.of(state)
-    needle = clause.needle if isinstance(clause, TextContains) else ""
+    needle = clause.needle if isinstance(clause, Search) else ""
     name = f"Filter ({hidden:,} hidden)" if hidden else "Filter"
     tip = "Hide parties, or select by a column (F)"
     sidebar = Button(name, SIDEBAR_OPEN.to(not is_open), tip, lit=is_open)
-    return [TextBox("Search the text", needle, _search, 160), sidebar] if run.has_text else [sidebar]
+    tip = "A part of a text or an id. In a run with no ids, an instance's number."
+    search = TextBox("Search text or id" if run.has_text else "Search by id", needle, _search, 160, tip)
+    return [search, sidebar] if run.size else [sidebar]

@@ -214,9 +214,8 @@ class Session:
 
 
 def _replayed(run: Run, dropped: tuple[str, ...]) -> Run:
-    from fedvis.queries.weights.dropping import (
-        with_dropped,  # The tab that drops a party has loaded it by now.
-    )
+    """The page that drops a party has loaded the module by now."""
+    from fedvis.queries.weights.dropping import with_dropped
 
     return with_dropped(run, dropped)
 

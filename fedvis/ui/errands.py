@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from fedvis.errors import FedvisError
-from fedvis.files import spare_inputs
 from fedvis.importers.options import Options
 from fedvis.importers.sources import Source
 from fedvis.run import Run, is_run_file
@@ -73,7 +72,10 @@ class Errands:
         self.say(in_words(error), trouble=True)
 
     def menu(self, session: Session | None) -> dict[str, Callable[[], None]]:
-        entries: dict[str, Callable[[], None]] = {"Open…": self.browse, "Open the sample": self.open_sample}
+        entries: dict[str, Callable[[], None]] = {
+            "Open a run…": self.browse,
+            "Open the sample": self.open_sample,
+        }
         if session is None:
             return entries
 
@@ -123,7 +125,9 @@ class Errands:
         run, state = session.run, session.state
 
         def save(path: Path) -> None:
-            spare_inputs(path, run.sources)
+            from fedvis.report.targets import spare_run
+
+            spare_run(run, path)
             write(run, state, path)
 
         def chosen(path: Path) -> None:

@@ -1,5 +1,6 @@
 """The viewport and its frame loop, which sleeps when nothing happens."""
 
+import os
 import threading
 import time
 from dataclasses import replace
@@ -32,6 +33,16 @@ _LEAST = 1100, 680  # units that the layout needs; a smaller window is drawn at 
 _FRAME = 1 / 60
 _AFTERGLOW = 0.3  # seconds of frames after the last input, which the toolkit hands out a frame at a time
 _DOZE = 0.1  # seconds between frames while something is awaited
+
+
+def _sign(picture: Path) -> None:
+    """Name fedvis as a PNG's maker, so that a later command may replace it."""
+    from PIL.PngImagePlugin import putchunk
+
+    with picture.open("r+b") as file:
+        file.seek(-12, os.SEEK_END)  # the closing chunk
+        putchunk(file, b"tEXt", b"Software\0fedvis")
+        putchunk(file, b"IEND")
 
 
 class Window:
@@ -168,6 +179,7 @@ class Window:
                 raise FedvisError(
                     f"{path}: the toolkit cannot take a screenshot here. Save a chart with its ↓ button."
                 )
+            _sign(scratch)
 
     def _press(self, key: int) -> None:
         control = dpg.is_key_down(dpg.mvKey_ModCtrl) or dpg.is_key_down(dpg.mvKey_ModSuper)

@@ -216,6 +216,16 @@ class TextContains(Selection):
 
 
 @dataclass(frozen=True)
+class Search(Selection):
+    """The text has it, or it is the id. In a run with no ids, an instance's number stands in."""
+
+    needle: str
+
+    def words(self, run: Run) -> str:
+        return f'search "{self.needle}"'
+
+
+@dataclass(frozen=True)
 class CharacterAt(Selection):
     position: int  # from 0
     symbol: str

@@ -100,6 +100,10 @@ class ViewState:
         seeds = tuple(dict.fromkeys(seeds))[:MOST_CLUSTERS]
         return replace(self, k=len(seeds) or self.k, seeds=seeds, hidden_clusters=())
 
+    def with_dropped(self, dropped: tuple[str, ...]) -> ViewState:
+        """An earlier replayed party leaves the run, and with it the selection, which may rest on it."""
+        return replace(self.with_scope(None) if self.dropped else self, dropped=dropped)
+
     def with_parties(self, hidden: tuple[str, ...]) -> ViewState:
         return replace(self, lineup=replace(self.lineup, hidden=tuple(sorted(hidden))))
 
@@ -114,7 +118,7 @@ Action = Callable[[ViewState], ViewState]
 
 
 def clear(state: ViewState) -> ViewState:
-    """Drop the scope and the focus."""
+    """Without the scope and the focus."""
     return state.with_scope(None)
 
 
@@ -140,6 +144,10 @@ def reveal(selection: Selection, **fields: Any) -> Action:
 def toggle_party(party: str) -> Action:
     """Hide a party everywhere, or show it again."""
     return lambda state: state.with_parties(toggled(state.lineup.hidden, party))
+
+
+def toggle_dropped(party: str) -> Action:
+    return lambda state: state.with_dropped(toggled(state.dropped, party))
 
 
 def pin(state: ViewState) -> ViewState:

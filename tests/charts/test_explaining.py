@@ -103,7 +103,7 @@ def test_a_node_that_never_fires_is_hollow(tmp_path):
     ) as recorder:
         recorder.log(1, "north", weights=weights)
     run = read_run(tmp_path / "run.h5")
-    scene = networks.CLUSTERED.scene(run, first_state(run))
+    scene = networks.MERGED.scene(run, first_state(run))
     (hollow,) = [mark for mark in scene.marks if isinstance(mark, Dot) and mark.edge == DARK.muted]
     assert scene.hit(*hollow.centre, "tip").tip == "Node 2\nNever active on these instances."
 
@@ -128,7 +128,7 @@ def test_a_run_without_a_model_says_what_to_record(tmp_path, tab):
     assert 'model="model.onnx"' in " ".join(scene.texts)
 
 
-@pytest.mark.parametrize("panel", [explaining.WHAT_IF, explaining.WHY, networks.CLUSTERED])
+@pytest.mark.parametrize("panel", [explaining.WHAT_IF, explaining.WHY, networks.MERGED])
 def test_a_broken_model_fails_with_a_sentence_and_missing_weights_only_lack(tmp_path, one_sided, panel):
     for name, model, kind in (("broken", b"broken", FedvisError), ("bare", one_sided.model, Lacking)):
         with Recorder(tmp_path / name, labels=[1, 0], features=one_sided.features, model=model) as recorder:
@@ -177,7 +177,7 @@ def test_awkward_runs_give_a_chart_or_a_sentence(tmp_path):
                 for target in scene.targets:
                     scene.hit(*target.rect.middle, "tip")
         with pytest.raises(FedvisError, match="NaN"):
-            networks.CLUSTERED.scene(run, FOLLOWED.put(last, "diverged"))
+            networks.MERGED.scene(run, FOLLOWED.put(last, "diverged"))
 
 
 def test_it_opens_on_the_most_disputed_instance(tmp_path):

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from fedvis.charts.guides import Span
 from fedvis.charts.scene import Box, Label
@@ -11,6 +13,8 @@ from fedvis.panels import clustering
 from fedvis.panels.confusion import CONFUSION
 from fedvis.panels.findings import FINDINGS
 from fedvis.panels.tabs import weights
+from fedvis.panels.tabs.slices import SLICES
+from fedvis.panels.tabs.time import FLIPS
 from fedvis.queries.clustering.descriptions import descriptions
 from fedvis.queries.findings import findings
 from fedvis.view.selection import Grouping
@@ -64,6 +68,30 @@ def test_an_instance_s_number_reads_as_it_is_typed(tmp_path):
 @pytest.mark.parametrize("ratio", [1.7, 2.7, 19, 21, 60, 101, 5_000])
 def test_a_log_scale_has_two_ticks_or_more(low, ratio):
     assert len(Span("", low, low * ratio, percent=True, log=True).ticks(2.6)) >= 2
+
+
+@given(st.floats(1e-4, 1e3), st.floats(1.05, 1e7), st.floats(2, 12))
+def test_ticks_stand_evenly_on_a_log_scale(low, ratio, most):
+    span = Span("", low, low * ratio, log=True)
+    gaps = np.diff(span.share(np.array([value for value, _ in span.ticks(most)])))
+    assert gaps.max() < 1.1 * gaps.min()
+
+
+def test_with_no_global_model_one_party_s_panels_show_the_most_accurate_and_name_it(tmp_path):
+    says = {"poor": [1, 1, 1], "best": [0, 1, 2], "fair": [0, 1, 1]}
+    epochs = {1: {name: np.eye(3)[[2, 2, 0]] for name in says}, 2: {n: np.eye(3)[s] for n, s in says.items()}}
+    run = write_run(tmp_path / "r.h5", [0, 1, 2], epochs)
+    usual = first_state(run)
+    (choice,) = CONFUSION.controls(run, usual)
+    assert choice.labels[choice.options.index(choice.value)] == "the most accurate"
+    for state, party in (
+        (usual, "best"),
+        (usual.with_parties(("best",)), "fair"),
+        (choice.put(usual, "poor"), "poor"),
+    ):
+        assert f"{party} says" in CONFUSION.scene(run, state).texts
+        assert f"The worst for {party} come first." in SLICES.scene(run, state).texts
+        assert FLIPS.scene(run, state).texts[0] == party
 
 
 def test_a_long_finding_stops_after_a_whole_clause(sample):

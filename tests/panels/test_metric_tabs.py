@@ -72,7 +72,7 @@ def test_every_view_obeys_hidden_parties_and_their_order(tmp_path):
     state = replace(first_state(run), lineup=Lineup(("gone",), PartyOrder.NAME), pins=(TruthIs((1,)),))
     for (_, name), scene in scenes(run, state).items():
         named = [text for text in scene.texts if text in run.parties]
-        assert named == ([] if name == "flips" else ["alpha", "zeta"]), name
+        assert named == (["zeta"] if name == "flips" else ["alpha", "zeta"]), name
     for name, scene in scenes(run, state.with_parties(tuple(run.parties))).items():
         assert "hidden" in said(scene) or "No party that shows" in said(scene), name
 

@@ -6,23 +6,31 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from fedvis.charts.scene import Box, Label
+import fedvis
+from fedvis.charts.audit import verdict_cards
+from fedvis.charts.canvas import Canvas
+from fedvis.charts.colours import DARK, PartyStyle
+from fedvis.charts.scene import Box, Label, Raster
 from fedvis.charts.weights.layers import LAYER, ZOOM_TO
 from fedvis.errors import Lacking
 from fedvis.panels.panel import Panel
 from fedvis.panels.tabs import audit, landscape, weights
-from fedvis.run import read_run
+from fedvis.queries.audit import Audit, Suspect
+from fedvis.queries.audit.signs import Sign
+from fedvis.run import Role, read_run
 from fedvis.view.answers import Damaged
 from fedvis.view.saved import load_view, save_view
 from fedvis.view.state import first_state
 from tests.charts.test_layout import clashes
 from tests.federations import federate
+from tests.networks import forward
 
 PANELS = [
     panel
     for module in (audit, landscape, weights)
     for name, panel in vars(module).items()
-    if isinstance(panel, Panel) and name not in ("PERFORMANCE", "HOLDINGS", "SHARP_LANDSCAPE", "DIVERSITY")
+    if isinstance(panel, Panel)
+    and name not in ("PERFORMANCE", "HOLDINGS", "SHARP_LANDSCAPE", "DIVERSITY", "DROPPED")
 ]
 
 
@@ -64,10 +72,51 @@ def test_from_a_suspect_to_its_damage_and_to_dropping_it(driver, run, tmp_path):
     driver.click("suspects", driver.where("suspects", "Drop it"))
     assert driver.state.dropped == ("p1",)
     assert "without p1" in driver.texts("performance")
+    assert driver.texts("dropped")[0].startswith("Without p1, accuracy at epoch 6 ")
     driver.click("suspects", driver.where("suspects", "Damaged instances"))
     assert (driver.state.tab, driver.state.scope) == ("overview", Damaged("p1", 6, replayed=True))
     save_view(driver.state, tmp_path / "view.json")
     assert load_view(tmp_path / "view.json", run) == driver.state
+
+
+def test_dropping_a_party_says_what_that_does_and_leads_to_the_instances(driver, run):
+    others = [party for party in run.roster(1) if party.role == "local" and party.name != "p1"]
+    shares, models = [party.examples for party in others], [run.weights(1, party.name) for party in others]
+    mean = {name: np.average([each[name] for each in models], 0, shares) for name in models[0]}
+    after = forward(mean, run.features)[-1].argmax(axis=1) == run.labels
+    before = run.scores(1, run.main_global(1)).argmax(axis=1) == run.labels
+    driver.open(run, replace(first_state(run), tab="audit", epoch=1))
+    driver.click("suspects", driver.where("suspects", "Drop it"))
+    *lines, mended, spoilt = driver.texts("dropped")
+    moves = f"goes from {before.mean():.1%} to {after.mean():.1%}"
+    assert " ".join(lines) == f"Without p1, accuracy at epoch 1 {moves}."
+    assert (mended, spoilt) == (f"{sum(after & ~before)} turn right", f"{sum(before & ~after)} turn wrong")
+    driver.click("dropped", driver.where("dropped", mended))
+    assert f"{sum(after & ~before)} of 400 selected" in driver.texts("chips")
+    driver.press("Parties")
+    driver.click("suspects", driver.where("suspects", "Put it back"))
+    assert (driver.state.dropped, driver.state.scope, driver.window.failures()) == ((), None, [])
+
+
+def test_a_suspect_s_card_has_its_charge_and_then_each_fact():
+    text = 'p; q seems to relabel a class: it takes "a; b: c" from 9% to 0.5%; its cosine is -0.06.'
+    suspect = Suspect("p; q", "mislabelled", text, (1,), Sign.KEPT)
+    canvas = Canvas(900, 300, DARK, {"p; q": PartyStyle(DARK.text, Role.LOCAL)})
+    found = Audit((suspect,), (), (), (), (), "Verdict.", "", "", None)
+    verdict_cards(canvas, found, party="", dropped=(), threshold=0.5)
+    assert canvas.scene().texts[-3:] == [
+        "It seems to relabel a class.",
+        'It takes "a; b: c" from 9% to 0.5%.',
+        "Its cosine is -0.06.",
+    ]
+
+
+@pytest.mark.parametrize("size", [(760, 560), (400, 700), (1200, 300)])
+def test_a_unit_is_as_long_on_both_axes_of_the_landscape(run, size):
+    scene = landscape.SHARP_LANDSCAPE.scene(run, first_state(run), *size)
+    plot = max((mark.rect for mark in scene.marks if isinstance(mark, Raster)), key=lambda rect: rect.width)
+    across, up = np.ptp(fedvis.landscape(run).plane.bounds, axis=1)
+    assert plot.width / across == pytest.approx(plot.height / up)
 
 
 def test_a_click_on_the_landscape_chooses_the_epoch(driver, run):

@@ -17,7 +17,7 @@ def test_every_order_equals_pythons_sort(sample, descending):
         "text": [sample.text[row] for row in range(sample.size)],
         "truth": sample.labels,
         "cluster": found.members,
-        "disagreement": np.std(scores.values, axis=0),
+        "spread": np.std(scores.values, axis=0),
         "score: cedar": sample.scores(5, "cedar"),
         "column: site": [site.categories[code] for code in site.values],
         "distance": np.linalg.norm(rows - found.centres[found.members], axis=1),
@@ -31,7 +31,7 @@ def test_every_order_equals_pythons_sort(sample, descending):
         )
         expected = sorted(selected, key=key.__getitem__, reverse=descending)[40:60]
         assert got.total == len(selected)
-        if by in ("disagreement", "distance", "seed: 1"):
+        if by in ("spread", "distance", "seed: 1"):
             np.testing.assert_allclose(key[[row.trace.row for row in got.rows]], key[expected], atol=1e-5)
         else:
             assert [row.trace.row for row in got.rows] == expected, by

@@ -66,7 +66,7 @@ def test_many_classes_from_a_confusion_and_against_the_rest(driver, tmp_path):
     expected = (run.labels == int(true)) & (run.scores(2, "p0").argmax(axis=1) == int(said))
     np.testing.assert_array_equal(selected(driver), expected)
     opened(driver, run, "threshold").click("classes", driver.where("classes", "3"))
-    assert "share that is 3" in driver.texts("calibration")
+    assert "share that is class 3" in driver.texts("calibration")
 
 
 def test_from_a_fate_to_one_instance_and_a_pin(driver, sample):

@@ -1,10 +1,12 @@
 """The real window, with real mouse and key events. Every count is checked against numpy."""
 
+import os
 import subprocess
 import sys
 import threading
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import dearpygui.dearpygui as dpg
 import h5py
@@ -22,6 +24,7 @@ from fedvis.progress import report
 from fedvis.queries.cache import ask
 from fedvis.sample import sample_path
 from fedvis.view.state import Axis, first_state
+from tests.federations import federate
 from tests.runs import random_run, write_run
 
 
@@ -63,7 +66,7 @@ def test_smoke_step_an_epoch_and_click_an_overlap_cell(driver, sample):
     ]
 
     driver.key("1")
-    driver.press("Reset scope")
+    driver.press("Clear")
     assert "All 4,800 instances" in driver.texts("chips")
 
 
@@ -121,13 +124,13 @@ def test_a_seed_from_the_table_starts_a_cluster(driver, sample):
         selected(driver)
         == (np.linalg.norm(rows - rows[before[0]], axis=1) >= driver.state.clause("seeds").low).sum()
     )
-    driver.click("candidates", driver.where("candidates", "+ seed"))
+    driver.click("candidates", driver.where("candidates", "Add seed"))
     driver.key("Escape")
     seeds = list(driver.state.seeds)
     assert (seeds[:3], len(seeds)) == (before, 4)
     sizes = np.bincount(KMeans(4, init=rows[seeds], n_init=1, tol=0).fit(rows).labels_)
     assert {f"{size:,}" for size in sizes} <= set(driver.texts("clusters"))
-    driver.click("seeds", driver.where("seeds", "remove"))
+    driver.click("seeds", driver.where("seeds", "Remove"))
     assert driver.state.seeds == tuple(seeds[1:])
 
 
@@ -172,7 +175,7 @@ def test_axes_move_and_hide(driver, sample):
 
 
 def test_search_value_bar_and_cell_narrow_the_focus_and_it_becomes_the_scope(driver, sample):
-    driver.open(sample).press("Search the text")
+    driver.open(sample).press("Search text or id")
     driver.type("T")
     driver.key("Return")
     texts, site = [sample.text[row] for row in range(sample.size)], sample.column("site")
@@ -204,6 +207,32 @@ def test_search_value_bar_and_cell_narrow_the_focus_and_it_becomes_the_scope(dri
     assert selected(driver) == expected.sum()
     driver.click("chips", driver.where("chips", "×"))
     assert (driver.state.scope, len(driver.state.pins)) == (None, 1)
+
+
+def test_an_imported_instance_is_found_by_its_id_and_shows_its_number(driver, sample, tmp_path):
+    rows = [f"case-{700 - row},{row % 2},{row / 50},0.5" for row in range(40)]
+    (tmp_path / "r.csv").write_text("\n".join(["id,label,north,south", *rows]))
+    driver.open(sample).key("ctrl+o")
+    driver.name_file(tmp_path / "r.csv")
+    driver.click("table", driver.where("table", "id"))
+    assert next(text for text in driver.texts("table") if text.startswith("case")) == "case-661"
+    driver.press("Search by id")
+    driver.type("688")
+    assert (selected(driver), "case-688" in driver.texts("table")) == (1, True)
+    number = next(text for text in driver.texts("table") if text.startswith("instance ")).split()[1]
+    assert driver.session.run.scores(1, "north")[int(number)] == np.float32(12 / 50)
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: os.truncate(path, path.stat().st_size // 3)])
+def test_a_run_that_is_deleted_or_cut_short_gives_a_message_on_every_page(driver, tmp_path, harm):
+    driver.open(federate(tmp_path / "r.h5", epochs=3))
+    harm(tmp_path / "r.h5")
+    driver.until(lambda: "r.h5" in driver.session.notice)
+    driver.key("Home", "Right")
+    for key in "22333445555":
+        driver.key(key)
+        assert all("r.h5" in failure for failure in driver.window.failures())
+        assert not any("a fault in fedvis" in failure for failure in driver.window.failures())
 
 
 def test_the_table_sorts_turns_lights_and_selects(driver, sample):
@@ -263,6 +292,13 @@ def test_a_view_and_a_chart_are_saved_and_the_view_reopens(driver, sample, tmp_p
     assert pixels.shape == (800, 1280, 3)
     assert (pixels == 255).all(axis=2).mean() > 0.3  # the light theme's cards
     assert (pixels == (253, 231, 37)).all(axis=2).sum() > 1_000  # the overlap matrix's diagonal
+    assert Image.open(tmp_path / "shot.png").text == {"Software": "fedvis"}
+
+
+def test_a_screenshot_spares_a_picture_that_fedvis_did_not_make(command, tmp_path):
+    Image.new("RGB", (2, 2)).save(path := tmp_path / "mine.png")
+    outcome = command("open", "--sample", "--screenshot", path)
+    assert (outcome.code, "--force" in outcome.err, Image.open(path).size) == (2, True, (2, 2))
 
 
 def test_the_file_picker_imports_and_the_mapping_can_be_corrected(driver, sample, tmp_path):

@@ -30,7 +30,7 @@ def selection_chips(canvas: Canvas, chips: Chips, *, dropped: tuple[str, ...]) -
     if chips.scope or chips.focus:
         said = f"{chips.selected:,} of {chips.instances:,} selected"
     x = canvas.text(2, y, said).right + 10
-    items = [_Item("scope", chips.scope, theme.warning, _unscope)] if chips.scope else []
+    items = [_Item("scope", chips.scope, theme.text, _unscope)] if chips.scope else []
     items += [_Item("focus", chip, theme.accent, partial(_unfocus, chip)) for chip in chips.focus]
     items += [_Item("pin", c, theme.muted, partial(_unpin, c), partial(_recall, c)) for c in chips.pins]
     if not items:
@@ -42,9 +42,9 @@ def _buttons(chips: Chips, dropped: tuple[str, ...]) -> Iterator[tuple[str, Acti
     """From the right: the text, the action and the tooltip of each."""
     if dropped:
         name = lettering.shortened(f"without {listed(dropped, 3)}", 200, SMALL)
-        yield f"{name}  ×", _put_back, "Stop showing the model without them."
+        yield f"{name}  ×", _put_back, "Put back: stop showing the average without them."
     if chips.scope or chips.focus:
-        yield "Clear", clear, "Drop the scope and the focus (Esc)."
+        yield "Clear", clear, "Clear the scope and the focus (Esc)."
         yield "Pin", pin, "Keep this selection, and follow it under Over time (P)."
     if chips.focus:
         yield "Make scope", _make_scope, "Cluster only the instances in focus."
@@ -78,7 +78,7 @@ def _lay_out(canvas: Canvas, rect: Rect, items: Sequence[_Item]) -> None:
 
 
 def _put_back(state: ViewState) -> ViewState:
-    return replace(clear(state), dropped=())
+    return state.with_dropped(())
 
 
 def _make_scope(state: ViewState) -> ViewState:

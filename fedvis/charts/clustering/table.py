@@ -20,17 +20,13 @@ SORT = Setting("table.sort", Order().by)
 DESCENDING = Setting("table.descending", Order().descending)
 
 _HEADER, _ROW, _FOOTER = 20, 29, 24
-_BUTTON = 62
+_BUTTON = 68
 _MOST_DOTS = 24
 _HEADER_TIPS = {
-    "disagreement": "Spread\nThe standard deviation of the parties' scores.",
+    "spread": "Spread\nThe standard deviation of the parties' scores.",
     "scores": "Scores, from 0 up to 1\nDots: the parties.\nGrey line: the truth.\n"
     "Coloured line and band: the cluster's\nmean and standard deviation.",
 }
-
-
-def sort_name(key: str) -> str:
-    return "spread" if key == "disagreement" else key
 
 
 def rows_that_fit(height: float) -> int:
@@ -39,7 +35,7 @@ def rows_that_fit(height: float) -> int:
 
 def sorted_by(by: str, state: ViewState) -> ViewState:
     """Sort by a key, or turn the order round if that is the key already."""
-    descending = not DESCENDING.of(state) if by == SORT.of(state) else by in ("disagreement", "distance")
+    descending = not DESCENDING.of(state) if by == SORT.of(state) else by in ("spread", "distance")
     return replace(DESCENDING.put(SORT.put(state, by), descending), first_row=0)
 
 
@@ -61,7 +57,7 @@ def instance_table(
         if picks_seeds:
             add = None if number in page.seeds else partial(ViewState.with_seeds, seeds=(*page.seeds, number))
             tip = "Start one more cluster from this instance."
-            canvas.button(rect.right, rect.middle[1], "+ seed", add, tip, "right")
+            canvas.button(rect.right, rect.middle[1], "Add seed", add, tip, "right")
     _pager(canvas, page)
 
 
@@ -89,7 +85,7 @@ def seed_table(canvas: Canvas, page: Page) -> None:
         canvas.target(rect, tip=_tip(page, row), lights=row.trace)
         others = toggled(page.seeds, row.trace.row)
         remove = partial(ViewState.with_seeds, seeds=others) if page.total > 1 else None
-        canvas.button(rect.right, rect.middle[1], "remove", remove, "Cluster from the other seeds.", "right")
+        canvas.button(rect.right, rect.middle[1], "Remove", remove, "Cluster from the other seeds.", "right")
 
 
 def _also(row: int, state: ViewState) -> ViewState:
@@ -108,17 +104,17 @@ def _tip(page: Page, row: Row) -> str:
         for name, s in zip(page.parties, _scores(page, row), strict=True)
     ]
     more = [f"and {len(scores) - 12:,} more"] if len(scores) > 12 else []
-    return "\n".join([row.name, f"instance {row.trace.row}, truth {row.truth}", *scores[:12], *more])
+    names = [row.text, row.id and f"id {row.id}", f"instance {row.trace.row}, truth {row.truth}"]
+    return "\n".join([*filter(None, names), *scores[:12], *more])
 
 
 def _rows(canvas: Canvas, page: Page, spare: float, sortable: bool) -> list[Rect]:
     """Draw the header and the cells, keep `spare` pixels free on the right, and give each row's rectangle."""
-    theme, width, by = canvas.theme, canvas.rect.width - spare, page.order.by
+    theme, width, by, named = canvas.theme, canvas.rect.width - spare, page.order.by, page.named_by
     plot = min(max(14 * len(page.parties), width * 0.2), width * 0.27)
-    valued = any(row.value for row in page.rows) and (width > 350 or by != Order().by)
+    valued = by != named and any(row.value for row in page.rows) and (width > 350 or by != Order().by)
     value = widest(["spread ▼", *(row.value for row in page.rows)], width * 0.18) + 4 if valued else 0
     truth = widest(["truth ▼", *(row.truth for row in page.rows)], width * 0.17) + 8
-    named = "text" if page.has_text else "instance"
     sizes = {named: width - plot - value - truth - 46, "truth": truth, "cluster": 46}
     sizes |= {by if valued else "": value, "scores": plot}
     lefts = dict(zip(sizes, np.cumsum([0, *sizes.values()]).tolist(), strict=False))
@@ -136,8 +132,7 @@ def _rows(canvas: Canvas, page: Page, spare: float, sortable: bool) -> list[Rect
         if row.picture is not None:
             canvas.picture(Rect(2, rect.top + 2, _ROW - 1, rect.bottom - 1), row.picture)
             x += _ROW + 2
-        name = row.name if page.has_text else f"{row.trace.row}"
-        canvas.text(x, y, name, room=sizes[named] - x - 6)
+        _name(canvas, rect._replace(left=x, right=sizes[named] - 6), row, named)
         canvas.note(lefts["truth"] + 2, y, row.truth, room=truth - 4)
         canvas.dot(lefts["cluster"] + 7, y, 4, theme.cluster(cluster))
         canvas.text(lefts["cluster"] + 16, y, str(cluster) if cluster >= 0 else "rest")
@@ -147,9 +142,21 @@ def _rows(canvas: Canvas, page: Page, spare: float, sortable: bool) -> list[Rect
     return rects
 
 
+def _name(canvas: Canvas, rect: Rect, row: Row, named_by: str) -> None:
+    """Under a text or an id stands the number that commands and the other panels know the instance by."""
+    y, has_text = rect.middle[1], named_by == "text"
+    if named_by == "instance":
+        canvas.text(rect.left, y, str(row.trace.row), room=rect.width)
+        return
+    canvas.text(rect.left, y - 5, row.text if has_text else row.id, room=rect.width)
+    x = canvas.note(rect.left, y + 7, f"instance {row.trace.row}", size=9, room=rect.width).right + 5
+    if has_text:
+        canvas.text(x, y + 7, row.id, size=9, room=rect.right + 4 - x)
+
+
 def _heading(canvas: Canvas, rect: Rect, key: str, order: Order | None) -> None:
     """With an `order`, the table can be sorted."""
-    label = sort_name(key).replace(":", "")
+    label = key.replace(":", "")
     if key.startswith(("score:", "column", "feature")):
         label = key.rpartition(": ")[2]
     ink = canvas.theme.muted
@@ -157,7 +164,7 @@ def _heading(canvas: Canvas, rect: Rect, key: str, order: Order | None) -> None:
         label, ink = f"{label} {'▼' if order.descending else '▲'}", canvas.theme.text
     canvas.text(rect.left + 2, 8, label, ink, size=10, room=rect.width - 3)
     if order and key:
-        sort = partial(sorted_by, "disagreement" if key == "scores" else key)
+        sort = partial(sorted_by, "spread" if key == "scores" else key)
         canvas.target(rect, click=sort, tip=_HEADER_TIPS.get(key))
 
 

@@ -17,6 +17,7 @@ from fedvis.charts.scene import Colour, Rect
 from fedvis.queries.explaining.accountability import Accounts, Across, Measured
 from fedvis.view.explaining import MEASURED
 
+WAYS = dict(zip(map(str, Across), ("by party", "by epoch", "against LIME's samples"), strict=True))
 _SHORT = {Method.LIME: "LIME", Method.KERNEL_SHAP: "Kernel", Method.SAMPLING_SHAP: "Sampling"}
 
 
@@ -37,8 +38,8 @@ def invitation(canvas: Canvas) -> None:
         "Each model explains 20 instances three times, which can take minutes."
     )
     y = canvas.paragraph(canvas.rect, words, canvas.theme.muted) + 20
-    for across, label in zip(Across, ("By party", "By epoch", "Against LIME's samples"), strict=True):
-        canvas.button(0, y, label, MEASURED.to(across.value))
+    for across, label in WAYS.items():
+        canvas.button(0, y, label[0].upper() + label[1:], MEASURED.to(across))
         canvas.extend(y + 12)
         y += 28
 
@@ -61,7 +62,7 @@ def accountability_charts(canvas: Canvas, found: Accounts, *, epoch: int) -> Non
 
 
 def _measures(canvas: Canvas, rows: Sequence[Measured]) -> list[_Measure]:
-    colours, each = canvas.theme.clusters, [row.measures for row in rows]
+    colours, each = canvas.theme.others, [row.measures for row in rows]
     methods = [METHODS[method] for method in Method]
     pairs = [" – ".join(_SHORT[method] for method in pair) for pair in PAIRS]
     seconds = np.array([list(one.currentness.values()) for one in each])

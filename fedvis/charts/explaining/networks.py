@@ -42,14 +42,9 @@ class _Places:
 Glyph = Callable[[Rect, int, int], None]  # draws one node, given its room, its layer and its place there
 
 
-def class_colours(canvas: Canvas, count: int) -> list[Colour]:
-    """The second and third of the family change places, since the first two are too alike for small dots."""
-    return [canvas.theme.series({1: 2, 2: 1}.get(index, index)) for index in range(count)]
-
-
 def overall_network(canvas: Canvas, found: Diagram, *, signed: bool = False) -> None:
     """A pie of the classes' mean activations in each node; bars in a layer with negative ones."""
-    colours = class_colours(canvas, len(found.series))
+    colours = [canvas.theme.class_(index) for index in range(len(found.series))]
     entries = [
         Entry(name, colours[at], click=focus_on(SOURCE, TruthIs((at,))))
         for at, name in enumerate(found.series)
@@ -103,7 +98,7 @@ def _shader(canvas: Canvas, found: Diagram, series: int) -> Glyph:
 def influence_network(canvas: Canvas, found: Influence) -> None:
     """In each node, a curve for each driver: the activation as it goes from its least to its greatest."""
     drivers, whole = found.drivers, found.diagram
-    colours = [canvas.theme.cluster(index) for index in range(len(drivers.names))]
+    colours = canvas.theme.others[: len(drivers.names)]
     which = "Each input"
     if len(colours) < drivers.among:
         which = f"The {len(colours)} strongest of {drivers.among:,} inputs"

@@ -9,7 +9,6 @@ from PIL import Image, ImageDraw
 from fedvis.charts import guides
 from fedvis.charts.canvas import Canvas
 from fedvis.charts.colours import faded
-from fedvis.charts.explaining.networks import class_colours
 from fedvis.charts.guides import Entry
 from fedvis.charts.scene import Colour, Rect, Target
 from fedvis.queries.explaining.influence import Drivers
@@ -24,7 +23,7 @@ def scatterplot_matrix(
     canvas: Canvas, found: Drivers, *, classes: tuple[str, ...], instance: int | None
 ) -> None:
     """Each pair of inputs, with each one's histogram on the diagonal."""
-    colours = [*class_colours(canvas, len(classes)), canvas.theme.muted]
+    colours = [canvas.theme.class_(index) for index in (*range(len(classes)), -1)]
     rect = guides.legend(
         canvas, canvas.rect, [Entry(name, colours[at]) for at, name in enumerate(classes)], 1
     )

@@ -26,7 +26,7 @@ _LISTED = 190  # pixels for the list of the commonest confusions
 
 def two_sided_matrices(canvas: Canvas, result: Confusions) -> None:
     rect = caution_partial(canvas, result.parties, result.counts.sum(axis=1), result.labelled)
-    rect = colour_bar(canvas, rect, Span("share of the true side", 0, 1, percent=True))
+    rect = colour_bar(canvas, rect, Span("share of the true class", 0, 1, percent=True))
     sides, size = result.sides[::-1], len(result.parties)
     margin = widest(sides, 70)
     rect = rect.inset(left=margin + 6, top=LABEL_PITCH)
@@ -101,7 +101,8 @@ def class_matrix(canvas: Canvas, result: ClassConfusion) -> None:
     grid = labelled_grid(canvas, rect.inset(17, 17, BAR), names, names, tallest=1.1 * rect.width / size)
     colour_bar(canvas, beside(grid), span)
     more = f" ({result.left_out:,} less confused classes are left out)" if result.left_out else ""
-    canvas.note(grid.middle[0], rect.top, f"{result.party} says{more}", at="centre top", room=grid.width)
+    says, colour = f"{result.party} says{more}", canvas.parties[result.party].colour
+    canvas.text(grid.middle[0], rect.top, says, colour, at="centre top", room=grid.width, bold=True)
     canvas.note(0, grid.middle[1], "true class", upright=True)
     canvas.box(grid, faded(canvas.theme.raised, 0.5))
     shades = np.where(shares > 0, span.share(shares), np.nan)

@@ -16,6 +16,7 @@ from fedvis.charts.party_rows import HEAD, caution_partial, party_rows, row_scal
 from fedvis.charts.scene import Rect, Step, Target
 from fedvis.queries.metrics.curves import Calibration, Confusions, Curves, PartyCurve
 from fedvis.queries.values import number
+from fedvis.view.explaining import class_words
 from fedvis.view.state import change, reveal
 from fedvis.words import counted, percent
 
@@ -174,8 +175,9 @@ def calibration_lines(canvas: Canvas, result: Calibration, order: Sequence[str])
     if not shares.n.any():
         canvas.message("No party that shows gave a probability for a labelled, selected instance.")
         return
-    across = Span(f"score for {result.side}" if result.side else "score of the likeliest class", 0, 1)
-    up = _share(f"share that is {result.side or 'right'}")
+    side = class_words(result.side or "")
+    across = Span(f"score for {side or 'the likeliest class'}", 0, 1)
+    up = _share(f"share that is {side or 'right'}")
     rect = caution_partial(canvas, parties, shares.n.sum(axis=0), result.labelled)
     plot = axes(canvas, party_legend(canvas, rect, parties), across, up)
     canvas.line(plot.x([0, 1]), plot.y([0, 1]), faded(canvas.theme.muted, 0.35), 1)

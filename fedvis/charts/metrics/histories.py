@@ -15,6 +15,7 @@ from fedvis.charts.party_rows import HEAD, party_rows, row_scale
 from fedvis.charts.scene import Colour, Rect, Target
 from fedvis.queries.metrics.histories import Fates, InstanceHistory
 from fedvis.view.answers import Fate
+from fedvis.view.explaining import class_words
 from fedvis.view.selection import Selection
 from fedvis.view.state import FOLLOWED, Action, ViewState, change, focus_on, reveal
 from fedvis.words import counted, percent
@@ -36,7 +37,7 @@ def _colours(theme: Theme) -> dict[Fate, Colour]:
     """What never changes is grey."""
     ramp = diverging(theme)
     lost, gained = shade(0.14, ramp), shade(0.86, ramp)
-    return dict(zip(Fate, (theme.border, gained, theme.clusters[4], lost, theme.muted), strict=True))
+    return dict(zip(Fate, (theme.border, gained, theme.others[3], lost, theme.muted), strict=True))
 
 
 def instance_lines(
@@ -53,7 +54,7 @@ def instance_lines(
         canvas.message("No party that shows has scored this instance.")
         return
     scores, rect = history.scores[:, [place[party] for party in parties]], canvas.rect.inset(top=20)
-    span = Span(f"score for {history.side}", 0, 1)
+    span = Span(f"score for {class_words(history.side)}", 0, 1)
 
     def says(row: int, column: int) -> str:
         if history.said is None:
@@ -119,15 +120,16 @@ def fate_bars(canvas: Canvas, result: Fates, order: Sequence[str], *, clause: Se
             canvas.targets.append(_target(bar, tip, result, selection, party, FOLLOWED.to(party)))
 
 
-def flip_bars(canvas: Canvas, result: Fates, *, party: str, epoch: int, clause: Selection | None) -> None:
+def flip_bars(canvas: Canvas, result: Fates, party: str, *, epoch: int, clause: Selection | None) -> None:
     """What was learnt stands on the zero line, and what was forgotten hangs from it."""
     flips, epochs = result.flips[:, result.parties.index(party)], result.epochs
     if not flips.any():
         canvas.message(f"{party} never changes from right to wrong, or back, on a selected instance.")
         return
     colours = [_colours(canvas.theme)[fate] for fate in (Fate.LEARNT, Fate.FORGOTTEN)]
-    rect = legend(canvas, canvas.rect, [Entry("learnt", colours[0]), Entry("forgotten", colours[1])])
-    span = Span.around("instances", [*flips[:, 0], *-flips[:, 1], 0], whole=True)
+    entries = [Entry(party, party=party), Entry("learnt", colours[0]), Entry("forgotten", colours[1])]
+    rect = legend(canvas, canvas.rect, entries)
+    span = Span.around("instances gained", [*flips[:, 0], *-flips[:, 1], 0], whole=True)
     plot = epoch_axes(canvas, rect, epochs, span, epoch)
     xs, zero = plot.x(epochs), float(plot.y(0))
     half = min(max(float(np.diff(xs).min()) * 0.38, 0.5), 18)

@@ -27,7 +27,7 @@ _PLACES = {
     PairOutcome.WRONG_ALIKE: (1, 0, "✗="),
     PairOutcome.WRONG_OTHERWISE: (1, 1, "✗≠"),
 }
-_KEY = "✓✓ both right    ✓✗ only the row    ✗= same mistake    ✗≠ another answer"
+_KEY = "✓✓ both right   ✓✗ only the row right   ✗= wrong alike   ✗≠ wrong otherwise"
 _DIFFERING = PairOutcome.ONLY_FIRST, PairOutcome.WRONG_OTHERWISE
 _SMALLEST = 30, 22  # a cell below this width or height has no room for four labels
 
@@ -116,8 +116,8 @@ def _cell(
         tip += f" ({percent(count / total)})"
         if part and (focused := int(part.counts[pair][index])):
             bar = rect.inset(top=rect.height - 2.5, right=rect.width - max(rect.width * focused / count, 2))
-            canvas.box(bar, (255, 92, 138, 255))
-            tip += f"\n{focused:,} of them selected (the pink bar)"
+            canvas.box(bar, ink_on(colour))
+            tip += f"\n{focused:,} of them selected (the bar)"
         selection = whole.selection(*pair, index)
         if selection == scope:
             canvas.box(rect.grown(1), edge=canvas.theme.text, rounding=2, width=2)

@@ -3,7 +3,6 @@
 import numpy as np
 
 from fedvis.charts import lettering
-from fedvis.charts.audit import dropping
 from fedvis.charts.canvas import SMALL, Canvas
 from fedvis.charts.colours import diverging
 from fedvis.charts.epochs import epoch_axes, party_lines, point_targets
@@ -13,7 +12,7 @@ from fedvis.charts.scene import Rect, Target
 from fedvis.queries.weights.contributions import Contributions, Worth
 from fedvis.view.answers import Damaged
 from fedvis.view.selection import TruthIs
-from fedvis.view.state import reveal
+from fedvis.view.state import reveal, toggle_dropped
 
 _NAMES = {Worth.ACCURACY: "accuracy gained", Worth.LOSS: "loss saved"}
 
@@ -53,7 +52,7 @@ def contribution_grid(
             return Target(cell, tip)
         if not column:
             does = "put it back" if party in dropped else "drop it"
-            return Target(cell, f"{tip}\nClick to {does}.", dropping(party))
+            return Target(cell, f"{tip}\nClick to {does}.", toggle_dropped(party))
         harmed = Damaged(party, found.epoch, threshold, replayed=True) & TruthIs((column - 1,))
         return Target(cell, f"{tip}\nClick to cluster those that are right only without it.", reveal(harmed))
 

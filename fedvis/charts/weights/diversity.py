@@ -16,13 +16,16 @@ def embedding_maps(canvas: Canvas, maps: tuple[Embedding, ...], *, epoch: int | 
     """With an `epoch` the points are updates, and that epoch's stand out; else they are outputs."""
     names = list(dict.fromkeys(party for each in maps for party in each.parties))
     colours = {
-        name: canvas.parties[name].colour if name in canvas.parties else canvas.theme.series(index)
-        for index, name in enumerate(names)
+        name: canvas.parties[name].colour if name in canvas.parties else canvas.theme.party(index)
+        for index, name in enumerate(
+            names, len(canvas.parties)
+        )  # A compared run's parties take free colours.
     }
     entries = [Entry(name, colours[name], name if name in canvas.parties else None) for name in names]
     room = legend(canvas, canvas.rect, entries).inset(bottom=17)
     first = maps[0]
-    said = f"{len(first.keys):,} of {first.total:,} points, perplexity {first.perplexity}"
+    some = f"{len(first.keys):,} of " if len(first.keys) < first.total else ""
+    said = f"{some}{first.total:,} points, perplexity {first.perplexity}"
     canvas.note(0, canvas.rect.bottom - 7, f"{said}; the axes mean nothing", room=canvas.rect.width)
     for index, found in enumerate(maps):
         frame = room.cell(0, index, 1, len(maps), gap=6)

@@ -8,8 +8,9 @@ from PIL import Image
 
 from fedvis.charts.canvas import Canvas
 from fedvis.charts.colours import VIRIDIS, faded, shaded
-from fedvis.charts.guides import Entry, Plot, Span, axes, colour_bar, legend
-from fedvis.charts.scene import Box, Colour, Rect, Target
+from fedvis.charts.grids import BAR, beside
+from fedvis.charts.guides import Entry, Plot, Span, axes, colour_bar, legend, party_legend
+from fedvis.charts.scene import Box, Rect, Target
 from fedvis.queries.weights.landscapes import Interpolation, Landscape, Plane, Scope
 from fedvis.run import Role
 from fedvis.view.state import change
@@ -28,25 +29,19 @@ def loss_surface(canvas: Canvas, found: Landscape, *, epoch: int) -> None:
         canvas.message("The loss is not finite anywhere on this plane.")
         return
     low = max(float(finite.min()), 1e-4)
-    span = Span("loss (log scale)", low, max(float(np.quantile(finite, 0.98)), low * 1.01), log=True)
+    span = Span("loss", low, max(float(np.quantile(finite, 0.98)), low * 1.01), log=True)
     ends = [plane.models[path[-1]].party for path in plane.paths]
-    rect = legend(canvas, canvas.rect, [Entry(name, _colour(canvas, name)) for name in ends]).inset(bottom=18)
+    rect = party_legend(canvas, canvas.rect, ends, hides=False).inset(bottom=18)
     canvas.note(0, canvas.rect.bottom - 7, found.words, room=canvas.rect.width)
     shares = [f" ({percent(round(share, 3))})" for share in plane.explained or ()] or [", random"] * 2
     spans = [Span(f"direction {n + 1}{shares[n]}", *plane.bounds[n].tolist()) for n in range(2)]
-    rect = colour_bar(canvas, rect.inset(bottom=27), span, _RAMP)._replace(bottom=rect.bottom)
-    plot = axes(canvas, rect, *spans)
+    plot = axes(canvas, rect.inset(right=BAR), spans[0], spans[1], one_scale=True)
+    colour_bar(canvas, beside(plot.rect), span, _RAMP)
     losses = np.nan_to_num(found.losses, nan=span.high, posinf=span.high)
     canvas.raster(plot.rect, _contours(span.share(losses), plot.rect))
     points = np.column_stack([plot.x(plane.places[:, 0]), plot.y(plane.places[:, 1])])
     _paths(canvas, plot, plane, points, epoch)
     canvas.region(plot.rect, _pointer(found, plot, points))
-
-
-def _colour(canvas: Canvas, party: str) -> Colour:
-    """The map is dark in both themes, so a model in the colour of text is light on it."""
-    colour = canvas.parties[party].colour
-    return (205, 210, 220, 255) if colour == canvas.theme.text and canvas.theme.name == "light" else colour
 
 
 def _contours(shares: NDArray, rect: Rect) -> NDArray[np.float32]:
@@ -67,14 +62,15 @@ def _paths(canvas: Canvas, plot: Plot, plane: Plane, points: NDArray, epoch: int
     ordered = sorted(
         zip(owners, plane.paths, strict=True), key=lambda each: canvas.parties[each[0]].role is Role.GLOBAL
     )
+    halo = canvas.theme.card  # Each theme's colours are made to show on it.
     for party, path in ordered:
-        colour, (xs, ys) = _colour(canvas, party), points[list(path)].T
-        canvas.line(xs, ys, faded(_DARK, 0.45), 4)
+        colour, (xs, ys) = canvas.parties[party].colour, points[list(path)].T
+        canvas.line(xs, ys, faded(halo, 0.55), 4.5)
         canvas.line(xs, ys, colour, 2)
         for index in path:
             now = plane.scope in (Scope.GLOBAL, Scope.FINAL) and plane.models[index].epoch == epoch
             x, y = points[index].tolist()
-            canvas.dot(x, y, 5 if index == path[-1] else 3, colour, _DARK)
+            canvas.dot(x, y, 5 if index == path[-1] else 3, colour, halo)
             if now:
                 canvas.dot(x, y, 9, None, _LIGHT)
     taken: list[Rect] = []

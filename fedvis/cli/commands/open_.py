@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from fedvis.cli.outputs import Force, clear_output
 from fedvis.cli.sources import print_mapping, takes_source
 from fedvis.cli.terminal import Epoch
-from fedvis.cli.views import K, Positive, Threshold, View, chosen_view
+from fedvis.cli.views import K, Positive, Site, Threshold, View, chosen_view
 from fedvis.errors import FedvisError
 from fedvis.importers.sources import Source
 
@@ -26,7 +27,8 @@ def command(
     k: K = None,
     threshold: Threshold = None,
     positive: Positive = None,
-    tab: Annotated[str | None, typer.Option(help="The tab to start on.")] = None,
+    site: Site = None,
+    tab: Annotated[str | None, typer.Option(help="The tab or page to start on, by its title.")] = None,
     view: View = None,
     theme: Annotated[Literal["dark", "light"] | None, typer.Option(help="Dark by default.")] = None,
     sample: Annotated[bool, typer.Option("--sample", help="Open the sample run.")] = False,
@@ -37,21 +39,22 @@ def command(
     screenshot: Annotated[
         Path | None, typer.Option(help="Save the window as PNG once drawn, and exit.")
     ] = None,
+    force: Force = False,
 ) -> None:
     """Open the window. With no RUN, it offers a file picker and the sample."""
     from fedvis.sample import sample_path
     from fedvis.ui.display import find_screen
 
     pixels = _pixels(size) if size else None
-    if screenshot and screenshot.suffix.lower() != ".png":
-        raise FedvisError(f"{screenshot}: a screenshot is a PNG, so its name must end in .png.")
     source = source or (Source((sample_path(),)) if sample else None)
     if run := source and _opened(source):
-        state = chosen_view(run, view, epoch, k, threshold, positive)
+        state = chosen_view(run, view, epoch, k, threshold, positive, site)
         if tab:
             from fedvis.panels.tabs import tab_named
 
             state = replace(state, tab=tab_named(tab))
+    if screenshot:
+        clear_output(screenshot, run, force)
     screen = find_screen()
 
     from fedvis.ui.window import Window

@@ -1,6 +1,6 @@
 """Who helps and who hurts."""
 
-from fedvis.charts.audit import PARTY, SIGN, evidence_lines, verdict_cards
+from fedvis.charts.audit import PARTY, SIGN, evidence_lines, replay_result, verdict_cards
 from fedvis.charts.weights.contributions import contribution_grid, contribution_lines
 from fedvis.panels.controls import Choice, Control, choice, chosen
 from fedvis.panels.panel import Context, Drawing, Lane, Panel, Split, across, down, show
@@ -11,7 +11,7 @@ from fedvis.queries.audit.evidence import Evidence, evidence
 from fedvis.queries.audit.signs import SHOWN
 from fedvis.queries.cache import ask
 from fedvis.queries.weights.contributions import Method, Worth, contribution_history, contributions
-from fedvis.queries.weights.dropping import as_recorded
+from fedvis.queries.weights.dropping import as_recorded, replay
 from fedvis.run import Run
 from fedvis.view.state import Setting, ViewState
 
@@ -30,6 +30,19 @@ def _suspects(view: Context) -> Drawing:
 
 SUSPECTS = Panel(
     "suspects", "Suspects", "Judged across the epochs. A lead, not a proof.", _suspects, lane=Lane.WIDE
+)
+
+
+def _replay(view: Context) -> Drawing:
+    return show(replay_result, ask(replay, view.state.epoch, view.state.dropped, view.state.threshold))
+
+
+DROPPED = Panel(
+    "dropped",
+    "Dropped",
+    "Replays this epoch's average; earlier epochs' harm stays.",
+    _replay,
+    lane=Lane.WIDE,
 )
 
 
@@ -91,7 +104,7 @@ def _history(view: Context) -> Drawing:
 
 CONTRIBUTION_HISTORY = Panel(
     "contribution-history",
-    "Contribution over time",
+    "Contribution by epoch",
     "Below zero, that epoch's average is better without it.",
     _history,
     lane=Lane.SLOW,
@@ -100,8 +113,9 @@ CONTRIBUTION_HISTORY = Panel(
 
 def layout(run: Run, state: ViewState) -> Split:
     replays = down((1, CONTRIBUTIONS), (1, CONTRIBUTION_HISTORY)) if run.has_model else CONTRIBUTIONS
+    below = (150, DROPPED) if state.dropped else (1, HOLDINGS)
     return across(
-        (1, down((1.7, SUSPECTS), (1, HOLDINGS))),
+        (1, down((1.7, SUSPECTS), below)),
         (1.05, down((1, EVIDENCE), (1, PERFORMANCE))),
         (1.15 if run.has_model else 0.5, replays),
     )

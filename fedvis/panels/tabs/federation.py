@@ -51,7 +51,7 @@ def _progress(view: Context) -> Drawing:
 
 def _privacy(view: Context) -> Drawing:
     if _EPSILON not in metrics(view.run):
-        return say('If the training is private, log the total so far as metrics={"epsilon": …}.')
+        return say('If the training is private, log the total so far as the metric "epsilon".')
     shown = tuple(name for name in view.run.parties if name not in view.state.lineup.hidden)
     return show(performance_lines, ask(performance, _EPSILON), None, order=shown, epoch=view.state.epoch)
 

@@ -27,8 +27,8 @@ FROM, TO = Setting("interpolate from", ""), Setting("interpolate to", "")
 
 _LABELS = {
     Scope.GLOBAL: "global path",
-    Scope.LOCAL: "this epoch's models",
-    Scope.FINAL: "through the final models",
+    Scope.LOCAL: "local models",
+    Scope.FINAL: "final models",
     Scope.RANDOM: "random directions",
 }
 _MOST_LINES = 10

@@ -4,6 +4,7 @@ from fedvis.analysis.metrics import RATES
 from fedvis.charts.metrics.slices import ORDERS, SOURCE, slice_table
 from fedvis.panels.confusion import CONFUSION
 from fedvis.panels.controls import Control, choice, chosen
+from fedvis.panels.following import followed
 from fedvis.panels.panel import Context, Drawing, Panel, Split, across, down, show
 from fedvis.panels.performance import PERFORMANCE
 from fedvis.queries.cache import ask
@@ -12,7 +13,7 @@ from fedvis.queries.metrics.performance import NAMES
 from fedvis.queries.metrics.slices import TRUTH, slice_keys, slices
 from fedvis.queries.scores import two_sided
 from fedvis.run import Run
-from fedvis.view.state import FOLLOWED, Setting, ViewState
+from fedvis.view.state import Setting, ViewState
 
 BY = Setting("slices.by", "")
 METRIC = Setting("slices.metric", "accuracy")
@@ -30,18 +31,18 @@ def _draw(view: Context) -> Drawing:
         slice_table,
         ask(slices, state.epoch, by, state.threshold, state.positive, state.selected(but=SOURCE)),
         ask(shown_rows, state.epoch, state.lineup),
+        followed(state),
         metric=chosen(METRIC, state, _metrics(run, state)),
         order=chosen(ORDER, state, ORDERS),
         clause=state.clause(SOURCE),
         picks_class=by == TRUTH and not run.binary,
-        party=FOLLOWED.of(state) or (run.main_global(state.epoch) if run.epochs else None),
     )
 
 
 def _controls(run: Run, state: ViewState) -> list[Control]:
     if not run.classes:
         return []
-    controls: list[Control] = [choice(BY, state, list(slice_keys(run)), "Slice by")]
+    controls: list[Control] = [choice(BY, state, list(slice_keys(run)), "What to slice by", "by {}".format)]
     if two_sided(run, state.positive):
         controls.append(choice(METRIC, state, _metrics(run, state), label=NAMES.__getitem__))
     return [*controls, choice(ORDER, state, ORDERS)]

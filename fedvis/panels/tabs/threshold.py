@@ -63,7 +63,9 @@ CLASSES = Panel(
 
 def layout(run: Run, state: ViewState) -> Split:
     if not two_sided(run, state.positive):
-        return across((4, down((2, CLASSES), (3, CALIBRATION))), (7, CONFUSION))
+        return across(
+            (4, down((130 if len(run.classes) <= 16 else 2, CLASSES), (3, CALIBRATION))), (7, CONFUSION)
+        )
     return down(
         (1.15, across((1, ROC), (1, PRECISION_RECALL), (1, CALIBRATION))),
         (1, across((1, OPERATING), (1, CONFUSION))),

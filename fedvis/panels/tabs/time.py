@@ -4,7 +4,7 @@ from fedvis.charts.clustering import table
 from fedvis.charts.metrics.histories import SOURCE, fate_bars, flip_bars, instance_lines
 from fedvis.charts.metrics.performance import pinned_lines
 from fedvis.panels.clustering import TABLE
-from fedvis.panels.confusion import followed_party, party_choice
+from fedvis.panels.following import followed, followed_choice
 from fedvis.panels.panel import Context, Drawing, Lane, Panel, Split, across, down, say, show
 from fedvis.panels.performance import lined_up
 from fedvis.queries.cache import Query, ask
@@ -29,8 +29,9 @@ def _fate_bars(view: Context) -> Drawing:
 
 def _flip_bars(view: Context) -> Drawing:
     run, state = view.run, view.state
-    found, party = _fates(run, state), followed_party(run, state)
-    return show(flip_bars, found, party=party, epoch=state.epoch, clause=state.clause(SOURCE))
+    return show(
+        flip_bars, _fates(run, state), followed(state), epoch=state.epoch, clause=state.clause(SOURCE)
+    )
 
 
 def _instance(view: Context) -> Drawing:
@@ -73,7 +74,7 @@ FLIPS = Panel(
     "Flips",
     "From wrong to right, and back. Click to list them.",
     _flip_bars,
-    lambda run, state: [party_choice(run, state)],
+    lambda run, state: [followed_choice(run, state)],
     Lane.WIDE,
 )
 INSTANCE = Panel(

@@ -12,7 +12,8 @@ from fedvis.queries.cache import remembered
 from fedvis.queries.clustering.clusters import clustering, distance_to, own_distances
 from fedvis.queries.clustering.descriptions import Profile, profile
 from fedvis.queries.clustering.lines import Trace, traces
-from fedvis.queries.clustering.portraits import name_of, pictures
+from fedvis.queries.clustering.portraits import pictures
+from fedvis.queries.ids import id_column, id_of
 from fedvis.queries.metrics.lineup import shown_parties, visible
 from fedvis.queries.metrics.overlap import score_spread
 from fedvis.queries.scores import party_scores, two_sided
@@ -26,14 +27,15 @@ from fedvis.view.state import Lineup
 class Order:
     """`by` is one of `sort_keys`."""
 
-    by: str = "disagreement"
+    by: str = "spread"
     descending: bool = True
 
 
 @dataclass(frozen=True, eq=False)
 class Row:
     trace: Trace
-    name: str
+    text: str
+    id: str
     truth: str
     aim: float  # the score that a perfect party gives; NaN if the truth is unknown
     value: str  # of the key that the table is sorted by, where no column shows it
@@ -50,13 +52,13 @@ class Page:
     first: int
     length: int  # of a full page
     total: int
-    has_text: bool
+    named_by: str  # the sort key of the first column: the text, or else the id, or else the instance
 
 
 def sort_keys(run: Run, k: int = 0) -> list[str]:
     """What a table can be sorted by, with the distances to `k` seeds."""
     return [
-        *("disagreement", "distance", "instance", *(["text"] if run.has_text else []), "truth", "cluster"),
+        *("spread", "distance", "instance", *(["text"] if run.has_text else []), "truth", "cluster"),
         *(f"seed: {cluster}" for cluster in range(k)),
         *(f"score: {name}" for name in run.parties),
         *(f"column: {name}" for name in run.column_names),
@@ -92,7 +94,8 @@ def seed_page(run: Run, grouping: Grouping, lineup: Lineup) -> Page:
 def _page_without_rows(run: Run, grouping: Grouping, lineup: Lineup, order: Order) -> Page:
     parties = shown_parties(run, grouping.epoch, lineup)
     seeds = tuple(clustering(run, grouping).seeds.tolist())
-    return Page(order, parties, profile(run, grouping), seeds, (), 0, 0, 0, run.has_text)
+    named_by = "text" if run.has_text else f"column: {ids}" if (ids := id_column(run)) else "instance"
+    return Page(order, parties, profile(run, grouping), seeds, (), 0, 0, 0, named_by)
 
 
 @remembered
@@ -109,14 +112,17 @@ def _row(run: Run, grouping: Grouping, by: str, trace: Trace) -> Row:
     aim = np.nan if label < 0 else float(label == wanted or not two_sided(run, grouping.positive))
     kind, _, name = by.partition(": ")
     value = ""
-    if kind in ("column", "feature"):
+    if by == f"column: {id_column(run)}":
+        value = id_of(run, trace.row)
+    elif kind in ("column", "feature"):
         value = spelled(_column(run, name, kind == "feature"), trace.row)
-    elif kind in ("disagreement", "distance", "seed", "score"):
+    elif kind in ("spread", "distance", "seed", "score"):
         number = _keys(run, grouping, by)[trace.row]
         value = "n/a" if np.isnan(number) else f"{number:.3f}"
     picture = pictures(run, np.array([trace.row]))[0] if run.has_images else None
     truth = run.classes[label] if label >= 0 else "n/a"
-    return Row(trace, name_of(run, trace.row), truth, aim, value, picture)
+    text = "" if run.text is None else run.text[trace.row]
+    return Row(trace, text, id_of(run, trace.row), truth, aim, value, picture)
 
 
 _column = remembered(values)
@@ -126,7 +132,7 @@ def _keys(run: Run, grouping: Grouping, by: str) -> NDArray:
     """(instances,) float32 or int32 that sort as the key does."""
     kind, _, name = by.partition(": ")
     scores = party_scores(run, grouping.epoch, grouping.positive)
-    if kind == "disagreement":
+    if kind == "spread":
         parties = visible(run, grouping.epoch, grouping.hidden)
         return score_spread(run, grouping.epoch, grouping.positive, parties)
     if kind == "distance":

@@ -6,13 +6,18 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from fedvis.analysis.metrics import rate
 from fedvis.analysis.mixing import combined, gram_around, moved
 from fedvis.errors import Lacking
 from fedvis.inference.runs import logits_of, model_rows, party_network, scores_of, with_weights
 from fedvis.queries.cache import remembered_by_epoch
+from fedvis.queries.metrics.counts import confusion, counted_parties
+from fedvis.queries.selecting import count
 from fedvis.queries.weights.updates import layer_shapes, locals_of, weights_of
 from fedvis.run import Party, Run
 from fedvis.run.extended import Extended, Extra
+from fedvis.view.answers import OnlyRight
+from fedvis.words import listed
 
 REPLAY = "This replays one epoch's averaging. It does not retrain, so earlier epochs' harm stays."
 _TOLERANCE = 0.01  # of the parties' distance from the global model
@@ -124,6 +129,30 @@ def with_dropped(run: Run, dropped: tuple[str, ...]) -> Run:
         logits=partial(_logits_without, dropped=dropped),
     )
     return Extended(run, extra)
+
+
+@dataclass(frozen=True)
+class Replay:
+    """What dropping parties does to one epoch's average, on all labelled instances."""
+
+    epoch: int
+    dropped: tuple[str, ...]
+    averaging: Averaging
+    before: float  # the accuracy of the recorded global model
+    after: float
+    mended: tuple[OnlyRight, int]  # the instances that turn right, and their count
+    spoilt: tuple[OnlyRight, int]
+
+
+def replay(run: Run, epoch: int, dropped: tuple[str, ...], threshold: float) -> Replay:
+    """`run` is what `with_dropped` gave for these parties."""
+    found, name = averaging(as_recorded(run), epoch), dropped_name(as_recorded(run), dropped)
+    if not {name, found.result} <= set(parties := counted_parties(run, epoch)):
+        raise Lacking(f"Without {listed(dropped)}, epoch {epoch} has no average to score.")
+    accuracy = rate("accuracy", confusion(run, epoch, threshold, None, None)).value
+    before, after = (float(accuracy[parties.index(party)]) for party in (found.result, name))
+    turned = (OnlyRight(*pair, epoch, threshold) for pair in ((name, found.result), (found.result, name)))
+    return Replay(epoch, dropped, found, before, after, *((each, count(run, each)) for each in turned))
 
 
 def as_recorded(run: Run) -> Run:

@@ -1,0 +1,65 @@
+"""The ids that the user's instances came with, and the search for an instance by its id or text."""
+
+import re
+
+import numpy as np
+
+from fedvis.analysis import characters
+from fedvis.analysis.arrays import Mask
+from fedvis.queries.cache import remembered
+from fedvis.queries.selecting import evaluate, mask
+from fedvis.run import Column, Run
+from fedvis.run.columns import name_of
+from fedvis.run.texts import Texts
+from fedvis.view.selection import Search, TextContains
+
+_NAMES_IDS = re.compile(r"(?i:(^|[^a-z])u{0,2}id)$|[a-z]I[dD]$")  # "id", "patient_id", "UUID", "caseId"
+
+
+@remembered
+def id_column(run: Run) -> str | None:
+    """The column "id", or else the first that is named like ids and has no value twice."""
+    if "id" in run.column_names:
+        return "id"
+    named = filter(_NAMES_IDS.search, run.column_names)
+    return next((name for name in named if len(np.unique(run.column(name).values)) == run.size), None)
+
+
+def id_of(run: Run, row: int) -> str:
+    """As it would be typed; empty if the instance has none."""
+    if (name := id_column(run)) is None:
+        return ""
+    column = run.column(name)
+    value = column.values[row]
+    if column.categories is None:
+        return name_of(value)
+    return column.categories[value] if value >= 0 else ""
+
+
+@evaluate.register
+def _search(search: Search, run: Run) -> Mask:
+    name, typed = id_column(run), search.needle.strip()
+    found = _has_id(run, name, typed) if name else _has_number(Column(np.arange(run.size)), typed)
+    return found | mask(run, TextContains(search.needle)) if run.has_text else found
+
+
+def _has_id(run: Run, name: str, typed: str) -> Mask:
+    """A part of an id will do, unless it is a whole one: "p1" does not find p10 as well."""
+    column = run.column(name)
+    if column.categories is None:
+        return _has_number(column, typed)
+    if typed in column.categories:
+        return column.values == column.categories.index(typed)
+    ids = _packed(run, name)
+    return np.append(characters.contains(ids.data, ids.offsets, typed), False)[column.values]
+
+
+def _has_number(column: Column, typed: str) -> Mask:
+    if not re.fullmatch(r"-?[0-9]{1,20}(\.[0-9]+)?", typed):
+        return np.zeros(len(column.values), bool)
+    return column.values == (float(typed) if "." in typed else int(typed))
+
+
+@remembered
+def _packed(run: Run, name: str) -> Texts:
+    return Texts.of(run.column(name).categories or ())
