@@ -1,5 +1,6 @@
 """From settings to a recorded run: load the task, then train, score and log one epoch after another."""
 
+import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -52,6 +53,19 @@ def load_task(settings: Settings) -> Task:
 
 
 @contextmanager
+def _repeatable_on_a_gpu() -> Iterator[None]:
+    """Left alone, a GPU sums gradients in any order, which moves a score by 0.01 within two epochs."""
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    before = torch.get_deterministic_debug_mode()
+    torch.set_deterministic_debug_mode("warn")  # Any mode but "default" picks the repeatable algorithms.
+    try:
+        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+            yield
+    finally:
+        torch.set_deterministic_debug_mode(before)
+
+
+@contextmanager
 def assembled(settings: Settings, task: Task) -> Iterator[Federation]:
     """A federation ready to train.
 
@@ -63,8 +77,7 @@ def assembled(settings: Settings, task: Task) -> Iterator[Federation]:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)
         if on_gpu:
-            repeatable = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
-            stack.enter_context(repeatable)
+            stack.enter_context(_repeatable_on_a_gpu())
         workers = ThreadPoolExecutor(settings.threads or (1 if on_gpu else cpu_count()))
         stack.callback(workers.shutdown, cancel_futures=True)
         federation = Federation(settings, task, workers)

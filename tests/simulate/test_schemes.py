@@ -137,3 +137,10 @@ def test_one_seed_gives_one_run_on_any_number_of_threads(trained):
     assert (first.roster(2), first.notes) == (again.roster(2), again.notes)
     assert not np.array_equal(first.scores(2, "federated"), other.scores(2, "federated"))
     assert np.array_equal(first.images, other.images)
+
+
+def test_one_seed_gives_one_run_on_a_gpu(trained):
+    if not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("there is no GPU")
+    first, again = (trained("dga", device="cuda").epoch_scores(2).values for _ in range(2))
+    assert np.array_equal(first, again)
