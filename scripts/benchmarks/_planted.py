@@ -10,6 +10,7 @@ from fedvis.run import Recorder, Run, read_run
 SITES = ("north", "east", "south", "west")
 EFFECTS = (
     "decline",
+    "rising-loss",
     "forgotten-class",
     "site-loses",
     "site-gains",
@@ -48,7 +49,8 @@ def planted_run(path: Path, seed: int, effect: str | None = None, classes: int =
         level = strength + np.reshape(changes.get(effect or "", 0.0), (-1, 1))
         noise = (shared + random.standard_normal((size, classes))) / np.sqrt(2)
         seen = level * np.eye(classes)[truth] + noise
-        shares = softmax(strength * seen, axis=1)
+        too_sure = effect == "rising-loss" and is_global and epoch == _EPOCHS
+        shares = softmax(strength * seen * (2 if too_sure else 1), axis=1)
         return shares[:, 1] if classes == 2 else shares
 
     wrongly = (effect == "label-errors") & (random.random(size) < 0.03)
