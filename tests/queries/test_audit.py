@@ -164,7 +164,9 @@ def test_unusual_data_is_not_accused(tmp_path, mix, keep):
 def test_relabelling_a_class_is_told_from_lacking_it(tmp_path):
     found = audit(federate(tmp_path / "r.h5", "relabel", classes=2, mix=[1, 0], keep=COUNTED))
     assert [suspect.party for suspect in found.suspects] == ["p1"]
-    assert [odd.text for odd in found.unusual] == ['p0 holds 100 "a" among 100 examples, and no "b".']
+    assert [odd.text for odd in found.unusual] == [
+        'p0 holds 100 examples: 100 of class "a"; none of class "b".'
+    ]
 
 
 @pytest.mark.parametrize(

@@ -112,11 +112,10 @@ def _holds(record: Record) -> str | None:
     rare = len(lacking) and lacks[1:].any(axis=1).mean() <= 0.5
     if not (far or rare):
         return None
-    words = f"{counts.sum():,.0f} examples"
-    if most := [index for index in np.argsort(-counts, kind="stable")[:3] if shares[index] >= 0.1]:
-        held = listed(f'{counts[index]:,.0f} "{found.classes[index]}"' for index in most)
-        words = f"{held} among {words}"
+    most = [index for index in np.argsort(-counts, kind="stable")[:3] if shares[index] >= 0.1]
+    parts = [f'{counts[index]:,.0f} of class "{found.classes[index]}"' for index in most]
     if len(lacking):
         few = listed((f'"{found.classes[index]}"' for index in lacking), 4)
-        words += f", and {'next to no' if counts[lacking].any() else 'no'} {few}"
-    return f"holds {words}"
+        kind = "class" if len(lacking) == 1 else "the classes"
+        parts.append(f"{'next to none' if counts[lacking].any() else 'none'} of {kind} {few}")
+    return f"holds {counts.sum():,.0f} examples" + (f": {'; '.join(parts)}" if parts else "")
