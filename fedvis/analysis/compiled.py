@@ -25,13 +25,15 @@ class _Kernel:
     def _compiled(self) -> Callable[..., Any]:
         from numba import njit
 
+        from fedvis.analysis.kernel_cache import KernelCache
+
         names = self._function.__globals__
         for name in self._function.__code__.co_names:  # numba must find the real ones that this one calls.
             if isinstance(callee := names.get(name), _Kernel):
                 names[name] = callee._compiled
         compiled = njit(nogil=True, fastmath=_MATH, error_model="numpy")(self._function)
         with suppress(RuntimeError):  # No folder can be written, as in some containers: compile each time.
-            compiled.enable_caching()
+            compiled._cache = KernelCache(self._function)
         return compiled
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
