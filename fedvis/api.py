@@ -3,36 +3,55 @@
 import inspect
 from collections.abc import Callable
 from functools import wraps
+from os import PathLike
 from typing import Any, get_args
 
 import numpy as np
 
 from fedvis.errors import FedvisError
+from fedvis.importers.sources import open_run
+from fedvis.queries.scores import chosen_epoch
 from fedvis.report.notebook import equipped
 from fedvis.run import Run
 from fedvis.view.selection import Instances, Selection
 
+# What the other queries, and the commands, call the same thing.
+_SYNONYMS = {("cluster", "selection"): "scope", ("landscape", "plane"): "scope"}
+
 
 def public(query: Callable[..., Any]) -> Callable[..., Any]:
     signature = inspect.signature(query)
+    epoch = signature.parameters.get("epoch")
     selections = [
         name for name, each in signature.parameters.items() if Selection in get_args(each.annotation)
     ]
 
     @wraps(query)
     def checked(*arguments: Any, **options: Any) -> Any:
-        call = signature.bind(*arguments, **options)
+        options = {_SYNONYMS.get((query.__name__, name), name): value for name, value in options.items()}
+        call = signature.bind_partial(*arguments, **options)
+        for name in {"run", "baseline"} & call.arguments.keys():
+            call.arguments[name] = _opened(name, call.arguments[name])
         run: Any = call.arguments.get("run")
-        if "run" in call.arguments and not isinstance(run, Run):
-            raise FedvisError(
-                f"{query.__name__} takes a run, not a path. Open it first with fedvis.open_run."
-            )
+        if run and epoch and ("epoch" not in call.arguments or epoch.annotation is int):
+            call.arguments["epoch"] = chosen_epoch(run, call.arguments.get("epoch"))
+        for name in {"parties", "fprs"} & call.arguments.keys():
+            if isinstance(given := call.arguments[name], str | float | list):
+                call.arguments[name] = tuple(given) if isinstance(given, list) else (given,)
         for name in selections:
             if not isinstance(given := call.arguments.get(name), Selection | None):
                 call.arguments[name] = _instances(run, name, np.asarray(given))
         return equipped(query(*call.args, **call.kwargs), run)
 
     return checked
+
+
+def _opened(name: str, given: object) -> Run | None:
+    if isinstance(given, str | PathLike):
+        return open_run(given)
+    if isinstance(given, Run) or (given is None and name != "run"):
+        return given
+    raise FedvisError(f"{name}= takes a run or the path of one, and a {type(given).__name__} is neither.")
 
 
 def _instances(run: Run, name: str, given: np.ndarray) -> Instances:

@@ -1,9 +1,12 @@
 """Writing an output so that an interruption leaves the old file whole."""
 
+import os
+import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from secrets import token_hex
+from zlib import crc32
 
 from fedvis.errors import FedvisError
 
@@ -15,14 +18,40 @@ def spare_inputs(path: Path, inputs: Iterable[Path]) -> None:
         raise FedvisError(f"{path} is one of the files that the run is read from. Choose another name.")
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path with the same suffix, which takes the place of `path` if the block succeeds."""
+def check_place(path: Path) -> None:
     if not path.parent.is_dir():
         raise FedvisError(f"{path}: the folder {path.parent} does not exist.")
-    scratch = path.with_name(f".{path.stem}-{token_hex(4)}{path.suffix}")
+    if path.exists() and not path.is_file():
+        raise FedvisError(f"{path} is a {'folder' if path.is_dir() else 'device'}. Choose another name.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path of the same name, which takes the place of `path` if the block succeeds.
+
+    It lies in a hidden folder. The next writer of `path` removes such folders, so that those of killed
+    writers do not pile up. One that was still at work then fails, and the two are never mixed.
+    """
+    check_place(path)
+    target = path.resolve()  # A link stays a link.
+    stem = f".fedvis-{crc32(os.fsencode(target.name)):08x}-"
+    for left in target.parent.glob(f"{stem}*"):
+        shutil.rmtree(left, ignore_errors=True)
+    folder = target.with_name(stem + token_hex(4))
+    scratch = folder / path.name
     try:
+        folder.mkdir()
         yield scratch
-        scratch.replace(path)
+        with suppress(OSError):  # A private file stays private, if there is one and its disk has modes.
+            shutil.copymode(target, scratch)
+        scratch.replace(target)
+    except FedvisError as error:  # Its reader knows the file by the name that they gave.
+        error.args = (str(error).replace(str(scratch), str(path)),)
+        raise
+    except OSError as error:
+        if error.filename and not str(error.filename).startswith(str(folder)):
+            raise
+        cause = os.strerror(error.errno) if error.errno else error
+        raise FedvisError(f"{path} cannot be written: {cause}.") from None
     finally:
-        scratch.unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,25 +1,29 @@
-"""A command replaces what it wrote before, but no other file unless it is told to."""
+"""A command replaces what fedvis wrote before, but no other file unless it is told to."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fedvis.errors import FedvisError
-from fedvis.files import spare_inputs
 
 if TYPE_CHECKING:
     from fedvis.run import Run
 
-Force = Annotated[bool, typer.Option("--force", help="Replace a file that this command did not write.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace a file that fedvis did not write.")]
+ForceRun = Annotated[bool, typer.Option("--force", help="Replace the run if it exists.")]
 
 
-def spare_others(run: Run, path: Path, is_ours: Callable[[Path], bool]) -> None:
-    if path.is_file() and path.stat().st_size and not is_ours(path):
-        spare_inputs(path, run.sources)  # which --force would not help
+def clear_output(path: Path, run: Run | None, force: bool, endings: tuple[str, ...] = (".png",)) -> None:
+    """Refuse an output before the work for it begins."""
+    from fedvis.report.targets import is_foreign, spare_run
+
+    if path.suffix.lower() not in endings:
+        raise FedvisError(f"{path}: the name must end in {' or '.join(endings)}.")
+    spare_run(run, path)
+    if not force and is_foreign(path):
         raise FedvisError(
-            f"{path} exists, and this command did not write it. Choose another name, or pass --force."
+            f"{path} exists, and fedvis did not write it. Choose another name, or pass --force."
         )

@@ -19,6 +19,7 @@ Threshold = Annotated[float | None, typer.Option(help="A score at or above it is
 Positive = Annotated[
     str | None, typer.Option("--class", help="With many classes, set this one against the rest.")
 ]
+Site = Annotated[str | None, typer.Option(help="Only this site's instances.")]
 View = Annotated[Path | None, typer.Option(help="A view that was saved from the window.")]
 
 
@@ -29,9 +30,12 @@ def chosen_view(
     k: int | None = None,
     threshold: float | None = None,
     positive: str | None = None,
+    site: str | None = None,
 ) -> ViewState:
     """The saved view, or else the first one, with each option that was given laid over it."""
     from fedvis.queries.scores import chosen_class, chosen_epoch, chosen_k, chosen_threshold
+    from fedvis.run.at_site import chosen_site
+    from fedvis.view.selection import ValueIn, all_of
     from fedvis.view.state import first_state
 
     state = first_state(run)
@@ -45,4 +49,8 @@ def chosen_view(
         state = state.with_k(chosen_k(run, k))
     if threshold is not None:
         state = replace(state, threshold=chosen_threshold(threshold))
+    if site is not None:
+        state = replace(
+            state, scope=all_of(state.scope, ValueIn("site", (chosen_site(run, site),))), seeds=()
+        )
     return state if positive is None else replace(state, positive=chosen_class(run, positive))

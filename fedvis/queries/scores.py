@@ -128,6 +128,8 @@ def truth_bits(run: Run, positive: int | None) -> tuple[Bits, Bits]:
 @remembered_by_epoch
 def predictions(run: Run, epoch: int) -> NDArray[np.int16]:
     """(parties, instances): with many classes, the likeliest; -1 where the party gave no score."""
+    if run.binary:  # Only a view that was saved on another run asks.
+        raise FedvisError(f"This selection is for many classes, and {run.name} has two. Remove it.")
     scores = passing_scores(run, epoch)
     return outcomes.predict(scores.values, scores.complete)
 

@@ -21,7 +21,8 @@ from fedvis.view import answers
 from fedvis.view import selection as kinds
 from fedvis.view.selection import Outcome, PairOutcome, Selection
 
-_OTHER_HOMES = ("clusters", "damage", "findings", "histories")  # They import this module.
+# They import this module.
+_OTHER_HOMES = ("clustering.clusters", "findings", "ids", "metrics.histories", "weights.damage")
 
 
 @singledispatch

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pyarrow import csv, parquet
 
 from fedvis.errors import FedvisError
-from fedvis.files import replacing, spare_inputs
+from fedvis.files import replacing
 from fedvis.progress import steps
 from fedvis.queries import selecting
 from fedvis.queries.clustering.clusters import clustering
@@ -24,7 +24,8 @@ from fedvis.queries.scores import (
     require_scores,
     two_sided,
 )
-from fedvis.run import Run, Texts, is_run_file
+from fedvis.report.targets import spare_run
+from fedvis.run import Run, Texts
 from fedvis.view.state import ViewState
 
 Cells = Callable[[NDArray[np.intp]], pa.Array]  # of some rows
@@ -41,9 +42,7 @@ def export_instances(run: Run, state: ViewState, path: Path) -> int:
     is_csv = path.suffix.lower() == ".csv"
     if path.suffix.lower() not in SUFFIXES:
         raise FedvisError(f"{path}: the name must end in .csv or .parquet.")
-    if path.is_dir() or is_run_file(path):
-        raise FedvisError(f"{path} is a {'folder' if path.is_dir() else 'run'}. Choose another name.")
-    spare_inputs(path, run.sources)
+    spare_run(run, path)
     require_scores(run, state.epoch)
     rows = np.flatnonzero(selecting.mask(run, state.selected()))
     fields = [*_own_fields(run), *_score_fields(run, state)]
@@ -52,26 +51,14 @@ def export_instances(run: Run, state: ViewState, path: Path) -> int:
 
     def table(part: NDArray[np.intp]) -> pa.Table:
         columns = [cells(part) for _, cells in fields]
-        return pa.table([_inert(column) for column in columns] if is_csv else columns, names)
+        columns = [_inert(column) for column in columns] if is_csv else columns
+        return pa.table(columns, names, metadata={"made with": "fedvis"})
 
     batch, writer = max(_CELLS // len(fields), 1_024), csv.CSVWriter if is_csv else parquet.ParquetWriter
     with replacing(path) as scratch, scratch.open("wb") as file, writer(file, table(rows[:0]).schema) as out:
         for start in steps(range(0, len(rows), batch), "Exporting"):
             out.write_table(table(rows[start : start + batch]))
     return len(rows)
-
-
-def is_export(path: Path) -> bool:
-    """Whether a file has the headings that every export has."""
-    try:
-        if path.suffix.lower() == ".parquet":
-            names = parquet.read_schema(path).names
-        else:
-            with path.open(encoding="utf-8") as file:
-                names = file.readline(1 << 24).rstrip().strip('"').split('","')
-    except (pa.ArrowException, UnicodeDecodeError):
-        return False
-    return names[:1] == ["instance"] and {"truth", "cluster"} <= set(names)
 
 
 def _inert(cells: pa.Array) -> pa.Array:

@@ -10,50 +10,89 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedvis.errors import FedvisError
+from fedvis.queries.cache import remembered
+from fedvis.queries.findings.finding import FEWEST
 from fedvis.queries.metrics.slices import slice_keys
 from fedvis.queries.values import values
-from fedvis.run import Run
+from fedvis.run import Column, Run
 from fedvis.words import listed
 
 _MOST_VALUES = 100
-# A column holds kinds of instance if its name ends in one of these words.
+# A column holds kinds of instance if its name ends in one of these words. A family, a site, a class, a
+# service or a fold may well go by someone's name, so those are not among them.
 _KINDS = {
-    *("attack", "category", "class", "family", "kind", "label", "subclass", "superclass", "type"),
-    *("country", "hospital", "region", "site"),
-    *("age", "gender", "language", "sex"),
-    *("dataset", "fold", "modality", "protocol", "service", "split"),
+    *("attack", "category", "kind", "subclass", "superclass", "type"),
+    *("country", "hospital", "region", "age", "gender", "language", "sex", "modality", "protocol"),
 }
 _IDS = {"id", "ids", "uid", "uuid"}  # and identifiers if it ends in one of these
+_THREATS = {"attack", "botnet", "dga", "malicious", "malware"}  # Beside these, a family is no household.
+_PLAIN = {"yes", "no", "true", "false", "train", "training", "val", "valid", "validation", "test"}
+_JOINT = re.compile(r"[_=: .-]+")  # between a column and its value, as in "doctor_Smith"
 
 
 def allowed_keys(run: Run, names: Sequence[str]) -> frozenset[str]:
     """The `slice_keys` of the columns and features that a user gave leave to name."""
     sources = {by: key[0] for by, key in slice_keys(run).items() if key}
-    if strangers := [name for name in names if name not in sources.values()]:
-        known = listed(sources.values(), 20) or "none"
-        raise FedvisError(f'{run.name} has no column or feature "{strangers[0]}". It has {known}.')
-    return frozenset(by for by, name in sources.items() if name in names)
+    allowed: set[str] = set()
+    for name in names:
+        keys = {by for by, own in sources.items() if own.startswith(name) and name in (own, holder(run, by))}
+        if not keys:
+            known = listed(sources.values(), 20) or "none"
+            raise FedvisError(f'{run.name} has no column or feature "{name}". It has {known}.')
+        allowed |= keys
+    return frozenset(allowed)
 
 
-def is_safe_to_name(run: Run, by: str) -> bool:
-    """Whether the values of one of `slice_keys` single nobody out."""
+def is_safe_to_name(run: Run, by: str, sites: bool = False) -> bool:
+    """Whether the values of one of `slice_keys` single nobody out. `sites`: the user asked for those."""
     if run.counted or (key := slice_keys(run)[by]) is None:
         return True
-    last_word = _last_word(key[0])
+    name, column = holder(run, by), values(run, *key)
+    last_word = "".join(_words(name)[-1:])
+    threats = last_word == "family" and any(
+        _THREATS.intersection(_words(each)) for each in (name, *run.classes)
+    )
+    kind = last_word in _KINDS or threats or (sites and name == "site")
     if last_word in _IDS:  # even the ends of a range of them are identifiers
         return False
-    column = values(run, *key)
-    if column.categories is None:
-        distinct = np.unique(column.values[~np.isnan(column.values)])
-        # Many numbers are told as a few ranges, and few as they are.
-        return last_word in _KINDS or len(distinct) > _MOST_VALUES or set(distinct.tolist()) <= {0, 1}
-    told_anyway = {*run.classes, *run.parties, *(run.party(name).site for name in run.parties)}
-    if set(column.categories) <= told_anyway:
+    if name != key[0]:
+        return kind
+    if column.categories is None:  # Many numbers are told as a few ranges, and few as they are.
+        return kind or _is_flag(column) or len(np.unique(column.values)) > _MOST_VALUES
+    told_anyway = {*run.classes, *run.parties, *(run.party(party).site for party in run.parties)}
+    sizes = np.bincount(column.values + 1, minlength=len(column.categories) + 1)[1:]
+    common = [column.categories[code] for code in np.flatnonzero(sizes >= FEWEST)]  # No other is ever named.
+    if common and all(value in told_anyway or value.lower() in _PLAIN for value in common):
         return True
-    addresses = any("@" in name for name in column.categories)
-    return last_word in _KINDS and len(column.categories) <= _MOST_VALUES and not addresses
+    return kind and len(column.categories) <= _MOST_VALUES and "@" not in "".join(column.categories)
 
 
-def _last_word(name: str) -> str:
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)  # of "attack_type", "Attack type" or "attackType"
-    return words[-1].lower() if words else ""
+@remembered
+def holder(run: Run, by: str) -> str:
+    """The column behind one of `slice_keys`. For a one-hot "doctor_Smith" that is "doctor"."""
+    keys = slice_keys(run)
+    if (key := keys[by]) is None or run.counted:
+        return by
+    name, own = key[0], values(run, *key)
+    joints = list(_JOINT.finditer(name, 1)) if _is_flag(own) else []
+    for joint in joints:
+        kin = [
+            each
+            for each in keys.values()
+            if each and each[0] != name and each[0].startswith(name[: joint.end()])
+        ]
+        others = (values(run, *each) for each in kin)
+        if kin and all(_is_flag(each) and not (each.values * own.values == 1).any() for each in others):
+            shared = [at for at in joints if all(each[0].startswith(name[: at.end()]) for each in kin)]
+            return name[: shared[-1].start()]
+    return name
+
+
+def _is_flag(column: Column) -> bool:
+    numbers = column.values
+    return column.categories is None and bool(((numbers == 0) | (numbers == 1) | np.isnan(numbers)).all())
+
+
+def _words(name: str) -> list[str]:
+    """Of "attack_type", "Attack type" or "attackType"."""
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)]

@@ -19,9 +19,10 @@ from fedvis.queries.findings.finding import Finding
 from fedvis.queries.findings.sites import site_table, table_note
 from fedvis.queries.scores import two_sided
 from fedvis.report.figures import figure
-from fedvis.report.naming import allowed_keys
+from fedvis.report.naming import allowed_keys, holder
 from fedvis.report.sections import Chart, Extras, sections
 from fedvis.run import Run
+from fedvis.run.at_site import at_all_sites, at_site
 from fedvis.view.state import ViewState
 from fedvis.words import listed
 
@@ -52,6 +53,7 @@ def write_report(
     state: ViewState,
     path: Path,
     *,
+    site: str | None = None,
     sites: bool = False,
     instances: bool = False,
     name_values: Sequence[str] = (),
@@ -60,29 +62,27 @@ def write_report(
 
     Raw instances get in only with `instances`. The state's selection never does: it may be one of them.
     `name_values` are columns and features whose values may be named, even if they could be people.
+    With `site`, all but the audit and the federation's charts is about that site's instances.
     """
     if path.suffix.lower() not in SUFFIXES:
         raise FedvisError(f"{path}: a report is a web page, so its name must end in .html.")
-    extras = Extras(sites, instances, allowed_keys(run, name_values))
+    run = at_site(run, site)
+    extras = Extras(sites, instances, allowed_keys(run, [*name_values, *(["site"] if site else [])]))
     kept = {name: getattr(state, name) for name in ("metric", "threshold", "positive", "lineup", "k")}
+    page = _page(run, ViewState(state.epoch, theme="light", **kept), extras)
     with replacing(path) as scratch:
-        page = _page(run, ViewState(state.epoch, theme="light", **kept), extras)
         scratch.write_bytes(page.encode(errors="replace"))
-
-
-def is_report(path: Path) -> bool:
-    with path.open("rb") as file:
-        return " · fedvis report</title>".encode() in file.read(1 << 16)
 
 
 def _page(run: Run, state: ViewState, extras: Extras) -> str:
     found = findings(run, state.threshold)
     everything = *found.findings, *found.further
-    spoken = dict.fromkeys(finding.discreet.by for finding in everything if finding.discreet)
-    withheld = [by for by in spoken if not extras.may_name(run, by)]
+    spoken = [finding.discreet.by for finding in everything if finding.discreet]
+    spoken += ["site"] if run.site_names else []
+    withheld = {by: holder(run, by) for by in spoken if not extras.may_name(run, by)}
     parts = sections(run, state, found, extras)
-    charts = [chart for part in parts for chart in part.charts]
-    pictures = {chart: _picture(run, chart) for chart in steps(charts, "Drawing the report")}
+    charts = {chart: at_all_sites(run) if part.all_sites else run for part in parts for chart in part.charts}
+    pictures = {chart: _picture(charts[chart], chart) for chart in steps(charts, "Drawing the report")}
     drawn = [(part, shown) for part in parts if (shown := list(filter(None, map(pictures.get, part.charts))))]
     header, rows = site_table(found.final, found.comparisons)
     anchors = {"sites": "Was it worth it for each site?"} if rows else {}
@@ -98,7 +98,7 @@ def _page(run: Run, state: ViewState, extras: Extras) -> str:
         instances=extras.instances and run.size > 0,
         found=found,
         findings=[(_worded(finding, withheld), _anchor(finding, anchors)) for finding in everything],
-        withheld=listed(by.removeprefix("feature: ") for by in withheld),
+        withheld=listed(withheld.values()),
         anchors=anchors,
         header=header,
         rows=rows,
@@ -116,9 +116,11 @@ def _picture(run: Run, chart: Chart) -> _Picture | None:
     return _Picture(chart, f"data:image/svg+xml;base64,{b64encode(figure(scene, 'light', 'svg')).decode()}")
 
 
-def _worded(finding: Finding, withheld: Sequence[str]) -> Finding:
-    if finding.discreet and finding.discreet.by in withheld:
-        return replace(finding, headline=finding.discreet.headline, detail=finding.discreet.detail)
+def _worded(finding: Finding, withheld: Mapping[str, str]) -> Finding:
+    """`withheld` gives, for each of the `slice_keys` that it may not name, the column to speak of instead."""
+    if (discreet := finding.discreet) and discreet.by in withheld:
+        headline = f"{discreet.opening} one value of {withheld[discreet.by]}."
+        return replace(finding, headline=headline, detail=discreet.detail)
     return finding
 
 

@@ -24,6 +24,7 @@ from fedvis.queries.metrics.slices import TRUTH, Slices, slice_keys, worst_slice
 from fedvis.queries.scores import two_sided
 from fedvis.report.naming import is_safe_to_name
 from fedvis.run import Run
+from fedvis.run.at_site import at_all_sites
 from fedvis.view.selection import ValueIn
 from fedvis.view.state import FOLLOWED, Lineup, ViewState
 
@@ -44,6 +45,7 @@ class Section:
     title: str
     charts: tuple[Chart, ...]
     site: str | None = None
+    all_sites: bool = False  # even in the report of one
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Extras:
     named: frozenset[str] = frozenset()  # the `slice_keys` whose values it may name
 
     def may_name(self, run: Run, by: str) -> bool:
-        return self.instances or by in self.named or is_safe_to_name(run, by)
+        return self.instances or by in self.named or is_safe_to_name(run, by, sites=self.sites)
 
 
 def _global_first(run: Run, epoch: int, lineup: Lineup) -> dict[str, int]:
@@ -79,8 +81,8 @@ def sections(run: Run, state: ViewState, found: Findings, extras: Extras) -> lis
         Section("performance", "Performance", tuple(_performance(run, state, found))),
         Section("slices", f"Classes, sites and slices{at}", tuple(_slices(run, state, found, extras))),
         Section("threshold", f"Errors and thresholds{at}", tuple(_threshold(run, state))),
-        Section("audit", "Audit", tuple(_audit(state, found))),
-        Section("federation", "The federation", tuple(_federation(run, state))),
+        Section("audit", "Audit", tuple(_audit(state, found)), all_sites=True),
+        Section("federation", "The federation", tuple(_federation(run, state)), all_sites=True),
     ]
     if extras.instances:
         parts.append(Section("instances", f"Instances{at}", tuple(_instances(run, state, found))))
@@ -155,6 +157,8 @@ def _federation(run: Run, state: ViewState) -> Iterator[Chart]:
 
 
 def _instances(run: Run, state: ViewState, found: Findings) -> Iterator[Chart]:
+    if at_all_sites(run) is not run:
+        state = state.with_scope(ValueIn("site", run.site_names))
     yield Chart("Clusters", clustering.CLUSTERS, state, "Instances that are scored alike.")
     if run.has_text or run.has_features or run.has_images:
         yield Chart("In common", clustering.PORTRAIT, state, "What the instances look like.")

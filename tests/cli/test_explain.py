@@ -50,6 +50,7 @@ def test_what_it_prints(command, recorded, arguments, words):
         (["--instance", 1, "--cluster", 0], "only one of"),
         (["--edit", "a=1"], "--instance"),
         (["--over-epochs"], "--instance"),
+        (["--instance", 1, "--every-epoch", "--epoch", 1], "not both"),
         (["--edit", ""], "--edit is empty"),
     ],
 )

@@ -92,11 +92,13 @@ def test_with_no_display_open_says_what_to_do(command, monkeypatch, display):
     [
         (["--help"], {"numpy", "h5py"}),
         (["summary", str(sample_path())], {"numba", "scipy", "torch", "matplotlib"}),
+        (["clusters", str(sample_path())], {"numba.np.linalg", "scipy.linalg"}),
     ],
 )
 def test_a_command_loads_only_what_it_needs(arguments, unloaded):
     line = [sys.executable, "-X", "importtime", "-m", "fedvis", *arguments]
-    listing = subprocess.run(line, capture_output=True, text=True, check=True).stderr
+    for _ in range(2):  # The first may have to compile.
+        listing = subprocess.run(line, capture_output=True, text=True, check=True).stderr
     loaded = {row.rpartition("|")[2].strip() for row in listing.splitlines()}
     assert "typer" in loaded
     assert not loaded & unloaded
@@ -119,17 +121,3 @@ def test_the_summary_ranks_by_the_metric_and_epoch_asked_for(command, tmp_path):
 def test_one_epoch_has_no_best(command, tmp_path):
     run = write_run(tmp_path / "r.h5", [0, 1], {1: {"a": [0.1, 0.9]}})
     assert "best" not in command("summary", run.path).out
-
-
-@pytest.mark.parametrize(
-    ("name", "file"), [("export", "x.csv"), ("export", "x.parquet"), ("report", "x.html")]
-)
-def test_a_command_replaces_its_own_output_and_no_other_file(command, tmp_path, name, file):
-    run, path = write_run(tmp_path / "r.h5", [0, 1], {1: {"a": [0.1, 0.9]}}), tmp_path / file
-    for mine in (b"instance,truth,cluster\n1,2,3\n", "caf\xe9".encode("cp1252")):
-        path.write_bytes(mine)
-        refused = command(name, run.path, "-o", path)
-        assert (refused.code, "--force" in refused.err, path.read_bytes()) == (2, True, mine)
-    assert command(name, run.path, "-o", path, "--force").code == 0
-    assert path.read_bytes() != mine
-    assert command(name, run.path, "-o", path).code == 0

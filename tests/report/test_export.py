@@ -9,7 +9,6 @@ from pyarrow import parquet
 
 import fedvis
 from fedvis import FedvisError, Recorder
-from fedvis.progress import Cancelled, listening
 from fedvis.report import export
 from fedvis.run import Texts, read_run
 from fedvis.view.saved import save_view
@@ -100,19 +99,11 @@ def test_an_empty_selection_gives_the_headings_alone(tmp_path):
     assert (tmp_path / "x.csv").read_text() == '"instance","truth","cluster","score of p0"\n'
 
 
-def test_an_interruption_leaves_the_old_file(tmp_path, monkeypatch):
-    def stop(label, done, total):
-        if label == "Exporting" and done:
-            raise Cancelled
-
+def test_batches_follow_each_other(tmp_path, monkeypatch):
     monkeypatch.setattr(export, "_CELLS", 1)
     run, path = random_run(tmp_path / "r.h5", size=3_000), tmp_path / "x.csv"
     export.export_instances(run, first_state(run), path)
     assert [int(row["instance"]) for row in read(path)] == list(range(3_000))
-    path.write_text("old")
-    with pytest.raises(Cancelled), listening(stop):
-        export.export_instances(run, first_state(run), path)
-    assert (path.read_text(), len(list(tmp_path.iterdir()))) == ("old", 2)
 
 
 def test_it_overwrites_no_run_and_no_source(command, tmp_path):

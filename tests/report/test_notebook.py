@@ -12,6 +12,7 @@ from PIL import Image
 import fedvis
 from fedvis import attribute, check, cluster, curves, findings, overlap, performance, slices
 from fedvis.api import public
+from fedvis.view.answers import Wrong
 from fedvis.view.explaining import Case, Explainer
 from tests.runs import random_run, write_run
 
@@ -78,6 +79,31 @@ def test_arguments_mean_the_same_by_name_and_by_position(sample):
     )
     assert (fedvis.updates(sample, epoch=10).norms == fedvis.updates(sample, 10).norms).all()
     assert fedvis.explain(sample, 3, 10, ("federated",), Explainer(samples=50)).instances == (3,)
+
+
+def test_a_path_is_opened_and_the_epoch_is_the_last(sample):
+    assert fedvis.audit(str(sample.path)).verdict == fedvis.audit(sample).verdict
+    assert (fedvis.updates(sample.path).norms == fedvis.updates(sample, 10).norms).all()
+    assert fedvis.explain(sample, 3, parties="federated", explainer=Explainer(samples=50)).members == (
+        (10, "federated"),
+    )
+    assert (cluster(sample, selection=[1, 2, 3]).rest, slices(sample, by="site").epoch) == (
+        sample.size - 3,
+        10,
+    )
+    assert fedvis.landscape(sample, plane="local", grid=3, instances=20).plane.models[0].epoch >= 9
+    with pytest.raises(fedvis.FedvisError, match="a list is neither"):
+        fedvis.audit([1])
+
+
+def test_a_metric_and_the_true_class_go_by_the_gate_s_names(sample):
+    assert (performance(sample, "TPR").metric, performance(sample, "AUC").metric) == ("recall", "auc")
+    assert slices(sample, by="class").labels == ("benign", "dga")
+
+
+def test_a_selection_for_many_classes_is_refused_with_two(sample):
+    with pytest.raises(fedvis.FedvisError, match="for many classes"):
+        performance(sample, selection=Wrong("cedar", 10))
 
 
 def test_a_positive_class_goes_by_name_in_slices_too(tmp_path):

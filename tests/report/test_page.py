@@ -82,13 +82,12 @@ def test_by_default_it_holds_no_raw_instance(private, page):
     assert "<!-- false-positive rate -->" in text  # The pictures' labels were searched.
 
 
-def failing_on_one_value(path, name, values):
+def failing_on_one_value(path, name, values, **more):
     """Each value has 100 instances. The model gets half of those of the first two wrong."""
     rows = np.arange(100 * len(values))
     scores = {"all": rows % 2 ^ ((rows < 200) & (rows % 4 < 2))}
-    return write_run(
-        path, rows % 2, {1: scores}, columns={name: np.repeat(values, 100)}, roles={"all": "global"}
-    )
+    more.setdefault("columns", {name: np.repeat(values, 100)})
+    return write_run(path, rows % 2, {1: scores}, roles={"all": "global"}, **more)
 
 
 PEOPLE = [f"Person{letter}" for letter in "ABCDEFGH"]
@@ -103,7 +102,10 @@ PEOPLE = [f"Person{letter}" for letter in "ABCDEFGH"]
         ("patient", np.arange(8) + 40_771, False),
         ("patient", np.arange(30) + 40_771, False),
         ("weight", np.arange(8) + 71.5, False),
-        ("site", PEOPLE, True),
+        *((name, PEOPLE, False) for name in ("site", "family", "class", "label", "service", "fold", "split")),
+        ("family", np.arange(8) + 40_771, False),
+        ("hospital", [f"{person}@example.org" for person in PEOPLE], False),
+        ("split", ["Train", "test"], True),
         ("attackType", PEOPLE, True),
         ("Malware family", PEOPLE, True),
         ("age", np.arange(30), True),
@@ -114,6 +116,40 @@ PEOPLE = [f"Person{letter}" for letter in "ABCDEFGH"]
 )
 def test_which_values_are_safe_to_name(tmp_path, name, values, safe):
     assert is_safe_to_name(failing_on_one_value(tmp_path / "r.h5", name, values), name) == safe
+
+
+@pytest.mark.parametrize(
+    ("name", "classes", "options", "named"),
+    [
+        ("family", ["benign", "malignant"], [], False),
+        ("family", ["benign", "DGA"], [], True),
+        ("site", ["benign", "DGA"], [], False),
+        ("site", None, ["--sites"], True),
+    ],
+)
+def test_a_family_or_a_site_may_be_a_surname(tmp_path, command, name, classes, options, named):
+    run = failing_on_one_value(tmp_path / "r.h5", name, PEOPLE, classes=classes)
+    command("report", run.path, "-o", tmp_path / "r.html", *options)
+    text = everything(tmp_path / "r.html")
+    assert ("Person" in text, f"The values of {name} are not named" in text) == (named, not named)
+
+
+def test_a_one_hot_feature_is_a_value_of_its_column(tmp_path, command):
+    flags = np.repeat(np.eye(8), 100, axis=1)
+    features = {f"seen_by_{person}": flag for person, flag in zip(PEOPLE, flags, strict=True)}
+    features |= {"has_fever": flags[7], "has_cough": flags[6] + flags[7]}
+    run, path = (
+        failing_on_one_value(tmp_path / "r.h5", "", PEOPLE, columns={}, features=features),
+        tmp_path / "r.html",
+    )
+    assert is_safe_to_name(run, "feature: has_fever")
+    command("report", run.path, "-o", path)
+    assert ("Person" in everything(path), "The worst slice is one value of seen_by." in everything(path)) == (
+        False,
+        True,
+    )
+    command("report", run.path, "-o", path, "--name-values", "seen_by")
+    assert "seen_by_PersonA = 1" in everything(path)
 
 
 def test_a_few_people_with_many_instances_are_named_only_on_request(tmp_path, command):
@@ -154,7 +190,7 @@ def test_slices_come_in_the_order_of_the_final_model(tmp_path, command):
     ours, theirs = (labels ^ (rows % 100 < np.repeat(wrong, 100)) for wrong in ([10, 30, 20], [90, 0, 50]))
     epoch, columns = {"a": theirs, "b": theirs, "all": ours}, {"site": np.repeat(["s0", "s1", "s2"], 100)}
     run = write_run(tmp_path / "r.h5", labels, {1: epoch}, columns=columns, roles={"all": "global"})
-    assert command("report", run.path, "-o", tmp_path / "r.html").code == 0
+    assert command("report", run.path, "-o", tmp_path / "r.html", "--name-values", "site").code == 0
     text = everything(tmp_path / "r.html")
     assert re.findall(r"<!-- (s\d) -->", text) == ["s1", "s2", "s0"]
     assert re.findall(r"<!-- (a|b|all) -->", text)[:3] == ["all", "a", "b"]  # by accuracy, in one epoch
@@ -174,11 +210,6 @@ def test_it_stands_alone_and_tells_the_settings(page):
     assert {address[:5] for address in re.findall(r'(?:src|href)="([^#"][^"]*)', text)} == {"data:"}
     assert set(re.findall(r'href="#([^"]+)', text)) <= set(re.findall(r'id="([^"]+)', text))
     assert ("<script" in text, "url(" in text, "<dt>rate</dt><dd>0.25</dd>" in text) == (False, False, True)
-
-
-def test_it_replaces_only_a_web_page(private, command):
-    outcome = command("report", private.path, "-o", private.path)
-    assert (outcome.code, "must end in .html" in outcome.err) == (2, True)
 
 
 @pytest.mark.parametrize("epochs", [0, 2])

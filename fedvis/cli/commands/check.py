@@ -8,7 +8,7 @@ import typer
 
 from fedvis.cli.sources import takes_run
 from fedvis.cli.terminal import AsJson, Epoch, print_json, printable
-from fedvis.cli.views import Threshold
+from fedvis.cli.views import Site, Threshold
 from fedvis.words import counted
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ def command(
     ] = None,
     epoch: Epoch = None,
     threshold: Threshold = None,
+    site: Site = None,
     as_json: AsJson = False,
 ) -> None:
     """Hold a run to rules. Exits with 0 if all hold, 1 if one does not, and 2 if one cannot be tried.
@@ -44,7 +45,7 @@ def command(
 
     before = open_run(*baseline) if baseline else None
     threshold = 0.5 if threshold is None else threshold
-    gate = check(run, require, epoch=epoch, threshold=threshold, baseline=before)
+    gate = check(run, require, epoch=epoch, threshold=threshold, baseline=before, site=site)
     if as_json:
         rules = [asdict(verdict) for verdict in gate.verdicts]
         print_json({"passed": gate.passed, "epoch": gate.epoch, "finished": run.finished, "rules": rules})

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from fedvis.cli.sources import takes_run
 from fedvis.cli.terminal import AsJson, Epoch, print_json, print_table
-from fedvis.cli.views import K, Positive, Threshold, View, chosen_view
+from fedvis.cli.views import K, Positive, Site, Threshold, View, chosen_view
 from fedvis.words import counted, percent
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ def command(
     k: K = None,
     threshold: Threshold = None,
     positive: Positive = None,
+    site: Site = None,
     view: View = None,
     as_json: AsJson = False,
 ) -> None:
@@ -25,7 +26,7 @@ def command(
     from fedvis.queries.clustering.clusters import clustering
     from fedvis.queries.clustering.descriptions import descriptions
 
-    state = chosen_view(run, view, epoch, k, threshold, positive)
+    state = chosen_view(run, view, epoch, k, threshold, positive, site)
     found, said = clustering(run, state.grouping), descriptions(run, state.grouping, state.threshold)
     if as_json:
         columns = zip(found.sizes, found.centres, found.seeds, said.words, strict=True)

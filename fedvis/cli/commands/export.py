@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedvis.cli.outputs import Force, spare_others
+from fedvis.cli.outputs import Force, clear_output
 from fedvis.cli.sources import takes_run
 from fedvis.cli.terminal import AsJson, Epoch, print_json, printable
-from fedvis.cli.views import K, Positive, View, chosen_view
+from fedvis.cli.views import K, Positive, Site, View, chosen_view
 
 if TYPE_CHECKING:
     from fedvis.run import Run
@@ -21,17 +21,17 @@ def command(
     epoch: Epoch = None,
     k: K = None,
     positive: Positive = None,
+    site: Site = None,
     view: View = None,
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
-    """Write the instances with their scores and clusters. With --view, only those that it selects."""
-    from fedvis.report.export import SUFFIXES, export_instances, is_export
+    """Write the instances with their scores and clusters. --site and --view select some."""
+    from fedvis.report.export import SUFFIXES, export_instances
     from fedvis.words import counted
 
-    if not force and output.suffix.lower() in SUFFIXES:
-        spare_others(run, output, is_export)
-    state = chosen_view(run, view, epoch, k, positive=positive)
+    clear_output(output, run, force, SUFFIXES)
+    state = chosen_view(run, view, epoch, k, positive=positive, site=site)
     written = export_instances(run, state, output)
     if as_json:
         print_json({"file": str(output), "epoch": state.epoch, "instances": written})

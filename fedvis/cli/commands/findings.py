@@ -6,7 +6,7 @@ import typer
 
 from fedvis.cli.sources import takes_run
 from fedvis.cli.terminal import AsJson, print_json, print_table, print_wrapped
-from fedvis.cli.views import Threshold
+from fedvis.cli.views import Site, Threshold
 
 if TYPE_CHECKING:
     from fedvis.queries.findings import Findings
@@ -20,6 +20,7 @@ _MOST_ROWS = 24
 def command(
     run: Run,
     threshold: Threshold = None,
+    site: Site = None,
     everything: Annotated[
         bool, typer.Option("--all", help="Add the lesser findings, and what was looked for in vain.")
     ] = False,
@@ -29,7 +30,7 @@ def command(
     from fedvis.queries.federation import reconstruction
     from fedvis.queries.findings import findings
 
-    found = findings(run, 0.5 if threshold is None else threshold)
+    found = findings(run, 0.5 if threshold is None else threshold, site=site)
     if as_json:
         _print_json(found, reconstruction(run))
         return

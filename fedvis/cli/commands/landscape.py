@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from fedvis.cli.outputs import Force, clear_output
 from fedvis.cli.sources import takes_run
 from fedvis.cli.terminal import AsJson, Epoch, print_json, printable
 from fedvis.errors import FedvisError
@@ -20,13 +21,14 @@ _BETWEEN = "Give the loss and the barrier between two models instead. Each is PA
 @takes_run
 def command(
     run: Run,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="A .png, .svg or .pdf file.")] = None,
+    output: Annotated[Path | None, typer.Option("-o", "--output", help="A .png, .svg or .pdf file.")] = None,
     plane: Annotated[Literal["global", "local", "final", "random"], typer.Option(help=_PLANES)] = "global",
     between: Annotated[tuple[str, str] | None, typer.Option(metavar="MODEL MODEL", help=_BETWEEN)] = None,
     epoch: Epoch = None,
     grid: Annotated[int, typer.Option(min=3, max=201, help="Points along each side.")] = 25,
     instances: Annotated[int, typer.Option(min=1, help="The most instances to take the loss on.")] = 1_000,
     theme: Annotated[Literal["light", "dark"], typer.Option(help="The picture's colours.")] = "light",
+    force: Force = False,
     as_json: AsJson = False,
 ) -> None:
     """Draw the loss surface with the models' paths. Several runs share one plane."""
@@ -35,12 +37,12 @@ def command(
     from fedvis.queries.cache import ask
     from fedvis.queries.scores import chosen_epoch
     from fedvis.queries.weights import landscapes
-    from fedvis.report.figures import FORMATS, save_scene
+    from fedvis.report.figures import SUFFIXES, save_scene
 
     if output is None and not (as_json or between):
         raise FedvisError("Say where the picture goes with -o landscape.png, or ask for --json.")
-    if output and (output.suffix[1:].lower() not in FORMATS or not output.parent.is_dir()):
-        raise FedvisError(f"{output}: give a .png, .svg or .pdf file in a folder that exists.")
+    if output:
+        clear_output(output, run, force, SUFFIXES)
     epoch = chosen_epoch(run, epoch)
     if between:
         start, end = (_model(run, words, epoch) for words in between)
@@ -70,6 +72,7 @@ def command(
     if output:
         save_scene(render(run, drawing, 760, 560, theme), theme, output, title)
         said += f"\nWrote {output}."
+        figures["file"] = str(output)
     if as_json:
         print_json(figures)
     else:

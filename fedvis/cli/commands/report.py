@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedvis.cli.outputs import Force, spare_others
+from fedvis.cli.outputs import Force, clear_output
 from fedvis.cli.sources import takes_run
-from fedvis.cli.terminal import Epoch, printable
-from fedvis.cli.views import K, Positive, Threshold, View, chosen_view
+from fedvis.cli.terminal import AsJson, Epoch, print_json, printable
+from fedvis.cli.views import K, Positive, Site, Threshold, View, chosen_view
 
 if TYPE_CHECKING:
     from fedvis.run import Run
@@ -33,18 +33,24 @@ def command(
     k: K = None,
     threshold: Threshold = None,
     positive: Positive = None,
+    site: Site = None,
     view: View = None,
     force: Force = False,
+    as_json: AsJson = False,
 ) -> None:
     """Write the findings and charts as one HTML file that works offline.
 
     It holds no raw instance unless you ask for them, and it needs no display.
     """
-    from fedvis.report.page import SUFFIXES, is_report, write_report
+    from fedvis.report.page import SUFFIXES, write_report
 
-    if not force and output.suffix.lower() in SUFFIXES:
-        spare_others(run, output, is_report)
+    clear_output(output, run, force, SUFFIXES)
     state = chosen_view(run, view, epoch, k, threshold, positive)
-    write_report(run, state, output, sites=sites, instances=instances, name_values=name_values or ())
-    holds = "raw instances" if instances and run.size else "no raw instance"
-    print(printable(f"Wrote {output}. It holds {holds}."))
+    write_report(
+        run, state, output, site=site, sites=sites, instances=instances, name_values=name_values or ()
+    )
+    raw = instances and run.size > 0
+    if as_json:
+        print_json({"file": str(output), "epoch": state.epoch, "raw_instances": raw})
+    else:
+        print(printable(f"Wrote {output}. It holds {'raw instances' if raw else 'no raw instance'}."))

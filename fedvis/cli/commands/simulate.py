@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from fedvis.cli.outputs import ForceRun
 from fedvis.cli.terminal import print_table
 from fedvis.errors import FedvisError
 from fedvis.simulate import Settings, simulate
@@ -20,8 +21,8 @@ _INTERRUPTED = 130
 
 
 def command(
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="RUN", help="Where to write the run.")],
-    force: Annotated[bool, typer.Option("--force", help="Replace RUN if it exists.")] = False,
+    output: Annotated[Path, typer.Option("-o", "--output", help="The run to write.")],
+    force: ForceRun = False,
     show: Annotated[bool, typer.Option("--open", help="Show the run while it trains.")] = False,
     **choices: Any,
 ) -> None:

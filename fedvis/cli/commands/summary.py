@@ -7,7 +7,7 @@ import typer
 
 from fedvis.cli.sources import takes_run
 from fedvis.cli.terminal import AsJson, Epoch, print_json, print_table, printable
-from fedvis.cli.views import Positive, Threshold, chosen_view
+from fedvis.cli.views import Positive, Site, Threshold, chosen_view
 from fedvis.errors import FedvisError
 from fedvis.words import counted, listed, percent
 
@@ -27,21 +27,24 @@ def command(
     epoch: Epoch = None,
     threshold: Threshold = None,
     positive: Positive = None,
+    site: Site = None,
     metric: Annotated[
         str | None, typer.Option(help="Add this metric, such as auc or f1, and rank the parties by it.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Say what a run holds, and how each party does."""
-    from fedvis.queries.metrics.performance import computed_metrics, performance
+    from fedvis.queries.metrics.performance import computed_metrics, performance, usual_name
     from fedvis.queries.scores import two_sided
+    from fedvis.run.at_site import at_site
     from fedvis.view.state import PartyOrder
 
+    run = at_site(run, site)
     state = chosen_view(run, epoch=epoch, threshold=threshold, positive=positive)
     names = ["accuracy", "fpr", "fnr"] if two_sided(run, state.positive) else ["accuracy"]
     ranking = "accuracy" if state.lineup.order is PartyOrder.ACCURACY else None
     if metric is not None:
-        ranking, offered = metric.lower(), computed_metrics(run, state.positive) if run.evaluated else ()
+        ranking, offered = usual_name(metric), computed_metrics(run, state.positive) if run.evaluated else ()
         if ranking not in offered:
             choice = f"It has {listed(offered, 20)}." if offered else "It has no scores."
             raise FedvisError(f'{run.name} has no metric "{metric}" to rank by. {choice}')
@@ -92,7 +95,7 @@ def _print_contents(run: Run) -> None:
         lines.append("Unfinished: it is still being recorded, or its training was stopped.")
     if run.size:
         classes = [f"{name} ({count:,})" for name, count in zip(run.classes, run.class_sizes, strict=True)]
-        unknown = f"; unknown {run.size - run.labelled:,}" if run.labelled < run.size else ""
+        unknown = f"; unknown {run.evaluated - run.labelled:,}" if run.labelled < run.evaluated else ""
         lines.append(f"Classes: {listed(classes, 12)}{unknown}")
     holds = {
         "text": run.has_text,

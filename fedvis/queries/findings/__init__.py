@@ -12,6 +12,7 @@ from fedvis.queries.findings.sites import Comparison
 from fedvis.queries.scores import chosen_threshold
 from fedvis.queries.weights.dropping import as_recorded
 from fedvis.run import Run
+from fedvis.run.at_site import at_site
 from fedvis.words import counted, listed, percent
 
 HANDFUL = 5
@@ -43,9 +44,12 @@ class Findings:
     final: Final | None
 
 
-def findings(run: Run, threshold: float = 0.5) -> Findings:
-    """What matters about the run's final global model. A difference within noise is left out."""
-    return _findings(as_recorded(run), chosen_threshold(threshold) if run.binary else 0.5)
+def findings(run: Run, threshold: float = 0.5, *, site: str | None = None) -> Findings:
+    """What matters about the run's final global model. A difference within noise is left out.
+
+    With `site`, all but the audit is about that site's instances.
+    """
+    return _findings(at_site(as_recorded(run), site), chosen_threshold(threshold) if run.binary else 0.5)
 
 
 @remembered

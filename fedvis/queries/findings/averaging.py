@@ -75,7 +75,7 @@ def _finding(run: Run, final: Final, party: str, part: Slice, inside: Duels, out
         detail += f" Elsewhere {party} is {-100 * outside.gap.value[0]:.1f} points behind."
     headline = f"Averaging lost what {party} knows about"
     evidence = {"party": party, "by": part.by, "slice": part.label, "lost": only, "difference": numbers(gap)}
-    discreet = Discreet(part.by, f"{headline} {part.discreet_words}.", detail)
+    discreet = Discreet(part.by, headline, detail)
     place = Place(epoch=final.epoch, scope=lost)
     return Finding("averaging-loss", f"{headline} {part.words}.", detail, place, evidence, discreet)
 

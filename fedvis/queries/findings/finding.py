@@ -30,7 +30,7 @@ class Discreet:
     """A finding's words without the values of a column, for a reader who may not see them."""
 
     by: str  # one of `slice_keys`
-    headline: str
+    opening: str  # the headline, up to where it names the slice
     detail: str
 
 

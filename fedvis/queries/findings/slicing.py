@@ -33,10 +33,6 @@ class Slice:
             return f"{self.column} {self.label}"
         return f"{self.column} = {self.label}"
 
-    @property
-    def discreet_words(self) -> str:
-        return self.words if isinstance(self.selection, Not) else f"one value of {self.column}"
-
 
 def other_keys(run: Run) -> list[str]:
     """What there is to slice by besides the class and the site."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from fedvis.queries.audit import CAUTION, audit
 from fedvis.queries.findings.finding import Finding, Place, Silence
 from fedvis.run import Role, Run
+from fedvis.run.at_site import at_all_sites
 from fedvis.words import listed
 
 
@@ -16,7 +17,7 @@ class Accusations(NamedTuple):
 
 
 def accusations(run: Run) -> Accusations:
-    found = audit(run)
+    found = audit(at_all_sites(run))
     faults = found.ledger.faults if found.ledger else ()
     accused = [(f.party, f"The ledger is broken in epoch {f.epoch}: {f.party} {f.reason}.") for f in faults]
     accused += [(suspect.party, suspect.text) for suspect in found.suspects if suspect.reason != "ledger"]

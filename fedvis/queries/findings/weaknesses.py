@@ -75,22 +75,23 @@ def _worst(run: Run, final: Final, kind: str, keys: list[str]) -> Finding | None
     alike = [parts[i].words for i in order if parts[i].by == part.by]
     more = sum(parts[i].by == part.by for i in np.flatnonzero(clear & ~as_bad))
 
-    def words(worst: str, equals: str) -> tuple[str, str]:
-        detail = (
+    def detail(equals: str) -> str:
+        said = (
             f"{final.party} gets {right:,} of its {n:,} instances right, {share(accuracy)}, against "
             f"{percent(others)} of the others."
         )
         if alike:
-            detail += f" As bad, within noise: {equals}."
+            said += f" As bad, within noise: {equals}."
         if more:
-            detail += f" {counted(more, 'more is', 'more are')} clearly worse than the rest."
-        return f"The worst {kind} is {worst.removeprefix(f'{kind} ')}.", detail
+            said += f" {counted(more, 'more is', 'more are')} clearly worse than the rest."
+        return said
 
-    about = {"by": part.by, "slice": part.label}
+    opening, about = f"The worst {kind} is", {"by": part.by, "slice": part.label}
     return Finding(
         f"worst-{kind}",
-        *words(part.words, listed(alike, 4)),
+        f"{opening} {part.words.removeprefix(f'{kind} ')}.",
+        detail(listed(alike, 4)),
         Place("slices", final.epoch, by=part.by),
         {**about, "accuracy": numbers(accuracy), "others": others, "as_bad": alike},
-        Discreet(part.by, *words(part.discreet_words, counted(len(alike), "other"))),
+        Discreet(part.by, opening, detail(counted(len(alike), "other"))),
     )

@@ -1,11 +1,19 @@
 """The gate's rules, as values. A rule is parsed word by word, and never evaluated as code."""
 
+import operator
 import re
 from dataclasses import dataclass, replace
 
 from fedvis.errors import FedvisError
 
-COMPARISONS = ("<=", ">=", "<", ">", "=", "!=")
+HOLDS = {
+    "<=": operator.le,
+    ">=": operator.ge,
+    "<": operator.lt,
+    ">": operator.gt,
+    "=": operator.eq,
+    "!=": operator.ne,
+}
 _WORD = re.compile(r"""\s*("[^"]*"|'[^']*'|[<>!=]=?|@|[^\s<>!=@"']+)""")
 _NUMBER = re.compile(r"([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?)(%?)")
 _SPELLINGS = str.maketrans({"≤": "<=", "≥": ">=", "“": '"', "”": '"', "−": "-"})
@@ -100,7 +108,7 @@ def parse_rule(text: str) -> Rule | NoSuspects:
 
 def _part(words: _Words) -> dict:
     """The next comparison or qualifier, as fields of `Rule`."""
-    if comparison := words.take(*COMPARISONS):
+    if comparison := words.take(*HOLDS):
         return {"comparison": comparison, **_bound(words)}
     if words.take("for", "of"):
         if words.take("class"):
@@ -135,7 +143,7 @@ def _conditions(words: _Words) -> tuple[Condition, ...]:
     found: list[Condition] = []
     while not found or words.take("and"):
         name = words.name("a column")
-        if not (comparison := words.take(*COMPARISONS)):
+        if not (comparison := words.take(*HOLDS)):
             raise words.expected("a comparison")
         found.append(Condition(name, comparison, words.name("a value")))
     return tuple(found)

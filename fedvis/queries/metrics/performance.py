@@ -32,6 +32,7 @@ NAMES = {
     "auc": "AUC",
     "log_loss": "log loss",
 }
+_ALIASES = {"tpr": "recall", "sensitivity": "recall"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +67,12 @@ class Performance:
     def errors(self, epoch: int, party: str) -> Selection:
         """The instances that count against a party in this metric."""
         return counts.errors(self.sided, self.metric, epoch, party, self.threshold, self.positive)
+
+
+def usual_name(metric: str) -> str:
+    """A computed metric as `NAMES` has it, however it was typed. Any other name stays as it is."""
+    name = _ALIASES.get(metric.lower(), metric.lower())
+    return name if name in NAMES else metric
 
 
 def computed_metrics(run: Run, positive: int | None = None) -> tuple[str, ...]:
@@ -144,7 +151,7 @@ def performance(
         scored = np.nan_to_num(n).astype(np.int64)
         found = Estimate(value, low, high, scored)
     return Performance(
-        metric,
+        metric if logged else key,
         metric_name(run, key, positive),
         tuple(run.epochs),
         tuple(run.parties),
@@ -173,6 +180,8 @@ def _known(run: Run, metric: str, positive: int | None) -> str:
             return LOGGED + name
     if computed:
         return metric
+    if usual_name(metric) != metric:
+        return _known(run, usual_name(metric), positive)
     hint = " Set one class against the rest to get it." if metric in computed_metrics(run, 0) else ""
     raise FedvisError(
         f'{run.name} has no metric "{metric}". It has: {", ".join(metrics(run, positive)) or "none"}.{hint}'

@@ -10,6 +10,7 @@ from fedvis.progress import steps
 from fedvis.queries import selecting
 from fedvis.queries.scores import passing_scores
 from fedvis.run import Party, Role, Run
+from fedvis.run.at_site import chosen_site
 from fedvis.run.counted import ModelCounts, SiteCounts
 from fedvis.view.selection import ValueIn
 from fedvis.words import counted, listed
@@ -63,15 +64,13 @@ def _check_size(run: Run) -> None:
 
 
 def _chosen_site(run: Run, site: str | None) -> tuple[str, NDArray[np.bool_]]:
-    has_column = "site" in run.column_names
     trained = [party.site for party in map(run.party, run.parties) if party.role is Role.LOCAL]
+    has_column = "site" in run.column_names
     known = run.site_names if has_column else tuple(dict.fromkeys(filter(None, trained)))
-    offer = f" It knows: {listed(known, 20)}." if known else ""
     if not site and len(known) != 1:
+        offer = f" It knows: {listed(known, 20)}." if known else ""
         raise FedvisError(f"{run.name} does not tell whose instances to count. Name the site.{offer}")
-    site = site or known[0]
-    if has_column and site not in known:
-        raise FedvisError(f'{run.name} has no instances of the site "{site}".{offer}')
+    site = chosen_site(run, site) if site and has_column else site or known[0]
     return site, selecting.mask(run, ValueIn("site", (site,)) if has_column else None)
 
 

@@ -20,6 +20,7 @@ from fedvis.view.selection import AnyOf, Selection, TruthIs, ValueIn, all_of
 from fedvis.words import listed
 
 TRUTH = "true class"
+TRUTH_WORDS = ("class", "label", "truth")  # what else users may call it, unless a column has that name
 _RANGES, _CATEGORIES = 10, 250
 _MOST_WORST = 30
 
@@ -50,14 +51,15 @@ def slice_keys(run: Run) -> dict[str, tuple[str, bool] | None]:
 
 def slices(
     run: Run,
-    epoch: int | None,
-    by: str,
+    epoch: int | None = None,
+    by: str = TRUTH,
     threshold: float = 0.5,
     positive: str | int | None = None,
     selection: Selection | None = None,
 ) -> Slices:
     """`by` is one of `slice_keys`. Numbers fall into ten ranges, and the rarest values share a slice."""
     epoch, positive = chosen_epoch(run, epoch), chosen_class(run, positive)
+    by = TRUTH if by.lower() in TRUTH_WORDS and by not in slice_keys(run) else by
     return _slices(run, epoch, by, chosen_threshold(threshold), positive, selection)
 
 

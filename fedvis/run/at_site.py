@@ -1,0 +1,62 @@
+"""A run as one of its sites sees it."""
+
+from collections.abc import Callable, Hashable
+
+import numpy as np
+
+from fedvis.errors import FedvisError
+from fedvis.run.columns import Column
+from fedvis.run.counted import CountedRun
+from fedvis.run.derived import Derived
+from fedvis.run.epochs import Epoch
+from fedvis.run.snapshot import Run, T
+from fedvis.words import listed, spelled_as
+
+
+def chosen_site(run: Run, site: str) -> str:
+    """Check a site that a user gave."""
+    if not run.site_names:
+        raise FedvisError(f"{run.name} has no column site with names, to tell which instances are whose.")
+    if (site := spelled_as(site, run.site_names)) not in run.site_names:
+        known = listed(run.site_names, 20)
+        raise FedvisError(f'{run.name} has no instances of the site "{site}". Its sites are {known}.')
+    return site
+
+
+def at_site(run: Run, site: str | None) -> Run:
+    """The run in which only this site's instances count. Without a site, the run itself."""
+    if site is None:
+        return run
+    site = chosen_site(run, site)
+    return CountedRun({run.path: run.sites[site]}) if isinstance(run, CountedRun) else _AtSite(run, site)
+
+
+def at_all_sites(run: Run) -> Run:
+    return run.recorded if isinstance(run, _AtSite) else run
+
+
+class _AtSite(Derived):
+    """The other instances keep their positions, and lose their label and site, so no figure counts them."""
+
+    def __init__(self, run: Run, site: str) -> None:
+        super().__init__(run, run._epochs)
+        self._own = run.column("site").values == run.site_names.index(site)
+        self._sites = Column(self._own.astype(np.int32) - 1, (site,))
+        self.name, self.labels = f"{run.name} at {site}", np.where(self._own, run.labels, -1)
+
+    @property
+    def evaluated(self) -> int:
+        return int(np.count_nonzero(self._own))
+
+    def column(self, name: str) -> Column:
+        return self._sites if name == "site" else super().column(name)
+
+    def refreshed(self) -> Run:
+        run = self.recorded.refreshed()
+        return self if run is self.recorded else _AtSite(run, *self.site_names)
+
+    def stamp(self, epoch: int) -> Hashable:
+        return self.site_names, self.recorded.stamp(epoch)
+
+    def _read(self, epoch: int, action: Callable[[Epoch], T]) -> T:
+        return self.recorded._read(epoch, action)
