@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import atexit
 import os
+import platform
 import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
+from zlib import crc32
 
 from fedvis.errors import FedvisError
 from fedvis.files import replacing
@@ -38,7 +40,7 @@ class Source:
         if self._is_results():
             run = read_run(self._imported(_private_folder() / f"{self._name()}.h5"))
             run.sources = self.paths
-            tell(run.notes["mapping"])
+            tell(run.mapping)
             return with_scores(run)
         given = [flag(name) for name, value in asdict(self.options).items() if value]
         if given and not any(Source((path,))._is_results() for path in self.paths):
@@ -69,8 +71,7 @@ class Source:
             )
         with replacing(path) as scratch:
             if self._is_results():
-                with tempfile.TemporaryDirectory(prefix=".fedvis-", dir=path.parent) as folder:
-                    self._imported(Path(folder, path.name)).replace(scratch)
+                self._imported(scratch)
             else:
                 save_run(self.open(), scratch)
         return read_run(path)
@@ -105,7 +106,14 @@ def open_run(*paths: str | os.PathLike[str], **options: str | None) -> Run:
 
 
 def _private_folder() -> Path:
-    """A new folder that only this user can read, removed at exit."""
-    folder = tempfile.mkdtemp(prefix="fedvis-")
+    """A new folder that only this user can read. It goes at exit or, after a kill, at the next import."""
+    from psutil import pid_exists
+
+    stem = f"fedvis-{crc32(platform.node().encode()):08x}-"  # Machines may share the temporary folder.
+    for left in Path(tempfile.gettempdir()).glob(f"{stem}*"):
+        process = left.name.split("-")[2]
+        if process.isdecimal() and not pid_exists(int(process)):
+            shutil.rmtree(left, ignore_errors=True)
+    folder = tempfile.mkdtemp(prefix=f"{stem}{os.getpid()}-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return Path(folder)

@@ -12,7 +12,7 @@ MOST = {
     "features": 1_000_000,
     "bytes in one array": 32 << 30,
 }
-ALWAYS_BELIEVED = 64 << 20  # bytes that an array may unpack to, however small its file
+ALWAYS_BELIEVED = 64 << 20  # bytes that a file may unpack to, however small it is
 MOST_COMPRESSION = 250  # beyond those, as a multiple of the size of the file
 
 
@@ -23,11 +23,16 @@ def check_limit(place: str, count: int, what: str) -> None:
 
 
 def check_unpacked(place: str, size: int, file_size: int) -> None:
-    """Refuse an array of `size` bytes that its file is far too small to hold."""
+    """Refuse one array of `size` bytes that is too large for its file, or for any."""
+    check_compression(place, size, file_size)
+    check_limit(place, size, "bytes in one array")
+
+
+def check_compression(place: str, size: int, file_size: int) -> None:
+    """Refuse `size` bytes that their file is far too small to hold."""
     if size > max(ALWAYS_BELIEVED, MOST_COMPRESSION * file_size):
         raise FedvisError(
             f"{place} declares {size:,} bytes, too many for a file of {file_size:,} bytes.\n"
-            f"An array may unpack to {MOST_COMPRESSION} times its file. "
+            f"A file may unpack to {MOST_COMPRESSION} times its size. "
             "If the data is real, store it with less compression."
         )
-    check_limit(place, size, "bytes in one array")

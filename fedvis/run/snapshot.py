@@ -123,6 +123,12 @@ class Run(ABC):
         """Whether the classes have names, other than their indices."""
         return self.classes != [str(index) for index in range(len(self.classes))]
 
+    @property
+    def mapping(self) -> list[str]:
+        """How the importer understood its source. A note of that name may also be the user's own."""
+        lines = self.notes.get("mapping")
+        return lines if isinstance(lines, list) and all(isinstance(line, str) for line in lines) else []
+
     def roster(self, epoch: int) -> tuple[Party, ...]:
         """Everyone who was logged in the epoch, scored or not."""
         return tuple(self._roster(epoch).values())

@@ -3,6 +3,7 @@
 Opacus takes seconds to import, so only a private run loads it.
 """
 
+import logging
 import warnings
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -25,6 +26,7 @@ class Budget:
     """One party's account for the whole run. The noise is fitted to all the steps that it may take."""
 
     def __init__(self, settings: Settings, rate: float, steps: int) -> None:
+        _load_opacus()
         self.clip, self.delta, self.rate = settings.clip, settings.delta, rate
         self.noise = noise_multiplier(settings.epsilon, self.delta, rate, steps)
         self.steps = 0
@@ -109,6 +111,15 @@ class PartyPrivacy(Budget):
         norm = float(np.linalg.norm(update))
         clipped = update * (self.clip / max(norm, self.clip)) if np.isfinite(norm) else np.zeros_like(update)
         return clipped + rng.normal(0, 2 * self.noise * self.clip, len(update))
+
+
+def _load_opacus() -> None:
+    """It calls `logging.basicConfig`, after which the user's own call would do nothing."""
+    logging.root.addHandler(placeholder := logging.NullHandler())
+    try:
+        import opacus  # noqa: F401
+    finally:
+        logging.root.removeHandler(placeholder)
 
 
 @cache

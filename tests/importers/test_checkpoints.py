@@ -217,3 +217,23 @@ def test_ignore_leaves_out_an_array_of_an_archive(folder):
     (folder / "north.onnx").write_bytes(mlp(random_weights([4, 3])))
     np.savez(folder / "test.npz", noisy_labels=LABELS[::-1])
     assert open_run(folder, ignore="noisy_labels").labels.tolist() == LABELS.tolist()
+
+
+def test_labels_may_be_one_hot_and_must_be_one_for_each_row(folder):
+    (folder / "north.onnx").write_bytes(mlp(random_weights([4, 3])))
+    np.save(folder / "y.npy", np.eye(3)[LABELS])
+    assert open_run(folder).labels.tolist() == LABELS.tolist()
+    for wrong in (LABELS[1:], np.zeros((30, 0)), np.zeros((30, 2, 2))):
+        np.save(folder / "y.npy", wrong)
+        with pytest.raises(FedvisError, match="not a label for each row"):
+            open_run(folder)
+
+
+def test_a_checkpoint_of_no_epoch_is_left_out_and_a_damaged_one_is_named(folder):
+    (folder / "net.onnx").write_bytes(mlp(weights := random_weights([4, 3])))
+    for name in ("north_round1", "north_round2", "best"):
+        np.savez(folder / name, **weights)
+    assert "left out: best (its path names no epoch)" in open_run(folder).mapping
+    (path := folder / "north_round2.npz").write_bytes(path.read_bytes().replace(b"PK\1\2", b"PK\0\0"))
+    with pytest.raises(FedvisError, match=r"north_round2\.npz cannot be read as weights"):
+        open_run(folder)

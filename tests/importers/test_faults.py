@@ -6,7 +6,9 @@ import pytest
 import fedvis
 from tests.importers.layouts import (
     DOMAINS,
+    EPOCHS,
     FIVE,
+    PARTIES,
     TWO,
     N,
     Y,
@@ -205,3 +207,12 @@ def test_the_mapping_names_every_decision(tmp_path):
         'text: "domain"',
         "left out: plot.png (not HDF5, NumPy, JSON, CSV, TSV or Parquet)",
     ]
+
+
+def test_a_matrix_of_metrics_and_a_party_in_a_metrics_name_are_logged(tmp_path):
+    arrays = {"y": Y, "rounds": EPOCHS, "clients": PARTIES, "preds": TWO.cube, "cedar_f1": [0.1, 0.2, 0.3]}
+    run = imported(tmp_path, {"r.npz": arrays | {"loss": np.arange(12).reshape(3, 4) / 8}})
+    assert (run.party("atlas").metrics, run.party("cedar").metrics) == (
+        {"loss": 1},
+        {"loss": 1.25, "f1": 0.3},
+    )

@@ -7,6 +7,7 @@ import zipfile
 
 import h5py
 import numpy as np
+import pyarrow.csv
 import pytest
 
 from fedvis import open_run
@@ -93,6 +94,8 @@ def test_another_encoding_must_be_named(encoding, tmp_path):
         ({"r.csv": CLEAN + "2,Zoë,,ham,0.1"}, 'Row 5 has nothing in the column "id"'),
         ({"r.csv": CLEAN + "2,,9,ham,0.1"}, 'a row has nothing in "client"'),
         ({"r.csv": "label,score\n0,0.1".encode("utf-16-le")}, "--file-encoding"),
+        ({"r.csv": (CLEAN * 12_000).encode() + b"2,Zo\xeb,9,ham,0.1"}, "is not UTF-8 text"),
+        ({"r.h5": {"df@pandas_type": "frame"}}, "in pandas' own layout"),
         ({"r.csv.gz": gzip.compress(CLEAN.encode())[:-20]}, "r.csv.gz cannot be read"),
         ({"r.json": '{"y": [0, 1], "y": [1, 0]}'}, 'has the key "y" twice'),
         ({"r.json": "[" * 100_000}, "r.json cannot be read"),
@@ -204,3 +207,18 @@ def test_an_empty_column_is_no_feature(tmp_path):
     run = imported(tmp_path, {"r.csv": "label,north,south\n0,0.1,\n1,0.9,"})
     assert not run.has_features
     assert "left out: south (empty)" in mapping(run)
+
+
+def test_arrow_reads_through_no_object_of_pythons(either_way, tmp_path, monkeypatch):
+    """Its thread that reads ahead would need the interpreter, and abort a program that is ending."""
+    streams, open_csv = [], pyarrow.csv.open_csv
+
+    def watched(stream, reading, *options):
+        streams.append((isinstance(stream, pyarrow.NativeFile), reading.encoding))
+        return open_csv(stream, reading, *options)
+
+    monkeypatch.setattr(pyarrow.csv, "open_csv", watched)
+    for encoding in (None, "utf-16"):
+        files = {"r.csv.gz": gzip.compress(CLEAN.encode(encoding or "utf-8"))}
+        assert imported(tmp_path, files, file_encoding=encoding).parties == ["Zoë"]
+    assert set(streams) == {(True, "utf8")}

@@ -212,6 +212,12 @@ TABLES = {
         | {f"{p}_p{c}": both(v)[:, c] for p, v in by_epoch(e).items() for c in (0, 1)}
         for e in EPOCHS
     },
+    "pandas JSON, split": {
+        "r.json": {"columns": list(TWO.rows()[0]), "data": [list(row.values()) for row in TWO.rows()]}
+    },
+    "pandas JSON by index": {"r.json": dict(enumerate(TWO.rows()))},
+    "long with labels called class": {"r.csv": TWO.rows(label="class")},
+    "long with the round twice": {"r.csv": [r | {"step": 50 * r["round"]} for r in TWO.rows()]},
     "pandas JSON": {
         f"round{e}.json": {k: dict(enumerate(v.tolist())) for k, v in ({"label": Y} | by_epoch(e)).items()}
         for e in EPOCHS
@@ -309,6 +315,9 @@ MANY = {
             for r in FIVE.rows()
             for c, p in enumerate(r["score"])
         ]
+    },
+    "columns with a prefix name numbered labels": {
+        "r.csv": five_rows(lambda r: {f"is_{a}": p for a, p in zip(ANIMALS, r["score"], strict=True)})
     },
     "classes first": {"y.npy": FIVE.labels} | keyed("round{e}/{p}.npy", FIVE.each(), np.transpose),
     "labels from one": {"y.npy": FIVE.labels + 1} | keyed("round{e}/{p}.npy", FIVE.each()),

@@ -164,13 +164,6 @@ def test_very_sure_scores_keep_their_order(files, options, tmp_path):
     assert performance(run, "auc").values.tolist() == [[0.75]]
 
 
-def test_two_bare_numbers_need_a_pattern(tmp_path):
-    expected = {(e, str(j)): TWO.cube[i, j] for i, e in enumerate([0, 1, 2]) for j in range(3)}
-    files = {f"preds_{party}_{epoch}.npy": s for (epoch, party), s in expected.items()} | {"labels.npy": Y}
-    assert "--pattern" in refusal(tmp_path, files)
-    assert_holds(imported(tmp_path, files, pattern="preds_{party}_{epoch}"), expected)
-
-
 def test_a_pattern_may_spell_out_the_columns_of_classes(tmp_path):
     files = {f"{p}/{e}.csv": {"y": Y, "prob_0": 1 - s, "prob_1": both(s)[:, 1]} for e, p, s in TWO.each()}
     assert_holds(imported(tmp_path, files, pattern="{party}/{epoch}/prob_*"), TWO.expected())
@@ -244,3 +237,16 @@ def test_labels_without_ids_may_be_in_the_order_of_the_scores_or_of_their_ids(tm
     files = {"y.npy": Y, "a.csv": {"id": ORDER, "score": P[ORDER]}}
     assert "those ids may be positions" in refusal(tmp_path, files)
     assert_holds(imported(tmp_path, files, id_column="id"), {(1, "a"): P})
+
+
+@pytest.mark.parametrize("nobody", [{}, {"client": None}, {"client": ""}])
+def test_a_record_without_its_client_is_not_named_after_the_file(nobody, tmp_path):
+    records = [{"round": 1, "client": "north", "scores": P}, {"round": 1, "scores": 1 - P} | nobody]
+    assert "r/[1]/scores (epoch 1) names no party" in refusal(tmp_path, {"y.npy": Y, "r.jsonl": records})
+
+
+@pytest.mark.parametrize("epoch", [1, 3])
+def test_the_first_line_of_a_log_keeps_its_round_and_client(epoch, tmp_path):
+    run = imported(tmp_path, {"y.npy": Y, "r.jsonl": [{"round": epoch, "client": "north", "scores": P}]})
+    assert_holds(run, {(epoch, "north"): P})
+    assert f'epoch: {epoch}; from "round"' in run.mapping

@@ -212,6 +212,20 @@ def test_the_option_that_a_refusal_names_settles_it(name, tmp_path):
             {"r.npz": {"y": Y} | {f"{m}_{n}": P for m in ("mlp", "cnn") for n in (64, 128)}},
             "could be epochs or parties",
         ),
+        (
+            {"y.npy": Y, "round1/step1/a.npy": P, "round2/step5/a.npy": Q},
+            "two numbers that could be the epoch",
+        ),
+        (
+            {f"round{e}.csv": {"round": [7 + e] * N, "y": Y, "a": P} for e in (1, 2)},
+            "names another epoch than its contents",
+        ),
+        (
+            {"part-0.csv": {"y": Y, "a": P}, "part-1.csv": {"y": Y, "b": P}},
+            "has other columns than the parts",
+        ),
+        ({"y.npy": Y, "a/batch_0.npy": P[:9], "a/batch_1.npy": both(P[9:])}, "so it cannot follow"),
+        ({"r.csv": {"y": FIVE.labels + 1, "pred": FIVE.labels}}, "The labels count classes from 1"),
         ({"r.csv": TWO.rows(client="who", id=None)}, 'come again for each value of "who"'),
         ({"r.csv": {"true": Y, "label": (P > 0.5) * 1, "score": both(P).max(1)}}, "--label-column"),
         ({"r.npz": {"y": Y, "rounds": range(5), "clients": list("abcd"), "p": TWO.cube}}, "fits no axis"),

@@ -1,11 +1,15 @@
 """The branches for Windows and macOS, against stand-ins that behave as those systems are documented to."""
 
 import errno
+from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
+
 from fedvis.run import Recorder, read_run
 from fedvis.run.storage import claim, disk
+from fedvis.run.storage.parts import parts_folder
 
 
 def test_windows_unlocks_before_closing_and_waits_for_a_viewer(path, monkeypatch):
@@ -39,3 +43,26 @@ def test_macos_asks_the_drive_to_flush_and_goes_on_where_it_cannot(path, monkeyp
         recorder.log(1, "north", scores=[1])
         assert asked == [51, 51]
     assert read_run(path).scores(1, "north").tolist() == [1]
+
+
+@pytest.mark.parametrize("refusals", [3, 10**6])
+def test_parts_that_a_viewer_on_windows_holds_go_when_it_lets_go_or_at_the_next_resume(
+    path, monkeypatch, refusals
+):
+    refused, unlink = count(), Path.unlink
+
+    def unlink_unless_open(file, **options):
+        if file.suffix == ".data" and next(refused) < refusals:
+            raise PermissionError(errno.EACCES, "The file is being used by another process")
+        unlink(file, **options)
+
+    recorder = Recorder(path, labels=[0])
+    recorder.log(1, "north", scores=[1])
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "unlink", unlink_unless_open)
+        patch.setattr(disk, "time", SimpleNamespace(sleep=lambda seconds: None))
+        recorder.close()
+    assert parts_folder(path).exists() == (refusals > 3)
+    assert (read_run(path).finished, read_run(path).scores(1, "north").tolist()) == (True, [1])
+    Recorder(path, resume=True).close()
+    assert list(path.parent.iterdir()) == [path]

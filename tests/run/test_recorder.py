@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
 from scipy.special import expit, softmax
 
 from fedvis.errors import FedvisError
@@ -378,3 +379,15 @@ def test_more_metrics_than_a_file_can_hold_are_refused_before_closing(path):
     with Recorder(path, resume=True) as recorder, pytest.raises(FedvisError, match="12,000 columns"):
         recorder.log(1, "b", metrics={f"b{i}": 1 for i in range(6000)})
     assert read_run(path).parties == ["a"]
+
+
+@pytest.mark.parametrize("note", [5, "text", {"a": 1}, ["line", 2]])
+def test_a_note_of_the_users_is_not_taken_for_the_importers_mapping(path, note):
+    assert recorded(path, notes={"mapping": note}).mapping == []
+
+
+def test_sparse_features_dates_and_bytes(path):
+    days = np.array(["2024-02-29", "NaT"], "datetime64[D]")
+    run = recorded(path, features=csr_array(np.eye(2)), columns={"day": days}, text=np.array([b"a", b"bc"]))
+    assert (run.features.tolist(), list(run.text)) == ([[1, 0], [0, 1]], ["a", "bc"])
+    assert (run.column("day").categories, run.column("day").values.tolist()) == (("2024-02-29",), [0, -1])

@@ -15,9 +15,10 @@ from fedvis.errors import FedvisError
 from fedvis.run import Recorder, read_run
 from fedvis.run.limits import MOST
 from fedvis.run.storage.parts import parts_folder
+from tests.fuzz.spoiling import spoiled
 
 FORMAT1 = Path(__file__).with_name("format1.h5")
-ROUNDS = int(os.environ.get("FEDVIS_FUZZ_ROUNDS", "80"))
+ROUNDS = 80 * int(os.environ.get("FEDVIS_FUZZ_TIMES", "1"))
 
 # Reads each run whole under a cap on memory and on time, and prints a line for each.
 READER = """
@@ -79,6 +80,10 @@ def test_parts_that_point_to_another_file_are_not_read(path):
     data.symlink_to(data.rename(path.with_name("other")))
     with pytest.raises(FedvisError, match="a link to another file"):
         read_run(path)
+    data.unlink()
+    os.mkfifo(data)  # Opening it would wait for ever.
+    with pytest.raises(FedvisError, match="is a pipe"):
+        read_run(path)
 
 
 @capped
@@ -130,15 +135,6 @@ def test_the_limits_lie_above_what_users_bring_and_are_documented():
     page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text(encoding="utf-8")
     for what, most in MOST.items():
         assert f"| {what} | {most:,}" in page
-
-
-def spoiled(data, chance):
-    data = bytearray(data)
-    for _ in range(chance.choice([1, 1, 2, 8])):
-        at = chance.choice([i for i in chance.sample(range(len(data)), min(50, len(data))) if data[i]] or [0])
-        patch = chance.choice([chance.randbytes(1), chance.randbytes(4), b"\0", b"\xff" * 8, b"9", b"-"])
-        data[at : at + len(patch)] = patch
-    return data[: chance.randrange(len(data))] if chance.random() < 0.05 else data
 
 
 @capped

@@ -43,6 +43,13 @@ def test_the_dga_sites_differ_and_share_no_name():
     assert len(set(atlas.family) - set(borealis.family)) == 3
 
 
+@pytest.mark.parametrize("task", ["dga", "route-leaks"])
+def test_a_task_with_sites_can_be_dealt_otherwise(task):
+    split = load_task(Settings(task, partition="iid", parties=3, rows=200)).split
+    trained = [name for rows in split.parties.values() for name in rows.text]
+    assert len(set(trained)) == 600 and set(trained).isdisjoint(split.evaluation.text)
+
+
 def test_real_domains_fill_the_sites_with_capped_families(shared):
     split = load_task(Settings("dga", data=shared / "data/domains.csv.gz")).split
     families = np.concatenate([rows.family for rows in (*split.parties.values(), split.evaluation)])

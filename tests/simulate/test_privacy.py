@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -26,6 +29,11 @@ def test_the_budget_is_spent_over_the_whole_run(trained, choices):
     spent = [metric(run, epoch, "party-1", "epsilon") for epoch in (1, 2, 3)]
     assert 0 < spent[0] < spent[1] < spent[2] and 1.99 < spent[2] <= 2
     assert metric(run, 3, "federated", "epsilon") == spent[2]
+
+
+def test_rows_that_are_set_aside_for_validation_leave_the_budget_whole(trained):
+    run = trained("iris", scheme="after-convergence", privacy="record", epsilon=2)
+    assert 1.99 < metric(run, 2, "federated", "epsilon") <= 2
 
 
 @pytest.mark.parametrize(
@@ -98,3 +106,12 @@ def test_overfitting_leaks_and_privacy_stops_it(trained):
     runs = trained("digits", **choices), trained("digits", privacy="record", **choices)
     plain, private = (np.mean([p.metrics["membership_auc"] for p in run.roster(1)[:-1]]) for run in runs)
     assert plain > 0.62 and abs(private - 0.5) < 0.08
+
+
+def test_a_private_run_leaves_the_users_logging_alone():
+    code = (
+        "import logging, sys; from fedvis.simulate import Settings, privacy;"
+        "privacy.PartyPrivacy(Settings('iris', privacy='party'));"
+        "print('opacus' in sys.modules, logging.root.handlers)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "True []"

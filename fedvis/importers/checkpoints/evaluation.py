@@ -39,7 +39,7 @@ def read_evaluation(folder: Folder, job: Job) -> Evaluation:
     kinds = sort_by_kind(arrays, job)
     weakly_named = [a for a in kinds[None] if a.name.lower() == "class" and not job.label_column]
     labels = _only(kinds[Kind.LABEL] + weakly_named, "label", folder)
-    text = _only([array for array in kinds[Kind.TEXT] if array.is_text], "text", folder)
+    text = _only([array for array in kinds[Kind.TEXT] if array.is_text and array.ndim == 1], "text", folder)
     inputs = _only([a for a in kinds[Kind.FEATURES] + kinds[Kind.IMAGES] if not a.column], "features", folder)
     taken = {labels, text, *kinds[Kind.ID]}
     columns = [array for array in arrays if array.column and array not in taken]
@@ -71,6 +71,8 @@ def read_evaluation(folder: Folder, job: Job) -> Evaluation:
     job.say("instances", f"{len(rows):,}, from {origin}")
     job.say("label", f"from {labels}" if labels else "none found")
     recorded["columns"] = {a.name: a.load() for a in columns if a.is_text and a.shape == rows.shape[:1]}
+    if labels and (labels.shape[:1] != rows.shape[:1] or labels.ndim > 2 or 0 in labels.shape):
+        raise FedvisError(f"{labels} has the shape {labels.shape}, not a label for each row of {origin}.")
     if labels and labels.ndim > 1:
         values = labels.load()
         labels = labels.holding(values[:, 0] if values.shape[1] == 1 else values.argmax(axis=1))
@@ -116,7 +118,7 @@ def _described(rows: NDArray, beside_text: bool) -> dict[str, NDArray]:
 def _encoding(file: Path) -> TextEncoding:
     try:
         return TextEncoding(**json.loads(file.read_bytes()))
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise FedvisError(f"{file} is not a text encoding: {error}") from error
 
 

@@ -36,10 +36,12 @@ def score_into(folder: Folder, target: Path, job: Job) -> None:
     first = files[slots[0]]
     graph, load = _from_checkpoints(folder, first, job) if folder.checkpoints else _from_graphs(first)
     evaluation = read_evaluation(folder, job)
+    rows = evaluation.rows.view()
+    rows.flags.writeable = False  # so that they go to the model's process only once
     with _naming(first):
         network = load(first)[1]
     with _naming(f"{first}, on {evaluation.origin}"):
-        sample = network.scores(evaluation.rows[:1])
+        sample = network.scores(rows[:1])
     count, stated = 2 if sample.ndim == 1 else sample.shape[1], network.model.graph
     classes = labelled_classes(evaluation.labels, stated.classes, count, job)
     labels = evaluation.labels and np.nan_to_num(classes.indices(evaluation.labels), nan=-1).astype(np.int16)
@@ -55,8 +57,8 @@ def score_into(folder: Folder, target: Path, job: Job) -> None:
         for epoch, party in steps(slots, "Scoring checkpoints"):
             with _naming(files[epoch, party]):
                 weights, network = load(files[epoch, party])
-                logits = logits_of(network, evaluation.rows)
-                scores = network.scores(evaluation.rows) if logits is None else None
+                logits = logits_of(network, rows)
+                scores = network.scores(rows) if logits is None else None
             recorder.log(epoch, party, role=roles[party], scores=scores, logits=logits, weights=weights)
 
 

@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError, missing_extra
 from fedvis.importers.names.words import Kind, kind_of, said
+from fedvis.importers.reading import DAMAGE
+from fedvis.run.archives import zip_members
+from fedvis.run.limits import check_compression
 from fedvis.run.recording.given import as_array
 
 _TORCH = (".pt", ".pth", ".ckpt")
@@ -23,10 +26,10 @@ def is_checkpoint(file: Path) -> bool:
     suffix = file.suffix.lower()
     if suffix != ".npz":
         return suffix in (".safetensors", *_TORCH)
-    if not zipfile.is_zipfile(file):
+    try:
+        names = [member.filename.removesuffix(".npy") for member in zip_members(file)]
+    except DAMAGE:
         return True  # Reading it says what is wrong.
-    with zipfile.ZipFile(file) as archive:
-        names = [name.removesuffix(".npy") for name in archive.namelist()]
     plain = [name for name in names if not {"weight", "bias", "kernel"} & said(name)]
     return not any(kind_of(name) in _NOT_WEIGHTS for name in plain)
 
@@ -36,8 +39,10 @@ def read_weights(file: Path) -> dict[str, NDArray]:
     suffix = file.suffix.lower()
     read = _torch if suffix in _TORCH else _npz if suffix == ".npz" else _safetensors
     try:
+        if read is not _safetensors and zipfile.is_zipfile(file):
+            zip_members(file)
         tensors = read(file)
-    except (FedvisError, MemoryError):
+    except FedvisError:
         raise
     except Exception as error:  # Each library has its own errors for a damaged file.
         raise FedvisError(f"{file} cannot be read as weights: {str(error)[:200]}") from error
@@ -74,4 +79,6 @@ def _torch(file: Path) -> Mapping[str, Any]:
     named = dict(enumerate(saved)) if isinstance(saved, list | tuple) else saved
     if not isinstance(named, Mapping) or not all(map(torch.is_tensor, named.values())):
         raise refusal
+    # A tensor may repeat one stored number any number of times.
+    check_compression(str(file), sum(tensor.nbytes for tensor in named.values()), file.stat().st_size)
     return {str(name): tensor for name, tensor in named.items()}

@@ -104,7 +104,20 @@ def _sliced(
     return arrays
 
 
+def _refuse_nameless_records(arrays: list[Array]) -> None:
+    """Among records that name their party, one that does not is like a row with an empty cell."""
+
+    def form(array: Array) -> tuple[str, ...]:
+        return tuple("" if part.startswith("[") else part for part in array.path)
+
+    named = {form(array): array for array in arrays if array.party}
+    for array in arrays:
+        if not array.party and "" in form(array) and (other := named.get(form(array))):
+            raise FedvisError(f"{array} names no party, though {other} does. Name it in every record.")
+
+
 def _placed(arrays: list[Array], kinds: Kinds, job: Job) -> list[Score]:
+    _refuse_nameless_records(arrays)
     found = places(arrays, job.pattern)
     has_epochs = any(place.epoch is not None for place in found)
     scores, has_parties = [], False

@@ -107,6 +107,8 @@ def _with_statements(arrays: list[Array], job: Job) -> list[Array]:
         in_records = all(home and home[-1].startswith("[") for home in by_home)
         if len(set(by_home.values())) < 2 and not in_records:
             continue  # a setting of the whole experiment
+        if field == "epoch":
+            job.say("epoch", f'from "{name}"')
         spent.update((*home, name) for home in by_home)
         for index, array in enumerate(arrays):
             above = (array.path[:depth] for depth in range(len(array.path), -1, -1))

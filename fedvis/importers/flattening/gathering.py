@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from statistics import mode
 
 import numpy as np
 import pyarrow as pa
@@ -154,7 +155,7 @@ class Gathered:
     def _begin(self, table: pa.Table, kind_of: Callable[[str], Kind | None]) -> None:
         names = [name.strip() or f"Unnamed: {i}" for i, name in enumerate(table.column_names)]
         if len(set(names)) < len(names):
-            raise FedvisError(f'Two columns are called "{max(names, key=names.count)}". Rename one of them.')
+            raise FedvisError(f'Two columns are called "{mode(names)}". Rename one of them.')
         possible_ids = []
         for name, cells in zip(names, table.columns, strict=True):
             kind = kind_of(name)

@@ -1,6 +1,7 @@
 """Stage 1: files become named arrays and tables. Each format is a module with a function `read(file)`."""
 
 import gzip
+import math
 import os
 import zipfile
 import zlib
@@ -17,6 +18,7 @@ from fedvis.importers.job import Job
 from fedvis.importers.names.patterns import FORMATS, is_called, without_suffixes
 from fedvis.progress import steps
 from fedvis.run import is_run_file
+from fedvis.run.limits import check_compression
 from fedvis.words import natural
 
 _READERS = {suffix: module for module, suffixes in FORMATS.items() for suffix in suffixes}
@@ -24,8 +26,8 @@ _PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib", ".ckpt")
 # In a folder, these tell about an experiment. They are not its results.
 _PAPERWORK = "readme,license,licence,notes,requirements,manifest,config*,*config,args,hparams,settings,truth"
 # What the libraries raise on a damaged file.
-_DAMAGE: tuple[type[Exception], ...] = (ValueError, LookupError, TypeError, OverflowError, RuntimeError)
-_DAMAGE += (OSError, EOFError, zipfile.BadZipFile, zlib.error)
+DAMAGE: tuple[type[Exception], ...] = (ValueError, LookupError, TypeError, OverflowError, RuntimeError)
+DAMAGE += (OSError, EOFError, zipfile.BadZipFile, zlib.error)
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class File:
                 f"{self.location} is not {self.job.file_encoding or 'UTF-8'} text. Save it as UTF-8, "
                 "or name its encoding, such as --file-encoding utf-16 or cp1252."
             ) from None
-        except _DAMAGE + also as error:
+        except DAMAGE + also as error:
             raise FedvisError(f"{self.location} cannot be read: {str(error)[:300]}") from None
 
 
@@ -77,6 +79,7 @@ def read_files(paths: Sequence[Path], job: Job) -> list[Array | Table]:
         each: each.absolute().relative_to(root).parts for each in (walk(paths[0]) if in_folder else paths)
     }
     found: list[Array | Table] = []
+    values, size = 0, sum(location.stat().st_size for location in parts if location.is_file())
     for location in steps(sorted(parts, key=lambda each: list(map(natural, parts[each]))), "Reading files"):
         file = File(location, (*parts[location][:-1], without_suffixes(location.name)), job)
         if is_called(file.path, job.ignore):
@@ -86,9 +89,11 @@ def read_files(paths: Sequence[Path], job: Job) -> list[Array | Table]:
             continue
         with file.reading():
             for item in import_module(f"{__name__}.{_READERS[file.suffix]}").read(file):
-                found.append(
-                    item if isinstance(item, Table) else replace(item, load=file.reading()(item.load))
-                )
+                if isinstance(item, Array):
+                    values += math.prod(item.shape)
+                    check_compression(f"The source, up to {location},", 4 * values, size)  # as in a run
+                    item = replace(item, load=file.reading()(item.load))
+                found.append(item)
                 if len(found) > MOST_ARRAYS:
                     raise FedvisError(f"{location}: the limit is {MOST_ARRAYS:,} arrays in one source.")
     return found

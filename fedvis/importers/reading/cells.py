@@ -32,7 +32,7 @@ def forms_of(batches: Iterable[pa.RecordBatch], width: int) -> list[str]:
     for batch in batches:
         for forms, column in zip(possible, batch.columns, strict=True):
             if forms:
-                cells = _numeric_cells(column).drop_null()
+                cells = _numeric_cells(column.unique()).drop_null()
                 forms[:] = [form for form in forms if _all_match(cells, _FORMS[form])]
     return [forms[0] if forms else "text" for forms in possible]
 

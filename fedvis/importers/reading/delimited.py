@@ -1,6 +1,7 @@
 """CSV and TSV, gzipped or not, read as a stream."""
 
-import gzip
+import io
+import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,7 +21,7 @@ from fedvis.importers.reading import File
 from fedvis.importers.reading.cells import MISSING, arrow_type, forms_of, typed
 from fedvis.importers.reading.dialect import Dialect, dialect_of
 from fedvis.progress import report
-from fedvis.run.limits import MOST, check_unpacked
+from fedvis.run.limits import check_compression
 
 _BLOCK = 2**20  # bytes in a batch, which must hold a whole row
 _MOST_THREADS = 16
@@ -44,7 +45,7 @@ def read(file: File) -> Iterator[Array | Table]:
 def _read(file: File, dialect: Dialect, consume: Callable[[Iterator[pa.RecordBatch]], Any]) -> Any:
     """A large file is parsed straight to the types that its start has. Any surprise means the careful way."""
     with file.reading(pa.ArrowException):
-        if file.size > _SMALL and not file.job.file_encoding:
+        if file.size > _SMALL:
             start = [batch[:1_000] for batch in islice(_cells(file, dialect), 1)]
             forms = forms_of(start, dialect.width)
             if not any(form.endswith("groups") for form in forms):
@@ -55,18 +56,33 @@ def _read(file: File, dialect: Dialect, consume: Callable[[Iterator[pa.RecordBat
 
 
 @contextmanager
-def _opened(file: File) -> Iterator[tuple[Any, Callable[[], None]]]:
-    """The file's bytes, and a function that reports how far they have been read."""
-    size, label = file.size, f"Reading {file.location.name}"
-    with file.location.open("rb") as raw:
-        stream = gzip.GzipFile(fileobj=raw) if file.is_gzipped else raw
+def _opened(file: File) -> Iterator[tuple[pa.NativeFile, Callable[[int], None]]]:
+    """The file as UTF-8, and a function to call with the size of each piece that was read.
 
-        def tell() -> None:
-            check_unpacked(str(file.location), min(stream.tell(), MOST["bytes in one array"]), size)
+    The stream is Arrow's own: a thread that reads ahead in one of Python's can abort the program as it ends.
+    """
+    label, unpacked = f"Reading {file.location.name}", 0
+    with _recoded(file) if file.job.file_encoding else pa.OSFile(os.fsencode(file.location)) as raw:
+        size = raw.size()
+
+        def tell(more: int) -> None:
+            nonlocal unpacked
+            unpacked += more
+            check_compression(f"The start of {file.location}", unpacked, raw.tell())
             report(label, min(raw.tell(), size - 1), size)
 
-        yield stream, tell
+        is_packed = file.is_gzipped and not file.job.file_encoding
+        yield pa.CompressedInputStream(raw, "gzip") if is_packed else raw, tell
     report(label, size, size)
+
+
+def _recoded(file: File) -> pa.NativeFile:
+    recoded = pa.BufferOutputStream()
+    with file.text() as stream:
+        while block := stream.read(_BLOCK):
+            recoded.write(block.encode())
+            check_compression(str(file.location), recoded.tell(), file.size)
+    return pa.BufferReader(recoded.getvalue())
 
 
 def _parsed(file: File, dialect: Dialect, forms: list[str]) -> Iterator[pa.RecordBatch]:
@@ -85,9 +101,9 @@ def _parsed(file: File, dialect: Dialect, forms: list[str]) -> Iterator[pa.Recor
     threads = min(pa.cpu_count(), _MOST_THREADS)
     waiting: deque[Future[list[pa.RecordBatch]]] = deque()
     with _opened(file) as (stream, tell), ThreadPoolExecutor(threads) as pool:
-        for index, block in enumerate(_blocks(stream)):
+        for index, block in enumerate(_blocks(io.BufferedReader(stream))):
             waiting.append(pool.submit(parse, block, 0 if index else dialect.skip))
-            tell()
+            tell(len(block))
             if len(waiting) > 2 * threads:
                 yield from waiting.popleft().result()
         for future in waiting:
@@ -120,14 +136,14 @@ def _cells(file: File, dialect: Dialect) -> Iterator[pa.RecordBatch]:
         return "error"
 
     types = {str(i): pa.string() for i in range(dialect.width)}
-    reading = _reading(types, dialect.skip, _BLOCK, file.job.file_encoding or "utf8")
+    reading = _reading(types, dialect.skip, _BLOCK)
     parsing = pa.csv.ParseOptions(
         delimiter=dialect.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
     )
     with _opened(file) as (stream, tell):
         try:
             for batch in pa.csv.open_csv(stream, reading, parsing, pa.csv.ConvertOptions(column_types=types)):
-                tell()
+                tell(batch.nbytes - 3 * len(batch) * dialect.width)  # An offset stands for a delimiter.
                 yield _without_header(batch.rename_columns(dialect.names), dialect.header)
         except pa.ArrowInvalid as error:
             if ragged:
@@ -138,11 +154,9 @@ def _cells(file: File, dialect: Dialect) -> Iterator[pa.RecordBatch]:
                 raise
 
 
-def _reading(types: dict[str, pa.DataType], skip: int, block: int, encoding: str = "utf8") -> Any:
+def _reading(types: dict[str, pa.DataType], skip: int, block: int) -> Any:
     """Columns go by number, since a header may hold a name twice."""
-    return pa.csv.ReadOptions(
-        column_names=list(types), skip_rows=skip, block_size=block, encoding=encoding, use_threads=False
-    )
+    return pa.csv.ReadOptions(column_names=list(types), skip_rows=skip, block_size=block, use_threads=False)
 
 
 def _without_header(batch: pa.RecordBatch, header: list[str] | None) -> pa.RecordBatch:

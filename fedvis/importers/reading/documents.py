@@ -12,7 +12,7 @@ from fedvis.importers.arrays import Array, Table
 from fedvis.importers.names.words import Kind, kind_of
 from fedvis.importers.reading import File
 from fedvis.importers.values import Values, class_key
-from fedvis.run.limits import check_unpacked
+from fedvis.run.archives import check_stream
 
 _MANY = 50  # keys that are ids rather than names
 _NOT_SPACE = re.compile(r"\S")
@@ -25,17 +25,16 @@ def read(file: File) -> Iterator[Array | Table]:
             raise FedvisError(f'{file.location} has the key "{twice[0]}" twice, with different values.')
         return result
 
-    text = ""
     with file.text() as stream:
-        while block := stream.read(2**26):
-            text += block
-            check_unpacked(str(file.location), len(text), file.size)
+        if file.is_gzipped:
+            check_stream(stream.buffer, str(file.location), file.size)
+        text = stream.read()
     decoder = json.JSONDecoder(object_pairs_hook=without_repeats)
     documents, end = [], 0
     while start := _NOT_SPACE.search(text, end):
         document, end = decoder.raw_decode(text, start.start())
         documents.append(document)
-    is_whole = len(documents) == 1 and (file.suffix == ".json" or not _is_flat(documents[0]))
+    is_whole = len(documents) == 1 and (file.suffix == ".json" or not _is_record(documents[0]))
     yield from unfolded(documents[0] if is_whole else documents, file.path)
 
 
@@ -54,6 +53,10 @@ def unfolded(node: Any, path: tuple[str, ...]) -> Iterator[Array | Table]:
     else:
         for index, child in enumerate(node):
             yield from unfolded(child, (*path, f"[{index}]"))
+
+
+def _is_record(node: Any) -> bool:
+    return isinstance(node, dict) and not all(isinstance(value, dict | list) for value in node.values())
 
 
 def _is_flat(node: Any) -> bool:

@@ -13,6 +13,7 @@ from fedvis.errors import FedvisError
 from fedvis.importers.arrays import Array
 from fedvis.importers.reading import File
 from fedvis.importers.values import Values, plain
+from fedvis.run.archives import zip_members
 from fedvis.run.limits import check_unpacked
 
 Opener = Callable[[], IO[bytes]]
@@ -23,15 +24,13 @@ def read(file: File) -> Iterator[Array]:
         yield from _arrays(lambda: file.location.open("rb"), file.size, file.path, file)
         return
 
-    with zipfile.ZipFile(file.location) as archive:
-        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+    members = [member for member in zip_members(file.location) if member.filename.endswith(".npy")]
     # A folder may hold more archives than a process may keep open, so only a large one stays so.
     kept = zipfile.ZipFile(file.location) if len(members) > 200 else None
 
     def open_member(member: zipfile.ZipInfo) -> IO[bytes]:
-        return (kept or zipfile.ZipFile(file.location)).open(
-            member
-        )  # the last one to use an archive closes it
+        archive = kept or zipfile.ZipFile(file.location)  # The last one to use it closes it.
+        return archive.open(member)
 
     for member in members:
         name = member.filename.removesuffix(".npy")

@@ -1,6 +1,8 @@
 """Parquet, read as a stream."""
 
+import os
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
@@ -11,37 +13,63 @@ from fedvis.importers.arrays import Array, Table
 from fedvis.importers.reading import File
 from fedvis.importers.reading.documents import is_instance, unfolded
 from fedvis.progress import report
-from fedvis.run.limits import check_unpacked
+from fedvis.run.limits import check_compression
 
 _CELLS = 2**20  # in a batch
 
 
 def read(file: File) -> Iterator[Array | Table]:
-    with file.reading(pa.ArrowException), file.location.open("rb") as stream:
-        parquet = pa.parquet.ParquetFile(stream)
-        schema, rows = parquet.schema_arrow, parquet.metadata.num_rows
-        check_unpacked(str(file.location), rows * len(schema), file.size)
-        first = next(parquet.iter_batches(1), None)
-        widths = {f.name: len(first[f.name][0].as_py() or ()) for f in schema if first and _is_list(f.type)}
+    with file.reading(pa.ArrowException):
+        with _opened(file) as parquet:
+            schema, rows = parquet.schema_arrow, parquet.metadata.num_rows
+        first = next(_batches(file, 1), None)
+        widths = {f.name: len(first[f.name][0].values or ()) for f in schema if first and _is_list(f.type)}
         if first and widths and not is_instance(first.to_pylist()[0], rows):
-            yield from unfolded(parquet.read().to_pylist(), file.path)
+            yield from unfolded([row for batch in _batches(file, 16) for row in batch.to_pylist()], file.path)
             return
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
-        with pa.OSFile(str(file.location)) as stream:
-            done = 0
-            reader = pa.parquet.ParquetFile(stream, read_dictionary=texts, pre_buffer=False)
-            for batch in reader.iter_batches(_CELLS // (len(schema) + sum(widths.values())) + 1):
-                done += len(batch)
-                report(f"Reading {file.location.name}", done, rows)
-                yield _flat(batch, widths, file)
 
     def read_table(consume: Callable[[Iterator[pa.RecordBatch]], Any]) -> Any:
         with file.reading(pa.ArrowException):
-            return consume(batches())
+            batches = _batches(file, _CELLS // (len(schema) + sum(widths.values()) or 1) + 1)
+            return consume(_flat(batch, widths, file) for batch in batches)
 
     yield Table(file.path, read_table)
+
+
+@contextmanager
+def _opened(file: File) -> Iterator[pa.parquet.ParquetFile]:
+    """With all text as dictionaries, so that a long string that comes again and again is unpacked once."""
+    with pa.OSFile(os.fsencode(file.location)) as stream:
+        about = pa.parquet.read_metadata(stream)
+        size = 0
+        for group in map(about.row_group, range(about.num_row_groups)):
+            for chunk in map(group.column, range(group.num_columns)):
+                in_lists = chunk.num_values - group.num_rows  # These are read all at once.
+                size += max(group.num_rows, 4 * in_lists, chunk.total_uncompressed_size)
+        check_compression(str(file.location), size, file.size)
+        texts = [column.path for column in about.schema if column.physical_type == "BYTE_ARRAY"]
+        yield pa.parquet.ParquetFile(stream, metadata=about, read_dictionary=texts, pre_buffer=False)
+
+
+def _batches(file: File, rows: int) -> Iterator[pa.RecordBatch]:
+    done = size = 0
+    with _opened(file) as parquet:
+        for batch in parquet.iter_batches(rows):
+            done, size = done + len(batch), size + sum(map(_size, batch.columns))
+            check_compression(str(file.location), size, file.size)
+            report(f"Reading {file.location.name}", done, parquet.metadata.num_rows)
+            yield batch
+
+
+def _size(column: pa.Array) -> int:
+    """The bytes of its text, were each cell spelled out."""
+    if pa.types.is_struct(column.type):
+        return sum(map(_size, column.flatten()))
+    if _is_list(column.type):
+        return _size(column.flatten())
+    if not pa.types.is_dictionary(column.type):
+        return 0
+    return pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py() or 0
 
 
 def _is_list(kind: pa.DataType) -> bool:

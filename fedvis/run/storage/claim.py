@@ -9,6 +9,7 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from fedvis.errors import FedvisError
+from fedvis.run.storage.disk import patiently
 from fedvis.run.storage.parts import parts_folder
 
 _claims: "WeakValueDictionary[Path, Claim]" = WeakValueDictionary()
@@ -76,8 +77,8 @@ class Claim:
         """Delete the parts of every edition but one."""
         for path in self.folder.iterdir():
             if path.suffix in (".index", ".data", ".merged", ".scratch") and path.stem != keep:
-                with suppress(OSError):  # On Windows a viewer may be reading it.
-                    path.unlink()
+                with suppress(OSError):  # What stays does no harm, and the next writer clears it.
+                    patiently(path.unlink)
 
     def leave(self) -> None:
         """Give up the claim, and remove the folder if it holds nothing else."""

@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -94,14 +94,17 @@ def publish(scratch: Path, path: Path) -> None:
     """Put a written file in the place of `path`, so that after any crash one of the two is whole."""
     with scratch.open("r+b") as file:
         sync(file.fileno())
-    for _ in range(200):  # Windows refuses for the moment that a viewer reads the old file.
-        with suppress(PermissionError):
-            scratch.replace(path)
-            break
-        time.sleep(0.05)
-    else:
-        scratch.replace(path)
+    patiently(lambda: scratch.replace(path))
     sync_folder(path.parent)
+
+
+def patiently(change: Callable[[], object]) -> object:
+    """Windows refuses to replace or delete a file for the moment that a viewer reads it."""
+    for _ in range(200):
+        with suppress(PermissionError):
+            return change()
+        time.sleep(0.05)
+    return change()
 
 
 def sync_folder(folder: Path) -> None:

@@ -13,12 +13,12 @@ from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
-from h5py import h5a, h5d, h5g, h5l, h5o, h5s, h5t
+from h5py import h5a, h5d, h5g, h5l, h5o, h5s, h5t, h5z
 from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
 from fedvis.run.columns import name_of
-from fedvis.run.limits import check_unpacked
+from fedvis.run.limits import check_compression, check_unpacked
 from fedvis.run.storage.disk import Source
 from fedvis.run.storage.heap import REFERENCE, Guarded, Heap, chunked_references
 from fedvis.run.texts import BATCH, Texts
@@ -33,6 +33,7 @@ KINDS = {  # numpy's letters for each, with S for any text
 }
 MOST_SOFT_LINKS = 8
 CHUNK_COST = 2048  # bytes that HDF5 keeps for each chunk of a read, stored or not
+_COMPRESSORS = (h5z.FILTER_DEFLATE, h5z.FILTER_LZF, h5z.FILTER_SZIP)
 _DAMAGE = (OSError, KeyError, RuntimeError, ValueError, TypeError, ArithmeticError, IndexError)
 
 
@@ -75,7 +76,7 @@ class Visit:
 
     def spend(self, place: str, size: int) -> None:
         self.spent += size
-        check_unpacked(place, self.spent, self.file_size)
+        check_compression(place, self.spent, self.file_size)
 
 
 @dataclass(frozen=True)
@@ -196,6 +197,10 @@ class Array(Node):
         return self.id.dtype
 
     @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
     def is_text(self) -> bool:
         return _kind(self.dtype) == "S"
 
@@ -215,6 +220,9 @@ class Array(Node):
         shape, itemsize = [n or 1 for n in self.shape], self.dtype.itemsize
         size = math.prod(shape) * itemsize
         if layout == h5d.CHUNKED:
+            # HDF5 unpacks a chunk to its end, whatever its shape. Each round would multiply that by 1,000.
+            if sum(creation.get_filter(i)[0] in _COMPRESSORS for i in range(creation.get_nfilters())) > 1:
+                raise FedvisError(f"{self.place} is compressed twice over. Write it again with one method.")
             chunk = creation.get_chunk()
             chunks = math.prod(-(-whole // part) for whole, part in zip(shape, chunk, strict=True))
             size = max(size, math.prod(chunk) * itemsize, chunks * CHUNK_COST)
@@ -264,12 +272,9 @@ class Array(Node):
 
     def later(self) -> "Lazy":
         """A handle on an array of numbers that outlives the open file."""
-        plain = (
-            self.id.get_type() == h5t.py_create(self.dtype)
-            and self.id.get_storage_size() == math.prod(self.shape) * self.dtype.itemsize
-        )
+        plain = self.id.get_type() == h5t.py_create(self.dtype) and self.id.get_storage_size() == self.nbytes
         offset = self.id.get_offset() if plain else None
-        if offset is not None and offset + self.id.get_storage_size() > self.visit.file_size:
+        if offset is not None and offset + self.nbytes > self.visit.file_size:
             raise FedvisError(f"{self.place} is cut off: it reaches beyond the end of the file.")
         return Lazy(self.source, self.name, self.shape, self.dtype, offset)
 

@@ -39,10 +39,9 @@ class Parts:
         self.index = Source(self.folder / f"{edition}.index", label)
         self.data = Source(self.folder / f"{edition}.data", label)
         self.merged = Source(self.folder / f"{edition}.merged", label)  # the finished file, as it is filled
-        if any(source.path.is_symlink() for source in (self.index, self.data, self.merged)):
-            raise FedvisError(
-                f"{label}: one of its parts is a link to another file, which fedvis does not read."
-            )
+        for part in (self.index.path, self.data.path, self.merged.path):
+            if part.is_symlink() or part.is_fifo():
+                raise FedvisError(f"{label}: its part {part.name} is a pipe or a link to another file.")
 
 
 class Piece(NamedTuple):
@@ -234,9 +233,11 @@ class Contents:
             raise FedvisError(
                 f"{self.file.source.label}: its index {self.parts.index.path} is damaged."
             ) from error
-        with self.parts.data.opened() as data:  # Only a merge may take bytes from the data file.
-            if data.seek(0, 2) < contents.data_size and not self.parts.merged.path.exists():
-                raise Moved
+        with self.parts.data.opened() as data:
+            present = data.seek(0, 2)
+        if present < contents.data_size:  # Only a merge may take bytes from the data file.
+            with self.parts.merged.opened() as merged:
+                contents = replace(contents, data_size=min(contents.data_size, present + merged.seek(0, 2)))
         return contents if lines else self
 
     def _with(self, lines: list[bytes]) -> "Contents":

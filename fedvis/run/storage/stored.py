@@ -48,9 +48,11 @@ class RunFile:
                 self._find_model(model)
 
     def _each(self, group: Group, name: str | bytes, kind: str, *dimensions: int) -> Array | None:
-        """An optional array with one row for each instance."""
-        array = group.array(name, kind, *dimensions)
-        if array and array.shape[0] != len(self.labels):
+        """An optional array with one row for each instance. These stay in memory, so they count together."""
+        if not (array := group.array(name, kind, *dimensions)):
+            return None
+        group.visit.spend(array.place, array.nbytes)
+        if array.shape[0] != len(self.labels):
             raise FedvisError(
                 f"{array.place} has {array.shape[0]:,} rows, but the run has {len(self.labels):,} labels."
             )

@@ -17,6 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
+from fedvis.run.archives import check_stream, zip_members
+from fedvis.run.limits import check_compression
 from fedvis.simulate.tasks.tables import read_once
 from fedvis.simulate.tasks.task import Rows
 
@@ -26,7 +28,7 @@ _CSV = re.compile(r".*mnist.(train|test)\.csv(\.gz)?")
 _BATCH = re.compile(r"(data|test)_batch(_\d+)?(\.bin)?")
 _DAMAGE = (
     ValueError, TypeError, LookupError, OverflowError, RuntimeError, EOFError, OSError, SyntaxError,
-    zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError, tokenize.TokenError,
+    zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError, tokenize.TokenError, MemoryError,
 )  # fmt: skip
 
 
@@ -64,6 +66,7 @@ def _checked(path: Path, images: NDArray, labels: NDArray) -> Rows:
 
 
 def _npz(path: Path) -> dict[str, NDArray]:
+    zip_members(path)
     with np.load(path, allow_pickle=False) as file:
         return {key.lower(): np.asarray(file[key]) for key in file if key.lower() in _KEYS}
 
@@ -72,7 +75,8 @@ def _loose(path: Path) -> dict[str, NDArray]:
     files: dict[str, bytes] = {}
     for name, content in _files(path):
         if name.endswith(".gz"):
-            name, content = name.removesuffix(".gz"), gzip.decompress(content)
+            check_stream(stream := gzip.GzipFile(fileobj=io.BytesIO(content)), name, len(content))
+            name, content = name.removesuffix(".gz"), stream.read()
         if files.setdefault(name, content) != content:
             raise ValueError(f"it holds several sets, each with a {name}. Give the folder of one.")
     pieces: dict[str, dict[str, NDArray]] = defaultdict(dict)  # by key, then by CIFAR's batch
@@ -104,12 +108,15 @@ def _files(path: Path) -> Iterator[tuple[str, bytes]]:
                 yield file.name.lower(), file.read_bytes()
     elif zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as zipped:
-            for info in zipped.infolist():
+            for info in zip_members(path):
                 if wanted(name := PurePosixPath(info.filename).name.lower()) and not info.is_dir():
-                    yield name, zipped.read(info)
+                    yield name, zipped.open(info).read(info.file_size)
     elif tarfile.is_tarfile(path):
         with tarfile.open(path) as archive:
+            size = 0
             for member in archive:
+                size += member.size
+                check_compression(str(path), size, path.stat().st_size)
                 name = PurePosixPath(member.name).name.lower()
                 if wanted(name) and member.isfile() and (content := archive.extractfile(member)):
                     yield name, content.read()

@@ -6,7 +6,7 @@ import gzip
 import zlib
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
+from fedvis.run.archives import check_stream
 
 T = TypeVar("T")
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open}
@@ -40,6 +41,8 @@ def read_once(read: Callable[[Path], T]) -> Callable[[Path], T]:
 def _lines(path: Path) -> Iterator[str]:
     try:
         with _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding="utf-8-sig", newline="") as file:
+            if path.suffix.lower() in _OPENERS:
+                check_stream(file.buffer, str(path), path.stat().st_size)
             yield from file
     except UnicodeDecodeError:
         raise FedvisError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
@@ -49,8 +52,9 @@ def _lines(path: Path) -> Iterator[str]:
 
 def table(path: Path) -> Iterator[tuple[int, list[str]]]:
     """The number and trimmed cells of each line that is not empty."""
-    top = "".join(islice(_lines(path), 50))
-    reader = csv.reader(_lines(path), delimiter=max(_SEPARATORS, key=top.count))
+    lines = _lines(path)
+    top = list(islice(lines, 50))
+    reader = csv.reader(chain(top, lines), delimiter=max(_SEPARATORS, key="".join(top).count))
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]

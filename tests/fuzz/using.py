@@ -1,0 +1,35 @@
+"""What a user does next with a run that opens."""
+
+from contextlib import suppress
+
+from fedvis import FedvisError
+from fedvis.charts.scene import Rect
+from fedvis.panels.panel import Lane
+from fedvis.panels.screen import places
+from fedvis.queries.federation import contents
+from fedvis.queries.findings import findings
+from fedvis.queries.metrics.performance import performance
+from fedvis.view.state import first_state
+
+
+def use(run, chance):
+    """Read all of it, then ask for its summary, its findings and one panel of the first screen."""
+    if not run.counted:
+        run.check()
+        for epoch in run.epochs:
+            values = run.epoch_scores(epoch).values
+            assert not ((values < 0) | (values > 1)).any()
+    assert contents(run)
+    for ask in (lambda: performance(run, "accuracy"), lambda: findings(run)):
+        with suppress(FedvisError):
+            ask()
+    look(run, first_state(run), chance, 1)
+
+
+def look(run, state, chance, count):
+    """Draw some of the panels that the window would show."""
+    shown = [each for each in places(run, state, Rect(0, 0, 1400, 800)) if each[0].lane is not Lane.SLOW]
+    for panel, _ in chance.sample(shown, min(count, len(shown))):
+        with suppress(FedvisError):
+            panel.controls(run, state)
+            panel.scene(run, state)
