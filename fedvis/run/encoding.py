@@ -39,6 +39,8 @@ class TextEncoding:
             raise FedvisError("The codes of a text encoding must be whole numbers of 32 bits.")
         if not isinstance(self.length, int) or not 1 <= self.length <= LONGEST:
             raise FedvisError(f"The length of a text encoding must be from 1 to {LONGEST:,}.")
+        if self.lowercase not in (False, True) or self.strip_suffix not in (False, True):
+            raise FedvisError("In a text encoding, lowercase and strip_suffix must be true or false.")
         if self.pad_side not in ("left", "right") or self.keep not in ("start", "end"):
             raise FedvisError('A text encoding pads on the "left" or "right" and keeps the "start" or "end".')
 

@@ -222,3 +222,21 @@ def test_arrow_reads_through_no_object_of_pythons(either_way, tmp_path, monkeypa
         files = {"r.csv.gz": gzip.compress(CLEAN.encode(encoding or "utf-8"))}
         assert imported(tmp_path, files, file_encoding=encoding).parties == ["Zoë"]
     assert set(streams) == {(True, "utf8")}
+
+
+@pytest.mark.parametrize(
+    ("row", "examples", "metrics"),
+    [
+        ('1,a,0.125,"1,200"', 1200, {"loss": 0.125}),
+        ("1;a;0,125;1.200", 1200, {"loss": 0.125}),
+        ("1;a;2;1.200", None, {"loss": 2, "num_examples": 1.2}),
+        ("1;a;1,125;1.200,0", 1200, {"loss": 1.125}),
+    ],
+)
+def test_the_other_columns_tell_a_mark_of_thousands_from_a_decimal_one(
+    row, examples, metrics, either_way, tmp_path
+):
+    party = imported(
+        tmp_path, {"r.csv": f"{row[1].join(['round', 'client', 'loss', 'num_examples'])}\n{row}"}
+    ).party("a")
+    assert (party.examples, party.metrics) == (examples, metrics)

@@ -391,3 +391,8 @@ def test_sparse_features_dates_and_bytes(path):
     run = recorded(path, features=csr_array(np.eye(2)), columns={"day": days}, text=np.array([b"a", b"bc"]))
     assert (run.features.tolist(), list(run.text)) == ([[1, 0], [0, 1]], ["a", "bc"])
     assert (run.column("day").categories, run.column("day").values.tolist()) == (("2024-02-29",), [0, -1])
+
+
+def test_the_word_false_does_not_pass_for_true_in_an_encoding():
+    with pytest.raises(FedvisError, match="must be true or false"):
+        TextEncoding("ab", 3, lowercase="false")

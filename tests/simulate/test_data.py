@@ -177,6 +177,18 @@ def test_image_sets_as_they_are_downloaded(tmp_path, write, images):
         assert np.array_equal(rows.inputs, images) and rows.labels.tolist() == LABELS.tolist()
 
 
+@pytest.mark.parametrize("header", ["\ufeff", '"label","pixel1"\r', "pixel1,label\n"])
+def test_a_table_of_images_loses_no_row_and_takes_no_pixel_for_the_label(tmp_path, header):
+    kaggle(tmp_path)
+    path = tmp_path / "mnist_train.csv"
+    path.write_bytes(header.encode() + path.read_bytes().partition(b"\n")[2])
+    if header.startswith("pixel"):
+        with pytest.raises(FedvisError, match='must begin with "label"'):
+            read_images(tmp_path)
+    else:
+        assert read_images(tmp_path)[0].labels.tolist() == LABELS.tolist()
+
+
 def test_a_pickle_cannot_claim_memory(tmp_path):
     (tmp_path / "data_batch_1").write_bytes(pickle.BINBYTES8 + (2**50).to_bytes(8, "little"))
     with pytest.raises(FedvisError, match="cannot be read"):

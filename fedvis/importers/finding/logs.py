@@ -152,7 +152,7 @@ def _enter(array: Array, name: str, logs: dict[Slot, Log], slot: Slot) -> bool:
         logs[slot].role = Role(spelled(value).lower())
     elif array.is_text or value is None:
         return False
-    elif kind_of(name) is Kind.EXAMPLES and 0 <= value < 10**18:
+    elif kind_of(name) is Kind.EXAMPLES and 0 <= value < 10**18 and value % 1 == 0:
         logs[slot].examples = int(value)
     elif value == value and logs[slot].metrics.setdefault(name, float(value)) != value:
         raise FedvisError(f'{array}: "{slot[1]}" has two different values of {name} in epoch {slot[0]}.')

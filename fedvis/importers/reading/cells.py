@@ -18,23 +18,34 @@ _FORMS = {
     "whole": r"[+-]?(0|[1-9]\d{0,17})",
     "name": r"\d+",
     "point": rf"[+-]?((\d+\.?\d*|\.\d+){_EXPONENT} ?%?|[iI]nf(inity)?)",
-    "grouped": r"[+-]?[1-9]\d{0,2}(,\d{3})*",  # 1,234 may be either of two numbers, so it stays text
+    "grouped": r"[+-]?[1-9]\d{0,2}(,\d{3})*",  # 1,234 may be either of two numbers; alone, it stays text
     "comma": rf"[+-]?(\d+,?\d*|,\d+){_EXPONENT} ?%?",
-    "point in groups": r"[+-]?\d{1,3}(,\d{3})*(\.\d+)?",
-    "comma in groups": r"[+-]?\d{1,3}([. ]\d{3})*(,\d+)?",
+    "point in groups": r"[+-]?(0|[1-9]\d{0,2}(,\d{3})*)(\.\d+)?",
+    "comma in groups": r"[+-]?(0|[1-9]\d{0,2}([. ]\d{3})*)(,\d+)?",
 }
 _NUMBERS = set(_FORMS) - {"name", "grouped"}
 
 
 def forms_of(batches: Iterable[pa.RecordBatch], width: int) -> list[str]:
-    """For each column of text, the first form that all of its cells have."""
+    """For each column of text, the first form that all of its cells have.
+
+    The decimal mark that other columns leave no doubt of tells what 1,200 or 1.200 is.
+    """
     possible = [list(_FORMS) for _ in range(width)]
     for batch in batches:
         for forms, column in zip(possible, batch.columns, strict=True):
             if forms:
                 cells = _numeric_cells(column.unique()).drop_null()
                 forms[:] = [form for form in forms if _all_match(cells, _FORMS[form])]
+    marks = {forms[0].split()[0] for forms in possible if forms and not _is_doubtful(forms)}
+    if len(marks := marks & {"point", "comma"}) == 1:
+        for forms in filter(_is_doubtful, possible):
+            forms.sort(key=lambda form: form.split()[0] not in marks)
     return [forms[0] if forms else "text" for forms in possible]
+
+
+def _is_doubtful(forms: list[str]) -> bool:
+    return {"point in groups", "comma in groups"} <= set(forms) and forms[0] not in ("whole", "name")
 
 
 def arrow_type(form: str, name: str = "") -> pa.DataType:

@@ -128,8 +128,10 @@ def _idx(content: bytes) -> NDArray:
 
 
 def _kaggle(content: bytes) -> tuple[NDArray, NDArray]:
-    headers = 0 if content[:1].isdigit() else 1
-    rows = np.loadtxt(io.BytesIO(content), np.uint8, delimiter=",", skiprows=headers, ndmin=2)
+    lines = content.decode("utf-8-sig").splitlines()
+    if not lines[0][:1].isdigit() and "label" not in lines.pop(0).partition(",")[0].lower():
+        raise ValueError('its header must begin with "label"')
+    rows = np.loadtxt(lines, np.uint8, delimiter=",", comments=None, quotechar='"', ndmin=2)
     return rows[:, 1:].reshape(len(rows), 28, 28), rows[:, 0]
 
 
