@@ -30,7 +30,7 @@ class Span:
     high: float
     percent: bool = False
     whole: bool = False  # ticks at whole numbers only
-    log: bool = False  # from a tenfold range up; a narrower one has no even, round ticks by logarithm
+    log: bool = False  # from a fourfold range up; a narrower one has no even, round ticks by logarithm
 
     @classmethod
     def around(
@@ -50,7 +50,7 @@ class Span:
 
     @property
     def is_log(self) -> bool:
-        return self.log and self.high >= 10 * self.low
+        return self.log and self.high >= 4 * self.low
 
     def share(self, values: Any) -> Any:
         """0 at `low` and 1 at `high`."""
@@ -62,13 +62,7 @@ class Span:
         """Round values with their labels, about `most` at most."""
         most, scale, sign = max(most, 2), 100 if self.percent else 1, "%" if self.percent else ""
         if self.is_log:
-            powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
-            steps = [(factor, factor * 10.0**power) for power in powers for factor in (1, 3)]
-            steps = [(f, value) for f, value in steps if 0.9999 * self.low <= value <= 1.0001 * self.high]
-            tens, values = [value for factor, value in steps if factor == 1], [value for _, value in steps]
-            values = tens if len(values) > most and len(tens) > 1 else values
-            every = min(math.ceil(len(values) / most), len(values) - 1)
-            return [(value, f"{scale * value:,.6g}{sign}") for value in values[::every]]
+            return [(value, f"{scale * value:,.6g}{sign}") for value in self._log_ticks(most)]
         rough = max((self.high - self.low) / most, 1 if self.whole else 1e-300)
         unit = 10 ** math.floor(math.log10(rough))
         step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough * 0.999)
@@ -81,6 +75,22 @@ class Span:
             if len(finer) > 1:
                 return [finer[0], finer[-1]]
         return [(value, f"{scale * value:{form}}{sign}") for value in values]
+
+    def _log_ticks(self, most: float) -> list[float]:
+        """Evenly spaced: doublings within a tenfold range, else 1, 3, 10, or else powers of ten."""
+        powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
+
+        def within(*factors: float) -> list[float]:
+            values = (factor * 10.0**power for power in powers for factor in factors)
+            return [value for value in values if 0.9999 * self.low <= value <= 1.0001 * self.high]
+
+        values = within(1, 3)
+        if self.high < 10 * self.low:
+            first = within(1, 2, 3, 5)[0]
+            values = [first * times for times in (1, 2, 4, 8) if first * times <= 1.0001 * self.high]
+        elif len(values) > most and len(within(1)) > 1:
+            values = within(1)
+        return values[:: min(math.ceil(len(values) / most), len(values) - 1)]
 
 
 @dataclass(frozen=True)

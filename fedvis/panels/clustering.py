@@ -170,20 +170,12 @@ def _table_controls(run: Run, state: ViewState, seeds: bool) -> list[Control]:
     return [replace(sort, put=lambda state, key: table.sorted_by(key, state))]
 
 
-TABLE = Panel(
-    "table",
-    "Instances",
-    "Hover to light a line, click to select, click a heading to sort.",
-    partial(_table, seeds=False),
-    partial(_table_controls, seeds=False),
-)
-SEED_CANDIDATES = Panel(
-    "candidates",
-    "Instances",
-    "The brushed instances. Add one as a seed to start a cluster from it.",
-    partial(_table, seeds=True),
-    partial(_table_controls, seeds=True),
-)
+def _table_panel(name: str, hint: str, seeds: bool) -> Panel:
+    return Panel(name, "Instances", hint, partial(_table, seeds=seeds), partial(_table_controls, seeds=seeds))
+
+
+TABLE = _table_panel("table", "Hover to light a line, click to select, click a heading to sort.", False)
+SEED_CANDIDATES = _table_panel("candidates", "The selection. Add a seed to start a cluster from it.", True)
 SEEDS = Panel(
     "seeds",
     "Seeds",

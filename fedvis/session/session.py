@@ -19,6 +19,7 @@ from fedvis.session.history import History
 from fedvis.session.workers import Job, Mailbox, Worker, in_words
 from fedvis.view.state import ViewState
 
+_CANCELLED = "Cancelled."
 _HEAD_START = 0.1  # seconds
 _POLL = 0.25  # seconds between looks at the file
 
@@ -129,7 +130,7 @@ class Session:
         """Cancel a panel's work, or start it again if it was cancelled."""
         if slot.job:
             slot.job.cancelled = True
-            slot.job, slot.scene, slot.stopped = None, self._sentence(slot, "Cancelled."), True
+            slot.job, slot.scene, slot.stopped = None, self._sentence(slot, _CANCELLED), True
         else:
             slot.wanted = self._planned = None
 
@@ -155,9 +156,14 @@ class Session:
         request = _request(self.run, self.state, slot)
         if request == slot.wanted:
             return None
-        before, slot.wanted, slot.stopped = slot.wanted, request, False
+        before, slot.wanted = slot.wanted, request
+        same_work = before is not None and before.drawing.queries == request.drawing.queries
+        slot.stopped &= same_work
+        if slot.stopped:
+            slot.scene = self._sentence(slot, _CANCELLED)
+            return None
         if slot.job and slot.panel.lane is not Lane.QUICK:  # Quick work runs on, so that a long drag shows.
-            if before and before.drawing.queries == request.drawing.queries:
+            if same_work:
                 slot.wanted = before  # Only the look has changed: let the work finish, and then draw again.
                 return None
             slot.job.cancelled = True

@@ -160,9 +160,9 @@ class Errands:
 
 
 def _read_view(run: Run, path: Path) -> ViewState:
-    from fedvis.panels.saved import load_any_view
+    from fedvis.view.saved import load_view
 
-    return load_any_view(path, run)
+    return load_view(path, run)
 
 
 def _write_view(run: Run, state: ViewState, path: Path) -> None:

@@ -1,6 +1,7 @@
 """Draws scenes with Dear PyGui. Arrays reach the toolkit only through here, in a form that it survives."""
 
 import math
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -15,6 +16,7 @@ from fedvis.ui.theme import Look
 
 _NONE = (0, 0, 0, 0)
 _LARGEST_TEXTURE = 8_192
+_LONG_LINE = 30  # characters
 _FINER = 4  # At its own size, Pillow rounds each letter's width, and text would outgrow its room.
 
 
@@ -58,11 +60,8 @@ class Layer:
                 dpg.draw_circle(
                     (x * scale, y * scale), radius * scale, thickness=scale, parent=parent, **inks
                 )
-            case Label(rect, text, size, colour, bold, upright=False) if not lettering.system_font(text):
-                corner, line = self._look.px(rect.left, rect.top), size * lettering.LINE * scale
-                item = dpg.draw_text(corner, text, color=colour, size=line, parent=parent)
-                if bold:
-                    dpg.bind_item_font(item, self._look.bold)
+            case Label(text=text, upright=False) if not lettering.system_font(text):
+                self._write(mark)
             case Label(rect, text, size, colour, bold, upright):
                 image = _lettered(text, size * scale, bold, upright)
                 height, width = (pixels / scale for pixels in image.shape[:2])
@@ -70,6 +69,16 @@ class Layer:
                 self._image(Rect(rect.left, top, rect.left + width, top + height), image, colour, 0)
             case Raster():
                 self._image(mark.rect, mark.image, (255, 255, 255, round(255 * mark.opacity)), 0.5)
+
+    def _write(self, label: Label) -> None:
+        """The toolkit's text runs up to 4% wide, so each word of a long line is set at its measured place."""
+        x, line = label.rect.left, label.size * lettering.LINE * self._look.scale
+        for word in re.split("(?<= )", label.text) if len(label.text) > _LONG_LINE else [label.text]:
+            corner = self._look.px(x, label.rect.top)
+            item = dpg.draw_text(corner, word, color=label.colour, size=line, parent=self._item)
+            if label.bold:
+                dpg.bind_item_font(item, self._look.bold)
+            x += lettering.width(word, label.size, label.bold)
 
     def _scaled(self, points: Sequence[Point]) -> list[list[float]]:
         return [[x * self._look.scale, y * self._look.scale] for x, y in points]

@@ -14,21 +14,22 @@ from fedvis.errors import FedvisError
 from fedvis.files import replacing
 from fedvis.run import Run
 from fedvis.run.strict import strict_converter
+from fedvis.view import answers  # noqa: F401 (It declares more kinds of selection.)
 from fedvis.view.selection import Selection
 from fedvis.view.state import MOST_CLUSTERS, ViewState
 
 _MARK = "fedvis_view"
+_KINDS = {kind.__name__: kind for kind in Selection.__subclasses__()}
 
 
 def _converter() -> Converter:
     converter = strict_converter(omit_if_default=True)
-    kinds = {kind.__name__: kind for kind in Selection.__subclasses__()}
 
     def read(fields: dict[str, Any], _: type) -> Selection:
         fields = dict(fields)
-        if (kind := fields.pop("kind", None)) not in kinds:
+        if (kind := fields.pop("kind", None)) not in _KINDS:
             raise FedvisError(f"there is no kind of selection {kind!r}")
-        return converter.structure(fields, kinds[kind])
+        return converter.structure(fields, _KINDS[kind])
 
     def write(selection: Selection) -> dict[str, Any]:
         return {"kind": type(selection).__name__, **converter.unstructure(selection)}

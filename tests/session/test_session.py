@@ -106,6 +106,12 @@ def test_slow_work_shows_progress_holds_nothing_up_and_can_be_cancelled(start, s
     assert ended.wait(5)
     until()
     assert slow.scene.texts == ["Cancelled."]
+    session.apply(change(theme="light"))
+    session.update()
+    assert (slow.stopped, slow.job, slow.scene.texts) == (True, None, ["Cancelled."])
+    session.apply(change(k=4))
+    session.update()
+    assert slow.job and not slow.stopped
 
 
 def test_an_epoch_that_was_read_ahead_needs_no_work(start, sample):

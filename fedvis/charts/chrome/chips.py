@@ -65,7 +65,7 @@ def _lay_out(canvas: Canvas, rect: Rect, items: Sequence[_Item]) -> None:
             canvas.note(x, y, f"+{len(items) - index}", room=rect.right - x)
             return
         canvas.box(box, faded(item.colour, 0.16), faded(item.colour, 0.6), 10)
-        x = canvas.text(x + 8, y, item.kind, item.colour).right + 5
+        x = canvas.text(x + 8, y, item.kind, faded(item.colour, 0.75)).right + 5
         canvas.text(x, y, chip.words, room=room)
         canvas.note(box.right - 20, y, f"{chip.count:,}", at="right")
         canvas.text(box.right - 11, y, "×", size=NORMAL, at="centre")

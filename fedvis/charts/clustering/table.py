@@ -112,7 +112,8 @@ def _rows(canvas: Canvas, page: Page, spare: float, sortable: bool) -> list[Rect
     """Draw the header and the cells, keep `spare` pixels free on the right, and give each row's rectangle."""
     theme, width, by, named = canvas.theme, canvas.rect.width - spare, page.order.by, page.named_by
     plot = min(max(14 * len(page.parties), width * 0.2), width * 0.27)
-    valued = by != named and any(row.value for row in page.rows) and (width > 350 or by != Order().by)
+    needed = 450 if any(row.text and row.id for row in page.rows) else 350  # for a column of spreads too
+    valued = by != named and any(row.value for row in page.rows) and (width > needed or by != Order().by)
     value = widest(["spread ▼", *(row.value for row in page.rows)], width * 0.18) + 4 if valued else 0
     truth = widest(["truth ▼", *(row.truth for row in page.rows)], width * 0.17) + 8
     sizes = {named: width - plot - value - truth - 46, "truth": truth, "cluster": 46}

@@ -12,7 +12,8 @@ from fedvis.charts import guides
 from fedvis.charts.canvas import NORMAL, Canvas
 from fedvis.charts.epochs import epoch_axes, point_targets
 from fedvis.charts.explaining.attributions import METHODS, caption
-from fedvis.charts.guides import Entry, Plot, Span
+from fedvis.charts.guides import Entry, Span
+from fedvis.charts.party_rows import HEAD, party_rows, row_scale
 from fedvis.charts.scene import Colour, Rect
 from fedvis.queries.explaining.accountability import Accounts, Across, Measured
 from fedvis.view.explaining import MEASURED
@@ -109,24 +110,11 @@ def _lines(canvas: Canvas, rect: Rect, found: Accounts, measure: _Measure, epoch
 
 
 def _by_party(canvas: Canvas, rect: Rect, rows: Sequence[Measured], measure: _Measure) -> None:
-    parties = [row.party for row in rows]
-    margin = guides.widest(parties, rect.width * 0.36) + 8
-    plot = Plot(rect.inset(left=margin, right=10, bottom=30), measure.span, Span("", 0, len(rows)))
-    inner, pitch = plot.rect, plot.rect.height / len(rows)
-    ys = inner.row_middles(len(rows))
-    guides.row_labels(canvas, inner.left - 8, ys, parties, margin - 8, canvas.party_colours(parties))
-    for value, label in measure.span.ticks(inner.width / 45):
-        x = round(float(plot.x(value)))
-        canvas.rule((x, inner.top), (x, inner.bottom))
-        canvas.note(x, inner.bottom + 3, label, at="centre top")
-    canvas.note(
-        inner.middle[0], rect.bottom - 1, measure.span.name, at="centre bottom", room=inner.width + 16
-    )
-    for row, values, y in zip(rows, measure.values, ys, strict=True):
+    places = party_rows(canvas, rect.inset(top=HEAD), [row.party for row in rows], 0.36)
+    plot = row_scale(canvas, places[0]._replace(bottom=places[-1].bottom).inset(right=12), measure.span)
+    for row, values, place in zip(rows, measure.values, places, strict=True):
         for index, x in enumerate(plot.x(values).tolist()):
             if np.isfinite(x):  # A small offset keeps equal values apart.
-                offset = (index - (len(values) - 1) / 2) * min(pitch / 7, 3)
-                canvas.dot(x, y + offset, min(pitch / 2, 3.2), measure.colours[index])
-        canvas.target(
-            Rect(rect.left, y - pitch / 2, rect.right, y + pitch / 2), tip=_tip(row, measure, values)
-        )
+                offset = (index - (len(values) - 1) / 2) * min(place.height / 7, 3)
+                canvas.dot(x, place.middle[1] + offset, 3.2, measure.colours[index])
+        canvas.target(place._replace(left=rect.left), tip=_tip(row, measure, values))

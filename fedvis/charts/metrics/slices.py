@@ -161,7 +161,7 @@ def _cells(canvas: Canvas, table: _Table, grid: Rect, rows: range, span: Span) -
             text = percent(value, 1) if pitch > 48 or undefined else f"{value:.0%}"
             (x, y), found = rect.middle, table.found[rows[place], column]
             if rect.height >= 36 and pitch > 52 and not undefined:
-                digits = int(pitch > 68)
+                digits = int(pitch > 62)
                 ends = f"{100 * found.low:.{digits}f}–{100 * found.high:.{digits}f}"
                 canvas.text(x, y + 8, ends, faded(ink, 0.7), size=10, at="centre")
                 y -= 6

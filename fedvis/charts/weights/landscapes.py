@@ -32,11 +32,11 @@ def loss_surface(canvas: Canvas, found: Landscape, *, epoch: int) -> None:
     span = Span("loss", low, max(float(np.quantile(finite, 0.98)), low * 1.01), log=True)
     ends = [plane.models[path[-1]].party for path in plane.paths]
     rect = party_legend(canvas, canvas.rect, ends, hides=False).inset(bottom=18)
-    canvas.note(0, canvas.rect.bottom - 7, found.words, room=canvas.rect.width)
     shares = [f" ({percent(round(share, 3))})" for share in plane.explained or ()] or [", random"] * 2
     spans = [Span(f"direction {n + 1}{shares[n]}", *plane.bounds[n].tolist()) for n in range(2)]
     plot = axes(canvas, rect.inset(right=BAR), spans[0], spans[1], one_scale=True)
     colour_bar(canvas, beside(plot.rect), span, _RAMP)
+    canvas.note(0, plot.rect.bottom + 45, found.words, room=canvas.rect.width)
     losses = np.nan_to_num(found.losses, nan=span.high, posinf=span.high)
     canvas.raster(plot.rect, _contours(span.share(losses), plot.rect))
     points = np.column_stack([plot.x(plane.places[:, 0]), plot.y(plane.places[:, 1])])

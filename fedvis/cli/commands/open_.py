@@ -47,7 +47,7 @@ def command(
 
     pixels = _pixels(size) if size else None
     source = source or (Source((sample_path(),)) if sample else None)
-    if run := source and _opened(source):
+    if run := _opened(source) if source else None:
         state = chosen_view(run, view, epoch, k, threshold, positive, site)
         if tab:
             from fedvis.panels.tabs import tab_named

@@ -2,7 +2,7 @@
 
 from fedvis.charts.audit import PARTY, SIGN, evidence_lines, replay_result, verdict_cards
 from fedvis.charts.weights.contributions import contribution_grid, contribution_lines
-from fedvis.panels.controls import Choice, Control, choice, chosen
+from fedvis.panels.controls import Control, choice, chosen
 from fedvis.panels.panel import Context, Drawing, Lane, Panel, Split, across, down, show
 from fedvis.panels.performance import PERFORMANCE
 from fedvis.panels.tabs.federation import HOLDINGS
@@ -67,9 +67,7 @@ EVIDENCE = Panel(
     "Evidence",
     "Each party against the model that it started from.",
     _evidence,
-    lambda run, state: [
-        Choice(SIGN.name, chosen(SIGN, state, _SIGNS), _SIGNS, SIGN.put, ("the most telling", *_SIGNS[1:]))
-    ],
+    lambda run, state: [choice(SIGN, state, _SIGNS, label=lambda sign: sign or "the most telling")],
     Lane.WIDE,
 )
 
