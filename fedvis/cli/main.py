@@ -53,6 +53,8 @@ def main(arguments: list[str] | None = None) -> None:
     except (FedvisError, OSError) as error:
         print(printable(str(error)), file=sys.stderr)
         sys.exit(2)
+    except KeyboardInterrupt:  # while the commands load; later, Typer does the same
+        sys.exit(130)
     except MemoryError:
         print("This machine ran out of memory. docs/limits.md says what a run needs.", file=sys.stderr)
         sys.exit(2)

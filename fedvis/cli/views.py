@@ -40,9 +40,9 @@ def chosen_view(
 
     state = first_state(run)
     if view:
-        from fedvis.panels.saved import load_any_view
+        from fedvis.view.saved import load_view
 
-        state = load_any_view(view, run)
+        state = load_view(view, run)
     if epoch is not None:
         state = replace(state, epoch=chosen_epoch(run, epoch))
     if k is not None:

@@ -90,7 +90,9 @@ class _Marks(Artist):
         self._marks, self._placed = marks, placed
 
     def draw(self, renderer: RendererBase) -> None:
-        placed = self._placed.frozen()  # only now, since a vector format sets its own resolution
+        placed = Affine2D(
+            self._placed.get_matrix()
+        )  # only now, since a vector format sets its own resolution
 
         def paint(outline: outlines.Path, fill: Colour | None, edge: Colour | None, width: float = 1) -> None:
             pen = renderer.new_gc()

@@ -15,7 +15,7 @@ from fedvis.files import replacing
 from fedvis.progress import steps
 from fedvis.queries import federation
 from fedvis.queries.findings import Findings, findings
-from fedvis.queries.findings.finding import Finding
+from fedvis.queries.findings.finding import FEWEST, Finding
 from fedvis.queries.findings.sites import site_table, table_note
 from fedvis.queries.scores import two_sided
 from fedvis.report.figures import figure
@@ -24,7 +24,7 @@ from fedvis.report.sections import Chart, Extras, sections
 from fedvis.run import Run
 from fedvis.run.at_site import at_all_sites, at_site
 from fedvis.view.state import ViewState
-from fedvis.words import listed
+from fedvis.words import counted, listed
 
 SUFFIXES = (".html", ".htm")
 _NARROW, _WIDE = 460, 960
@@ -67,6 +67,11 @@ def write_report(
     if path.suffix.lower() not in SUFFIXES:
         raise FedvisError(f"{path}: a report is a web page, so its name must end in .html.")
     run = at_site(run, site)
+    if site and run.labelled < FEWEST and not instances:
+        few = counted(run.labelled, "labelled instance")
+        raise FedvisError(
+            f"{run.name} has {few}, which a report would single out. To allow that, pass --instances."
+        )
     extras = Extras(sites, instances, allowed_keys(run, [*name_values, *(["site"] if site else [])]))
     kept = {name: getattr(state, name) for name in ("metric", "threshold", "positive", "lineup", "k")}
     page = _page(run, ViewState(state.epoch, theme="light", **kept), extras)

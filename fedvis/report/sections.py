@@ -109,6 +109,7 @@ def _slices(run: Run, state: ViewState, found: Findings, extras: Extras) -> Iter
         return
     spoken = [each.discreet.by for each in (*found.findings, *found.further) if each.discreet]
     keys = [*(() if run.binary else [TRUTH]), "site", *spoken, *sorted(extras.named)]
+    keys = [by for by in keys if by != "site" or len(run.site_names) != 1]
     wanted = run.main_global(state.epoch), found.final and found.final.party, scored[0]
     party = next(name for name in wanted if name in scored)
     fewest, hint = 1, f"The worst for {party} first."

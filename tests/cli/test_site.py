@@ -93,8 +93,15 @@ def test_instances_keep_their_numbers(command, runs, tmp_path):
 def test_a_site_s_report_holds_no_other_site_s_instances(command, runs, tmp_path):
     command("report", runs[0], "--site", "south", "--instances", "-o", tmp_path / "x.html")
     text = everything(tmp_path / "x.html")
-    assert fedvis.findings(runs[1]).summary in text
+    assert fedvis.findings(runs[1]).summary in text and "holds no instance of" not in text
     assert ("south-text" in text, "north-text" in text, "Zürich" in text) == (True, False, False)
+
+
+def test_a_site_of_a_few_instances_gets_no_report_of_counts(command, tmp_path):
+    run = write_run(
+        tmp_path / "r.h5", [0, 1] * 15, {1: {"a": [0.5] * 30}}, columns={"site": ["x", *"y" * 29]}
+    )
+    assert "1 labelled instance," in command("report", run.path, "--site", "x", "-o", tmp_path / "x.html").err
 
 
 @pytest.mark.parametrize("name", ["summary", "clusters", "findings", "explain"])

@@ -11,7 +11,7 @@ from fedvis.queries.clustering.lines import Layout, lines
 from fedvis.queries.clustering.portraits import examples, portrait
 from fedvis.queries.selecting import mask
 from fedvis.queries.values import binned
-from fedvis.view.selection import CharacterAt, Grouping, ScoreRange
+from fedvis.view.selection import CharacterAt, Grouping, Instances, ScoreRange
 from fedvis.view.state import Lineup
 from tests.runs import random_run
 
@@ -35,6 +35,16 @@ def test_the_heatmap_ends_at_253_positions(tmp_path):
 def test_a_tooltip_lists_the_first_fifteen(sample):
     expected = [text for row in range(sample.size) if (text := sample.text[row])[2] == "e"][:15]
     assert examples(sample, "head", CharacterAt(2, "e")).split("\n") == ["head", *expected]
+
+
+def test_with_no_text_an_instance_goes_by_its_id(tmp_path):
+    run = random_run(tmp_path / "r.h5", size=2, columns={"id": ["p7", ""]})
+    assert examples(run, "head", None) == "head\np7\ninstance 1"
+
+
+def test_a_small_scope_is_drawn_as_real_lines(sample):
+    found = lines(sample, Layout(Grouping(10, scope=Instances((3, 5))), Lineup()), None)
+    assert [trace.row for trace in found.traces] == [3, 5]
 
 
 def test_the_feature_that_tells_a_cluster_apart_comes_first(tmp_path):

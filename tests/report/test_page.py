@@ -40,6 +40,7 @@ def private(tmp_path_factory):
     labels, failing = rows % 2, (rows // 25 == 3) | (rows == ROW)
     columns = {
         "site": ["SECRET-clinic" if row == ROW else ("north", HOSTILE)[row // 2 % 2] for row in rows],
+        "id": [f"SECRET-id-{row}" for row in rows],
         "patient": [f"SECRET-patient-{row // 25}" for row in rows],
         "ward": ["SECRET-ward" if row == ROW else "general" if row > 110 else "intensive" for row in rows],
     }
@@ -181,7 +182,7 @@ def test_instances_come_on_request(private, command, tmp_path):
     assert "It holds raw instances" in outcome.out
     text = everything(tmp_path / "raw.html")
     assert [secret in text for secret in (f"SECRET{ROW}", "SECRET-patient-3", "SECRET-clinic")] == [True] * 3
-    assert re.findall(r"<!-- (?:remove|\+ seed|»|«) -->", text) == []
+    assert re.findall(r"<!-- (?:Remove|Add seed|»|«) -->", text) == []
 
 
 def test_slices_come_in_the_order_of_the_final_model(tmp_path, command):

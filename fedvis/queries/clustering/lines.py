@@ -21,11 +21,12 @@ from fedvis.queries.clustering.clusters import (
 from fedvis.queries.metrics.lineup import shown_parties
 from fedvis.queries.scores import party_row, party_scores, sides, truth, two_sided
 from fedvis.run import Run
+from fedvis.view.explaining import class_words
 from fedvis.view.selection import DistanceRange, Grouping, Not, ScoreRange, Selection, TruthIs
 from fedvis.view.state import Axis, Lineup
 
 _COLUMNS, _DETAIL_COLUMNS = 720, 520
-_FEW = 40  # a focus this small is also drawn as real lines
+_FEW = 40  # a focus, or without one a scope, this small is also drawn as real lines
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Lines:
     furthest: float
     whole: Density
     focus: Density | None
-    traces: tuple[Trace, ...]  # of the focus, if it is small
+    traces: tuple[Trace, ...]  # of the selected instances, if they are few
 
     def brushed(self, scale: Scale, low: float, high: float) -> Selection:
         """The instances between two values of an axis."""
@@ -110,13 +111,13 @@ def lines(run: Run, layout: Layout, focus: Selection | None) -> Lines:
     """A group for each cluster; but one for all of them when the distances are to the seeds."""
     grouping = layout.grouping
     few: tuple[Trace, ...] = ()
-    if focus is not None and focused_sizes(run, grouping, focus).sum() <= _FEW:
+    if focused_sizes(run, grouping, focus).sum() <= _FEW:
         rows = np.flatnonzero(focused_members(run, grouping, focus) >= 0)
         few = traces(run, grouping, tuple(rows.tolist()), layout.distances == "seed")
     furthest = _tints(run, grouping)[1] if layout.distances else 0
     whole, part = _density(run, layout, None), None if focus is None else _density(run, layout, focus)
     sided = two_sided(run, grouping.positive)
-    score = f"score for {sides(run, grouping.positive)[1] if sided else 'the true class'}"
+    score = f"score for {class_words(sides(run, grouping.positive)[1]) if sided else 'the true class'}"
     return Lines(layout, _scales(run, layout), score, furthest, whole, part, few)
 
 

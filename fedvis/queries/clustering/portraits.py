@@ -11,6 +11,7 @@ from fedvis.progress import steps
 from fedvis.queries import selecting
 from fedvis.queries.cache import remembered
 from fedvis.queries.clustering.clusters import clustering, focused_members, focused_sizes
+from fedvis.queries.ids import id_of
 from fedvis.queries.values import Binned, binned
 from fedvis.run import Run
 from fedvis.view.selection import Grouping, Selection
@@ -139,8 +140,8 @@ def _images(run: Run, members: NDArray[np.int16], sizes: Counts) -> Images:
 
 
 def name_of(run: Run, row: int) -> str:
-    """An instance's text, or else its number."""
-    return f"instance {row}" if run.text is None else run.text[row]
+    """An instance's text, or else its id or its number."""
+    return (id_of(run, row) or f"instance {row}") if run.text is None else run.text[row]
 
 
 def examples(run: Run, heading: str, selection: Selection | None) -> str:

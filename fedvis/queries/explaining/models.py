@@ -14,6 +14,7 @@ from fedvis.inference.runs import party_network
 from fedvis.progress import steps
 from fedvis.queries.cache import remembered, remembered_by_epoch
 from fedvis.queries.explaining.subjects import subject
+from fedvis.queries.ids import id_of
 from fedvis.queries.metrics.lineup import ordered_parties
 from fedvis.queries.metrics.overlap import disputed
 from fedvis.run import Run
@@ -146,7 +147,11 @@ def _heading(run: Run, case: Case) -> str:
     if case.edit:
         return case.edit
     label = run.labels[case.instance]
-    name = f"Instance {case.instance}" if run.text is None else run.text[case.instance]
+    name = (
+        (id_of(run, case.instance) or f"Instance {case.instance}")
+        if run.text is None
+        else run.text[case.instance]
+    )
     return f"{name} ({class_words(run.classes[label]) if label >= 0 else 'class unknown'})"
 
 

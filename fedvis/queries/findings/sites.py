@@ -13,6 +13,7 @@ from fedvis.queries.findings.final import Final, beside_final, duels
 from fedvis.queries.findings.finding import FEWEST, Finding, Place, Silence, numbers, points
 from fedvis.queries.metrics.counts import counted_parties
 from fedvis.run import Party, Role, Run
+from fedvis.run.at_site import at_all_sites
 from fedvis.view.selection import ValueIn
 from fedvis.words import listed, percent
 
@@ -94,7 +95,8 @@ def losing_sites(run: Run, final: Final) -> Iterator[Finding | Silence]:
     if not final.is_global or run.compared:
         return
     found = comparisons(run, final)
-    if absent := [site for each in found if not each.site and (site := run.party(each.party).site)]:
+    absent = [site for each in found if not each.site and (site := run.party(each.party).site)]
+    if absent and at_all_sites(run) is run:
         lack = f"The run holds no instance of {listed(absent, 4)}"
         yield Silence(f"{lack}, so it cannot tell whether federating paid there.", False)
     if not any(each.own for each in found):
