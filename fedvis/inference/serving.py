@@ -3,13 +3,12 @@
 import os
 import pickle
 import signal
-import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pkgutil import resolve_name
 from queue import SimpleQueue
 from threading import Thread
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 Call = tuple[str, tuple]  # "module:function", and its arguments
 
@@ -33,26 +32,32 @@ def _answer(dropped: Sequence[int], made: Mapping[int, Call], call: Call) -> Ans
         return Answer(list(kept), error=repr(error) if isinstance(error, MemoryError) else str(error))
 
 
-def _listen(requests: SimpleQueue) -> None:
+def _listen(pipe: BinaryIO, requests: SimpleQueue) -> None:
     """On a thread of its own, so that the runner ends with its parent even in the midst of a call."""
     try:
         while True:
-            requests.put(pickle.load(sys.stdin.buffer))
+            requests.put(pickle.load(pipe))
     finally:
         os._exit(0)
 
 
+def _taken(stream: int) -> int:
+    """A standard stream for us alone. Libraries print to one, and on Windows they hang on the other."""
+    own, nothing = os.dup(stream), os.open(os.devnull, os.O_RDWR)
+    os.dup2(nothing, stream)
+    return own
+
+
 def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on.
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # What a library prints must not end up among the answers.
-    answer: object = os.getpid()  # On Windows, the process that the parent started may be only a launcher.
+    asked, answers = os.fdopen(_taken(0), "rb"), os.fdopen(_taken(1), "wb")
     with suppress(ImportError):  # The first call would report that.
         resolve_name("fedvis.inference.runtime")  # It loads while the parent reads the model.
     requests: SimpleQueue = SimpleQueue()
-    Thread(target=_listen, args=[requests], daemon=True).start()
+    Thread(target=_listen, args=[asked, requests], daemon=True).start()
+    answer: object = os.getpid()  # On Windows, the process that the parent started may be only a launcher.
     while True:
         pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
         answers.flush()
-        del answer
+        del answer  # It may be large, and the next request may be long in coming.
         answer = _answer(*requests.get())
