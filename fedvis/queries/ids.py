@@ -22,7 +22,11 @@ def id_column(run: Run) -> str | None:
     if "id" in run.column_names:
         return "id"
     named = filter(_NAMES_IDS.search, run.column_names)
-    return next((name for name in named if len(np.unique(run.column(name).values)) == run.size), None)
+    return next((name for name in named if _distinct(run.column(name)) == run.size), None)
+
+
+def _distinct(column: Column) -> int:
+    return len(np.unique(column.values) if column.categories is None else column.categories)
 
 
 def id_of(run: Run, row: int) -> str:
