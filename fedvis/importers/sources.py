@@ -9,6 +9,7 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 from zlib import crc32
@@ -38,7 +39,10 @@ class Source:
         from fedvis.run.counts_file import is_counts_file, read_counts
 
         if self._is_results():
-            run = read_run(self._imported(_private_folder() / f"{self._name()}.h5"))
+            home = _private_folder(os.getpid())
+            home.mkdir(0o700, exist_ok=True)  # Systems clear old temporary files, also of a long session.
+            folder = tempfile.mkdtemp(dir=home)
+            run = read_run(self._imported(Path(folder, f"{self._name()}.h5")))
             run.sources = self.paths
             tell(run.mapping)
             return with_scores(run)
@@ -105,15 +109,16 @@ def open_run(*paths: str | os.PathLike[str], **options: str | None) -> Run:
     return Source(tuple(map(Path, paths)), Options(**options)).open()
 
 
-def _private_folder() -> Path:
-    """A new folder that only this user can read. It goes at exit or, after a kill, at the next import."""
+@cache
+def _private_folder(process: int) -> Path:
+    """Only this user can read it. It goes at exit or, after a kill, when another process makes its own."""
     from psutil import pid_exists
 
     stem = f"fedvis-{crc32(platform.node().encode()):08x}-"  # Machines may share the temporary folder.
     for left in Path(tempfile.gettempdir()).glob(f"{stem}*"):
-        process = left.name.split("-")[2]
-        if process.isdecimal() and not pid_exists(int(process)):
+        owner = left.name.split("-")[2]
+        if owner.isdecimal() and not pid_exists(int(owner)):
             shutil.rmtree(left, ignore_errors=True)
-    folder = tempfile.mkdtemp(prefix=f"{stem}{os.getpid()}-")
+    folder = tempfile.mkdtemp(prefix=f"{stem}{process}-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return Path(folder)

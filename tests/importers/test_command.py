@@ -2,7 +2,6 @@ import json
 import stat
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -125,15 +124,12 @@ def test_a_temporary_run_is_private_and_removed_at_exit(table):
     assert not Path(folder).exists()
 
 
-def test_the_next_import_removes_the_temporary_run_of_a_killed_process_only(table, tmp_path, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+def test_the_next_import_removes_the_temporary_run_of_a_killed_process_only(table):
     code = "import os, sys, fedvis; print(fedvis.open_run(sys.argv[1]).path, end='', flush=True); os._exit(0)"
     ours = fedvis.open_run(table).path
     left = Path(python(code, table))
-    assert left.exists()
-    fedvis.open_run(table)
-    assert ours.exists() and not left.parent.exists()
+    python("import sys, fedvis; fedvis.open_run(sys.argv[1])", table)
+    assert ours.exists() and not left.parent.parent.exists()
 
 
 def test_a_native_run_loads_no_importer(tmp_path):

@@ -21,6 +21,7 @@ _CELLS = 2**20  # in a batch
 def read(file: File) -> Iterator[Array | Table]:
     with file.reading(pa.ArrowException):
         with _opened(file) as parquet:
+            _check_declared(parquet, file)
             schema, rows = parquet.schema_arrow, parquet.metadata.num_rows
         first = next(_batches(file, 1), None)
         widths = {f.name: len(first[f.name][0].values or ()) for f in schema if first and _is_list(f.type)}
@@ -41,14 +42,18 @@ def _opened(file: File) -> Iterator[pa.parquet.ParquetFile]:
     """With all text as dictionaries, so that a long string that comes again and again is unpacked once."""
     with pa.OSFile(os.fsencode(file.location)) as stream:
         about = pa.parquet.read_metadata(stream)
-        size = 0
-        for group in map(about.row_group, range(about.num_row_groups)):
-            for chunk in map(group.column, range(group.num_columns)):
-                in_lists = chunk.num_values - group.num_rows  # These are read all at once.
-                size += max(group.num_rows, 4 * in_lists, chunk.total_uncompressed_size)
-        check_compression(str(file.location), size, file.size)
         texts = [column.path for column in about.schema if column.physical_type == "BYTE_ARRAY"]
         yield pa.parquet.ParquetFile(stream, metadata=about, read_dictionary=texts, pre_buffer=False)
+
+
+def _check_declared(parquet: pa.parquet.ParquetFile, file: File) -> None:
+    groups = list(map(parquet.metadata.row_group, range(parquet.num_row_groups)))
+    size = sum(max(group.num_rows * group.num_columns, group.total_byte_size) for group in groups)
+    check_compression(str(file.location), size, file.size)
+    if lists := [index for index, column in enumerate(parquet.schema) if column.max_repetition_level]:
+        parquet.scan_contents()  # This raises an error for damage on which `column` would abort the program.
+        values = sum(group.column(index).num_values for group in groups for index in lists)
+        check_compression(str(file.location), 4 * values, file.size)
 
 
 def _batches(file: File, rows: int) -> Iterator[pa.RecordBatch]:
