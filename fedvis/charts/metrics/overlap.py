@@ -115,7 +115,7 @@ def _cell(
             tip = f"{first} beside {second}: {outcome}\n{count:,} of the {total:,} that {first} gets {side}"
         tip += f" ({percent(count / total)})"
         if part and (focused := int(part.counts[pair][index])):
-            track = rect.grown(-2 if rect.height >= 20 else -1)
+            track = rect.grown(-2) if rect.height >= 20 else rect
             bar = track.inset(top=track.height - 2, right=track.width - max(track.width * focused / count, 2))
             canvas.box(bar, ink_on(colour))
             tip += f"\n{focused:,} of them selected (the bar)"
