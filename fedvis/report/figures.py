@@ -58,10 +58,8 @@ def figure(scene: Scene, theme: str, form: str, title: str = "") -> bytes:
     drawing = Figure((width / 72, height / 72), dpi=144, facecolor=_rgba(colours.card))
     marks = [mark for order, mark in enumerate(scene.marks) if order not in scene.buttons]
     if title:
-        heading, line = (
-            lettering.shortened(title, scene.width, 12, True),
-            10 - _HEADING - 12 * lettering.ASCENT,
-        )
+        heading = lettering.shortened(title, scene.width, 12, True)
+        line = 10 - _HEADING - 12 * lettering.ASCENT
         marks.insert(0, Label(Rect(0, line, scene.width, 0), heading, 12, colours.text, True, False))
     to_inches = Affine2D().translate(_MARGIN, top - height).scale(1 / 72, -1 / 72)
     drawing.add_artist(_Marks(marks, to_inches + drawing.dpi_scale_trans))
@@ -90,9 +88,8 @@ class _Marks(Artist):
         self._marks, self._placed = marks, placed
 
     def draw(self, renderer: RendererBase) -> None:
-        placed = Affine2D(
-            self._placed.get_matrix()
-        )  # only now, since a vector format sets its own resolution
+        # Fixed only now, since a vector format sets its own resolution.
+        placed = Affine2D(self._placed.get_matrix())
 
         def paint(outline: outlines.Path, fill: Colour | None, edge: Colour | None, width: float = 1) -> None:
             pen = renderer.new_gc()

@@ -15,11 +15,10 @@ from fedvis.view.state import change, choose_instance
 def embedding_maps(canvas: Canvas, maps: tuple[Embedding, ...], *, epoch: int | None) -> None:
     """With an `epoch` the points are updates, and that epoch's stand out; else they are outputs."""
     names = list(dict.fromkeys(party for each in maps for party in each.parties))
+    free = len(canvas.parties)  # A compared run's parties take the colours after ours.
     colours = {
         name: canvas.parties[name].colour if name in canvas.parties else canvas.theme.party(index)
-        for index, name in enumerate(
-            names, len(canvas.parties)
-        )  # A compared run's parties take free colours.
+        for index, name in enumerate(names, free)
     }
     entries = [Entry(name, colours[name], name if name in canvas.parties else None) for name in names]
     room = legend(canvas, canvas.rect, entries).inset(bottom=17)

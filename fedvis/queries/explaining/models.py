@@ -147,11 +147,8 @@ def _heading(run: Run, case: Case) -> str:
     if case.edit:
         return case.edit
     label = run.labels[case.instance]
-    name = (
-        (id_of(run, case.instance) or f"Instance {case.instance}")
-        if run.text is None
-        else run.text[case.instance]
-    )
+    own = id_of(run, case.instance) if run.text is None else run.text[case.instance]
+    name = own or f"Instance {case.instance}"
     return f"{name} ({class_words(run.classes[label]) if label >= 0 else 'class unknown'})"
 
 
