@@ -13,6 +13,10 @@ from fedvis.words import natural
 _MOST_ENTRIES = 2_000
 
 
+def _shown(path: str | Path) -> str:
+    return os.fsencode(path).decode(errors="replace")
+
+
 class Picker:
     """A path to type above a folder's entries. Replacing a file takes a second click."""
 
@@ -39,7 +43,9 @@ class Picker:
 
     @property
     def _typed(self) -> Path:
-        return Path(dpg.get_value(self._box)).expanduser()
+        """The box holds UTF-8, and a file's name may be in any encoding."""
+        text, path = dpg.get_value(self._box), self._path
+        return path if text == _shown(path) else Path(os.fsdecode(text.encode())).expanduser()
 
     def _accept(self) -> None:
         path = self._typed
@@ -59,7 +65,7 @@ class Picker:
         self._go(path / self._typed.name if self._saving and path.is_dir() else path)
 
     def _go(self, path: Path) -> None:
-        text = os.fsencode(path).decode(errors="replace")
+        self._path, text = path, _shown(path)
         dpg.set_value(self._box, text)
         self._look.letter(self._box, text)
         dpg.set_value(self._warning, "")
@@ -73,7 +79,7 @@ class Picker:
             dpg.set_value(self._warning, error.strerror)
             return
         for entry in entries[:_MOST_ENTRIES]:
-            self._list(f"{entry.name}/" if entry.is_dir() else entry.name, Path(entry), Path(entry) == path)
+            self._list(_shown(entry.name) + ("/" if entry.is_dir() else ""), Path(entry), Path(entry) == path)
         if len(entries) > _MOST_ENTRIES:
             dpg.set_value(
                 self._warning, f"Only {_MOST_ENTRIES:,} entries are listed. Type the name of another."

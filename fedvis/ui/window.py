@@ -1,6 +1,5 @@
 """The viewport and its frame loop, which sleeps when nothing happens."""
 
-import os
 import threading
 import time
 from dataclasses import replace
@@ -8,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import dearpygui.dearpygui as dpg
+import numpy as np
 
 from fedvis.charts.canvas import Canvas
 from fedvis.charts.chrome import popups
@@ -33,16 +33,6 @@ _LEAST = 1100, 680  # units that the layout needs; a smaller window is drawn at 
 _FRAME = 1 / 60
 _AFTERGLOW = 0.3  # seconds of frames after the last input, which the toolkit hands out a frame at a time
 _DOZE = 0.1  # seconds between frames while something is awaited
-
-
-def _sign(picture: Path) -> None:
-    """Name fedvis as a PNG's maker, so that a later command may replace it."""
-    from PIL.PngImagePlugin import putchunk
-
-    with picture.open("r+b") as file:
-        file.seek(-12, os.SEEK_END)  # the closing chunk
-        putchunk(file, b"tEXt", b"Software\0fedvis")
-        putchunk(file, b"IEND")
 
 
 class Window:
@@ -167,19 +157,25 @@ class Window:
 
     def screenshot(self, path: Path) -> None:
         """The pointer is ignored, so that no tooltip gets into the picture by chance."""
+        from PIL import Image
+        from PIL.PngImagePlugin import PngInfo
+
         self._pointing = False
         self.settle()
+        taken = []
+        dpg.output_frame_buffer(callback=lambda _, buffer: taken.append(buffer))  # It opens only UTF-8 paths.
+        self.frame()
+        self.frame()
+        self._pointing = True
+        if not (taken and taken[0].get_width()):
+            raise FedvisError(
+                f"{path}: the toolkit cannot take a screenshot here. Save a chart with its ↓ button."
+            )
+        pixels = np.frombuffer(taken[0], np.float32).reshape(-1, taken[0].get_width(), 4)
+        maker = PngInfo()
+        maker.add_text("Software", "fedvis")  # So that a later command may replace it.
         with replacing(path) as scratch:
-            scratch.touch()
-            dpg.output_frame_buffer(str(scratch))
-            self.frame()
-            self.frame()
-            self._pointing = True
-            if not scratch.stat().st_size:
-                raise FedvisError(
-                    f"{path}: the toolkit cannot take a screenshot here. Save a chart with its ↓ button."
-                )
-            _sign(scratch)
+            Image.fromarray(np.rint(255 * pixels).astype(np.uint8)).save(scratch, "png", pnginfo=maker)
 
     def _press(self, key: int) -> None:
         control = dpg.is_key_down(dpg.mvKey_ModCtrl) or dpg.is_key_down(dpg.mvKey_ModSuper)

@@ -295,6 +295,18 @@ def test_a_view_and_a_chart_are_saved_and_the_view_reopens(driver, sample, tmp_p
     assert Image.open(tmp_path / "shot.png").text == {"Software": "fedvis"}
 
 
+def test_the_picker_and_the_screenshot_take_a_name_that_is_not_utf8(driver, sample, tmp_path, monkeypatch):
+    (folder := tmp_path / os.fsdecode("Zoë".encode("latin-1"))).mkdir()
+    random_run(folder / "r.h5")
+    monkeypatch.chdir(tmp_path)
+    driver.open(sample).key("ctrl+o")
+    for label in ("Zo\ufffd/", "r.h5", "Open"):
+        driver.press(driver.labelled(label))
+    driver.until(lambda: driver.session.run.path == folder / "r.h5")
+    driver.window.screenshot(folder / "shot.png")
+    assert Image.open(folder / "shot.png").size == (1280, 800)
+
+
 def test_a_screenshot_spares_a_picture_that_fedvis_did_not_make(command, tmp_path):
     Image.new("RGB", (2, 2)).save(path := tmp_path / "mine.png")
     outcome = command("open", "--sample", "--screenshot", path)
