@@ -40,7 +40,7 @@ def missing_extra(extra: str, need: str) -> FedvisError:
     packages = re.findall(rf"^(.+); extra == .{extra}.$", "\n".join(fedvis.requires or ()), re.MULTILINE)
     python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
     if Path(sys.prefix, "pipx_metadata.json").exists():
-        install = f"pipx inject {Path(sys.prefix).name}"
+        install = f"pipx runpip {Path(sys.prefix).name} install"  # `inject` refuses a package that is there.
     elif fedvis.read_text("INSTALLER") == "uv":  # Its environments have no pip.
         install = f"uv pip install --python {python}"
     else:

@@ -18,8 +18,8 @@ PYTHON = "/my tools/bin/python"
     [
         ("pip\n", False, [PYTHON, "-m", "pip", "install"]),
         ("uv", False, ["uv", "pip", "install", "--python", PYTHON]),
-        ("pip\n", True, ["pipx", "inject", "fedvis-old"]),
-        ("uv", True, ["pipx", "inject", "fedvis-old"]),
+        ("pip\n", True, ["pipx", "runpip", "fedvis-old", "install"]),
+        ("uv", True, ["pipx", "runpip", "fedvis-old", "install"]),
     ],
 )
 def test_a_missing_extra_names_its_packages_and_this_environment(
