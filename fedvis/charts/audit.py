@@ -126,7 +126,8 @@ def evidence_lines(
     canvas: Canvas, found: Audit, measured: Evidence, *, party: str, sign: str, epoch: int
 ) -> None:
     """By default, the measure that tells most against the examined party."""
-    party = _examined(found, party)
+    if (party := _examined(found, party)) not in measured.parties:
+        party = ""  # The ledger may accuse the global model, or a name that the run lacks.
     telling = next((each.sign for each in found.suspects if each.party == party), None)
     usual = Sign.SIZE if "weights" in found.had else Sign.KEPT
     if party and "scores" in found.had:

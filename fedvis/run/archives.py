@@ -1,6 +1,7 @@
 """Compressed files, measured before anything in them is kept."""
 
 import zipfile
+from io import BufferedIOBase
 from pathlib import Path
 from typing import IO
 
@@ -21,7 +22,7 @@ def zip_members(path: Path) -> list[zipfile.ZipInfo]:
     return members
 
 
-def check_stream(stream: IO[bytes], place: str, file_size: int) -> None:
+def check_stream(stream: IO[bytes] | BufferedIOBase, place: str, file_size: int) -> None:
     """Read a stream that unpacks a file to its end, as gzip, bzip2 and xz declare no size to go by."""
     size = 0
     while block := stream.read(1 << 20):

@@ -14,6 +14,7 @@ from collections import Counter
 import pytest
 
 from fedvis import FedvisError
+from tests.fuzz.spoiling import Harmless
 
 SEED, TIMES = os.environ.get("FEDVIS_FUZZ_SEED", "0"), int(os.environ.get("FEDVIS_FUZZ_TIMES", "1"))
 HANG = 300  # seconds, which leave room for compiling kernels on a busy machine
@@ -21,7 +22,7 @@ HANG = 300  # seconds, which leave room for compiling kernels on a busy machine
 
 @pytest.fixture
 def fuzz(request, tmp_path):
-    """Call `trial(chance, folder)` many times. The folder of the first fault at each line is kept."""
+    """Call `trial(chance, folder)` many times, the first without damage. A fault keeps its folder."""
 
     def run(rounds, trial):
         outcomes, faults = Counter(), {}
@@ -29,7 +30,7 @@ def fuzz(request, tmp_path):
             (folder := tmp_path / str(number)).mkdir()
             faulthandler.dump_traceback_later(HANG, exit=True, file=sys.__stderr__)
             try:
-                trial(random.Random(f"{request.node.name} {SEED} {number}"), folder)
+                trial((random.Random if number else Harmless)(f"{request.node.name} {SEED} {number}"), folder)
                 outcomes["read"] += 1
             except FedvisError:
                 outcomes["refused"] += 1

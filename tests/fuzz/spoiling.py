@@ -1,6 +1,7 @@
 """Ways to damage a sound input: as bytes, as text, as a JSON value, and as an array."""
 
 import copy
+import random
 
 import numpy as np
 
@@ -17,8 +18,14 @@ CELLS = [
 ]
 
 
+class Harmless(random.Random):
+    """With this for a chance, nothing is damaged."""
+
+
 def spoiled(data, chance):
     """Much of a format's grammar is near its start or its end, and little of it in its zeros."""
+    if isinstance(chance, Harmless):
+        return data
     data = bytearray(data)
     for _ in range(chance.choice([1, 1, 1, 2, 3, 8])):
         anywhere = [chance.randrange(len(data) or 1) for _ in range(50)]
@@ -31,7 +38,7 @@ def spoiled(data, chance):
 
 def mistyped(text, chance):
     """Text with a few stretches dropped, doubled or replaced."""
-    for _ in range(chance.choice([1, 1, 2, 4])):
+    for _ in range(0 if isinstance(chance, Harmless) else chance.choice([1, 1, 2, 4])):
         start = chance.randrange(len(text) + 1)
         stop, snippet = start + chance.choice([0, 1, 1, 5]), chance.choice(SNIPPETS).decode(errors="replace")
         text = text[:start] + chance.choice(["", text[start:stop] * 2, snippet, snippet]) + text[stop:]
@@ -40,6 +47,8 @@ def mistyped(text, chance):
 
 def altered(document, chance):
     """A JSON value with one part dropped, replaced, or put in the place of another."""
+    if isinstance(chance, Harmless):
+        return document
     holder = [copy.deepcopy(document)]
     places = list(_places(holder))
     (parent, key), (other, its_key) = chance.choice(places), chance.choice(places)

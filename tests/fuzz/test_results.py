@@ -73,7 +73,7 @@ def test_damaged_bytes(name, fuzz, tmp_path):
 
 def test_altered_documents(fuzz):
     def trial(chance, folder):
-        imported(write(folder, {"r.json": altered(chance.choice(DOCUMENTS), chance)}), chance)
+        imported(write(folder, {"r.json": json.dumps(altered(chance.choice(DOCUMENTS), chance))}), chance)
 
     fuzz(40, trial)
 

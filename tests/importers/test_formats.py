@@ -14,7 +14,7 @@ from fedvis import open_run
 from fedvis.importers.flattening import gathering
 from fedvis.importers.reading import delimited
 from fedvis.progress import listening
-from tests.importers.layouts import TWO, Y, assert_holds, imported, mapping, refusal, shuffled, write
+from tests.importers.layouts import TWO, Y, assert_holds, both, imported, mapping, refusal, shuffled, write
 
 CLEAN = (
     "round,client,id,label,score\n1,Zoë,7,ham,0.125\n1,Zoë,8,spam,0.75\n2,Zoë,8,spam,0.5\n2,Zoë,7,ham,0.25\n"
@@ -240,3 +240,10 @@ def test_the_other_columns_tell_a_mark_of_thousands_from_a_decimal_one(
         tmp_path, {"r.csv": f"{row[1].join(['round', 'client', 'loss', 'num_examples'])}\n{row}"}
     ).party("a")
     assert (party.examples, party.metrics) == (examples, metrics)
+
+
+@pytest.mark.parametrize("column", [b"\x05label", b"\x07element"])
+def test_parquet_whose_schema_belies_its_statistics_does_not_abort_the_program(column, tmp_path):
+    path = write(tmp_path, {"r.parquet": {"label": Y, "score": both(TWO.cube[0, 0])}}) / "r.parquet"
+    optional, required = b"\x25\x02\x18" + column, b"\x25\x00\x18" + column
+    assert "cannot be read" in refusal(tmp_path, {path.name: path.read_bytes().replace(optional, required)})

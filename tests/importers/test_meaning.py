@@ -356,3 +356,9 @@ def test_a_model_may_have_a_name_that_sounds_like_a_feature(tmp_path):
     scores = {"random_features": P, "weight_decay": Q}
     run = imported(tmp_path, {"r.csv": {"y": Y, "weight": NOISE[0]} | scores})
     assert_holds(run, at_epoch_one(scores))
+
+
+def test_a_matrix_is_no_part_of_a_column_of_the_same_name(tmp_path):
+    run = imported(tmp_path, {"r.h5": {"y": Y, "score": P, "a/age": np.arange(N), "b/age": np.ones((N, 2))}})
+    assert run.features[:, 0].tolist() == list(range(N))
+    assert "left out: r/b/age (not recognised)" in run.mapping

@@ -111,6 +111,13 @@ def test_parts_that_are_cut_short_are_refused(path, recorder):
         read_run(path)
 
 
+def test_an_index_with_something_else_for_a_count_is_refused(path, recorder):
+    index = next(parts_folder(path).glob("*.index"))
+    index.write_bytes(index.read_bytes().replace(b"null", b"{}"))
+    with pytest.raises(FedvisError, match=r"index .* is damaged"):
+        read_run(path)
+
+
 def test_the_parts_of_a_renamed_run_survive_a_new_one(path, recorder):
     crashed = path.rename(path.with_name("crashed.h5"))
     Recorder(path, labels=[0]).close()

@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 
 from fedvis.errors import FedvisError
+from fedvis.panels.tabs.audit import EVIDENCE
 from fedvis.run import Recorder, read_run
 from fedvis.simulate import Settings, simulate
 from fedvis.simulate.ledger import Fault, verify_ledger
 from fedvis.simulate.loop import load_task
 from fedvis.simulate.tasks.internet import Internet, read_caida
+from fedvis.view.state import first_state
 from tests.simulate.figures import accuracy
 
 
@@ -106,6 +108,15 @@ def test_one_changed_bit_of_a_weight_is_caught(signed, tmp_path):
 def test_a_changed_ledger_is_caught(signed, tmp_path, change, reason):
     faults = verify_ledger(rewritten(signed, tmp_path / "changed.h5", change)).faults
     assert any(reason in fault.reason for fault in faults)
+
+
+def test_evidence_is_drawn_where_the_ledger_accuses_the_global_model_alone(signed, tmp_path):
+    (path := tmp_path / "changed.h5").write_bytes(signed.path.read_bytes())
+    with h5py.File(path, "r+") as file:
+        file["epochs/2/weights"][-4] ^= 1
+    run = read_run(path)
+    assert [fault.party for fault in verify_ledger(run).faults] == ["federated"]
+    assert EVIDENCE.scene(run, first_state(run)).texts
 
 
 def test_a_ledger_of_nonsense_is_refused(signed, tmp_path):

@@ -1,5 +1,6 @@
 """What else a source knows about its instances: text, features, images and columns to slice by."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -85,12 +86,12 @@ def describe(found: Found, instances: Instances, labels: Values, job: Job) -> De
 
 
 def _families(arrays: Sequence[Array], instances: Instances, job: Job) -> list[list[Array]]:
-    """The arrays of each name that have rows for instances."""
+    """The arrays of each name and width that have rows for instances."""
     families = defaultdict(list)
     for array in arrays:
         rows = instances.rows_of(array) if array.shape else None
         if isinstance(rows, slice) or (rows is not None and rows.max() >= 0):
-            families[array.name].append(array)
+            families[array.name, math.prod(array.shape[1:])].append(array)
         else:
             job.leave_out(array, "not one value for each instance")
     return list(families.values())

@@ -23,9 +23,10 @@ def read(file: File) -> Iterator[Array | Table]:
         with _opened(file) as parquet:
             _check_declared(parquet, file)
             schema, rows = parquet.schema_arrow, parquet.metadata.num_rows
-        first = next(_batches(file, 1), None)
-        widths = {f.name: len(first[f.name][0].values or ()) for f in schema if first and _is_list(f.type)}
-        if first and widths and not is_instance(first.to_pylist()[0], rows):
+        lists = [field.name for field in schema if _is_list(field.type)]
+        first = next(_batches(file, 1), None) if lists else None
+        widths = {name: len(first[name][0].values or ()) for name in lists} if first else {}
+        if first and not is_instance(first.to_pylist()[0], rows):
             yield from unfolded([row for batch in _batches(file, 16) for row in batch.to_pylist()], file.path)
             return
 

@@ -188,7 +188,7 @@ class LoggedEpoch(Epoch):
 
 def _piece(fields: Sequence[Any]) -> Piece:
     piece = Piece(*fields)
-    sizes = piece.start, piece.stop, piece.rows or 0
+    sizes = piece.start, piece.stop, 0 if piece.rows is None else piece.rows
     if not all(type(n) is int and 0 <= n < 2**62 for n in sizes) or piece.start > piece.stop:
         raise ValueError("not a stretch of bytes")
     return piece
