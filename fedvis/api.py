@@ -13,7 +13,8 @@ from fedvis.importers.sources import open_run
 from fedvis.queries.scores import chosen_epoch
 from fedvis.report.notebook import equipped
 from fedvis.run import Run
-from fedvis.view.selection import Instances, Selection
+from fedvis.run.at_site import chosen_site
+from fedvis.view.selection import Instances, Selection, ValueIn, all_of
 
 # What the other queries, and the commands, call the same thing.
 _SYNONYMS = {("cluster", "selection"): "scope", ("landscape", "plane"): "scope"}
@@ -29,6 +30,7 @@ def public(query: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(query)
     def checked(*arguments: Any, **options: Any) -> Any:
         options = {_SYNONYMS.get((query.__name__, name), name): value for name, value in options.items()}
+        site = options.pop("site", None) if selections and "site" not in signature.parameters else None
         call = signature.bind_partial(*arguments, **options)
         for name in {"run", "baseline"} & call.arguments.keys():
             call.arguments[name] = _opened(name, call.arguments[name])
@@ -41,6 +43,9 @@ def public(query: Callable[..., Any]) -> Callable[..., Any]:
         for name in selections:
             if not isinstance(given := call.arguments.get(name), Selection | None):
                 call.arguments[name] = _instances(run, name, np.asarray(given))
+            if site is not None:
+                own = ValueIn("site", (chosen_site(run, site),))
+                call.arguments[name] = all_of(call.arguments.get(name), own)
         return equipped(query(*call.args, **call.kwargs), run)
 
     return checked

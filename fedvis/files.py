@@ -1,6 +1,8 @@
-"""Writing an output so that an interruption leaves the old file whole."""
+"""Outputs: knowing ours from other files, and writing one so that an interruption spares the old one."""
 
+import mmap
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,6 +11,26 @@ from secrets import token_hex
 from zlib import crc32
 
 from fedvis.errors import FedvisError
+
+# What fedvis puts into each kind of file. Programs that edit the file drop it, or write their own name there.
+_MARKS = {
+    ".counts": rb'\A\{"fedvis_counts"',
+    ".csv": rb'\A"instance",.*"truth",.*"cluster"',
+    ".htm": rb"fedvis report</title>",
+    ".html": rb"fedvis report</title>",
+    ".json": rb'\A\{\s*"fedvis_view"',
+    ".parquet": rb"made with..fedvis",
+    ".pdf": rb"/Creator \(fedvis\)",
+    ".png": rb"tEXtSoftware\0fedvis",
+    ".svg": rb"<dc:title>fedvis</dc:title>",
+}
+
+
+def is_our_output(path: Path) -> bool:
+    if not (mark := _MARKS.get(path.suffix.lower())) or not path.stat().st_size:
+        return False
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return bool(re.search(mark, content))
 
 
 def spare_inputs(path: Path, inputs: Iterable[Path]) -> None:

@@ -6,7 +6,9 @@ import io
 import os
 import pkgutil
 import sys
+from _thread import interrupt_main
 from importlib import import_module
+from threading import Timer
 from typing import Annotated
 
 import typer
@@ -42,9 +44,18 @@ def application() -> typer.Typer:
     return app
 
 
+def _unraisable(event: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that lands in a callback from C, as numba's are. So press it again."""
+    if event.exc_type is KeyboardInterrupt:
+        Timer(0.02, interrupt_main).start()
+    else:
+        sys.__unraisablehook__(event)
+
+
 def main(arguments: list[str] | None = None) -> None:
     # On leaving, Python would search all that numba and matplotlib have loaded for garbage, which is slow.
     atexit.register(gc.freeze)
+    sys.unraisablehook = _unraisable
     if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows cannot hold every name.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedvis.analysis.attribution import Attribution
+from fedvis.analysis.metrics import rate
 from fedvis.charts.canvas import Canvas
 from fedvis.charts.clustering.clusters import cluster_histogram
 from fedvis.charts.colours import LIGHT, party_styles
@@ -140,7 +141,9 @@ def _slices(result: Slices) -> Shown:
 
     tp, fp, tn, fn = result.counts.reshape(-1, 4).T
     counts = {"tp": tp, "fp": fp, "tn": tn, "fn": fn} if result.sided else {"right": tp, "wrong": fn}
-    return Shown(_grid(slice=result.labels, party=result.parties) | counts, chart)
+    found = rate("accuracy", result.counts.reshape(-1, 4))
+    accuracy = {"accuracy": found.value, "low": found.low, "high": found.high}
+    return Shown(_grid(slice=result.labels, party=result.parties) | counts | accuracy, chart)
 
 
 @shown.register

@@ -89,5 +89,5 @@ def test_whoever_is_left_out_is_named_with_the_reason(command, tmp_path):
             log.log(1, name, weights={key: each * np.nan for key, each in weights.items()})
         log.log(1, "vote", role="global", scores=np.zeros(30))
     east, west, vote = command("explain", tmp_path / "run.h5", "--instance", 0).err.splitlines()
-    assert '"east": The model gave NaN' in east and '"west": The model gave NaN' in west
+    assert '"east" hold NaN' in east and '"west" hold NaN' in west
     assert '"vote" has no weights of its own' in vote and "weights=" not in vote

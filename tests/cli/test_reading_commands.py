@@ -121,3 +121,18 @@ def test_the_summary_ranks_by_the_metric_and_epoch_asked_for(command, tmp_path):
 def test_one_epoch_has_no_best(command, tmp_path):
     run = write_run(tmp_path / "r.h5", [0, 1], {1: {"a": [0.1, 0.9]}})
     assert "best" not in command("summary", run.path).out
+
+
+def test_a_ctrl_c_inside_a_callback_from_c_still_stops_the_command():
+    program = """
+import ctypes, signal, time
+from fedvis.cli import main
+def work(*_, **__):
+    ctypes.CFUNCTYPE(None)(lambda: signal.raise_signal(signal.SIGINT))()
+    for _ in range(300):
+        time.sleep(0.1)
+main.application = lambda: work
+main.main([])
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (130, "")

@@ -151,3 +151,11 @@ def test_only_the_help_of_import_lists_the_mapping_options(command):
     assert "--label-column" not in summary
     assert "fedvis import --help" in " ".join(summary.split())
     assert importing.index("--force") < importing.index("--label-column")
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_an_export_into_the_folder_of_results_is_left_out(command, table, name):
+    assert command("export", table.parent, "-o", table.with_name(name)).code == 0
+    run = fedvis.open_run(table.parent)
+    assert_holds(run, TWO.expected())
+    assert any(name in line and "fedvis wrote it" in line for line in run.mapping)

@@ -183,3 +183,11 @@ def test_the_windows_lineup_hides_and_orders_the_parties(table):
         "federated",
         "south",
     )
+
+
+def test_weights_with_nan_are_named_as_the_cause(tmp_path):
+    weights = random_weights([6, 3])
+    with Recorder(tmp_path / "r.h5", labels=np.arange(len(ROWS)) % 3, features=ROWS, model=mlp(weights)) as r:
+        r.log(4, "north", weights={name: tensor * np.nan for name, tensor in weights.items()})
+    with pytest.raises(FedvisError, match='epoch 4, party "north" hold NaN'):
+        explain(read_run(tmp_path / "r.h5"), Case(0), 4)

@@ -162,3 +162,14 @@ def test_the_display_costs_nothing_until_it_is_used(sample):
         "print({'matplotlib', 'pyarrow', 'PIL', 'fedvis.charts'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_a_site_narrows_any_query_that_takes_a_selection(sample):
+    own = sample.column("site").values == sample.site_names.index("atlas")
+    right = (sample.scores(10, "federated") >= 0.5) == sample.labels
+    found = performance(sample, site="atlas", selection=sample.labels == 1)
+    assert found.values[-1, found.parties.index("federated")] == right[own & (sample.labels == 1)].mean()
+    assert ((fedvis.cluster(sample, site="atlas").members >= 0) == own).all()
+    rows = slices(sample, by="site").to_table().to_pylist()
+    row = next(row for row in rows if (row["slice"], row["party"]) == ("atlas", "federated"))
+    assert row["low"] < row["accuracy"] == right[own].mean() < row["high"]

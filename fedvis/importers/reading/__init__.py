@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TextIO
 
 from fedvis.errors import FedvisError
+from fedvis.files import is_our_output
 from fedvis.importers.arrays import MOST_ARRAYS, Array, Table
 from fedvis.importers.job import Job
 from fedvis.importers.names.patterns import FORMATS, is_called, without_suffixes
@@ -120,6 +121,8 @@ def _reason_to_skip(file: File, in_folder: bool) -> str | None:
     paperwork = file.suffix in (".json", ".txt") and is_called(file.path[-1:], _PAPERWORK)
     if in_folder and paperwork and not is_called(file.path, file.job.label_column):
         return "a note about the results"
+    if in_folder and is_our_output(file.location):
+        return "fedvis wrote it"
     if file.suffix in FORMATS["hdf5"] and is_run_file(file.location):
         return "already a run: open it by its own name"
     return None

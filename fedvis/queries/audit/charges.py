@@ -39,7 +39,7 @@ def _either(*observations: Observation) -> Observation:
 
 def _separation(kept: float) -> str:
     if kept < 0:
-        return "in the wrong order"
+        return "the wrong way round"
     if kept > 3:
         return f"{kept:.0f} times as far apart"
     return f"{kept - 1:.0%} further apart" if kept >= 1 else f"{1 - kept:.0%} closer together"
@@ -49,7 +49,8 @@ def _blurs(record: Record) -> Fact | None:
     own, peers = record[Sign.KEPT], record.peers(Sign.KEPT)
     if not own < min(0.995, peers - 0.01):
         return None
-    return Fact(f"it leaves the classes {_separation(own)}, its peers {_separation(peers)}", Sign.KEPT)
+    words = f"its training leaves the classes' scores {_separation(own)}"
+    return Fact(f"{words}, while its peers' leaves them {_separation(peers)}", Sign.KEPT)
 
 
 def _sized(holds: Callable[[float, float], bool]) -> Observation:

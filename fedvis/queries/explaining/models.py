@@ -35,7 +35,13 @@ Parties = tuple[str, ...] | Lineup | None  # by name, as the window shows them, 
 @remembered_by_epoch
 def network(run: Run, epoch: int, party: str) -> Network:
     """Of runs side by side, each has its own graph."""
-    return party_network(run, epoch, party, run.compared.get(party))
+    found = party_network(run, epoch, party, run.compared.get(party))
+    if any(np.isnan(tensor).any() for tensor in found.feed.values()):
+        raise FedvisError(
+            f'The weights of epoch {epoch}, party "{party}" hold NaN. Choose an earlier epoch; '
+            "fedvis audit says whose broke first, and when."
+        )
+    return found
 
 
 def lead_party(run: Run, epoch: int) -> str:
