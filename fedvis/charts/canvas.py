@@ -29,6 +29,7 @@ from fedvis.charts.scene import (
 from fedvis.run import Role
 
 SMALL, NORMAL = 11, 12
+_FEW_LINES = 64
 _ALIGN = {"left": 0.0, "top": 0.0, "centre": 0.5, "middle": 0.5, "right": 1.0, "bottom": 1.0}
 
 
@@ -70,21 +71,22 @@ class Canvas:
                 Line(points, colour, width) if len(points) > 1 else Dot(points[0], width + 0.5, colour, None)
             )
 
-    def lines(self, rect: Rect, lines: Iterable[tuple[ArrayLike, ArrayLike, Colour]]) -> None:
+    def lines(self, rect: Rect, lines: Sequence[tuple[ArrayLike, ArrayLike, Colour]]) -> None:
         """Many thin lines as one raster, so that a frame costs the same however many there are."""
         rect = rect.grown(2)
         picture = Image.new("RGBA", (int(2 * rect.width), int(2 * rect.height)))
         pen = ImageDraw.Draw(picture)
+        width = 2 if len(lines) <= _FEW_LINES else 1  # A wider pen is slower.
         for xs, ys, colour in lines:
             points = 2 * (np.column_stack([xs, ys]) - (rect.left, rect.top))
             for part in np.split(points, np.flatnonzero(np.isnan(points).any(axis=1))):
                 flat = part[~np.isnan(part).any(axis=1)].ravel().tolist()
                 if len(flat) > 2:
-                    pen.line(flat, colour)
+                    pen.line(flat, colour, width)
                 elif flat:
                     pen.circle(flat, 2, colour)
         image = np.asarray(picture.reduce(2), np.float32) / np.float32(255)
-        image[..., 3] = np.minimum(image[..., 3] * 1.6, 1)
+        image[..., 3] = np.minimum(image[..., 3] * (1.6 if width == 1 else 1.1), 1)
         self.raster(rect, image)
 
     def band(self, xs: ArrayLike, lows: ArrayLike, highs: ArrayLike, colour: Colour) -> None:

@@ -39,7 +39,7 @@ class Theme:
     accent: Colour
     warning: Colour
     _: KW_ONLY
-    parties: tuple[Colour, ...]
+    parties: tuple[Colour, ...]  # after the first eight, each is the furthest from all before it
     clusters: tuple[Colour, ...]  # Okabe and Ito's, then Paul Tol's: both hold up under colour blindness
     classes: tuple[Colour, ...]  # pale and deep in turn, so that a pie's slices stand apart
     others: tuple[Colour, ...]  # for what only one chart tells apart, such as inputs or methods
@@ -65,7 +65,11 @@ def _member(family: tuple[Colour, ...], index: int, lightness: float) -> Colour:
 DARK = Theme(
     "dark",
     *_colours("0e1117 171b24 232936 2b313f e6e9ef 939cb0 7aa2ff ffb454"),
-    parties=_colours("b69cff ff8c9c a8d95f 4fd6c8 d9b88f 7f9cf5 f29bef 9fb8a8"),
+    parties=_colours(
+        "b69cff ff8c9c a8d95f 4fd6c8 d9b88f 7f9cf5 f29bef 9fb8a8 089848 d06820 0890b0 "
+        "a09008 90d0f8 a08078 e840a0 08f898 f8d040 f84050 389888 d0b0c0 809060 a870b0 "
+        "f8a038 b8e8c0 68a808 70c080 8870f8 e09070 c07088 d0c8f8 c0b858 a88858"
+    ),
     clusters=_colours("56b4e9 e69f00 1fbf8f dd84b6 f0e442 ee6a1f 5b7bff 99ddcc bbcc33 ffaabb b05bc4 eedd88"),
     classes=_colours("f3e9b0 c2385a bfeaf5 35894a f7d3dc 7a45c8 b4f2b4 93663f 1f7f8c c435b8"),
     others=_colours("cfb300 e0483c 19c3dc 96749e 52d452 8f8f2a"),
@@ -73,7 +77,11 @@ DARK = Theme(
 LIGHT = Theme(
     "light",
     *_colours("f0f2f6 ffffff e0e4ec d0d5df 1a1f2b 5d667a 2f62e0 b45309"),
-    parties=_colours("7c4dde dc3f5e 5c9410 0a8c96 a0713a 3f5bd0 bf3fbb 56766a"),
+    parties=_colours(
+        "7c4dde dc3f5e 5c9410 0a8c96 a0713a 3f5bd0 bf3fbb 56766a b098b0 684858 08a8f8 "
+        "085880 305810 982808 60b088 a890f8 f86830 a00860 f870b8 a8a080 d08880 585038 "
+        "c09808 a86080 7080b0 784088 886860 70a8c0 707848 704808 288050 e01888"
+    ),
     clusters=_colours("0072b2 e69f00 009e73 cc79a7 9a9100 d55e00 332288 56b4e9 117733 882255 aa4499 44aa99"),
     classes=_colours("e3c85a 8a1c28 93d5e0 1f4d2e f5b5c8 5e1f70 a5dc9a 5c3d22 12505c c9b6f2"),
     others=_colours("c4b400 e02a1e 12b5d0 8a6f9e 2fc24a 6b6b1e"),

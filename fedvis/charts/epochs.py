@@ -14,7 +14,7 @@ from fedvis.view.state import Action, change
 
 _MOST_POINTS = 2_000  # past this, the lines of all but the global models are one raster
 _MOST_DOTS = 150
-_CROWD = 16  # parties; past this, all but the global models step back
+CROWD = 16  # parties; past this, all but the global models and the best step back
 
 
 def epoch_axes(canvas: Canvas, rect: Rect, epochs: Sequence[int], up: Span, chosen: int | None) -> Plot:
@@ -31,27 +31,38 @@ def epoch_axes(canvas: Canvas, rect: Rect, epochs: Sequence[int], up: Span, chos
 
 
 def party_lines(
-    canvas: Canvas, plot: Plot, xs: ArrayLike, parties: Sequence[str], values: NDArray, faint: bool = False
+    canvas: Canvas,
+    plot: Plot,
+    xs: ArrayLike,
+    parties: Sequence[str],
+    values: NDArray,
+    faint: bool = False,
+    best: Sequence[str] = (),
 ) -> None:
     """(points, parties) values, at `xs` that they share or of the same shape. NaN leaves a gap.
 
-    Global models lie on top. A party's line stands out while the pointer `lights` its name.
+    Global models lie on top, and in a crowd the `best` stand out with them.
+    A party's line stands out while the pointer `lights` its name.
     """
     ys = plot.y(values)
     across = np.broadcast_to(plot.x(xs).reshape(len(ys), -1), ys.shape)
     columns = sorted(range(len(parties)), key=lambda c: canvas.parties[parties[c]].role is Role.GLOBAL)
     strokes = [_simplified(across[:, column], ys[:, column]) for column in range(len(parties))]
     leading = [c for c in columns[-3:] if canvas.parties[parties[c]].role is Role.GLOBAL and not faint]
-    crowded = len(parties) > _CROWD
-    opacity = 0.25 if faint else 0.5 if crowded else 1
+    leading = [*(c for c in map(parties.index, best[::-1]) if c not in leading), *leading]
+    columns = [*(c for c in columns if c not in leading), *leading]
+    crowded = len(parties) > CROWD
+    opacity = 0.25 if faint else 0.6 if crowded else 1
     if sum(len(xs) for xs, _ in strokes) > _MOST_POINTS:
         colours = {c: faded(canvas.party_stroke(parties[c])[0], opacity) for c in columns if c not in leading}
         canvas.lines(plot.rect, [(*strokes[c], colour) for c, colour in colours.items()])
         columns = leading
     for column in columns:
         colour, width = canvas.party_stroke(parties[column])
+        if parties[column] in best:
+            colour, width = canvas.parties[parties[column]].colour, 2.2
         if len(strokes[column][0]) > plot.rect.width / 3:  # The sharp turns of a thick line would spike.
-            width = min(width, 1.4)
+            width = min(width, 2 if parties[column] in best else 1.4)
         if column not in leading and opacity < 1:
             colour, width = faded(colour, opacity), 1
         elif crowded:

@@ -8,10 +8,19 @@ from numpy.typing import NDArray
 
 from fedvis.charts.canvas import Canvas
 from fedvis.charts.colours import VIRIDIS, ink_on, shade, shaded
-from fedvis.charts.guides import LABEL_PITCH, column_labels, column_room, row_labels, widest
+from fedvis.charts.guides import (
+    LABEL_PITCH,
+    LEAST_PITCH,
+    column_labels,
+    column_room,
+    row_labels,
+    thinning,
+    widest,
+)
 from fedvis.charts.scene import Colour, Rect
 
 BAR = 80  # the room to leave for a colour bar
+_MOST_SCROLLED = 64  # rows; more are better seen whole
 _MOST_BOXES = 1_200  # past this, the cells are one raster
 
 
@@ -23,17 +32,24 @@ def labelled_grid(
     row_colours: Sequence[Colour] = (),
     column_colours: Sequence[Colour] = (),
     tallest: float = 56,
+    scrolls: bool = False,
 ) -> Rect:
-    """Name the rows on the left and the columns above, and give the room of the cells."""
+    """Name the rows on the left and the columns above, and give the room of the cells.
+
+    If it `scrolls`, it grows below `rect` rather than leave a row unnamed.
+    """
     names, most = widest(rows, rect.width * 0.33), rect.height * 0.25
     grid = rect.inset(left=names + 7)
     pitch = grid.width / len(columns)
     grid = grid.inset(top=column_room(columns, pitch, most) + 3, bottom=3)
     grid = grid.inset(bottom=max(grid.height - tallest * len(rows), 0))
+    if scrolls and len(rows) <= _MOST_SCROLLED and grid.height < LEAST_PITCH * len(rows):
+        grid = grid._replace(bottom=grid.top + LEAST_PITCH * len(rows))
+        canvas.extend(math.ceil(grid.bottom + 3))
     row_labels(canvas, grid.left - 6, grid.row_middles(len(rows)), rows, names, row_colours)
     xs = grid.column_middles(len(columns))
     column_labels(canvas, xs, grid.top - 3, columns, pitch, most, column_colours, above=True)
-    every = math.ceil(LABEL_PITCH * len(rows) / grid.height)
+    every, _ = thinning(grid.height / len(rows))
     if every > 1 and grid.top - rect.top > 2 * LABEL_PITCH:
         said = canvas.note(rect.left, rect.top + 7, f"1 row in {every}", room=names)
         canvas.note(rect.left, rect.top + 7 + LABEL_PITCH, "is named", room=names)

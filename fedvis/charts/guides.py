@@ -18,6 +18,7 @@ from fedvis.run import Role
 from fedvis.view.state import toggle_party
 
 LABEL_PITCH = 13  # the least distance between two lines of small text
+LEAST_PITCH = 11  # the same in the smallest type, which rows and columns take before any goes unnamed
 _ROW = 17  # of a legend
 
 
@@ -109,13 +110,15 @@ class Plot:
 
 
 def axes(canvas: Canvas, rect: Rect, across: Span, up: Span, one_scale: bool = False) -> Plot:
-    """Draw named axes and a quiet grid inside `rect`. With `one_scale`, a unit is as long on both."""
+    """Draw named axes and a quiet grid inside `rect`. With `one_scale`, both have one unit, centred."""
     rows = up.ticks((rect.height - 40) / 34)
     margin = 24 + widest([label for _, label in rows])
     inner = rect.inset(margin, 8, 10, 34)
     pitch = widest([label for _, label in across.ticks(5)]) + 22
     if one_scale:
-        inner = inner.fitted(across.high - across.low, up.high - up.low)
+        fit = inner.fitted(across.high - across.low, up.high - up.low)
+        x, y = (inner.width - fit.width) / 2, (inner.height - fit.height) / 2
+        inner = inner.inset(x, y, x, y)
         rect, rows = inner.inset(-margin, -8, -10, -34), up.ticks(inner.height / pitch)
     plot = Plot(inner, across, up)
     for value, label in rows:
@@ -161,6 +164,13 @@ def told_apart(labels: Sequence[str], room: float) -> list[str]:
     return [f"…{label[cuts[label] :]}" if label in cuts else label for label in labels]
 
 
+def thinning(pitch: float) -> tuple[int, float]:
+    """For labels this far apart: every how many can be written, and in which size."""
+    if LEAST_PITCH <= round(pitch, 6) < LABEL_PITCH:
+        return 1, 9
+    return math.ceil(LABEL_PITCH / pitch), SMALL
+
+
 def row_labels(
     canvas: Canvas,
     x: float,
@@ -170,11 +180,11 @@ def row_labels(
     colours: Sequence[Colour] = (),
 ) -> None:
     """Labels that end at `x`. Where rows are too close, only every few are named."""
-    every = math.ceil(LABEL_PITCH / abs(ys[1] - ys[0])) if len(ys) > 1 else 1
+    every, size = thinning(abs(ys[1] - ys[0]) if len(ys) > 1 else LABEL_PITCH)
     labels = told_apart(labels, room)
     for index in range(0, len(labels), every):
         colour = colours[index] if colours else canvas.theme.muted
-        canvas.text(x, ys[index], labels[index], colour, at="right", room=room)
+        canvas.text(x, ys[index], labels[index], colour, size=size, at="right", room=room)
 
 
 def _level_lines(labels: Sequence[str], pitch: float) -> list[list[str]] | None:
@@ -211,9 +221,9 @@ def column_labels(
     top = y - room if above else y
     colours = colours or [canvas.theme.muted] * len(labels)
     if lines is None:
-        at, every = "centre bottom" if above else "centre top", math.ceil(LABEL_PITCH / pitch)
+        at, (every, size) = "centre bottom" if above else "centre top", thinning(pitch)
         for x, label, colour in list(zip(xs, told_apart(labels, room), colours, strict=True))[::every]:
-            canvas.text(x, y, label, colour, at=at, room=room, upright=True)
+            canvas.text(x, y, label, colour, size=size, at=at, room=room, upright=True)
     for depth, line in enumerate(lines or ()):
         for x, text, colour in zip(xs, line, colours, strict=True):
             half = widest([text]) / 2 + 1

@@ -35,7 +35,6 @@ def chosen_view(
     """The saved view, or else the first one, with each option that was given laid over it."""
     from fedvis.queries.scores import chosen_class, chosen_epoch, chosen_k, chosen_threshold
     from fedvis.run.at_site import chosen_site
-    from fedvis.view.selection import ValueIn, all_of
     from fedvis.view.state import first_state
 
     state = first_state(run)
@@ -50,7 +49,5 @@ def chosen_view(
     if threshold is not None:
         state = replace(state, threshold=chosen_threshold(threshold))
     if site is not None:
-        state = replace(
-            state, scope=all_of(state.scope, ValueIn("site", (chosen_site(run, site),))), seeds=()
-        )
+        state = state.with_site(chosen_site(run, site))
     return state if positive is None else replace(state, positive=chosen_class(run, positive))

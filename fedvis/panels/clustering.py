@@ -12,18 +12,20 @@ from fedvis.queries.cache import Query, ask
 from fedvis.queries.clustering.clusters import any_k, focused_sizes, suggested_k
 from fedvis.queries.clustering.descriptions import Profile, descriptions, profile
 from fedvis.queries.clustering.lines import Layout, lines
-from fedvis.queries.clustering.portraits import portrait
+from fedvis.queries.clustering.portraits import looks, portrait
 from fedvis.queries.clustering.table import Order, page, seed_page, sort_keys
 from fedvis.queries.metrics.lineup import shown_parties
 from fedvis.queries.metrics.overlap import overlap
 from fedvis.queries.scores import two_sided
 from fedvis.run import Run
 from fedvis.view.selection import Grouping, Selection, Vector
-from fedvis.view.state import MOST_CLUSTERS, Action, ViewState, change, clear
+from fedvis.view.state import MOST_CLUSTERS, Action, Setting, ViewState, change, clear
+
+LOOK = Setting("portrait.look", "")
 
 
 def _overlap(view: Context) -> Drawing:
-    state, focused = view.state, view.state.selected()
+    state, focused = view.state, view.state.part()
 
     def counts(selection: Selection | None) -> Query:
         return ask(
@@ -32,7 +34,7 @@ def _overlap(view: Context) -> Drawing:
 
     parties = ask(shown_parties, state.epoch, state.lineup)
     part = counts(focused) if focused else None
-    return show(overlap_matrix, counts(None), part, parties, scope=state.scope)
+    return show(overlap_matrix, counts(state.whole), part, parties, scope=state.scope)
 
 
 OVERLAP = Panel(
@@ -115,12 +117,17 @@ LINES = Panel(
 
 def _portrait(view: Context) -> Drawing:
     state, source = view.state, portraits.SOURCE
-    counted = ask(portrait, state.grouping, state.focused(but=source))
+    counted = ask(portrait, state.grouping, state.focused(but=source), LOOK.of(state))
     instances, clause = state.selected(but=source), state.clause(source)
     return show(portraits.focus_portrait, counted, instances=instances, clause=clause)
 
 
-PORTRAIT = Panel("portrait", "In common", "What the selected instances look like.", _portrait)
+def _look_controls(run: Run, state: ViewState) -> list[Control]:
+    offered = [str(look) for look in looks(run)]
+    return [choice(LOOK, state, offered, "Values are those of features and columns")] if offered[1:] else []
+
+
+PORTRAIT = Panel("portrait", "In common", "What the selected instances look like.", _portrait, _look_controls)
 
 
 def _details(view: Context) -> Drawing:
@@ -128,7 +135,7 @@ def _details(view: Context) -> Drawing:
     return show(
         details.cluster_details,
         ask(descriptions, state.grouping, state.threshold),
-        ask(portrait, state.grouping, portrayed),
+        ask(portrait, state.grouping, portrayed, LOOK.of(state)),
         ask(lines, _layout(state, "centre"), state.focused()),
         _means(view),
         portrayed=portrayed,
@@ -140,7 +147,7 @@ def _details(view: Context) -> Drawing:
 
 def _details_controls(run: Run, state: ViewState) -> list[Control]:
     unhide = [Button("Show hidden clusters", change(hidden_clusters=()))] if state.hidden_clusters else []
-    return [*unhide, *_axis_controls(run, state)]
+    return [*unhide, *_axis_controls(run, state), *_look_controls(run, state)]
 
 
 DETAILS = Panel(

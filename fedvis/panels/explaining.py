@@ -11,7 +11,7 @@ from fedvis.inference.runs import NEEDS_MODEL
 from fedvis.panels.controls import Button, Choice, Control, Number, TextBox, choice, chosen, into
 from fedvis.panels.following import party_choice
 from fedvis.panels.panel import Context, Drawing, Lane, Panel, ask_after, say, show
-from fedvis.queries.cache import Query, ask
+from fedvis.queries.cache import Query, ask, remembered
 from fedvis.queries.explaining.accountability import Across, accounts
 from fedvis.queries.explaining.explanations import Explanation, explain, explain_mean
 from fedvis.queries.explaining.models import lead_party, most_disputed, opening_instance, what_if
@@ -53,18 +53,23 @@ def no_model(name: str, title: str, hint: str) -> Panel:
     return Panel(name, title, hint, lambda view: say(lacks_model(view.run) or ""))
 
 
-def _settled(run: Run, case: Case) -> Case:
-    return replace(case, instance=opening_instance(run)) if case.instance == UNCHOSEN else case
+@remembered
+def _opening(run: Run, whole: Selection | None) -> int:
+    return most_disputed(run, run.epochs[-1], None, whole, None) if whole else opening_instance(run)
+
+
+def _settled(run: Run, case: Case, whole: Selection | None) -> Case:
+    return replace(case, instance=_opening(run, whole)) if case.instance == UNCHOSEN else case
 
 
 def chosen_case(state: ViewState, edited: bool = True) -> Query[Case]:
     """Until an instance is chosen it is the opening one, which takes too long to find on the frame thread."""
     case = case_of(state)
-    return ask(_settled, case if edited else Case(case.instance))
+    return ask(_settled, case if edited else Case(case.instance), state.whole)
 
 
 def instance_number(run: Run, state: ViewState) -> Number:
-    shown = opening_instance.peek(run) if state.instance is None else state.instance
+    shown = _opening.peek(run, state.whole) if state.instance is None else state.instance
     name = "go to" if shown is None else "instance"
     return Number(name, shown or 0, 0, run.size - 1, into("instance"), "As --instance takes it")
 
@@ -153,19 +158,20 @@ WHY_HISTORY = Panel(
 )
 
 
-def _mean_of_class(run: Run, case: Case, *how: Any) -> Explanation:
+def _mean_of_class(run: Run, case: Case, whole: Selection | None, *how: Any) -> Explanation:
     """Over all instances, Shapley values cancel; so with no selection take the instance's class."""
     label = int(run.labels[min(case.instance, run.size - 1)])
-    return explain_mean(run, TruthIs((label,)) if label >= 0 else None, *how)
+    return explain_mean(run, TruthIs((label,)).within(whole) if label >= 0 else whole, *how)
 
 
 def _mean(view: Context) -> Drawing:
     state = view.state
     thrifty = replace(explainer(state), samples=explainer(state).samples // _MEAN_THRIFT)
     how = state.epoch, state.lineup, thrifty, state.positive
-    if selection := many_selected(state):
+    if (selection := many_selected(state)) != state.whole:
         return show(attribution_map, ask(explain_mean, selection, *how))
-    return show(attribution_map, ask_after(_mean_of_class, chosen_case(state, edited=False), *how))
+    case = chosen_case(state, edited=False)
+    return show(attribution_map, ask_after(_mean_of_class, case, state.whole, *how))
 
 
 MEAN = Panel(

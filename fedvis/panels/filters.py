@@ -20,7 +20,8 @@ _COLUMN = Setting("values.column", "")
 
 def _chips(view: Context) -> Drawing:
     state = view.state
-    return show(selection_chips, ask(chips, state.scope, state.focus, state.pins), dropped=state.dropped)
+    selecting = ViewState(0, site=state.site, scope=state.scope, focus=state.focus, pins=state.pins)
+    return show(selection_chips, ask(chips, selecting), dropped=state.dropped)
 
 
 def _parties(view: Context) -> Drawing:
@@ -46,28 +47,33 @@ def _party_controls(run: Run, state: ViewState) -> list[Control]:
     ]
 
 
-def _columns(run: Run) -> dict[str, tuple[str, bool]]:
+def _columns(run: Run, state: ViewState) -> dict[str, tuple[str, bool]]:
     features = {f"feature: {name}": (name, True) for name in run.feature_names}
-    site_first = sorted(run.column_names, key=lambda name: name != "site")
-    return {name: (name, False) for name in site_first} | features
+    # The site comes first, or last once one is chosen.
+    columns = sorted(run.column_names, key=lambda name: name != "site", reverse=state.site is not None)
+    return {name: (name, False) for name in columns} | features
 
 
 def _values(view: Context) -> Drawing:
-    if not (columns := _columns(view.run)):
+    if not (columns := _columns(view.run, view.state)):
         return say("To select by site or any other value, give the Recorder columns=.")
     key = chosen(_COLUMN, view.state, list(columns))
     (name, feature), source = columns[key], f"value of {key}"
-    counts = ask(value_counts, name, feature, view.state.selected(but=source))
+    counts = ask(value_counts, name, feature, view.state.selected(but=source), view.state.whole)
     return show(value_list, counts, source=source, clause=view.state.clause(source))
+
+
+def _value_controls(run: Run, state: ViewState) -> list[Control]:
+    columns = list(_columns(run, state))
+    controls: list[Control] = [choice(_COLUMN, state, columns)] if columns else []
+    if len(sites := run.site_names) > 1:
+        labels = "at all sites", *(f"at {site}" for site in sites)
+        tip = "Keep the whole window, its findings and its report to one site's instances"
+        controls.append(Choice("site", state.site, (None, *sites), ViewState.with_site, labels, tip))
+    return controls
 
 
 CHIPS = Panel("chips", "", "", _chips)
 PARTIES = Panel("parties", "Parties", "Click one to hide or show it.", _parties, _party_controls)
-VALUES = Panel(
-    "values",
-    "Values",
-    "Click one to focus on its instances.",
-    _values,
-    lambda run, state: [choice(_COLUMN, state, list(_columns(run)))] if _columns(run) else [],
-)
+VALUES = Panel("values", "Values", "Click one to focus on its instances.", _values, _value_controls)
 SIDEBAR = down((1.04, PARTIES), (1, VALUES))

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 from fedvis.charts.chrome.findings import findings_strip
 from fedvis.panels.panel import Context, Drawing, Lane, Panel, show
-from fedvis.queries.cache import ask
+from fedvis.queries.cache import ask, remembered
 from fedvis.queries.federation import reconstruction
 from fedvis.queries.findings import Findings, findings
 from fedvis.queries.findings.finding import Place
+from fedvis.run import Run
 from fedvis.view.state import FOLLOWED, Setting, ViewState
 
 SHOWN = Setting("findings.shown", 0)
@@ -36,8 +37,14 @@ def _go(found: Findings, index: int, state: ViewState) -> ViewState:
     return SHOWN.put(at_place(state, place), index)
 
 
+@remembered
+def _found(run: Run, threshold: float, site: str | None) -> Findings:
+    """A site's run is made anew for each question, so its findings are kept here."""
+    return findings(run, threshold, site=site)
+
+
 def _draw(view: Context) -> Drawing:
-    found = ask(findings, view.state.threshold if view.run.binary else 0.5)
+    found = ask(_found, view.state.threshold if view.run.binary else 0.5, view.state.site)
     return show(findings_strip, found, shown=SHOWN.of(view.state), go=_go, remark=reconstruction(view.run))
 
 

@@ -28,13 +28,13 @@ def _draw(view: Context) -> Drawing:
     if not (offered := metrics(run, state.positive)):
         return say("No party has scores or metrics. Log scores=, or metrics= such as accuracy and loss.")
     metric = shown_metric(state, offered)
-    selection = None if metric.startswith(LOGGED) else state.selected()
+    whole, selection = (None, None) if metric.startswith(LOGGED) else (state.whole, state.part())
 
     def values(among: Selection | None) -> Query:
         return ask(performance, metric, threshold=state.threshold, positive=state.positive, selection=among)
 
     part = values(selection) if selection else None
-    return show(performance_lines, values(None), part, lined_up(run, state), epoch=state.epoch)
+    return show(performance_lines, values(whole), part, lined_up(run, state), epoch=state.epoch)
 
 
 def _controls(run: Run, state: ViewState) -> list[Control]:

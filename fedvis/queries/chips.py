@@ -9,11 +9,11 @@ from fedvis.analysis.groups import histograms
 from fedvis.errors import FedvisError
 from fedvis.queries import selecting
 from fedvis.queries.metrics import counted
-from fedvis.queries.values import Binned, binned, values
+from fedvis.queries.values import Binned, value_bins
 from fedvis.run import Run
 from fedvis.run.counted import CountedRun
 from fedvis.view.selection import Selection, all_of
-from fedvis.view.state import Clause
+from fedvis.view.state import ViewState
 
 
 @dataclass(frozen=True)
@@ -26,19 +26,20 @@ class Chip:
 
 @dataclass(frozen=True)
 class Chips:
-    instances: int
+    instances: int  # of the site, if there is one
     selected: int
+    site: Chip | None
     scope: Chip | None
     focus: tuple[Chip, ...]
     pins: tuple[Chip, ...]
 
 
-def chips(run: Run, scope: Selection | None, focus: tuple[Clause, ...], pins: tuple[Selection, ...]) -> Chips:
+def chips(run: Run, view: ViewState) -> Chips:
     def count(selection: Selection | None) -> int:
         try:
             if isinstance(run, CountedRun):
-                return counted.count(run, selection)
-            return selecting.count(run, selection)
+                return counted.count(run, all_of(view.whole, selection))
+            return selecting.count(run, all_of(view.whole, selection))
         except FedvisError:  # It names a party that has gone. Its chip must stay, to be removed.
             return 0
 
@@ -46,11 +47,12 @@ def chips(run: Run, scope: Selection | None, focus: tuple[Clause, ...], pins: tu
         return Chip(source, selection, selection.words(run), count(all_of(within, selection)))
 
     return Chips(
-        run.evaluated,
-        count(all_of(scope, *(clause.selection for clause in focus))),
-        chip("scope", scope) if scope else None,
-        tuple(chip(clause.source, clause.selection, scope) for clause in focus),
-        tuple(chip("pin", pin) for pin in pins),
+        count(None),
+        count(all_of(view.scope, view.focused())),
+        Chip("site", view.whole, str(view.site), count(None)) if view.whole else None,
+        chip("scope", view.scope) if view.scope else None,
+        tuple(chip(clause.source, clause.selection, view.scope) for clause in view.focus),
+        tuple(chip("pin", pin) for pin in view.pins),
     )
 
 
@@ -61,9 +63,11 @@ class ValueCounts:
     selected: NDArray[np.int64]
 
 
-def value_counts(run: Run, name: str, feature: bool, selection: Selection | None) -> ValueCounts:
-    """How the instances, and those selected, spread over the values of a column."""
-    bins = binned(run, name, feature, 12 if values(run, name, feature).categories is None else 200)
-    groups = selecting.mask(run, selection).astype(np.int16)
+def value_counts(
+    run: Run, name: str, feature: bool, selection: Selection | None, whole: Selection | None
+) -> ValueCounts:
+    """How the instances of `whole`, and those selected among them, spread over the values of a column."""
+    bins = value_bins(run, name, feature)
+    groups = selecting.mask(run, whole).astype(np.int16) + selecting.mask(run, selection) - 1
     others, selected, _ = histograms([bins.codes], groups, 2)[0, :, : len(bins.labels)]
     return ValueCounts(bins, others + selected, selected)

@@ -61,6 +61,12 @@ def binned(run: Run, name: str, feature: bool, most: int) -> Binned:
     return Binned(codes, tuple(b[0] for b in bins), tuple(b[1] for b in bins), column.categories is None)
 
 
+def value_bins(run: Run, name: str, feature: bool) -> Binned:
+    """The bins in which a selection is set against the whole."""
+    named = name in run.categories if feature else values(run, name, False).categories is not None
+    return binned(run, name, feature, 200 if named else 12)
+
+
 Bins = tuple[NDArray[np.uint8], list[tuple[str, Selection]]]
 
 

@@ -126,6 +126,14 @@ class Session:
             if slot.job:
                 slot.job.cancelled = True
 
+    def ignores_site(self, panel: Panel) -> bool:
+        """Whether a site is chosen, and the panel asks the same as it would with none."""
+        if self.state.site is None:
+            return False
+        states = self.state, replace(self.state, site=None)
+        own, every = (_request(self.run, state, Slot(panel, 1, 1)).drawing.queries for state in states)
+        return any(own) and own == every
+
     def stop(self, slot: Slot) -> None:
         """Cancel a panel's work, or start it again if it was cancelled."""
         if slot.job:

@@ -72,7 +72,5 @@ def _run_name(run: Run, room: Rect, theme: Theme) -> Scene:
     if lettering.width(f"{about} {run.name}", NORMAL) < right:
         right = canvas.note(right, 12, about, at="right").left - 10
     canvas.text(right, 12, run.name, size=NORMAL, bold=True, at="right", room=right)
-    canvas.target(
-        canvas.rect, tip="\n".join([run.name, about, *run.notes.get("mapping", ())]), outlined=False
-    )
+    canvas.target(canvas.rect, tip="\n".join([run.name, about, *run.mapping]), outlined=False)
     return canvas.scene()

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import dearpygui.dearpygui as dpg
@@ -44,6 +45,8 @@ class Card:
         body = Rect(0, 0, rect.width, rect.height)
         if panel.title:
             dpg.bind_item_theme(self._window, look.card)
+            if self._session.ignores_site(panel):
+                panel = replace(panel, title=f"{panel.title}, all sites")
             dpg.set_value(self._title, label(panel.title))
             dpg.configure_item(self._title, pos=look.px(_PAD, 7))
             bottom = self._place_controls(panel, rect.width)

@@ -1,5 +1,6 @@
 """Opening and saving files from the window, off the frame thread."""
 
+import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,11 +21,16 @@ from fedvis.view.state import ViewState
 _LINGER = 5  # seconds that a result stays on screen
 
 Writer = Callable[[Run, ViewState, Path], None]
+Viewer = Callable[[Run], ViewState]
 
 
 class Errands:
     def __init__(
-        self, dialogs: Dialogs, mailbox: Mailbox, opened: Callable[[Run], None], source: Source | None
+        self,
+        dialogs: Dialogs,
+        mailbox: Mailbox,
+        opened: Callable[[Run, ViewState | None], None],
+        source: Source | None,
     ) -> None:
         self.job: Job | None = None
         self._dialogs, self._opened, self._source = dialogs, opened, source
@@ -88,8 +94,8 @@ class Errands:
 
     def mapping_of(self, run: Run) -> Callable[[], None] | None:
         """What shows an imported run's mapping, and lets the user correct it."""
-        if self._source and run.path not in self._source.paths and "mapping" in run.notes:
-            return partial(self._correct, self._source, run.notes["mapping"], False)
+        if self._source and run.path not in self._source.paths and run.mapping:
+            return partial(self.correct, self._source, run.mapping, False)
         return None
 
     def browse(self) -> None:
@@ -99,25 +105,33 @@ class Errands:
     def open_sample(self) -> None:
         self.open(Source((sample_path(),)))
 
-    def open(self, source: Source) -> None:
+    def open(self, source: Source, view: Viewer | None = None) -> None:
+        """`view` gives the state to start in."""
+
         def opened(run: Run) -> None:
-            self._source = source
-            self._opened(run)
+            self._source, state = source, None
             if run.path not in source.paths:
-                self.say("\n".join(run.notes.get("mapping", ())))
+                self.say("\n".join(run.mapping))
+            try:
+                state = view(run) if view else None
+            except (FedvisError, OSError) as error:
+                self._complain(error)
+            self._opened(run, state)
 
         def failed(error: Exception) -> None:
             path = source.paths[0]
             if isinstance(error, FedvisError) and path.exists() and not is_run_file(path):
-                self._correct(source, str(error).splitlines(), True)
+                self.correct(source, str(error).splitlines(), True, view)
             else:
                 self._complain(error)
 
         self._start(f"Opening {source.paths[0].name}", source.open, opened, failed)
 
-    def _correct(self, source: Source, lines: list[str], trouble: bool) -> None:
+    def correct(self, source: Source, lines: list[str], trouble: bool, view: Viewer | None = None) -> None:
+        """Show the form that says how to read the files."""
+
         def again(options: Options) -> None:
-            self.open(replace(source, options=options))
+            self.open(replace(source, options=options), view)
 
         self._dialogs.mapping(lines, source.options, trouble, again)
 
@@ -133,7 +147,8 @@ class Errands:
         def chosen(path: Path) -> None:
             self._start(f"Saving {path.name}", partial(save, path), lambda _: self.say(f"Saved {path}"))
 
-        self._dialogs.pick(title, Path(Path(run.name).stem + ending), chosen, saving=True)
+        site = re.sub(r"\W+", "-", f"-{state.site}")[:40] if state.site else ""
+        self._dialogs.pick(title, Path(Path(run.name).stem + site + ending), chosen, saving=True)
 
     def save_view(self, session: Session) -> None:
         self._save("Save the view, for fedvis open --view", session, "-view.json", _write_view)
@@ -142,10 +157,16 @@ class Errands:
         self._save("Export the selection, as .csv or .parquet", session, "-selection.csv", _write_selection)
 
     def _report(self, session: Session) -> None:
-        self._save("Write a report, which holds no raw instance", session, "-report.html", _write_report)
+        site = session.state.site
+        about = f"about {site}" if site else "about all sites" if session.run.site_names else "about the run"
+        self._save(f"Write a report {about}, with no raw instance", session, "-report.html", _write_report)
 
     def save_chart(self, session: Session, slot: Slot) -> None:
-        write = partial(_write_chart, slot)
+        panel, site = slot.panel, session.state.site
+        if site:
+            whose = "all sites" if session.ignores_site(panel) else site
+            panel = replace(panel, title=f"{panel.title}, {whose}")
+        write = partial(_write_chart, replace(slot, panel=panel))
         self._save("Save the chart, as .png, .svg or .pdf", session, f"-{slot.panel.name}.png", write)
 
     def _open_view(self, session: Session) -> None:
@@ -180,7 +201,7 @@ def _write_selection(run: Run, state: ViewState, path: Path) -> None:
 def _write_report(run: Run, state: ViewState, path: Path) -> None:
     from fedvis.report.page import write_report
 
-    write_report(run, state, path)
+    write_report(run, state, path, site=state.site)
 
 
 def _write_chart(slot: Slot, run: Run, state: ViewState, path: Path) -> None:

@@ -13,6 +13,7 @@ from fedvis.panels.toolbar import stepped
 from fedvis.queries import selecting
 from fedvis.session.session import Session
 from fedvis.ui.workbench import Workbench
+from fedvis.view.explaining import MEASURED
 from fedvis.view.state import Action, ViewState, change, clear, pin
 
 KEYS = {
@@ -21,10 +22,10 @@ KEYS = {
     "+  −": "one cluster more or fewer",
     "↑ ↓": "turn the table's page",
     "1 to 5": "go to a tab; again, to its next page",
-    "Esc": "leave an enlarged panel; clear the focus, and then the scope",
+    "Esc": "close what is open; then clear the focus, and then the scope",
     "Ctrl+Z   Ctrl+Y": "undo, redo",
     "Ctrl+O   Ctrl+S   Ctrl+E": "open a run, save the view, export the selection",
-    "F": "parties and column values",
+    "F": "Filter: parties, column values and the site",
     "P": "pin the selection",
     "T": "dark or light theme",
     "F1 or ?": "this help",
@@ -40,6 +41,10 @@ _EQUALS = dpg.mvKey_Slash + 2  # The toolkit has no name for it; its `mvKey_Plus
 def _escape(state: ViewState) -> ViewState:
     if enlarged(state):
         return enlarge("", state)
+    if SIDEBAR_OPEN.of(state):
+        return SIDEBAR_OPEN.put(state, False)
+    if state.tab == "explain" and MEASURED.of(state):
+        return MEASURED.put(state, "")
     if state.focus:
         return replace(state, focus=(), first_row=0)
     return clear(state) if state.scope else state

@@ -128,6 +128,12 @@ class Row:
         boxes = [name for name, each in self._widgets.items() if isinstance(each, TextBox | Number | Slider)]
         return any(dpg.is_item_active(self.items[name]) for name in boxes)
 
+    @property
+    def listing(self) -> bool:
+        """A drop-down list is open. The toolkit tells that only by giving its box no height."""
+        boxes = [name for name, each in self._widgets.items() if isinstance(each, Choice)]
+        return any(not dpg.get_item_rect_size(self.items[name])[1] for name in boxes)
+
     def rest(self) -> None:
         """End the gesture, unless a widget is still being dragged or typed in."""
         if not self.typing:

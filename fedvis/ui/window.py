@@ -184,6 +184,8 @@ class Window:
                 self.dialogs.close()
         elif self._typing:
             return
+        elif key == dpg.mvKey_Escape and self.bench and any(row.listing for row in self.bench.rows):
+            dpg.focus_item(self._root)  # That closes the list.
         elif key in (dpg.mvKey_F1, dpg.mvKey_Slash):
             self.dialogs.keys()
         elif control and key == dpg.mvKey_O:

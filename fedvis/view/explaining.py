@@ -54,7 +54,8 @@ def edit_feature(name: str, value: str) -> Action:
 def many_selected(state: ViewState) -> Selection | None:
     """The selection, less the clause that only picks out the chosen instance."""
     alone = Instances((state.instance or 0,))
-    return all_of(state.scope, *(clause.selection for clause in state.focus if clause.selection != alone))
+    focus = (clause.selection for clause in state.focus if clause.selection != alone)
+    return all_of(state.whole, state.scope, *focus)
 
 
 def class_words(name: str) -> str:

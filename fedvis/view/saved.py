@@ -82,6 +82,7 @@ def _check(state: ViewState, run: Run, path: Path) -> None:
         "seeds": (lambda seeds: all(row in rows for row in seeds), f"an instance {lacks}"),
         "positive": (lambda c: c is None or (c in classes and not run.binary), f"a class {lacks}"),
         "classes": (lambda chosen: all(c == -1 or c in classes for c in chosen), f"a class {lacks}"),
+        "site": (lambda site: site is None or site in run.site_names, f"a site {lacks}"),
         "said": (classes.__contains__, f"a class {lacks}"),
         "threshold": (lambda threshold: 0 <= threshold <= 1, "a threshold outside 0 to 1"),
         "k": (lambda k: 1 <= k <= MOST_CLUSTERS, f"a k outside 1 to {MOST_CLUSTERS}"),

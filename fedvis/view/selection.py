@@ -62,6 +62,11 @@ def all_of(*selections: Selection | None) -> Selection | None:
     return reduce(Selection.__and__, given) if given else None
 
 
+def whole_words(whole: Selection | None) -> str:
+    """What a selection is set against. Only a site narrows that."""
+    return "the whole run" if whole is None else "the whole site"
+
+
 def judged_words(run: Run, threshold: float, positive: int | None) -> str:
     """The class and the threshold, where they are not the usual ones."""
     of = "" if positive is None else f" for {run.classes[positive]}"
@@ -183,6 +188,7 @@ class Grouping:
     hidden: tuple[str, ...] = ()  # parties left out
     vector: Vector = Vector.TRUE_CLASS
     seeds: tuple[int, ...] = ()  # instances to start from, in place of k-means++'s choice
+    whole: Selection | None = None  # what the scope is a part of, and its clusters are compared with
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import Any, Generic, TypeVar
 
 from fedvis.run import Run
-from fedvis.view.selection import Grouping, Instances, Selection, Vector, all_of
+from fedvis.view.selection import Grouping, Instances, Selection, ValueIn, Vector, all_of, parts_of
 
 T = TypeVar("T")
 Scalar = bool | int | float | str | None
@@ -57,6 +57,7 @@ class ViewState:
     k: int = 3
     seeds: tuple[int, ...] = ()
     vector: Vector = Vector.TRUE_CLASS
+    site: str | None = None  # only its instances count, whatever else is selected or cleared
     scope: Selection | None = None  # what is clustered
     focus: tuple[Clause, ...] = ()  # what stands out within the scope
     pins: tuple[Selection, ...] = ()
@@ -69,9 +70,14 @@ class ViewState:
     settings: tuple[tuple[str, Scalar], ...] = ()  # what only one panel cares about; see `Setting`
 
     @property
+    def whole(self) -> Selection | None:
+        """The instances that count: the site's, or else all."""
+        return None if self.site is None else ValueIn("site", (self.site,))
+
+    @property
     def grouping(self) -> Grouping:
-        hidden = self.lineup.hidden
-        return Grouping(self.epoch, self.k, self.scope, self.positive, hidden, self.vector, self.seeds)
+        scope, hidden = all_of(self.whole, self.scope), self.lineup.hidden
+        return Grouping(self.epoch, self.k, scope, self.positive, hidden, self.vector, self.seeds, self.whole)
 
     def clause(self, source: str) -> Selection | None:
         return next((clause.selection for clause in self.focus if clause.source == source), None)
@@ -81,8 +87,12 @@ class ViewState:
         return all_of(*(clause.selection for clause in self.focus if clause.source != but))
 
     def selected(self, but: str | None = None) -> Selection | None:
-        """The focus within the scope."""
-        return all_of(self.scope, self.focused(but))
+        """The focus within the scope, within the site."""
+        return all_of(self.whole, self.scope, self.focused(but))
+
+    def part(self) -> Selection | None:
+        """What is selected, or None if that is the whole."""
+        return self.selected() if self.scope or self.focus else None
 
     def with_clause(self, source: str, selection: Selection | None) -> ViewState:
         clauses = {clause.source: clause.selection for clause in self.focus} | {source: selection}
@@ -90,8 +100,16 @@ class ViewState:
         return replace(self, focus=focus, first_row=self.first_row if source == "table" else 0)
 
     def with_scope(self, scope: Selection | None) -> ViewState:
-        """The clusters start afresh, and the focus with them."""
+        """The clusters start afresh, and the focus with them. The site is kept out of the scope."""
+        if self.whole in parts_of(scope):
+            scope = all_of(*(part for part in parts_of(scope) if part != self.whole))
         return replace(self, scope=scope, focus=(), seeds=(), hidden_clusters=(), first_row=0)
+
+    def with_site(self, site: str | None) -> ViewState:
+        """The seeds and the followed instance may be another site's, so they go."""
+        if site == self.site:
+            return self
+        return replace(self, site=site, seeds=(), instance=None, hidden_clusters=(), first_row=0)
 
     def with_k(self, k: int) -> ViewState:
         return replace(self, k=min(max(k, 1), MOST_CLUSTERS), seeds=(), hidden_clusters=())
@@ -151,7 +169,7 @@ def toggle_dropped(party: str) -> Action:
 
 
 def pin(state: ViewState) -> ViewState:
-    selected = state.selected()
+    selected = state.part()
     if selected is None or selected in state.pins:
         return state
     return replace(state, pins=(*state.pins, selected))

@@ -4,13 +4,16 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist
+from sklearn.metrics import roc_auc_score
 
-from fedvis.charts.colours import THEMES, ink_on, shade
+from fedvis.charts.colours import THEMES, ink_on, party_styles, shade
 from fedvis.charts.scene import Box, Dot, Line, Shape
 from fedvis.panels import networks
+from fedvis.panels.tabs.threshold import PRECISION_RECALL, ROC
 from fedvis.panels.tabs.time import FATES
 from fedvis.view.state import first_state
+from tests.runs import random_run
 
 
 def xyz(colours):
@@ -28,6 +31,20 @@ def cielab(colours):
 def test_the_families_keep_apart(theme):
     for one, other in combinations((theme.parties, theme.clusters, theme.classes, theme.others), 2):
         assert cdist(cielab(one), cielab(other)).min() > 12  # About 2 is just noticeable.
+
+
+@pytest.mark.parametrize("theme", THEMES.values(), ids=THEMES)
+def test_thirty_parties_keep_apart(theme):
+    assert pdist(cielab([theme.party(index) for index in range(30)])).min() > 15
+
+
+def test_in_a_crowd_of_curves_the_best_three_are_thick(tmp_path):
+    run = random_run(tmp_path / "r.h5", parties=30, epochs=1)
+    best = sorted(run.parties, key=lambda party: roc_auc_score(run.labels, run.scores(1, party)))[-3:]
+    colours = [party_styles(run, THEMES["dark"])[party].colour for party in best]
+    for panel in (ROC, PRECISION_RECALL):
+        lines = [mark for mark in panel.scene(run, first_state(run)).marks if isinstance(mark, Line)]
+        assert list(dict.fromkeys(line.colour for line in lines if 2 <= line.width < 3)) == colours
 
 
 def test_classes_inputs_and_fates_take_no_party_s_or_cluster_s_colour(sample):

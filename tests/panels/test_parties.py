@@ -117,6 +117,13 @@ def test_a_unit_is_as_long_on_both_axes_of_the_landscape(run, size):
     plot = max((mark.rect for mark in scene.marks if isinstance(mark, Raster)), key=lambda rect: rect.width)
     across, up = np.ptp(fedvis.landscape(run).plane.bounds, axis=1)
     assert plot.width / across == pytest.approx(plot.height / up)
+    assert plot.middle == pytest.approx((size[0] / 2, size[1] / 2), abs=25)
+
+
+def test_contributions_are_in_points_as_in_the_command(run):
+    texts = audit.CONTRIBUTIONS.scene(run, first_state(run)).texts
+    assert {f"{100 * gain:+z.1f}" for gain in fedvis.contributions(run).values[:, 0, 0]} <= set(texts)
+    assert "points of accuracy gained" in texts and not any("%" in text for text in texts)
 
 
 def test_a_click_on_the_landscape_chooses_the_epoch(driver, run):

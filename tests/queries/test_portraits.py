@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from fedvis.analysis.characters import SYMBOLS
 from fedvis.queries.clustering.clusters import clustering
 from fedvis.queries.clustering.lines import Layout, lines
-from fedvis.queries.clustering.portraits import examples, portrait
+from fedvis.queries.clustering.portraits import examples, looks, portrait
 from fedvis.queries.selecting import mask
 from fedvis.queries.values import binned
-from fedvis.view.selection import CharacterAt, Grouping, Instances, ScoreRange
+from fedvis.view.selection import CharacterAt, Grouping, Instances, ScoreRange, ValueIn
 from fedvis.view.state import Lineup
 from tests.runs import random_run
 
@@ -52,6 +52,37 @@ def test_the_feature_that_tells_a_cluster_apart_comes_first(tmp_path):
     features = {"noise": random.random(300), "telling": labels + random.normal(0, 0.1, 300)}
     look = portrait(random_run(tmp_path / "r.h5", features=features), Grouping(1, k=2), None)
     assert [look.names[index] for index in look.most_different(look.counts[0])] == ["telling", "noise"]
+
+
+def test_a_telling_column_beats_noise_of_many_values_and_ids_are_left_out(tmp_path):
+    random, chosen = np.random.default_rng(0), tuple(range(200))
+    phone = random.random(3_000) < np.where(np.arange(3_000) < 200, 0.25, 0.08)
+    columns = {
+        "channel": np.where(phone, "phone", "web"),
+        "town": random.integers(0, 150, 3_000).astype(str),
+        "name": np.arange(3_000).astype(str),
+    }
+    run = random_run(
+        tmp_path / "r.h5", size=3_000, columns=columns, features={"amount": random.random(3_000)}
+    )
+    look = portrait(run, Grouping(1, 1, Instances(chosen)), None)
+    ranked = [look.names[index] for index in look.most_different(look.counts[0])]
+    assert (ranked[0], sorted(ranked)) == ("channel", ["amount", "channel", "town"])
+
+
+def test_text_beside_features_comes_second_unless_the_model_reads_it(sample, tmp_path):
+    run = random_run(tmp_path / "r.h5", size=2, text=["Ann", "Bo"], features={"age": [30, 40]})
+    assert (looks(run), looks(sample)) == (["values", "characters"], ["characters", "values"])
+
+
+@pytest.mark.parametrize("k", [1, 4])
+def test_at_a_site_the_characters_are_set_against_the_site_s(sample, k):
+    site = ValueIn("site", ("cedar",))
+    grouping = Grouping(10, k, site & ScoreRange("cedar", 0, 0.9, 10), whole=site)
+    look, members = portrait(sample, grouping, None), clustering(sample, grouping).members
+    lengths = np.array([len(sample.text[row]) for row in range(sample.size)])
+    assert look.overall.sum() == lengths[mask(sample, site)].sum()
+    assert look.counts.sum(axis=(1, 2)).tolist() == [lengths[members == each].sum() for each in range(k)]
 
 
 def test_the_mean_image(tmp_path):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from sklearn.cluster import KMeans
 
 import fedvis
 from fedvis.charts.canvas import Canvas
+from fedvis.charts.scene import Label
+from fedvis.panels.filters import SIDEBAR_OPEN
 from fedvis.panels.panel import Lane, Panel, show
 from fedvis.panels.tabs import overview
 from fedvis.progress import report
@@ -333,6 +336,51 @@ def test_the_file_picker_imports_and_the_mapping_can_be_corrected(driver, sample
     assert driver.session.run.main_global(driver.state.epoch) == "south"
 
 
+def test_an_import_that_lacks_an_option_opens_on_the_form(driver, sample, command, tmp_path, monkeypatch):
+    (tmp_path / "r.csv").write_text("is_fraud,vip,north\n0,1,0.2\n1,0,0.7\n1,1,0.4\n")
+    refused = command("open", tmp_path / "r.csv", "--screenshot", tmp_path / "shot.png")
+    assert (refused.code, "--label-column" in refused.err) == (2, True)
+
+    def answer():
+        driver.window.settle()
+        driver.press(driver.labelled("--label-column"), along=0.2)
+        driver.type("vip")
+        driver.press(driver.labelled("Read again"))
+
+    monkeypatch.setattr("fedvis.ui.window.Window", lambda *_: nullcontext(driver.open(sample).window))
+    monkeypatch.setattr(driver.window, "run", answer)
+    assert command("open", tmp_path / "r.csv", "--tab", "slices", "--threshold", "0.3").code == 0
+    assert driver.session.run.labels.tolist() == [1, 0, 1]
+    assert (driver.state.tab, driver.state.threshold) == ("slices", 0.3)
+
+
+def test_escape_closes_what_is_open_before_it_clears(driver, sample):
+    driver.open(sample).click("overlap", driver.target("overlap", "atlas and atlas: FN").middle)
+    scoped = driver.state
+    driver.key("f")
+    driver.press("values.column")
+    assert driver.window.bench.cards["values"].controls.listing
+    driver.key("Escape")
+    assert not driver.window.bench.cards["values"].controls.listing
+    assert SIDEBAR_OPEN.of(driver.state)
+    driver.key("Escape")
+    assert driver.state == scoped
+    driver.key("Escape")
+    assert driver.state == first_state(sample)
+
+
+def test_in_common_switches_between_what_the_run_has(driver, sample):
+    driver.open(sample).click("overlap", driver.target("overlap", "atlas and atlas: FN").middle)
+    assert "position" in driver.texts("portrait")
+    driver.choose("portrait.look", "values")
+    missed, family = (sample.scores(10, "atlas") < 0.5) & (sample.labels == 1), sample.column("family")
+    shares = [np.bincount(family.values, among) / among.sum() for among in (missed, missed | True)]
+    top = (shares[0] - shares[1]).argmax()
+    assert f"{shares[0][top]:.0%} vs {shares[1][top]:.0%}" in driver.texts("portrait")
+    driver.click("portrait", driver.target("portrait", f"family: {family.categories[top]}").middle)
+    assert selected(driver) == (missed & (family.values == top)).sum()
+
+
 def test_a_screenshot_exits_2_if_a_panel_failed(driver, tmp_path):
     random_run(tmp_path / "r.h5", text=["a"] * 300)
     with h5py.File(tmp_path / "r.h5", "a") as file:
@@ -373,10 +421,12 @@ def test_a_threshold_is_typed_and_reset(driver, sample):
     assert driver.state.threshold == 0.5
 
 
-def test_an_enlarged_overlap_names_all_of_thirty_parties(driver, tmp_path):
+def test_the_overlap_names_every_row_of_thirty_and_enlarged_every_column(driver, tmp_path):
     run = random_run(tmp_path / "r.h5", parties=30)
     driver.open(run)
-    assert driver.texts("overlap").count("p1") < 2
+    rows = [mark for mark in driver.scene("overlap").marks if isinstance(mark, Label) and not mark.upright]
+    assert set(run.parties) <= {mark.text for mark in rows}
+    assert driver.scene("overlap").height > driver.session.slots["overlap"].height
     driver.press("↗", panel="overlap")
     assert [driver.texts("overlap").count(party) for party in run.parties] == [2] * 30
     assert "lines" not in driver.session.slots

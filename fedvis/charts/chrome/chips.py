@@ -33,9 +33,10 @@ def selection_chips(canvas: Canvas, chips: Chips, *, dropped: tuple[str, ...]) -
     items = [_Item("scope", chips.scope, theme.text, _unscope)] if chips.scope else []
     items += [_Item("focus", chip, theme.accent, partial(_unfocus, chip)) for chip in chips.focus]
     items += [_Item("pin", c, theme.muted, partial(_unpin, c), partial(_recall, c)) for c in chips.pins]
+    site = [_Item("site", chips.site, theme.warning, _leave_site)] if chips.site else []
+    x = _lay_out(canvas, Rect(x, y - 10, right - 5, y + 10), site + items)
     if not items:
         canvas.note(x, y, "Click or drag in any view to select.", room=right - x)
-    _lay_out(canvas, Rect(x, y - 10, right - 5, y + 10), items)
 
 
 def _buttons(chips: Chips, dropped: tuple[str, ...]) -> Iterator[tuple[str, Action, str]]:
@@ -50,8 +51,8 @@ def _buttons(chips: Chips, dropped: tuple[str, ...]) -> Iterator[tuple[str, Acti
         yield "Make scope", _make_scope, "Cluster only the instances in focus."
 
 
-def _lay_out(canvas: Canvas, rect: Rect, items: Sequence[_Item]) -> None:
-    """Long chips give up their room first; those that still do not fit are counted."""
+def _lay_out(canvas: Canvas, rect: Rect, items: Sequence[_Item]) -> float:
+    """Long chips give up their room first; those that still do not fit are counted. Gives where they end."""
     fixed = [lettering.width(f"{item.kind}{item.chip.count:,}", SMALL) + 46 for item in items]
     wanted = [lettering.width(item.chip.words, SMALL) for item in items]
     most = 600.0
@@ -63,7 +64,7 @@ def _lay_out(canvas: Canvas, rect: Rect, items: Sequence[_Item]) -> None:
         box = Rect(x, rect.top, x + fixed[index] + room - 5, rect.bottom)
         if box.right > rect.right:
             canvas.note(x, y, f"+{len(items) - index}", room=rect.right - x)
-            return
+            return rect.right
         canvas.box(box, faded(item.colour, 0.16), faded(item.colour, 0.6), 10)
         x = canvas.text(x + 8, y, item.kind, faded(item.colour, 0.75)).right + 5
         canvas.text(x, y, chip.words, room=room)
@@ -75,6 +76,11 @@ def _lay_out(canvas: Canvas, rect: Rect, items: Sequence[_Item]) -> None:
         canvas.target(box, tip=tip, click=item.click, outlined=bool(item.click))
         canvas.target(box.inset(left=box.width - 20), click=item.remove, tip="Remove")
         x = box.right + 5
+    return x
+
+
+def _leave_site(state: ViewState) -> ViewState:
+    return state.with_site(None)
 
 
 def _put_back(state: ViewState) -> ViewState:

@@ -5,12 +5,13 @@ from functools import partial
 import numpy as np
 
 from fedvis.charts.canvas import Canvas
-from fedvis.charts.colours import faded
 from fedvis.charts.guides import widest
 from fedvis.charts.scene import Rect
+from fedvis.charts.shares import share_bars
 from fedvis.queries.chips import ValueCounts
 from fedvis.view.selection import AnyOf, Selection
 from fedvis.view.state import ViewState, focus_on, toggle_party, toggled
+from fedvis.words import percent
 
 _ROW = 20
 
@@ -35,25 +36,31 @@ def party_list(canvas: Canvas, parties: tuple[str, ...], *, search: str, hidden:
 
 
 def value_list(canvas: Canvas, counts: ValueCounts, *, source: str, clause: Selection | None) -> None:
+    """Each value's count and share of the selection, against its share of the whole."""
     theme, chosen = canvas.theme, _alternatives(clause)
     numbers = [f"{count:,}" for count in counts.selected.tolist()]
-    canvas.extend(_ROW * len(numbers))
+    own, whole = (each / max(each.sum(), 1) for each in (counts.selected, counts.whole))
+    is_part, peak = counts.selected.sum() < counts.whole.sum(), max(own.max(), whole.max())
     order = np.arange(len(numbers)) if counts.bins.ordered else np.argsort(-counts.selected, kind="stable")
-    room = canvas.rect.width - widest(numbers, 90) - 16
+    order = order[counts.whole[order] > 0]
+    canvas.extend(_ROW * len(order))
+    margin = widest(numbers, 90) + 8
     for place, index in enumerate(order.tolist()):
         label, selection = counts.bins.labels[index], counts.bins.selections[index]
         row = Rect(0, _ROW * place, canvas.rect.right, _ROW * (place + 1) - 2)
-        if count := counts.selected[index]:
-            bar = row.inset(right=row.width * (1 - count / counts.selected.max()))
-            canvas.box(bar, faded(theme.accent, 0.25), rounding=3)
+        beside = whole[index] if is_part else None
+        share_bars(canvas, row.inset(right=margin), label, own[index], beside, peak, theme.accent)
         if selection in chosen:
             canvas.box(row, edge=theme.text, rounding=3)
-        canvas.text(5, row.middle[1], label, room=room)
-        canvas.note(row.right - 4, row.middle[1], numbers[index], at="right")
-        tip = f"{label}\n{numbers[index]} selected, of {counts.whole[index]:,}\nShift-click adds it."
-        canvas.target(
-            row, tip=tip, click=focus_on(source, selection), shift_click=partial(_also, source, selection)
-        )
+        canvas.note(row.right - 3, row.middle[1] - 1, numbers[index], at="right")
+        lines = [
+            label,
+            f"{numbers[index]} selected, {percent(own[index])} of the selection",
+            f"{counts.whole[index]:,} in all, {percent(whole[index])} of the whole",
+            "Shift-click adds it.",
+        ]
+        also = partial(_also, source, selection)
+        canvas.target(row, tip="\n".join(lines), click=focus_on(source, selection), shift_click=also)
 
 
 def _alternatives(clause: Selection | None) -> tuple[Selection, ...]:

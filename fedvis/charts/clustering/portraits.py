@@ -1,5 +1,6 @@
-"""What a group of instances looks like: a character heatmap, feature distributions or images."""
+"""What a group of instances looks like: a character heatmap, distributions of values or images."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,11 +9,12 @@ from numpy.typing import NDArray
 from fedvis.analysis.characters import SYMBOLS
 from fedvis.charts.canvas import Canvas
 from fedvis.charts.colours import faded, shaded
-from fedvis.charts.guides import Entry, Span, colour_bar, legend
+from fedvis.charts.guides import Entry, Span, colour_bar, legend, widest
 from fedvis.charts.scene import Colour, Rect, Target
+from fedvis.charts.shares import ROW, against, share_bars
 from fedvis.queries.cache import ask
 from fedvis.queries.clustering.portraits import Characters, Features, Images, Portrait, examples
-from fedvis.view.selection import CharacterAt, Selection, parts_of
+from fedvis.view.selection import CharacterAt, Selection, parts_of, whole_words
 from fedvis.view.state import choose_instance, focus_on
 from fedvis.words import counted, percent
 
@@ -40,7 +42,9 @@ def focus_portrait(
 
 def draw_portrait(canvas: Canvas, rect: Rect, portrait: Portrait | None, subject: Subject) -> None:
     if portrait is None:
-        canvas.message("To see what instances have in common, record their text, features or images.", rect)
+        canvas.message(
+            "To see what instances have in common, record their text, features, columns or images.", rect
+        )
     elif not subject.part(portrait.sizes):
         canvas.message("No instance is in focus here.", rect)
     elif isinstance(portrait, Characters):
@@ -92,11 +96,13 @@ def _heatmap(canvas: Canvas, rect: Rect, counts: NDArray[np.int64], subject: Sub
 
 
 def _distributions(canvas: Canvas, rect: Rect, features: Features, subject: Subject) -> None:
-    """The features that differ most from the whole run, as many as fit."""
+    """The features and columns that differ most from the whole, as many as fit."""
     theme, counts = canvas.theme, subject.part(features.counts)
     colour = theme.accent if subject.cluster is None else theme.cluster(subject.cluster)
-    rect = legend(canvas, rect, [Entry("these", colour), Entry("the whole run", faded(theme.muted, 0.45))])
-    columns, rows = max(int(rect.width // 135), 1), max(int(rect.height // 74), 1)
+    whole = Entry(whole_words(features.whole), faded(theme.muted, 0.45))
+    rect = legend(canvas, rect, [Entry("these", colour), whole])
+    rows = max(int(rect.height // 80), 1)
+    columns = min(max(int(rect.width // 135), 1), math.ceil(len(counts) / rows))
     for place, feature in enumerate(features.most_different(counts)[: rows * columns]):
         cell = rect.cell(*divmod(place, columns), rows, columns, gap=10)
         _distribution(canvas, cell, features, feature, counts[feature], colour, subject)
@@ -111,29 +117,53 @@ def _distribution(
     colour: Colour,
     subject: Subject,
 ) -> None:
+    """A histogram of a number; of anything else, the values that the instances have most in excess."""
     labels, name = features.labels[feature], features.names[feature]
     own, whole = (each[: len(labels)] / each.sum() for each in (counts, features.overall[feature]))
-    canvas.text(cell.left, cell.top, name, at="left top", room=cell.width)
-    bars, peak = cell.inset(top=15, bottom=13), max(own.max(), whole.max())
-    for index, label in enumerate(labels):
-        slot = bars.cell(0, index, 1, len(labels), gap=1.5)
+    ranked = [index for index in np.lexsort((-own, whole - own)).tolist() if own[index]]
+    differs, body = bool((own != whole).any()), cell.inset(top=15)
+    room = cell.right - canvas.text(cell.left, cell.top, name, at="left top", room=cell.width).right - 10
+    if features.ordered[feature] and len(labels) > 3:
+        slots = _histogram(canvas, body, labels, own, whole, colour)
+        said = f"{labels[ranked[0]]}: {against(own[ranked[0]], whole[ranked[0]])}"
+        if differs and widest([said]) <= room:
+            canvas.note(cell.right, cell.top, said, at="right top")
+    else:
+        shown = ranked[: max(int(body.height // ROW), 1)]
+        tops, peak = body.top + ROW * np.arange(len(shown)), max(own[shown].max(), whole[shown].max())
+        slots = {
+            i: body._replace(top=y, bottom=y + ROW - 2) for i, y in zip(shown, tops.tolist(), strict=True)
+        }
+        for index, slot in slots.items():
+            share_bars(
+                canvas, slot, labels[index], own[index], whole[index] if differs else None, peak, colour
+            )
+    for index, slot in slots.items():
         selection = features.selections[feature][index].within(subject.within)
+        if selection == subject.clause:
+            canvas.box(slot.grown(1), edge=canvas.theme.text)
+        lines = [
+            f"{name}: {labels[index]}",
+            f"{counted(int(counts[index]), 'instance')}, {percent(own[index])} of these",
+            f"{percent(whole[index])} of {whole_words(features.whole)}",
+        ]
+        canvas.target(slot, tip="\n".join(lines), click=focus_on(SOURCE, selection))
+
+
+def _histogram(
+    canvas: Canvas, rect: Rect, labels: tuple[str, ...], own: NDArray, whole: NDArray, colour: Colour
+) -> dict[int, Rect]:
+    """Gives the room of each bin."""
+    bars, peak = rect.inset(bottom=13), max(own.max(), whole.max())
+    slots = {index: bars.cell(0, index, 1, len(labels), gap=1.5) for index in range(len(labels))}
+    for index, slot in slots.items():
         canvas.box(slot.inset(top=slot.height * (1 - whole[index] / peak)), faded(canvas.theme.muted, 0.35))
         if own[index]:
             side, height = slot.width * 0.22, max(slot.height * own[index] / peak, 1)
             canvas.box(slot.inset(side, slot.height - height, side), colour)
-        if selection == subject.clause:
-            canvas.box(slot.grown(1), edge=canvas.theme.text)
-        tip = f"{name}: {label}\n{counted(int(counts[index]), 'instance')}, {percent(own[index])} of these"
-        tip += f"\n{percent(whole[index])} of the whole run"
-        canvas.target(slot, tip=tip, click=focus_on(SOURCE, selection))
-    if features.ordered[feature]:
-        canvas.note(cell.left, cell.bottom, labels[0], size=9, at="left bottom", room=cell.width / 2 - 3)
-        canvas.note(cell.right, cell.bottom, labels[-1], size=9, at="right bottom", room=cell.width / 2 - 3)
-    else:
-        most = int((own - whole).argmax()) if (own != whole).any() else int(own.argmax())
-        said = f"{labels[most]}: {percent(own[most], 0)}"
-        canvas.note(cell.left, cell.bottom, said, size=9, at="left bottom", room=cell.width)
+    canvas.note(rect.left, rect.bottom, labels[0], size=9, at="left bottom", room=rect.width / 2 - 3)
+    canvas.note(rect.right, rect.bottom, labels[-1], size=9, at="right bottom", room=rect.width / 2 - 3)
+    return slots
 
 
 def _gallery(canvas: Canvas, rect: Rect, images: Images, subject: Subject) -> None:

@@ -10,7 +10,7 @@ from fedvis.analysis.curves import OperatingPoint
 from fedvis.analysis.statistics import ratio, wilson
 from fedvis.charts.canvas import SMALL, Canvas
 from fedvis.charts.colours import faded
-from fedvis.charts.epochs import party_lines
+from fedvis.charts.epochs import CROWD, party_lines
 from fedvis.charts.guides import Plot, Span, axes, party_legend, widest
 from fedvis.charts.party_rows import HEAD, caution_partial, party_rows, row_scale, whisker, with_interval
 from fedvis.charts.scene import Rect, Step, Target
@@ -28,14 +28,14 @@ def roc(canvas: Canvas, curves: Curves, now: Confusions, *, log: bool) -> None:
     negatives = max(int(now.counts[:, 1:3].sum(axis=1).max()), 100)
     lowest = 10.0 ** -math.ceil(math.log10(negatives + 1)) if log else 0
     spans = Span("false-positive rate", lowest, 1, percent=True, log=log), _share("true-positive rate")
-    if plot := _frame(canvas, now, *spans, needs_negatives=True):
+    if plot := _frame(canvas, curves, now, *spans, needs_negatives=True):
         chance = np.geomspace(lowest, 1, 48) if log else np.array([0, 1])
         canvas.line(plot.x(chance), plot.y(chance), faded(canvas.theme.muted, 0.35), 1)
         _curves(canvas, plot, curves, now, lambda tp, fp, p, n: (ratio(fp, n), ratio(tp, p)))
 
 
 def precision_recall(canvas: Canvas, curves: Curves, now: Confusions) -> None:
-    if plot := _frame(canvas, now, _share("recall"), _share("precision"), needs_negatives=False):
+    if plot := _frame(canvas, curves, now, _share("recall"), _share("precision"), needs_negatives=False):
         _curves(canvas, plot, curves, now, lambda tp, fp, p, n: (ratio(tp, p), ratio(tp, tp + fp)))
 
 
@@ -43,11 +43,26 @@ def _share(name: str) -> Span:
     return Span(name, 0, 1, percent=True)
 
 
-def _frame(canvas: Canvas, now: Confusions, across: Span, up: Span, needs_negatives: bool) -> Plot | None:
+def _best(curves: Curves, parties: Sequence[str]) -> list[str]:
+    """Of a crowd, the three with the highest AUC."""
+    areas = np.array([float(curves[party].auc.value) for party in parties if len(parties) > CROWD])
+    return [parties[row] for row in np.argsort(-areas, kind="stable")[:3] if not np.isnan(areas[row])]
+
+
+def _frame(
+    canvas: Canvas, curves: Curves, now: Confusions, across: Span, up: Span, needs_negatives: bool
+) -> Plot | None:
     tp, fp, tn, fn = now.counts.sum(axis=0)
     if tp + fn and (fp + tn or not needs_negatives):
         rect = caution_partial(canvas, now.parties, now.counts.sum(axis=1), now.labelled)
-        return axes(canvas, party_legend(canvas, rect, now.parties), across, up)
+        best = _best(curves, now.parties)
+        if best:
+            said = f"Thick: the {len(best)} with the highest AUC"
+            rect = rect._replace(
+                top=canvas.note(rect.left, rect.top, said, at="left top", room=rect.width).bottom + 4
+            )
+        named = [*best, *(party for party in now.parties if party not in best)]
+        return axes(canvas, party_legend(canvas, rect, named), across, up)
     lacking = now.sides[0 if tp + fn else 1]
     among = "selected" if now.selection else "scored"
     canvas.message(f"There is no curve: no {among} instance is {lacking}.")
@@ -61,7 +76,7 @@ def _curves(canvas: Canvas, plot: Plot, curves: Curves, now: Confusions, rates: 
     tp, fp = np.vstack([tp, now.counts[:, 0]]), np.vstack([fp, now.counts[:, 1]])
     xs, ys = rates(tp, fp, tp[-2], fp[-2])
     ys[:-1, [one.hard for one in each]] = np.nan
-    party_lines(canvas, plot, xs[:-1], now.parties, ys[:-1])
+    party_lines(canvas, plot, xs[:-1], now.parties, ys[:-1], best=_best(curves, now.parties))
     for party, x, y in zip(now.parties, plot.x(xs[-1]).tolist(), plot.y(ys[-1]).tolist(), strict=True):
         if not math.isnan(x + y):
             canvas.dot(x, y, 5.5 if len(each) <= 40 else 0, canvas.theme.card)

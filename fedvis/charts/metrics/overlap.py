@@ -40,7 +40,7 @@ def overlap_matrix(
     colours, rect = canvas.party_colours(parties), canvas.rect.inset(right=BAR - 10)
     paired = PairOutcome.BOTH_RIGHT in whole.outcomes
     rect = rect.inset(right=max(rect.width - 190 * size - 120, 0), bottom=15 if paired else 0)
-    grid = labelled_grid(canvas, rect, parties, parties, colours, colours, tallest=130)
+    grid = labelled_grid(canvas, rect, parties, parties, colours, colours, tallest=130, scrolls=True)
     bar = beside(grid).inset(right=10)
     if grid.width / size < _SMALLEST[0] or grid.height / size < _SMALLEST[1]:
         low = np.floor(np.fmin.reduce(whole.agreement, axis=None, initial=0.95) * 20) / 20

@@ -15,6 +15,7 @@ from fedvis.charts.scene import Rect
 from fedvis.queries.metrics.performance import Performance
 from fedvis.queries.values import number
 from fedvis.run import Role
+from fedvis.view.selection import whole_words
 from fedvis.view.state import Action, reveal
 from fedvis.words import counted, listed, percent
 
@@ -65,7 +66,7 @@ class _Lines:
         if result.partial[at]:
             lines.append(f"It scored only {result.scored[at]:,} of {result.labelled:,} labelled instances.")
         if self.whole:
-            lines.append(f"{self.spelled(self.whole.values[at])} on the whole run")
+            lines.append(f"{self.spelled(self.whole.values[at])} on {whole_words(self.whole.selection)}")
         if result.reachable:
             lines.append("Double-click to cluster its errors.")
         return "\n".join(lines)
@@ -92,7 +93,9 @@ def performance_lines(
         canvas.message("Every party with this metric is hidden. Show one under Filter.")
     elif np.isnan(lines.found.value).all():
         lacks = _UNDEFINED.get(whole.metric, "has no labelled instance with a score")
-        subject = "it" if lacks.startswith("needs") else "the selection" if part else "the run"
+        subject = (
+            "it" if lacks.startswith("needs") else "the selection" if part else whole_words(whole.selection)
+        )
         canvas.message(f"The {whole.name} is n/a: {subject} {lacks}.")
     elif len(whole.epochs) == 1:
         _one_epoch(canvas, _warned(canvas, canvas.rect, lines), lines)

@@ -14,39 +14,39 @@ from fedvis.view.answers import Damaged
 from fedvis.view.selection import TruthIs
 from fedvis.view.state import reveal, toggle_dropped
 
-_NAMES = {Worth.ACCURACY: "accuracy gained", Worth.LOSS: "loss saved"}
+_NAMES = {Worth.ACCURACY: "points of accuracy gained", Worth.LOSS: "loss saved"}
+_SCALES = {Worth.ACCURACY: 100, Worth.LOSS: 1}
 
 
 def _written(worth: Worth, value: float) -> str:
     if np.isnan(value):
         return "n/a"
-    return f"{value:+z.1%}" if worth is Worth.ACCURACY else f"{value:+z.3f}"
+    return f"{value:+z.1f}" if worth is Worth.ACCURACY else f"{value:+z.3f}"
 
 
 def _short(worth: Worth, value: float) -> str:
-    """For a narrow cell. The colour bar has the unit."""
-    return f"{100 * value:z.0f}" if worth is Worth.ACCURACY and not np.isnan(value) else brief(value)
+    """For a narrow cell."""
+    return f"{value:z.0f}" if worth is Worth.ACCURACY and not np.isnan(value) else brief(value)
 
 
 def contribution_grid(
     canvas: Canvas, found: Contributions, *, worth: Worth, dropped: tuple[str, ...], threshold: float
 ) -> None:
-    values, averaging = found.of(worth), found.averaging
+    values, averaging = _SCALES[worth] * found.of(worth), found.averaging
     said = f"{averaging.check} Scored on {found.instances[0]:,} instances."
     rect = canvas.rect.inset(bottom=len(lettering.wrapped(said, canvas.rect.width, SMALL)) * SMALL * 1.45 + 2)
     colour = canvas.theme.muted if averaging.exact else canvas.theme.warning
     canvas.paragraph(canvas.rect.inset(top=rect.bottom + 2), said, colour, SMALL)
     columns = ["all", *found.classes]
-    reach = float(np.abs(values[np.isfinite(values)]).max(initial=0)) or 0.01
-
-    span = Span(_NAMES[worth], -reach, reach, percent=worth is Worth.ACCURACY)
+    reach = float(np.abs(values[np.isfinite(values)]).max(initial=0)) or 0.01 * _SCALES[worth]
+    span = Span(_NAMES[worth], -reach, reach)
 
     def target(cell: Rect, row: int, column: int) -> Target:
         party, error = found.parties[row], found.errors[row, list(Worth).index(worth), column]
         tip = f"{party}, {columns[column] if column else 'all classes'}\n"
         tip += f"{_NAMES[worth]} {_written(worth, values[row, column])}"
         if error > 0:
-            tip += f" ± {_written(worth, error).removeprefix('+')}"
+            tip += f" ± {_written(worth, _SCALES[worth] * error).removeprefix('+')}"
         tip += f" on {found.instances[column]:,} instances"
         if not averaging.exact:
             return Target(cell, tip)
@@ -79,13 +79,13 @@ def contribution_lines(
     parties = list(dict.fromkeys(party for each in history for party in each.parties))
     values = np.full((len(epochs), len(parties)), np.nan)
     for row, each in zip(values, history, strict=True):
-        row[[parties.index(name) for name in each.parties]] = each.of(worth)[:, 0]
+        row[[parties.index(name) for name in each.parties]] = _SCALES[worth] * each.of(worth)[:, 0]
     rect = party_legend(canvas, canvas.rect, parties, hides=False)
     if missed := sum(not each.averaging.exact for each in history):
         rect = canvas.caution(
             rect, f"In {missed} of {len(history)} epochs the server did not simply average."
         )
-    up = Span.around(_NAMES[worth], [0, *values.ravel()], percent=worth is Worth.ACCURACY)
+    up = Span.around(_NAMES[worth], [0, *values.ravel()])
     plot = epoch_axes(canvas, rect, epochs, up, epoch)
     zero_line(canvas, plot)
     party_lines(canvas, plot, epochs, parties, values)

@@ -36,7 +36,9 @@ def loss_surface(canvas: Canvas, found: Landscape, *, epoch: int) -> None:
     spans = [Span(f"direction {n + 1}{shares[n]}", *plane.bounds[n].tolist()) for n in range(2)]
     plot = axes(canvas, rect.inset(right=BAR), spans[0], spans[1], one_scale=True)
     colour_bar(canvas, beside(plot.rect), span, _RAMP)
-    canvas.note(0, plot.rect.bottom + 45, found.words, room=canvas.rect.width)
+    canvas.note(
+        canvas.rect.middle[0], plot.rect.bottom + 45, found.words, at="centre", room=canvas.rect.width
+    )
     losses = np.nan_to_num(found.losses, nan=span.high, posinf=span.high)
     canvas.raster(plot.rect, _contours(span.share(losses), plot.rect))
     points = np.column_stack([plot.x(plane.places[:, 0]), plot.y(plane.places[:, 1])])

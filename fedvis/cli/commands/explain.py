@@ -81,6 +81,6 @@ def command(
         case = Case(instance or 0, edit or "")
         found = explain(run, case, None if every_epoch else epoch, parties, explainer, state.positive)
     else:
-        selection = state.scope if cluster is None else InCluster(state.grouping, cluster)
+        selection = state.selected() if cluster is None else InCluster(state.grouping, cluster)
         found = explain_mean(run, selection, epoch, parties, explainer, state.positive)
     explaining.print_explanation(found, top, as_json)

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -12,10 +12,12 @@ from fedvis.cli.sources import print_mapping, takes_source
 from fedvis.cli.terminal import Epoch
 from fedvis.cli.views import K, Positive, Site, Threshold, View, chosen_view
 from fedvis.errors import FedvisError
+from fedvis.importers.options import Options, flag
 from fedvis.importers.sources import Source
 
 if TYPE_CHECKING:
     from fedvis.run import Run
+    from fedvis.view.state import ViewState
 
 _SMALL = 1 << 26  # bytes of scores
 
@@ -42,17 +44,25 @@ def command(
     force: Force = False,
 ) -> None:
     """Open the window. With no RUN, it offers a file picker and the sample."""
+    from fedvis.panels.tabs import tab_named
     from fedvis.sample import sample_path
     from fedvis.ui.display import find_screen
 
-    pixels = _pixels(size) if size else None
-    source = source or (Source((sample_path(),)) if sample else None)
-    if run := _opened(source) if source else None:
+    def chosen(run: Run) -> ViewState:
         state = chosen_view(run, view, epoch, k, threshold, positive, site)
-        if tab:
-            from fedvis.panels.tabs import tab_named
+        return replace(state, tab=page or state.tab, theme=theme or state.theme)
 
-            state = replace(state, tab=tab_named(tab))
+    pixels, page = _pixels(size) if size else None, tab_named(tab) if tab else None
+    source = source or (Source((sample_path(),)) if sample else None)
+    run, question = None, ""
+    try:
+        run = _opened(source) if source else None
+    except FedvisError as error:
+        if screenshot or not (source and _form_helps(source, error)):
+            raise
+        question = str(error)
+        print_mapping(question.splitlines())
+    state = chosen(run) if run else None
     if screenshot:
         clear_output(screenshot, run, force)
     screen = find_screen()
@@ -61,13 +71,28 @@ def command(
 
     with Window(replace(screen, scale=scale or screen.scale), pixels, source) as window:
         if run:
-            window.show(run, replace(state, theme=theme or state.theme))
+            window.show(run, state)
+        elif source:
+            window.errands.correct(source, question.splitlines(), True, chosen)
         if not screenshot:
             window.run()
             return
         window.screenshot(screenshot)
         if failures := window.failures():
             raise FedvisError("\n".join(failures))
+
+
+def _form_helps(source: Source, error: FedvisError) -> bool:
+    """Whether it asks for an option of the import, and there is a display to ask for it on."""
+    from fedvis.run import is_run_file
+    from fedvis.ui.display import find_screen
+
+    asks = any(flag(option.name) in str(error) for option in fields(Options))
+    imported = all(path.exists() for path in source.paths) and not all(map(is_run_file, source.paths))
+    try:
+        return asks and imported and bool(find_screen())
+    except FedvisError:
+        return False
 
 
 def _opened(source: Source) -> Run:
@@ -77,7 +102,7 @@ def _opened(source: Source) -> Run:
 
     run = source.open()
     if run.path not in source.paths:
-        print_mapping(run.notes.get("mapping", []))
+        print_mapping(run.mapping)
     if run.epochs and epoch_bytes(run, run.epochs[-1]) * len(run.epochs) < _SMALL:
         confusions(run, 0.5, None, None)
     return run

@@ -3,6 +3,7 @@
 from fedvis.panels.clustering import CLUSTERS, LINES, OVERLAP, PORTRAIT, TABLE
 from fedvis.panels.panel import Split, across, down
 from fedvis.panels.performance import PERFORMANCE
+from fedvis.queries.clustering.portraits import looks
 from fedvis.run import Run
 from fedvis.view.state import ViewState
 
@@ -16,7 +17,7 @@ def layout(run: Run, state: ViewState) -> Split:
         return down((1, across((2, PERFORMANCE), (3, SLICES))), (1, across((2, ROC), (3, CONFUSION))))
     if not run.size:
         return across((3, PERFORMANCE), (1, OVERLAP))
-    portrait = [(2.9, PORTRAIT)] if run.has_text or run.has_features or run.has_images else []
+    portrait = [(2.9, PORTRAIT)] if looks(run) else []
     return down(
         (1.04, across((3.9, PERFORMANCE), (5.2, OVERLAP), (3.5, CLUSTERS))),
         (1, across((5.6, LINES), *portrait, (4.1, TABLE))),

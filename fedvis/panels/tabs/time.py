@@ -8,7 +8,14 @@ from fedvis.panels.following import followed, followed_choice
 from fedvis.panels.panel import Context, Drawing, Lane, Panel, Split, across, down, say, show
 from fedvis.panels.performance import lined_up
 from fedvis.queries.cache import Query, ask
-from fedvis.queries.metrics.histories import Fates, fates, instance_history, most_disputed, require_history
+from fedvis.queries.metrics.histories import (
+    Fates,
+    InstanceHistory,
+    fates,
+    instance_history,
+    most_disputed,
+    require_history,
+)
 from fedvis.queries.metrics.performance import Performance, performance
 from fedvis.run import Run
 from fedvis.view.selection import Selection
@@ -34,21 +41,29 @@ def _flip_bars(view: Context) -> Drawing:
     )
 
 
+def _history(
+    run: Run, instance: int | None, among: Selection | None, positive: int | None
+) -> InstanceHistory:
+    if instance is None:
+        return most_disputed(run, among, positive)
+    return instance_history(run, instance, positive)
+
+
 def _instance(view: Context) -> Drawing:
     run, state = view.run, view.state
     require_history(run)
-    if state.instance is None:
-        history = ask(most_disputed, state.selected(), state.positive)
-    else:
-        history = ask(instance_history, state.instance, state.positive)
+    history = ask(_history, state.instance, state.selected(), state.positive)
     return show(instance_lines, history, lined_up(run, state), epoch=state.epoch, threshold=state.threshold)
 
 
 def _followed(
-    run: Run, pins: tuple[Selection, ...], threshold: float, positive: int | None
+    run: Run, pins: tuple[Selection, ...], whole: Selection | None, threshold: float, positive: int | None
 ) -> list[tuple[str, Performance]]:
     return [
-        (pin.words(run), performance(run, threshold=threshold, positive=positive, selection=pin))
+        (
+            pin.words(run),
+            performance(run, threshold=threshold, positive=positive, selection=pin.within(whole)),
+        )
         for pin in pins
     ]
 
@@ -58,7 +73,7 @@ def _pins(view: Context) -> Drawing:
     require_history(run)
     if not state.pins:
         return say("Select instances in any view and press Pin, to follow them through the epochs.")
-    followed = ask(_followed, state.pins, state.threshold, state.positive)
+    followed = ask(_followed, state.pins, state.whole, state.threshold, state.positive)
     return show(pinned_lines, followed, lined_up(run, state), epoch=state.epoch)
 
 

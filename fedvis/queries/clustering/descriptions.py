@@ -10,6 +10,7 @@ from fedvis.analysis import groups
 from fedvis.analysis.arrays import Mask
 from fedvis.analysis.characters import ALPHABET
 from fedvis.analysis.outcomes import count, pack
+from fedvis.queries import selecting
 from fedvis.queries.cache import remembered
 from fedvis.queries.clustering.clusters import Clustering, clustering
 from fedvis.queries.clustering.portraits import Characters, Features, portrait, seed_names
@@ -60,7 +61,8 @@ def descriptions(run: Run, grouping: Grouping, threshold: float) -> Descriptions
     repeated = [cluster for cluster, said in enumerate(words) if words.count(said) > 1]
     for cluster in repeated:
         words[cluster] = _level(profile(run, grouping), found.parties, cluster) + words[cluster]
-    return Descriptions(grouping, found.sizes, found.rest, tuple(words), seed_names(run, grouping))
+    rest = selecting.count(run, grouping.whole) - int(found.sizes.sum())
+    return Descriptions(grouping, found.sizes, rest, tuple(words), seed_names(run, grouping))
 
 
 def _level(scores: Profile, parties: Sequence[str], cluster: int) -> str:
@@ -130,10 +132,10 @@ def spelling(look: Characters, cluster: int) -> str:
 
 
 def _trait(look: Features, cluster: int) -> str:
-    """The feature that differs most from the whole run, if it moves a fifth of the cluster."""
+    """The feature or column that differs most from the whole, if it moves a fifth of the cluster."""
     feature = look.most_different(look.counts[cluster])[0]
     excess = look.differences(look.counts[cluster])[feature]
-    if np.abs(excess).sum() / 2 < 0.2:
+    if look.distances(look.counts[cluster])[feature] < 0.2:
         return ""
     name, label = look.names[feature], look.labels[feature][int(excess.argmax())]
     if not look.ordered[feature] or len(look.labels[feature]) <= 2 or label == "missing":
