@@ -131,6 +131,7 @@ def work(*_, **__):
     ctypes.CFUNCTYPE(None)(lambda: signal.raise_signal(signal.SIGINT))()
     for _ in range(300):
         time.sleep(0.1)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it as ignored.
 main.application = lambda: work
 main.main([])
 """
