@@ -105,8 +105,10 @@ class CountedRun(Run):
 
     counted = True
 
-    def __init__(self, files: Mapping[Path, SiteCounts]) -> None:
+    def __init__(self, files: Mapping[Path, SiteCounts], until: int | None = None) -> None:
+        """It leaves out the epochs after `until`."""
         _check_together(files)
+        self.files, self.until = files, until
         self.path, first = next(iter(files.items()))
         self.sites = {counts.site: counts for counts in files.values()}
         self.name = f"counts of {first.site}" if len(files) == 1 else f"counts of {len(files):,} sites"
@@ -114,7 +116,8 @@ class CountedRun(Run):
         self._models: dict[int, dict[Path, list[ModelCounts]]] = {}
         for path, counts in files.items():
             for model in counts.models:
-                self._models.setdefault(model.epoch, {}).setdefault(path, []).append(model)
+                if until is None or model.epoch <= until:
+                    self._models.setdefault(model.epoch, {}).setdefault(path, []).append(model)
         self._site_of = {path: counts.site for path, counts in files.items()}
         epochs = {number: _CountedEpoch(number, self._models[number]) for number in sorted(self._models)}
         super().__init__(self.name, epochs, Shelf({}))

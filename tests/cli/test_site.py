@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -59,10 +60,11 @@ def test_figures_are_those_of_the_site_alone(command, runs, line, keys):
     assert all(alone[key] for key in keys if key != "further")
 
 
-def test_a_gate_and_its_baseline_are_held_to_the_site(command, runs):
+def test_a_gate_and_its_baseline_are_held_to_the_site(command, runs, tmp_path):
+    before = [shutil.copy(path, tmp_path) for path in runs]
     rules = ["recall > 0.5 at fpr 0.1", "accuracy >= baseline on old = 1", "log_loss < 1 on each site"]
-    at_site = fedvis.check(runs[0], rules, baseline=runs[0], site="south").verdicts
-    alone = fedvis.check(runs[1], rules, baseline=runs[1]).verdicts
+    at_site = fedvis.check(runs[0], rules, baseline=before[0], site="south").verdicts
+    alone = fedvis.check(runs[1], rules, baseline=before[1]).verdicts
     for ours, theirs in zip(at_site, alone, strict=True):
         assert (ours.value, ours.bound, ours.instances) == pytest.approx(
             (theirs.value, theirs.bound, theirs.instances)

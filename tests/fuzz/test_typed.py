@@ -47,7 +47,7 @@ def run(tmp_path_factory):
 
 def test_mistyped_rules(run, fuzz):
     def trial(chance, _):
-        assert check(run, mistyped(chance.choice(RULES), chance), baseline=run).verdicts
+        assert check(run, mistyped(chance.choice(RULES), chance), epoch=1, baseline=run).verdicts
 
     fuzz(100, trial)
 

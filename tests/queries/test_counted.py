@@ -1,6 +1,7 @@
 """Sites' files of counts, pooled, against the one run that holds all of their instances."""
 
 import json
+import shutil
 from contextlib import suppress
 
 import numpy as np
@@ -203,7 +204,10 @@ def test_the_file_holds_no_instance_and_does_not_grow_with_them(tmp_path, comman
 def test_the_commands_take_several_files(files, command, tmp_path):
     assert json.loads(command("summary", *files, "--json").out)["instances"] == 300
     assert "of 300 instances" in command("findings", *files).out
-    baseline = ["--baseline", files[0], "--baseline", files[1]]
+    itself = ["--baseline", files[1], "--baseline", files[0]]
+    assert "itself" in command("check", *files, "--require", "accuracy = baseline", *itself).err
+    (tmp_path / "before").mkdir()
+    baseline = [word for file in files for word in ("--baseline", shutil.copy(file, tmp_path / "before"))]
     assert command("check", *files, "--require", "accuracy = baseline", *baseline).code == 0
     assert command("report", *files, "-o", tmp_path / "r.html", "--sites").code == 0
     assert "Site b" in (tmp_path / "r.html").read_text("utf-8")

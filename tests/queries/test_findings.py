@@ -9,6 +9,7 @@ from fedvis import open_run
 from fedvis.panels.findings import at_place
 from fedvis.queries import selecting
 from fedvis.queries.findings import HANDFUL, findings
+from fedvis.queries.findings.sites import table_note
 from fedvis.run import Recorder, read_run, side_by_side
 from fedvis.view.state import first_state
 from scripts.benchmarks._planted import EFFECTS, planted_run
@@ -123,7 +124,7 @@ def test_a_forgotten_class_names_its_logged_holder(tmp_path):
     found = by_kind(read_run(tmp_path / "r.h5"))
     assert found["forgotten-class"].headline == "Class dog is forgotten when b, its only holder, sits out."
     assert "from 100.0% at epoch 1 to 40.0% at epoch 2" in found["forgotten-class"].detail
-    assert found["gap"].text == "A party failed 1 time: b."
+    assert found["gap"].text == "b failed in epoch 2."
 
 
 @pytest.mark.parametrize("classes", [2, 5])
@@ -165,9 +166,9 @@ def test_gaps_are_told(tmp_path):
 
 def test_without_a_global_model_the_best_party_stands_in_and_that_is_said(tmp_path):
     run = write_run(tmp_path / "r.h5", LABELS, {1: {"a": wrong_on(list(range(99))), "b": wrong_on([1, 2])}})
-    assert not by_kind(run)
+    assert list(by_kind(run)) == ["best-model"]
     assert findings(run).summary.startswith("At epoch 1, b is right on 99.8%")
-    assert "No other model is right more often." in findings(run).summary
+    assert by_kind(run)["best-model"].headline == "b is the most accurate of 2 models, clearly ahead of a."
 
 
 def test_a_global_model_without_scores_is_a_gap(tmp_path):
@@ -191,7 +192,11 @@ def test_a_comparison_of_models_names_its_ties_and_shared_errors(tmp_path, comma
         for name, rows in own.items():
             recorder.log(1, name, predictions=(wrong_on([*range(12), *rows]) > 0.5).astype(int))
     run = read_run(tmp_path / "r.h5")
-    assert " close is within noise of it." in findings(run).summary
+    assert (
+        findings(run)
+        .findings[0]
+        .headline.endswith("none is clearly the most accurate: best ties with close.")
+    )
     finding = by_kind(run)["label-errors"]
     assert finding.headline == "All 3 parties get 12 instances wrong: check the labels."
     assert np.flatnonzero(selecting.mask(run, finding.place.scope)).tolist() == list(range(12))
@@ -338,3 +343,49 @@ def test_one_instance_is_told_in_the_singular(tmp_path):
     assert by_kind(run)["label-errors"].headline.startswith("1 instance is confidently wrong")
     assert by_kind(run)["label-errors"].detail.endswith("It is labelled 1.")
     assert "has no label, and is left out" in by_kind(run)["gap"].text
+
+
+def test_what_most_local_models_know_is_no_one_s_own(tmp_path):
+    ones = list(range(1, 400, 2))
+    for knowing, headline in {
+        "a": "Averaging lost what a knows about",
+        "abc": "3 of 4 local models beat all on",
+    }.items():
+        epoch = {name: wrong_on([] if name in knowing else ones) for name in (*"abcd", "all")}
+        run = write_run(tmp_path / f"{knowing}.h5", LABELS, {1: epoch}, roles=GLOBAL)
+        assert by_kind(run)["averaging-loss"].headline == f"{headline} class 1."
+
+
+def test_imported_models_were_not_averaged(tmp_path, command):
+    rows = zip(LABELS, wrong_on([]), wrong_on(list(range(1, 400, 2))), strict=True)
+    (tmp_path / "x.csv").write_text("label,one,two\n" + "".join("{},{},{}\n".format(*row) for row in rows))
+    out = command("findings", tmp_path / "x.csv", "--score-columns", "one,two", "--global-party", "two").out
+    assert ("one beats two most clearly on class 1." in out, "veraging" in out) == (True, False)
+
+
+def test_for_one_site_the_worth_of_federating_comes_first(tmp_path):
+    with Recorder(
+        tmp_path / "r.h5", labels=LABELS, columns={"site": ["west", "east"] * 2 + ["west"] * 996}
+    ) as r:
+        r.log(1, "all", role="global", scores=wrong_on([]))
+        r.log(2, "all", role="global", scores=wrong_on(list(range(100))))
+        r.log(2, "west alone", role="standalone", site="west", scores=wrong_on([]))
+        r.log(2, "east", scores=wrong_on(list(range(100))))
+    whole, west = (findings(read_run(tmp_path / "r.h5"), site=site) for site in (None, "west"))
+    assert [each.kind for each in whole.findings[:2]] == ["decline", "site-loses"]
+    assert [each.kind for each in west.findings[:2]] == ["site-loses", "decline"]
+    told = "No other party is clearly more accurate than all, except on its own site's instances."
+    assert told in [silence.text for silence in west.silences]
+
+
+def test_a_row_that_is_not_proven_is_told_the_bar_and_its_p(tmp_path):
+    wrong = {"all": range(20), "west alone": range(20, 60), "west": range(20), "east": range(60, 81)}
+    with Recorder(tmp_path / "r.h5", labels=LABELS, columns={"site": ["west"] * 1000}) as recorder:
+        scores, roles = (
+            [wrong_on(list(r)) for r in wrong.values()],
+            ["global", "standalone", "local", "local"],
+        )
+        recorder.log_epoch(1, list(wrong), scores, roles=roles, sites=[None, "west", "west", "east"])
+    note = table_note(findings(read_run(tmp_path / "r.h5")).comparisons)
+    assert "p < 0.005 after correcting for the 2 rows" in note
+    assert f"with p = {2 * binomtest(20, 60).pvalue:.2g}," in note

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from sklearn import metrics
 from sklearn.metrics import roc_auc_score, roc_curve
 
+import fedvis
 from fedvis.errors import FedvisError
 from fedvis.queries.gate import check
 from fedvis.queries.gate.rules import parse_rule
@@ -93,6 +94,14 @@ def test_an_undefined_value_never_passes(tiny, command, rule, comparison):
         ("", "a metric is missing"),
         ("fpr < 1 for 'x", "not closed"),
         ("accuracy >= baseline", "--baseline"),
+        ("accuracy >= standalone", "has no standalone model"),
+        ("accuracy >= nobody - 0.1", "The parties are all and on site."),
+        ("accuracy >= all", "compares all with itself"),
+        ("accuracy >= 0.5 on site = St Mary North at fpr 0.1", "as in 'St Mary North'."),
+        ("accuracy >= 0.5 on blood pressure > 3", "as in 'blood pressure'."),
+        ("accuracy >= north alone - 1%", "as in 'north alone'."),
+        ("accuracy for north alone >= 0.5", "as in 'north alone'."),
+        ("accuracy >= 0.5 on site = St Mary's", "takes double quotes"),
         ("__import__('os').getcwd() >= 0", "cannot be read"),
     ],
 )
@@ -137,12 +146,15 @@ at threshold 0|among scored"""
 @settings(max_examples=300)
 @given(
     st.sampled_from(["fpr", "auc", "f1", "log_loss", "loss", "logged x"]),
-    st.sampled_from(["< 0.5", "!= 1e99", ">= baseline", "= baseline-1e-99%"]),
+    st.sampled_from(
+        ["< 0.5", "!= 1e99", ">= baseline", "= baseline-1e-99%", "> 'on site' - 1", "> standalone"]
+    ),
     st.lists(st.sampled_from(PARTS.replace("\n", "|").split("|")), max_size=3),
 )
 def test_any_rule_gives_verdicts_or_a_plain_error(tiny, metric, bound, parts):
     with suppress(FedvisError):
-        gate = check(tiny, " ".join([metric, bound, *parts]), baseline=tiny if "base" in bound else None)
+        earlier = {"epoch": 1, "baseline": tiny} if "base" in bound else {}
+        gate = check(tiny, " ".join([metric, bound, *parts]), **earlier)
         assert gate.verdicts
         assert not any(each.passed and "n/a" in each.text for each in gate.verdicts)
 
@@ -312,3 +324,76 @@ def test_the_cap_on_the_loss_is_told_where_it_applied(tiny):
 def test_a_missing_epoch_names_those_that_there_are(tiny):
     with pytest.raises(FedvisError, match=r"Its epochs go from 1 to 2\."):
         check(tiny, "fpr < 1", epoch=5)
+
+
+def test_a_result_is_true_only_if_it_passed(tiny):
+    gate = fedvis.check(tiny, ["fpr <= 0.01", "fpr <= 0.5"])
+    assert (bool(gate), [bool(verdict) for verdict in gate.verdicts]) == (False, [False, True])
+    assert fedvis.check(tiny, "fpr <= 0.5")
+
+
+def test_a_run_is_no_baseline_for_itself_but_for_an_earlier_epoch(tiny, command):
+    line = [
+        "check",
+        tiny.path,
+        "--require",
+        "accuracy < baseline",
+        "--baseline",
+        tiny.path.parent / "." / "r.h5",
+    ]
+    outcome = command(*line)
+    assert (outcome.code, "itself" in outcome.err, "standalone" in outcome.err) == (2, True, True)
+    assert command(*line, "--epoch", 1).code == 0
+
+
+SITES = np.repeat(["St Mary", "west"], 150)
+
+
+def sites_run(path, classes=2, gaps=0.0):
+    """The standalone models are logged in the first epoch only. Also gives who is right, or NaN."""
+    random = np.random.default_rng(classes)
+    labels, right = random.integers(0, classes, 300), {}
+    with Recorder(path, labels=labels, columns={"site": SITES.tolist()}) as recorder:
+        for epoch, name, role, site, skill in [
+            (1, "mary-1", "standalone", "St Mary", 3),
+            (1, "baseline", "standalone", "west", 0.5),
+            (2, "west", "local", None, 1),
+            (2, "all", "global", None, 1.5),
+        ]:
+            odds = np.exp(skill * np.eye(classes)[labels] + random.normal(size=(300, classes)))
+            scores, rows = odds / odds.sum(axis=1, keepdims=True), np.flatnonzero(random.random(300) >= gaps)
+            right[name] = np.where(np.isin(np.arange(300), rows), scores.argmax(axis=1) == labels, np.nan)
+            recorder.log(epoch, name, role=role, site=site, scores=scores[rows], rows=rows)
+    return read_run(path), right
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("gaps", [0, 0.3])
+def test_each_site_is_held_to_its_standalone_model_on_the_same_instances(tmp_path, classes, gaps):
+    run, right = sites_run(tmp_path / "r.h5", classes, gaps)
+    rule = "accuracy >= standalone - 1% among scored"
+    verdicts = check(run, f"{rule} on each site").verdicts
+    for verdict, site, alone in zip(verdicts, ("St Mary", "west"), ("mary-1", "baseline"), strict=True):
+        rows = (site == SITES) & ~np.isnan(right["all"] + right[alone])
+        wanted = pytest.approx((right["all"][rows].mean(), right[alone][rows].mean() - 0.01, rows.sum()))
+        at_site, named = (
+            check(run, rule, site=site),
+            check(run, rule.replace("standalone", f"'{alone}'"), site=site),
+        )
+        for each in (verdict, *at_site.verdicts, *named.verdicts):
+            assert (each.value, each.bound, each.instances) == wanted
+        assert f"the standalone model {alone} of epoch 1 has" in verdict.text
+    assert [verdict.passed for verdict in verdicts] == [False, True]
+    assert check(run, "accuracy >= standalone on site = west").passed == (not gaps)
+
+
+def test_a_bound_finds_its_party_or_says_what_is_missing(tmp_path):
+    run, right = sites_run(tmp_path / "r.h5")
+    bounds = {"mary-1": "mary-1", "standalone for west": "baseline", "west": "west"}
+    for bound, party in bounds.items():
+        assert check(run, f"accuracy > {bound}").verdicts[0].bound == pytest.approx(right[party].mean())
+    (verdict,) = check(run, "auc < mary-1 -.5").verdicts
+    assert verdict.bound == pytest.approx(roc_auc_score(run.labels, run.scores(1, "mary-1")) - 0.5)
+    for bound, cause in {"standalone": "whose standalone model", "baseline": "in quotes"}.items():
+        with pytest.raises(FedvisError, match=cause):
+            check(run, f"accuracy > {bound}")

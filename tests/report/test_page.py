@@ -79,7 +79,7 @@ def test_by_default_it_holds_no_raw_instance(private, page):
     )
     text = everything(page)
     assert re.findall(r".{0,30}(?:SECRET|SECR…|987,?654|9\.877e|2,?345).{0,30}", text) == []
-    assert "Averaging lost what north knows about one value of patient." in text
+    assert "2 of 2 local models beat all on one value of patient." in text
     assert "<!-- false-positive rate -->" in text  # The pictures' labels were searched.
 
 
@@ -174,7 +174,7 @@ def test_a_few_people_with_many_instances_are_named_only_on_request(tmp_path, co
 def test_a_rare_value_is_joined_with_the_others_in_a_table_of_slices(page):
     text = everything(page)
     assert ("<!-- north -->" in text, "<!-- the others -->" in text) == (True, True)
-    assert re.findall(r"<h2>Site (\w+|<)", text) == ["<", "north"]
+    assert re.findall(r"<h2>Site (\w+|<)", text) == ["<"]  # With north's too, the rest would be one row.
 
 
 def test_instances_come_on_request(private, command, tmp_path):

@@ -21,7 +21,9 @@ def command(
     require: Annotated[list[str], typer.Option(metavar="RULE", help="A rule that must hold; give several.")],
     baseline: Annotated[
         list[Path] | None,
-        typer.Option(metavar="RUN", help='What "baseline" stands for. Repeat it for files of counts.'),
+        typer.Option(
+            metavar="RUN", help='The other run that "baseline" stands for. Repeat it for files of counts.'
+        ),
     ] = None,
     epoch: Epoch = None,
     threshold: Threshold = None,
@@ -36,6 +38,8 @@ def command(
       recall >= 90% at fpr 0.001
       accuracy >= 0.9 for north on site = north and age < 30
       accuracy >= baseline - 0.01 on each site
+      accuracy >= standalone on each site
+      auc >= 'north alone' - 0.01
       precision > 0.8 for class cat
       fpr <= 0.01 among scored
       no suspects

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fedvis.cli.sources import takes_run
-from fedvis.cli.terminal import AsJson, print_json, print_table, print_wrapped
+from fedvis.cli.terminal import AsJson, Epoch, print_json, print_table, print_wrapped
 from fedvis.cli.views import Site, Threshold
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ _MOST_ROWS = 24
 @takes_run
 def command(
     run: Run,
+    epoch: Epoch = None,
     threshold: Threshold = None,
     site: Site = None,
     everything: Annotated[
@@ -30,7 +31,7 @@ def command(
     from fedvis.queries.federation import reconstruction
     from fedvis.queries.findings import findings
 
-    found = findings(run, 0.5 if threshold is None else threshold, site=site)
+    found = findings(run, 0.5 if threshold is None else threshold, epoch=epoch, site=site)
     if as_json:
         _print_json(found, reconstruction(run))
         return

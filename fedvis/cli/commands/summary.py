@@ -111,6 +111,10 @@ def _print_contents(run: Run) -> None:
 
 
 def _print_parties(run: Run, epoch: int, results: list[Performance], ranking: str | None) -> None:
+    import numpy as np
+
+    from fedvis.queries.metrics.lineup import rankable
+
     # Of runs side by side, one that ended sooner shows where it ended.
     ends = {name: each.epochs[-1] for name, each in run.compared.items() if each.epochs}
     ends = {name: end for name, end in ends.items() if end < epoch and end in run.epochs}
@@ -120,13 +124,15 @@ def _print_parties(run: Run, epoch: int, results: list[Performance], ranking: st
     roles = [run.party(name).role for name in shown]
     rows = list(zip(labels, roles, *figures.values(), strict=True))
     if ranked := next((result for result in results if result.metric == ranking), None):
-        values = ranked.values[[run.epochs.index(at) for at in shown.values()], range(len(shown))]
-        order = (values if ranking in _LOWER_IS_BETTER else -values).argsort(kind="stable")  # NaN sorts last.
-        rows = [rows[place] for place in order]
+        cells = [run.epochs.index(at) for at in shown.values()], range(len(shown))
+        values = ranked.values[cells] * (1 if ranking in _LOWER_IS_BETTER else -1)  # NaN sorts last.
+        rows = [rows[place] for place in np.lexsort((values, ~rankable(run, results[0].scored[cells])))]
     print(f"\nEpoch {epoch}")
     print_table(["party", "role", *figures], rows, left=(0, 1))
     if results[0].partial.any():
         print("Each figure is of the instances that the party scored, so the rows may not be comparable.")
+        if ranked:
+            print("A party that scored only a part of what others did comes after them.")
 
 
 def _computed_columns(run: Run, shown: dict[str, int], results: list[Performance]) -> dict[str, list[str]]:

@@ -5,25 +5,30 @@ from dataclasses import dataclass
 
 from fedvis.analysis.metrics import rate
 from fedvis.queries.cache import remembered
-from fedvis.queries.findings import averaging, gaps, history, labels, sites, suspects, weaknesses
+from fedvis.queries.findings import averaging, gaps, history, labels, ranks, sites, suspects, weaknesses
 from fedvis.queries.findings.final import Final, final_counts, final_model
 from fedvis.queries.findings.finding import Finding, Silence, share
 from fedvis.queries.findings.sites import Comparison
-from fedvis.queries.scores import chosen_threshold
+from fedvis.queries.scores import chosen_epoch, chosen_threshold
 from fedvis.queries.weights.dropping import as_recorded
 from fedvis.run import Run
+from fedvis.run.at_epoch import at_epoch
 from fedvis.run.at_site import at_site
-from fedvis.words import counted, listed, percent
+from fedvis.words import counted, percent
 
 HANDFUL = 5
 
+Question = Callable[[Run, Final], Iterable[Finding | Silence]]
+
 # The most important first.
-_QUESTIONS: tuple[Callable[[Run, Final], Iterable[Finding | Silence]], ...] = (
+_QUESTIONS: tuple[Question, ...] = (
     sites.better_run,
+    ranks.best_model,
     gaps.grave_gaps,
     history.decline,
     history.forgotten_class,
     sites.losing_sites,
+    ranks.partial_models,
     averaging.averaging_loss,
     weaknesses.worst_slice,
     weaknesses.worst_class,
@@ -32,6 +37,8 @@ _QUESTIONS: tuple[Callable[[Run, Final], Iterable[Finding | Silence]], ...] = (
     weaknesses.worst_site,
     sites.gaining_sites,
 )
+# To decide for one site is to ask whether federating paid there.
+_FOR_ONE_SITE = tuple(dict.fromkeys((*_QUESTIONS[:3], sites.losing_sites, sites.gaining_sites, *_QUESTIONS)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,12 +51,15 @@ class Findings:
     final: Final | None
 
 
-def findings(run: Run, threshold: float = 0.5, *, site: str | None = None) -> Findings:
+def findings(
+    run: Run, threshold: float = 0.5, *, epoch: int | None = None, site: str | None = None
+) -> Findings:
     """What matters about the run's final global model. A difference within noise is left out.
 
-    With `site`, all but the audit is about that site's instances.
+    With `epoch`, the run is taken as it stood then. With `site`, all but the audit is about its instances.
     """
-    return _findings(at_site(as_recorded(run), site), chosen_threshold(threshold) if run.binary else 0.5)
+    run = at_epoch(as_recorded(run), None if epoch is None else chosen_epoch(run, epoch))
+    return _findings(at_site(run, site), chosen_threshold(threshold) if run.binary else 0.5)
 
 
 @remembered
@@ -58,7 +68,8 @@ def _findings(run: Run, threshold: float) -> Findings:
     answers = list(suspects.suspects(run))
     judged = final if final and final_counts(run, final).any() else None
     if judged:
-        answers += [answer for question in _QUESTIONS for answer in question(run, judged)]
+        questions = _FOR_ONE_SITE if len(run.site_names) == 1 else _QUESTIONS
+        answers += [answer for question in questions for answer in question(run, judged)]
     else:
         answers += gaps.grave_gaps(run, final)
     answers += gaps.lesser_gaps(run, final)
@@ -79,10 +90,6 @@ def _summary(run: Run, final: Final) -> str:
     basis = counted(int(accuracy.n), "instance")
     basis = f"the {basis} that it scored" if accuracy.n < run.labelled else basis
     text = f"At epoch {final.epoch}, {final.party} is right on {share(accuracy)} of {basis}."
-    if not gaps.has_global(run) and len(run.parties) > 1:
-        text += " No other model is right more often."
-    if not final.is_global and (close := sites.equals(run, final)):
-        text += f" {listed(close, 4)} {'are' if close[1:] else 'is'} within noise of it."
     if not run.binary:
         return text
     return (

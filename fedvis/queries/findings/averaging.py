@@ -2,78 +2,72 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from fedvis.analysis.metrics import rate
-from fedvis.analysis.statistics import ratio
 from fedvis.queries import selecting
 from fedvis.queries.clustering.descriptions import spelling
 from fedvis.queries.clustering.portraits import Characters, portrait
-from fedvis.queries.findings.final import Duels, Final, duels, paired, verdicts
+from fedvis.queries.findings.final import Final
 from fedvis.queries.findings.finding import FEWEST, Discreet, Finding, Place, Silence, numbers, points
-from fedvis.queries.findings.slicing import Slice, all_slices, other_keys
-from fedvis.queries.metrics.counts import confusion, counted_parties
-from fedvis.queries.metrics.slices import TRUTH
+from fedvis.queries.findings.leads import Lead, gathered_lead
+from fedvis.queries.findings.suspects import accusations
+from fedvis.queries.metrics.counts import counted_parties
 from fedvis.run import Role, Run
+from fedvis.run.at_site import at_all_sites
 from fedvis.view.answers import OnlyRight
 from fedvis.view.selection import Grouping, Selection
-
-_CANDIDATES = 20
+from fedvis.words import percent
 
 
 def averaging_loss(run: Run, final: Final) -> Iterator[Finding | Silence]:
-    """Any two models differ by chance, so the loss must gather in a slice and outweigh what is won there."""
     locals_ = [name for name in counted_parties(run, final.epoch) if run.party(name).role is Role.LOCAL]
     if not final.is_global or not locals_:
         return
     if run.counted:
         yield Silence("Counts cannot tell what averaging lost. Each site can see it in its own run.", False)
-        return
-    candidates, searched = _candidates(run, final, locals_)
-    for party, part in candidates:
-        inside = _duel(run, final, party, part.selection, searched)
-        if inside.sign[0] > 0 and inside.gap.n[0] >= FEWEST:
-            outside = _duel(run, final, party, ~part.selection)
-            if not outside.gap.n[0] or inside.gap.low[0] > outside.gap.high[0]:
-                yield _finding(run, final, party, part, inside, outside)
-                return
-    yield Silence(f"In no class or slice does a local model beat {final.party} clearly more than elsewhere.")
+    elif lead := gathered_lead(run, final, [(name, final.party) for name in locals_]):
+        yield _finding(run, final, lead, locals_)
+    else:
+        rival = "a local model" if _averaged(run, locals_) else "another model"
+        yield Silence(f"In no class or slice does {rival} beat {final.party} clearly more than elsewhere.")
 
 
-def _candidates(run: Run, final: Final, locals_: list[str]) -> tuple[list[tuple[str, Slice]], int]:
-    """The parties and slices where a large lead meets many instances, and how many were looked at."""
-    keys = [TRUTH, "site"] if "site" in run.column_names else [TRUTH]
-    parts = all_slices(run, final, keys + other_keys(run))
-    rows = [counted_parties(run, final.epoch).index(name) for name in (*locals_, final.party)]
-    table = np.array([part.counts[rows] for part in parts])
-    size, accuracy = table.sum(axis=2), ratio(table[..., ::2].sum(axis=2), table.sum(axis=2))
-    lead, both = accuracy[:, :-1] - accuracy[:, -1:], np.minimum(size[:, :-1], size[:, -1:])
-    overall = rate("accuracy", confusion(run, final.epoch, final.threshold, None, None)[rows]).value
-    lead -= np.fmax(overall[:-1] - overall[-1], 0)  # What a party wins everywhere marks no slice.
-    promise = np.where((both >= FEWEST) & (lead > 0), lead**2 * both, 0)  # (slices, local parties)
-    sites = [run.party(name).site for name in locals_]
-    for row, part in zip(promise, parts, strict=True):
-        if part.by == "site":  # A site on its own instances is a finding of its own.
-            row *= [site != part.label for site in sites]
-    best = [divmod(int(i), len(locals_)) for i in np.argsort(-promise, None, "stable")[:_CANDIDATES]]
-    return [(locals_[p], parts[s]) for s, p in best if promise[s, p]], int(np.count_nonzero(both >= FEWEST))
+def _averaged(run: Run, locals_: list[str]) -> bool:
+    """Among imported results, the global model may be merely the one that the others are set against."""
+    sites = at_all_sites(run).site_names
+    return not run.mapping or any(
+        p.has_weights or p.examples or p.site in sites for p in map(run.party, locals_)
+    )
 
 
-def _duel(run: Run, final: Final, party: str, selection: Selection, searched: int = 1) -> Duels:
-    theirs, ours = (verdicts(run, final.epoch, name, final.threshold) for name in (party, final.party))
-    return duels([paired(theirs, ours, selecting.bits(run, selection))], searched)
-
-
-def _finding(run: Run, final: Final, party: str, part: Slice, inside: Duels, outside: Duels) -> Finding:
+def _finding(run: Run, final: Final, lead: Lead, locals_: list[str]) -> Finding:
+    party, part = lead.pair[0], lead.part
     lost = OnlyRight(party, final.party, final.epoch, final.threshold) & part.selection
-    (_, only, won, _), gap = inside.tables[0].tolist(), inside.gap[0]
+    (_, only, won, _), gap = lead.inside.tables[0].tolist(), lead.inside.gap[0]
     detail = (
         f"Of its {gap.n:,} instances, {party} gets {only:,} right that {final.party} gets wrong, against "
         f"{won:,} the other way round: {points(gap, 'more')}.{_looks(run, final, lost)}"
     )
-    if outside.sign[0] < 0:
-        detail += f" Elsewhere {party} is {-100 * outside.gap.value[0]:.1f} points behind."
-    headline = f"Averaging lost what {party} knows about"
+    if lead.outside.sign[0] < 0:
+        detail += f" Elsewhere {party} is {-100 * lead.outside.gap.value[0]:.1f} points behind."
+    there = rate("accuracy", part.counts)
+    rows = zip(counted_parties(run, final.epoch), there.value.tolist(), there.n, strict=True)
+    accuracy = {name: value for name, value, n in rows if n >= FEWEST}
+    for name, _ in accusations(run).accused:
+        if accuracy.get(name, 1) < accuracy[final.party]:
+            detail += (
+                f" The suspect {name} may be the cause: it has {percent(accuracy[name])} accuracy there."
+            )
+            break
+    leads = [accuracy[name] - accuracy[final.party] for name in locals_ if name in accuracy]
+    alike, averaged = sum(each >= gap.value / 2 for each in leads), _averaged(run, locals_)
+    if alike > max(len(leads) / 2, 1):  # What most of them know is no one's own.
+        headline = (
+            f"{alike:,} of {len(leads):,} {'local' if averaged else 'other'} models beat {final.party} on"
+        )
+    elif averaged:
+        headline = f"Averaging lost what {party} knows about"
+    else:
+        headline = f"{party} beats {final.party} most clearly on"
     evidence = {"party": party, "by": part.by, "slice": part.label, "lost": only, "difference": numbers(gap)}
     discreet = Discreet(part.by, headline, detail)
     place = Place(epoch=final.epoch, scope=lost)

@@ -16,6 +16,7 @@ from fedvis.queries.cache import remembered, remembered_by_epoch
 from fedvis.queries.findings.finding import ALPHA, LEAST
 from fedvis.queries.metrics import counted
 from fedvis.queries.metrics.counts import confusion, counted_parties
+from fedvis.queries.metrics.lineup import rankable
 from fedvis.queries.scores import decisions, epoch_scores, party_row, truth_bits
 from fedvis.run import Run
 from fedvis.run.counted import CountedRun
@@ -24,7 +25,7 @@ from fedvis.view.answers import OnlyRight
 
 @dataclass(frozen=True)
 class Final:
-    """The latest main global model with scores; in a run with none, the party that is right most often."""
+    """The latest main global model with scores; in a run with none, the first of the `ranking`."""
 
     epoch: int
     party: str
@@ -43,9 +44,15 @@ def _candidates(run: Run, threshold: float) -> Iterator[Final]:
         if (main := run.main_global(epoch)) and main in counted_parties(run, epoch):
             yield Final(epoch, main, threshold, is_global=True)
     for epoch in reversed(run.epochs):
-        if parties := counted_parties(run, epoch):
-            right = confusion(run, epoch, threshold, None, None)[:, ::2].sum(axis=1)
-            yield Final(epoch, parties[int(right.argmax())], threshold, is_global=False)
+        if counted_parties(run, epoch):
+            yield Final(epoch, ranking(run, epoch, threshold)[0], threshold, is_global=False)
+
+
+def ranking(run: Run, epoch: int, threshold: float) -> list[str]:
+    """The parties by how often they are right, without those that scored only a part of what others did."""
+    counts, parties = confusion(run, epoch, threshold, None, None), counted_parties(run, epoch)
+    right, whole = counts[:, ::2].sum(axis=1), rankable(run, counts.sum(axis=1))
+    return [parties[row] for row in np.argsort(-right, kind="stable") if whole[row]]
 
 
 def final_counts(run: Run, final: Final) -> Counts:
@@ -91,6 +98,11 @@ def beside_final(run: Run, final: Final, epoch: int, party: str, site: str | Non
     return paired(theirs, finals, None if site is None else _site_bits(run, site))
 
 
+def final_beside(run: Run, final: Final, epoch: int, party: str, site: str | None = None) -> Counts:
+    """The same with the final model first."""
+    return beside_final(run, final, epoch, party, site)[[0, 2, 1, 3]]
+
+
 @remembered
 def _site_bits(run: Run, site: str) -> Bits:
     """Unlike `selecting.bits`, it keeps no mask, and there may be thousands of sites."""
@@ -115,11 +127,15 @@ class Duels:
         return ratio(self.tables[:, :1] + self.tables[:, 1:3], self.tables.sum(axis=1, keepdims=True))
 
     @cached_property
+    def p(self) -> NDArray[np.float64]:
+        """McNemar's, corrected for all that were tested or searched."""
+        p = np.where(self.gap.n > 0, mcnemar(self.tables[:, 1], self.tables[:, 2]), np.nan)
+        return p * self.searched if self.searched else holm(p)
+
+    @cached_property
     def sign(self) -> NDArray[np.int64]:
         """1 where the first is clearly better, -1 where the second is, and 0 within noise."""
-        p = np.where(self.gap.n > 0, mcnemar(self.tables[:, 1], self.tables[:, 2]), np.nan)
-        adjusted = p * self.searched if self.searched else holm(p)
-        clear = (adjusted < ALPHA) & (np.abs(self.gap.value) >= LEAST)
+        clear = (self.p < ALPHA) & (np.abs(self.gap.value) >= LEAST)
         return np.sign(self.tables[:, 1] - self.tables[:, 2]) * clear
 
 

@@ -11,6 +11,7 @@ from fedvis.words import percent
 ALPHA = 0.005  # for each question, after correcting for everything that it searched
 LEAST = 0.005  # of accuracy: a smaller difference matters to nobody, however certain
 FEWEST = 20  # instances in a slice that is spoken of
+BAR = f"a difference of {100 * LEAST:g} points or more, and p < {ALPHA:g}"
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,9 @@ from fedvis.queries.metrics.counts import counted_parties
 from fedvis.queries.weights.updates import locals_of
 from fedvis.run import Role, Run
 from fedvis.run.counted import CountedRun
-from fedvis.words import counted, listed, percent
+from fedvis.words import listed, percent
+
+_NAMED = 4  # parties whose failures are told by epoch
 
 
 def _finding(sentences: Iterator[str], place: Place) -> Iterator[Finding]:
@@ -51,7 +53,7 @@ def _grave(run: Run, final: Final | None) -> Iterator[str]:
 
 def _lesser(run: Run, final: Final | None) -> Iterator[str]:
     instances, labelled = run.evaluated, run.labelled
-    if final and labelled and not final.is_global and len(run.parties) > 1 and has_global(run):
+    if final and labelled and not final.is_global and len(run.parties) > 1 and _has_global(run):
         yield f"No global model has scores, so this is about {final.party}, which is right most often."
     if 0 < labelled < instances:
         lack = "has no label, and is" if instances - labelled == 1 else "have no label, and are"
@@ -61,11 +63,14 @@ def _lesser(run: Run, final: Final | None) -> Iterator[str]:
     earlier = [epoch for epoch in run.epochs if epoch < final.epoch] if final else []
     if bare := [epoch for epoch in earlier if not counted_parties(run, epoch)]:
         yield f"There are no scores in epoch {listed(bare)}."
-    if failed := _failures(run):
-        yield f"A party failed {counted(len(failed), 'time')}: {listed(failed)}."
+    failures = list(_failures(run).items())
+    for name, epochs in failures[:_NAMED]:
+        yield f"{name} failed in {'epochs' if epochs[1:] else 'epoch'} {listed(epochs)}."
+    if more := failures[_NAMED:]:
+        yield f"In some epochs, so did {listed(name for name, _ in more)}."
 
 
-def has_global(run: Run) -> bool:
+def _has_global(run: Run) -> bool:
     """A run with none compares models, and lacks nothing for that."""
     return any(run.party(name).role is Role.GLOBAL for name in run.parties)
 
@@ -74,5 +79,9 @@ def _part(some: int, whole: int) -> str:
     return f"{some:,} ({percent(some / whole)}) of {whole:,}"
 
 
-def _failures(run: Run) -> list[str]:
-    return [party.name for epoch in run.epochs for party in locals_of(run, epoch) if has_failed(party)]
+def _failures(run: Run) -> dict[str, list[int]]:
+    found: dict[str, list[int]] = {}
+    for epoch in run.epochs:
+        for party in filter(has_failed, locals_of(run, epoch)):
+            found.setdefault(party.name, []).append(epoch)
+    return found

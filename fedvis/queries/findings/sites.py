@@ -1,21 +1,19 @@
 """Was federating worth it? The final model against each site's own models, and against other parties."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-
-import numpy as np
 
 from fedvis.analysis.arrays import Counts
 from fedvis.analysis.statistics import Estimate
 from fedvis.progress import steps
 from fedvis.queries.cache import remembered
-from fedvis.queries.findings.final import Final, beside_final, duels
-from fedvis.queries.findings.finding import FEWEST, Finding, Place, Silence, numbers, points
+from fedvis.queries.findings.final import Final, duels, final_beside
+from fedvis.queries.findings.finding import BAR, FEWEST, Finding, Place, Silence, numbers, points
 from fedvis.queries.metrics.counts import counted_parties
 from fedvis.run import Party, Role, Run
 from fedvis.run.at_site import at_all_sites
 from fedvis.view.selection import ValueIn
-from fedvis.words import listed, percent
+from fedvis.words import counted, listed, percent
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +29,7 @@ class Comparison:
     accuracy: float
     final_accuracy: float
     gain: Estimate  # the final model's accuracy less the party's
+    p: float  # corrected for all that were tested with it
     verdict: int  # 1 if the final model is clearly better, -1 if clearly worse, else 0
 
     @property
@@ -42,42 +41,48 @@ class Comparison:
 
 @remembered
 def comparisons(run: Run, final: Final) -> tuple[Comparison, ...]:
-    """Those of one site come together."""
+    """Those of one site come together. The rows of `site_table` are tested together, and so are the rest."""
     epochs = [epoch for epoch in run.epochs if epoch <= final.epoch]
     latest = {name: epoch for epoch in epochs for name in counted_parties(run, epoch)}
     parties = [party for party in map(run.party, latest) if party.role is not Role.GLOBAL or run.compared]
     sites = {site: place for place, site in enumerate(dict.fromkeys(party.site for party in parties))}
     rivals = sorted((party for party in parties if party.name != final.party), key=lambda p: sites[p.site])
+    tabled = set(run.site_names or filter(None, sites))
+    shown, rest = ([party for party in rivals if (party.site in tabled) == side] for side in (True, False))
+    return *_compared(run, final, latest, shown, True), *_compared(run, final, latest, rest, False)
+
+
+def _compared(
+    run: Run, final: Final, latest: Mapping[str, int], rivals: list[Party], shown: bool
+) -> Iterator[Comparison]:
     owners = set(run.site_names)
     asked: list[tuple[Party, bool]] = []  # and whether on its site's own instances
     tables: list[Counts] = []
     for party in steps(rivals, "Comparing the sites"):
-        everywhere = beside_final(run, final, latest[party.name], party.name)
-        on_own = np.zeros(4, np.int64)
+        everywhere, own = final_beside(run, final, latest[party.name], party.name), 0
         if party.site in owners:
-            on_own = beside_final(run, final, latest[party.name], party.name, party.site)
-        if on_own.sum() >= FEWEST:
-            asked.append((party, True))
-            tables.append(on_own)
-        if everywhere.sum() >= FEWEST and everywhere.sum() > on_own.sum():
+            on_own = final_beside(run, final, latest[party.name], party.name, party.site)
+            if (own := on_own.sum()) >= FEWEST:
+                asked.append((party, True))
+                tables.append(on_own)
+        if everywhere.sum() >= FEWEST and everywhere.sum() > own:
             asked.append((party, False))
             tables.append(everywhere)
-    found = duels([table[[0, 2, 1, 3]] for table in tables])  # The final model comes first.
-    return tuple(
-        Comparison(
-            party.site if party.site in owners or not owners else None,
+    found = duels(tables)
+    for row, (party, is_own) in enumerate(asked):
+        yield Comparison(
+            party.site if shown else None,
             party.name,
             party.role,
             latest[party.name],
-            own,
+            is_own,
             whole=bool(found.gap.n[row] == run.labelled),
             accuracy=found.accuracies[row, 1],
             final_accuracy=found.accuracies[row, 0],
             gain=found.gap[row],
+            p=float(found.p[row]),
             verdict=int(found.sign[row]),
         )
-        for row, (party, own) in enumerate(asked)
-    )
 
 
 def _losses(found: Iterable[Comparison]) -> list[Comparison]:
@@ -88,6 +93,10 @@ def _losses(found: Iterable[Comparison]) -> list[Comparison]:
     return [each for each in alone if each.verdict < 0] or [
         each for each in clear if each.verdict < 0 and each.site not in settled
     ]
+
+
+def _loses_on_own(found: Iterable[Comparison]) -> bool:
+    return any(each.own and each.verdict < 0 for each in found)
 
 
 def losing_sites(run: Run, final: Final) -> Iterator[Finding | Silence]:
@@ -103,7 +112,8 @@ def losing_sites(run: Run, final: Final) -> Iterator[Finding | Silence]:
         need = "each site's own models, and a column site that names the owner of each instance"
         yield Silence(f"To tell whether federating paid on a site's own instances, record {need}.", False)
     elif not (losses := _losses(found)):
-        yield Silence(f"No site's own model clearly beats {final.party} on the site's instances.")
+        sort = "standalone" if _loses_on_own(found) else "own"
+        yield Silence(f"No site's {sort} model clearly beats {final.party} on the site's instances.")
     else:
         worst = min(losses, key=lambda each: float(each.gain.high))
         sites = _sites(worst, losses)
@@ -149,20 +159,17 @@ def better_run(run: Run, final: Final) -> Iterator[Finding | Silence]:
 def better_party(run: Run, final: Final) -> Iterator[Finding | Silence]:
     if run.compared:
         return
-    rivals = [each for each in comparisons(run, final) if not each.own and each.epoch == final.epoch]
+    found = comparisons(run, final)
+    rivals = [each for each in found if not each.own and each.epoch == final.epoch]
     better = sorted((each for each in rivals if each.verdict < 0), key=lambda each: float(each.gain.value))
     if better:
         who = f"{listed([each.party for each in better], 4)} {'are' if better[1:] else 'is'}"
         headline = f"{who} more accurate than {final.party}{_where(better)}."
         yield _finding(run, final, "better-party", headline, better[0])
     elif rivals and final.is_global:
-        yield Silence(f"No other party is clearly more accurate than {final.party}{_where(rivals)}.")
-
-
-def equals(run: Run, final: Final) -> list[str]:
-    """The parties that cannot be told from the final model, the closest first."""
-    close = [each for each in comparisons(run, final) if each.whole and not each.verdict]
-    return [each.party for each in sorted(close, key=lambda each: float(each.gain.value))]
+        who = f"party of epoch {final.epoch}" if any(e.epoch != final.epoch for e in found) else "party"
+        but = ", except on its own site's instances" if _loses_on_own(found) else ""
+        yield Silence(f"No other {who} is clearly more accurate than {final.party}{_where(rivals)}{but}.")
 
 
 def _where(found: Iterable[Comparison]) -> str:
@@ -199,11 +206,15 @@ def _finding(run: Run, final: Final, kind: str, headline: str, each: Comparison)
 
 def table_note(found: Iterable[Comparison]) -> str:
     """What to know when reading `site_table`."""
-    note = (
-        "A verdict allows for all rows being tested together, so a difference may be not proven although its "
-        "95% interval excludes zero. Only a row on a site's own instances tells how that site fares."
-    )
-    if any(each.role is Role.LOCAL for each in found):
+    rows = [each for each in found if each.site]
+    note = f"A gain or loss takes {BAR}"
+    note += f" after correcting for the {counted(len(rows), 'row')}." if rows[1:] else "."
+    if short := sorted(each.p for each in rows if each.verdict_words == "not proven"):
+        ps = listed((f"{p:.2g}" for p in short), 4)
+        note += f' "Not proven" misses that bar, with p = {ps}, although its 95% interval excludes zero.'
+    if not all(each.own for each in rows):
+        note += " Only a row on a site's own instances tells how that site fares."
+    if any(each.role is Role.LOCAL for each in rows):
         note += (
             " A local model starts from the global one, so a gain or loss against it does not tell whether "
             "federating paid. Only a standalone model shows what the site would have had alone."

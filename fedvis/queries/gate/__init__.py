@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from fedvis.errors import FedvisError
+from fedvis.queries.gate.bounds import OWN_MODELS, same_files, with_rival
 from fedvis.queries.gate.conditions import rule_slices
 from fedvis.queries.gate.measuring import Measured, measure
 from fedvis.queries.gate.rules import HOLDS, NoSuspects, Rule, parse_rule
 from fedvis.queries.scores import chosen_epoch
 from fedvis.run import Run
+from fedvis.run.at_epoch import at_epoch
 from fedvis.run.at_site import at_site
 
 
@@ -29,6 +29,9 @@ class Verdict:
     remark: str = ""
     role: str | None = None  # the party's
     basis: str = ""  # the instances, in words
+
+    def __bool__(self) -> bool:
+        return self.passed
 
     @property
     def text(self) -> str:
@@ -53,7 +56,10 @@ class Gate:
 
     @property
     def passed(self) -> bool:
-        return all(verdict.passed for verdict in self.verdicts)
+        return all(self.verdicts)
+
+    def __bool__(self) -> bool:
+        return self.passed
 
 
 def check(
@@ -65,22 +71,25 @@ def check(
     baseline: Run | None = None,
     site: str | None = None,
 ) -> Gate:
-    """Try each rule on an epoch, the last by default. A baseline is judged at its own last epoch."""
+    """Try each rule on the run as it stood at an epoch. A baseline is judged at its own last epoch."""
     parsed = [parse_rule(text) for text in ([rules] if isinstance(rules, str) else rules)]
     if not parsed:
         raise FedvisError('A gate needs a rule, such as --require "fpr <= 0.01".')
-    if baseline and not any(isinstance(rule, Rule) and rule.relative for rule in parsed):
+    if baseline and not any(isinstance(rule, Rule) and rule.against == "baseline" for rule in parsed):
         raise FedvisError(
             'No rule uses the baseline. One that does reads like "accuracy >= baseline - 0.01".'
         )
-    epoch, run, baseline = chosen_epoch(run, epoch), at_site(run, site), baseline and at_site(baseline, site)
+    epoch = chosen_epoch(run, epoch)
+    if baseline and same_files(run, baseline) and epoch == chosen_epoch(baseline, None):
+        raise FedvisError(f"The baseline is {run.name} itself, and must be another run.\n{OWN_MODELS}")
+    run, baseline = at_site(at_epoch(run, epoch), site), baseline and at_site(baseline, site)
     verdicts: list[Verdict] = []
     for rule in parsed:
         try:
             if isinstance(rule, NoSuspects):
                 verdicts.append(_no_suspects(run, rule))
             else:
-                verdicts += _verdicts(run, epoch, rule, threshold, baseline)
+                verdicts += _verdicts(run, chosen_epoch(run, epoch), rule, threshold, baseline)
         except FedvisError as error:
             raise FedvisError(f'The rule "{rule.text}" cannot be tried.\n{error}') from None
     return Gate(epoch, tuple(verdicts))
@@ -96,16 +105,24 @@ def _no_suspects(run: Run, rule: NoSuspects) -> Verdict:
 
 
 def _verdicts(run: Run, epoch: int, rule: Rule, threshold: float, baseline: Run | None) -> Iterator[Verdict]:
-    if rule.relative and not baseline:
-        raise FedvisError("It needs a run to compare with. Give --baseline RUN.")
+    if rule.against == "baseline" and not baseline:
+        party = (
+            " For the party of that name, write 'baseline' in quotes." if "baseline" in run.parties else ""
+        )
+        raise FedvisError(f"It needs another run to compare with. Give --baseline RUN.{party}\n{OWN_MODELS}")
     for label, conditions in rule_slices(run, rule):
-        now = measure(run, epoch, rule, conditions, threshold)
+        now, other, whose = measure(run, epoch, rule, conditions, threshold), None, "the baseline"
+        if baseline and rule.against == "baseline":
+            other = measure(baseline, chosen_epoch(baseline, None), rule, conditions, threshold)
+        elif rule.against:
+            now, other = with_rival(run, rule, conditions, threshold, now)
+            whose = f"the {run.party(other.party).role} model {other.party}"
+            whose += "" if other.epoch == epoch else f" of epoch {other.epoch}"
         value, bound, remarks, unscored = float(now.found.value), rule.bound, now.remarks, now.unscored
-        if baseline and rule.relative:
-            before = measure(baseline, chosen_epoch(baseline, None), rule, conditions, threshold)
-            bound += float(before.found.value)
-            remarks.append(_baseline_words(before, now))
-            unscored += [f"in the baseline, {each}" for each in before.unscored]
+        if other:
+            bound += float(other.found.value)
+            remarks.append(f"{whose} {_has(other, now)}")
+            unscored += [f"for {whose}, {each}" for each in other.unscored]
         level = bound if math.isclose(value, bound, rel_tol=1e-12) else value  # 0.9 is at least 0.91 - 0.01.
         passed = not math.isnan(value + bound) and HOLDS[rule.comparison](level, bound)
         if passed and unscored and not rule.scored:
@@ -125,8 +142,9 @@ def _site_hint(run: Run, rule: Rule, party: str) -> Iterator[str]:
         yield f'"for" names a model; for the instances of that site, write "on site = {site}"'
 
 
-def _baseline_words(before: Measured, now: Measured) -> str:
-    if not np.isfinite(before.found.value):
-        return "the baseline has no value"
-    basis = f" on {before.basis}" if before.basis and before.scored != now.scored else ""
-    return f"the baseline has {before.found.value:.6g}{basis}"
+def _has(other: Measured, now: Measured) -> str:
+    if not math.isfinite(other.found.value):
+        return "has no value"
+    basis = f" on {other.basis}" if other.basis and other.scored != now.scored else ""
+    own = "".join(f" {remark}" for remark in other.remarks if remark.startswith("at "))  # its threshold
+    return f"has {other.found.value:.6g}{basis}{own}"

@@ -29,6 +29,7 @@ _RESTS_ON = {"fpr": "negative", "fnr": "positive", "recall": "positive", "precis
 @dataclass(frozen=True)
 class Measured:
     party: str
+    epoch: int
     found: Estimate
     remarks: list[str]
     unscored: list[str]  # what the value leaves out
@@ -36,22 +37,31 @@ class Measured:
     basis: str = ""
 
 
-def measure(run: Run, epoch: int, rule: Rule, conditions: Sequence[Condition], threshold: float) -> Measured:
+def measure(
+    run: Run,
+    epoch: int,
+    rule: Rule,
+    conditions: Sequence[Condition],
+    threshold: float,
+    shared: Selection | None = None,
+) -> Measured:
+    """`shared` are the instances that the model which it is set against has scored."""
     party, positive = _party(run, epoch, rule), chosen_class(run, rule.positive)
-    selection = all_of(*(selection_of(run, condition) for condition in conditions))
+    sliced = all_of(*(selection_of(run, condition) for condition in conditions))
+    selection = all_of(sliced, shared)
     metric = usual_name(rule.metric)
     threshold, remarks = threshold if rule.threshold is None else rule.threshold, []
     result = performance(run, metric, threshold=threshold, positive=positive, selection=selection)
     _check_sense(run, rule, metric, result.logged, two_sided(run, positive))
-    unscored = [] if result.logged else _unscored(run, epoch, party, selection if rule.fpr is None else None)
+    unscored = [] if result.logged else _unscored(run, epoch, party, sliced if rule.fpr is None else None)
     cell = run.epochs.index(epoch), run.parties.index(party)
     scored = int(result.scored[cell])
 
     def measured(found: Estimate, remarks: list[str]) -> Measured:
-        basis = _instances_words(run, conditions, scored, result.labelled) if found.n else ""
+        basis = _instances_words(run, conditions, scored, labelled(run, sliced)) if found.n else ""
         if metric in _RESTS_ON and 0 < found.n < scored:
             basis = f"the {counted(int(found.n), _RESTS_ON[metric])} among {basis}"
-        return Measured(party, found, remarks, unscored, scored, basis)
+        return Measured(party, epoch, found, remarks, unscored, scored, basis)
 
     if rule.fpr is not None:  # A deployed model has one threshold, so it is set on all instances.
         point = None
@@ -138,7 +148,7 @@ def _check_sense(run: Run, rule: Rule, metric: str, logged: bool, sided: bool) -
     if (rule.threshold, rule.fpr) != (None, None) and (logged or metric in _UNTHRESHOLDED or not sided):
         hint = "" if sided else ' With many classes, add "for class NAME".'
         raise FedvisError(f"Here {rule.metric} does not depend on a threshold.{hint}")
-    if not logged and metric != "log_loss" and not (-1 if rule.relative else 0) <= rule.bound <= 1:
+    if not logged and metric != "log_loss" and not (-1 if rule.against else 0) <= rule.bound <= 1:
         raise FedvisError(f"{rule.metric} lies from 0 to 1. For a percentage, write {rule.bound:g}%.")
     if metric == "auc" and run.counted:
         raise FedvisError("Counts do not give the exact AUC. Ask for the recall at an FPR.")

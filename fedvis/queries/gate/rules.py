@@ -3,6 +3,7 @@
 import operator
 import re
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from fedvis.errors import FedvisError
 
@@ -16,6 +17,8 @@ HOLDS = {
 }
 _WORD = re.compile(r"""\s*("[^"]*"|'[^']*'|[<>!=]=?|@|[^\s<>!=@"']+)""")
 _NUMBER = re.compile(r"([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?)(%?)")
+_OTHER = re.compile(r"(baseline|standalone)([+-][0-9.eE%+-]*)?", re.IGNORECASE)  # as in "baseline-1%"
+_KEYWORDS = ("for", "of", "at", "among", "on", "where", "and", "+", "-")
 _SPELLINGS = str.maketrans({"≤": "<=", "≥": ">=", "“": '"', "”": '"', "−": "-"})
 _EXAMPLE = 'A rule reads like "fpr <= 0.01" or "recall >= 90% for north on site = north at fpr 0.001".'
 
@@ -37,8 +40,9 @@ class Rule:
     text: str
     metric: str
     comparison: str = ""
-    bound: float = 0.0  # or, with `relative`, what is added to the baseline's value
-    relative: bool = False
+    bound: float = 0.0  # or, with `against`, what is added to the other model's value
+    against: str | None = None  # "baseline", "standalone" or "party"
+    rival: str | None = None  # that party
     party: str | None = None  # None is the main global model
     positive: str | None = None  # with many classes, the one set against the rest
     conditions: tuple[Condition, ...] = ()
@@ -54,20 +58,28 @@ def number_in(word: str) -> float | None:
     return float(match[1]) / (100 if match[2] else 1) if match else None
 
 
+def _is_plain(word: str) -> bool:
+    return word[0] not in "<>=!@\"'" and word.lower() not in _KEYWORDS
+
+
 class _Words:
     def __init__(self, text: str) -> None:
         self._text, plain = text, text.translate(_SPELLINGS).strip()
         self.left = _WORD.findall(plain)
+        self._named = "", -1  # the last name without quotes, and how many words came after it
         if _WORD.sub("", plain):
-            raise self.fault("a quotation mark is not closed")
+            raise self.fault("a quotation mark is not closed. A name with an apostrophe takes double quotes")
 
     def fault(self, cause: str) -> FedvisError:
         return FedvisError(f'The rule "{self._text}" cannot be read: {cause}.\n{_EXAMPLE}')
 
     def expected(self, what: str) -> FedvisError:
-        if self.left:
-            return self.fault(f'"{self.left[0]}" stands where {what} should')
-        return self.fault(f"{what} is missing")
+        if not self.left:
+            return self.fault(f"{what} is missing")
+        cause, (name, after) = f'"{self.left[0]}" stands where {what} should', self._named
+        if after == len(self.left) and (rest := list(takewhile(_is_plain, self.left))):
+            cause += f". A name of several words takes quotes, as in '{' '.join([name, *rest])}'"
+        return self.fault(cause)
 
     def take(self, *keywords: str) -> str | None:
         word = self.left[0].lower().replace("==", "=") if self.left else None
@@ -80,7 +92,10 @@ class _Words:
         if not self.left or self.left[0][0] in "<>=!@":
             raise self.expected(what)
         word = self.left.pop(0)
-        return word[1:-1] if word[0] in "\"'" else word
+        if word[0] in "\"'":
+            return word[1:-1]
+        self._named = word, len(self.left)
+        return word
 
     def number(self) -> float:
         if not self.left or (value := number_in(self.left[0])) is None:
@@ -96,7 +111,7 @@ def parse_rule(text: str) -> Rule | NoSuspects:
     rule = Rule(text, words.name("a metric"))
     while words.left:
         parts = _part(words)
-        if any(getattr(rule, name) not in (None, "", ()) for name in parts.keys() - {"bound", "relative"}):
+        if any(getattr(rule, name) not in (None, "", ()) for name in parts.keys() - {"bound"}):
             raise words.fault("it says the same kind of thing twice; give two rules")
         rule = replace(rule, **parts)
     if not rule.comparison:
@@ -129,14 +144,17 @@ def _part(words: _Words) -> dict:
 
 
 def _bound(words: _Words) -> dict:
-    if not words.left or not words.left[0].lower().startswith("baseline"):
+    if not words.left or number_in(words.left[0]) is not None:
         return {"bound": words.number()}
-    if margin := words.left.pop(0)[len("baseline") :]:  # as in "baseline-1%"
-        words.left.insert(0, margin)
+    if other := _OTHER.fullmatch(words.left[0]):
+        words.left[:1] = filter(None, [other[2]])
+        against = {"against": other[1].lower()}
+    else:
+        against = {"against": "party", "rival": words.name("a number")}
     if sign := words.take("+", "-"):
-        return {"relative": True, "bound": words.number() * (-1 if sign == "-" else 1)}
+        return {**against, "bound": words.number() * (-1 if sign == "-" else 1)}
     signed = words.left and words.left[0][0] in "+-"
-    return {"relative": True, "bound": words.number() if signed else 0.0}
+    return {**against, "bound": words.number() if signed else 0.0}
 
 
 def _conditions(words: _Words) -> tuple[Condition, ...]:

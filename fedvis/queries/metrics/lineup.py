@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fedvis.analysis.arrays import Counts, Mask
 from fedvis.analysis.metrics import rate
 from fedvis.errors import Lacking
 from fedvis.queries.cache import remembered
@@ -35,11 +36,17 @@ def ordered_parties(run: Run, epoch: int, order: PartyOrder) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*first, *run.parties]))
 
 
+def rankable(run: Run, scored: Counts) -> Mask:
+    """From how many labelled instances each party scored: who scored all, or else about as many as any."""
+    most = scored.max(initial=0)
+    return scored >= (most if most == run.labelled else 0.99 * most)
+
+
 def _by_accuracy(run: Run, epoch: int) -> list[str]:
     if len(parties := counted_parties(run, epoch)) < 2:
         return []
-    accuracy = rate("accuracy", confusion(run, epoch, 0.5, None, None)).value
-    return [parties[row] for row in np.argsort(-accuracy, kind="stable")]
+    accuracy = rate("accuracy", confusion(run, epoch, 0.5, None, None))
+    return [parties[row] for row in np.lexsort((-accuracy.value, ~rankable(run, accuracy.n)))]
 
 
 def _by_similarity(run: Run, epoch: int) -> list[str]:
