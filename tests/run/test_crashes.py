@@ -114,7 +114,7 @@ def test_every_logged_epoch_survives_a_kill_after_any_change_to_the_disk(writer,
     assert merging >= 5
 
 
-@posix
+@pytest.mark.skipif(not hasattr(os, "pidfd_open"), reason="needs pidfd_open")
 def test_every_logged_epoch_survives_a_kill_at_a_random_moment(writer, tmp_path_factory):
     chance, codes = random.Random(0), []
     for _ in range(12):
