@@ -18,11 +18,13 @@ from fedvis.queries.findings import Findings, findings
 from fedvis.queries.findings.finding import FEWEST, Finding
 from fedvis.queries.findings.sites import site_table, table_note
 from fedvis.queries.scores import two_sided
+from fedvis.report import one_site
 from fedvis.report.figures import figure
 from fedvis.report.naming import allowed_keys, holder
 from fedvis.report.sections import Chart, Extras, sections
+from fedvis.report.small_groups import Guard
 from fedvis.run import Run
-from fedvis.run.at_site import at_all_sites, at_site
+from fedvis.run.at_site import at_site, own_models
 from fedvis.view.state import ViewState
 from fedvis.words import counted, listed
 
@@ -62,17 +64,19 @@ def write_report(
 
     Raw instances get in only with `instances`. The state's selection never does: it may be one of them.
     `name_values` are columns and features whose values may be named, even if they could be people.
-    With `site`, all but the audit and the federation's charts is about that site's instances.
+    With `site`, or the state's, it is for that site: about its instances, its own models and the global ones.
     """
     if path.suffix.lower() not in SUFFIXES:
         raise FedvisError(f"{path}: a report is a web page, so its name must end in .html.")
+    site = state.site if site is None else site
     run = at_site(run, site)
     if site and run.labelled < FEWEST and not instances:
         few = counted(run.labelled, "labelled instance")
         raise FedvisError(
             f"{run.name} has {few}, which a report would single out. To allow that, pass --instances."
         )
-    extras = Extras(sites, instances, allowed_keys(run, [*name_values, *(["site"] if site else [])]))
+    named = allowed_keys(run, [*name_values, *(["site"] if site else [])])
+    extras = Extras(site is not None, sites, instances, named)
     kept = {name: getattr(state, name) for name in ("metric", "threshold", "positive", "lineup", "k")}
     page = _page(run, ViewState(state.epoch, theme="light", **kept), extras)
     with replacing(path) as scratch:
@@ -80,17 +84,24 @@ def write_report(
 
 
 def _page(run: Run, state: ViewState, extras: Extras) -> str:
-    found = findings(run, state.threshold)
+    if extras.one_site:
+        everyone, run = run, own_models(run)
+        found = one_site.own_findings(everyone, run, state.threshold)
+    else:
+        found = findings(run, state.threshold)
+    guard = Guard(run, found.final, state, 1 if extras.instances else FEWEST)
     everything = *found.findings, *found.further
     spoken = [finding.discreet.by for finding in everything if finding.discreet]
     spoken += ["site"] if run.site_names else []
     withheld = {by: holder(run, by) for by in spoken if not extras.may_name(run, by)}
-    parts = sections(run, state, found, extras)
-    charts = {chart: at_all_sites(run) if part.all_sites else run for part in parts for chart in part.charts}
-    pictures = {chart: _picture(charts[chart], chart) for chart in steps(charts, "Drawing the report")}
+    parts = sections(run, state, found, extras, guard)
+    charts = [chart for part in parts for chart in part.charts]
+    pictures = {chart: _picture(run, chart) for chart in steps(charts, "Drawing the report")}
     drawn = [(part, shown) for part in parts if (shown := list(filter(None, map(pictures.get, part.charts))))]
-    header, rows = site_table(found.final, found.comparisons)
-    anchors = {"sites": "Was it worth it for each site?"} if rows else {}
+    compared = [row for row in found.comparisons if guard.allows_row(row)]
+    header, rows = site_table(found.final, compared)
+    title = "Against the site's own models" if extras.one_site else "Was it worth it for each site?"
+    anchors = {"sites": title} if rows else {}
     anchors |= {part.key: part.title for part, _ in drawn}
     loader = PackageLoader("fedvis.report", ".")
     pages = Environment(
@@ -101,15 +112,22 @@ def _page(run: Run, state: ViewState, extras: Extras) -> str:
         about=federation.contents(run),
         reconstruction=federation.reconstruction(run),
         instances=extras.instances and run.size > 0,
+        one_site=extras.one_site,
+        answer=one_site.answer(run, found) if extras.one_site else None,
         found=found,
-        findings=[(_worded(finding, withheld), _anchor(finding, anchors)) for finding in everything],
+        findings=[(_worded(each, withheld, guard), _anchor(each, anchors)) for each in everything],
         withheld=listed(withheld.values()),
+        fewest=FEWEST,
+        left_out=list(_left_out(run, extras, guard)),
         anchors=anchors,
         header=header,
         rows=rows,
-        note=table_note(found.comparisons),
+        note=table_note(compared),
         sections=drawn,
-        settings=list(_settings(run, state, found)),
+        settings=[
+            *_settings(run, state, found),
+            *(() if extras.one_site else _of_the_federation(run, state)),
+        ],
     )
 
 
@@ -121,12 +139,27 @@ def _picture(run: Run, chart: Chart) -> _Picture | None:
     return _Picture(chart, f"data:image/svg+xml;base64,{b64encode(figure(scene, 'light', 'svg')).decode()}")
 
 
-def _worded(finding: Finding, withheld: Mapping[str, str]) -> Finding:
+def _worded(finding: Finding, withheld: Mapping[str, str], guard: Guard) -> Finding:
     """`withheld` gives, for each of the `slice_keys` that it may not name, the column to speak of instead."""
     if (discreet := finding.discreet) and discreet.by in withheld:
         headline = f"{discreet.opening} one value of {withheld[discreet.by]}."
-        return replace(finding, headline=headline, detail=discreet.detail)
-    return finding
+        finding = replace(finding, headline=headline, detail=discreet.detail)
+    if guard.allows_figures(finding):
+        return finding
+    return replace(finding, detail=f"Its figures could give away a group of fewer than {FEWEST} instances.")
+
+
+def _left_out(run: Run, extras: Extras, guard: Guard) -> Iterator[str]:
+    """What a reader would miss. Of the sites only the parties' are named, as they are anyway."""
+    if not guard.final or extras.instances:
+        return
+    trained, joined = (run.party(name).site for name in run.parties), set(run.site_names) - set(guard.sites)
+    if sites := listed(site for site in trained if site in joined):
+        yield f"the instances of {sites}"
+    if columns := listed(by for by in sorted(extras.named - {"site"}) if not guard.slices_shown(by).any()):
+        yield f"the values of {columns}"
+    if guard.parties:
+        yield f"the scores of {listed(guard.parties)}"
 
 
 def _anchor(finding: Finding, anchors: Mapping[str, str]) -> str | None:
@@ -136,13 +169,16 @@ def _anchor(finding: Finding, anchors: Mapping[str, str]) -> str | None:
 
 
 def _settings(run: Run, state: ViewState, found: Findings) -> Iterator[tuple[str, str]]:
-    """Of the run's notes only "settings" is told: the others may hold paths, or anything at all."""
     yield "made with", f"fedvis {version('fedvis')}"
     if found.final:
         yield "findings are about", f"{found.final.party} at epoch {found.final.epoch}"
     if run.evaluated and two_sided(run, state.positive):
         yield "positive class", run.classes[1 if state.positive is None else state.positive]
         yield "threshold", f"{state.threshold:g}"
+
+
+def _of_the_federation(run: Run, state: ViewState) -> Iterator[tuple[str, str]]:
+    """Of the run's notes only "settings" is told: the others may hold paths, or anything at all."""
     if state.lineup.hidden:
         yield "parties hidden in the charts", ", ".join(state.lineup.hidden)
     if run.counted:

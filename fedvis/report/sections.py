@@ -1,6 +1,6 @@
 """Which charts a report holds. Unless instances are asked for, only panels that draw counts get in."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,19 +14,22 @@ from fedvis.panels.performance import PERFORMANCE
 from fedvis.panels.tabs import federation as hub
 from fedvis.panels.tabs import slices, threshold
 from fedvis.queries import federation
-from fedvis.queries.cache import Query, ask
+from fedvis.queries.cache import ask
+from fedvis.queries.clustering.portraits import looks
 from fedvis.queries.findings import Findings
 from fedvis.queries.findings.finding import FEWEST
 from fedvis.queries.metrics.counts import counted_parties
 from fedvis.queries.metrics.lineup import shown_rows
 from fedvis.queries.metrics.performance import LOGGED, metrics, performance, simulated
-from fedvis.queries.metrics.slices import TRUTH, Slices, slice_keys, worst_slices
+from fedvis.queries.metrics.slices import TRUTH, Slices, slice_keys
 from fedvis.queries.scores import two_sided
 from fedvis.report.naming import is_safe_to_name
+from fedvis.report.small_groups import Guard
 from fedvis.run import Run
-from fedvis.run.at_site import at_all_sites
 from fedvis.view.selection import ValueIn
 from fedvis.view.state import FOLLOWED, Lineup, ViewState
+
+_FEW_PARTIES = 6  # whose overlap fits half a page
 
 
 @dataclass(frozen=True)
@@ -45,13 +48,13 @@ class Section:
     title: str
     charts: tuple[Chart, ...]
     site: str | None = None
-    all_sites: bool = False  # even in the report of one
 
 
 @dataclass(frozen=True)
 class Extras:
     """What a report holds only on request."""
 
+    one_site: bool = False  # it is written for the only site of its run
     sites: bool = False  # a page for each
     instances: bool = False
     named: frozenset[str] = frozenset()  # the `slice_keys` whose values it may name
@@ -66,61 +69,79 @@ def _global_first(run: Run, epoch: int, lineup: Lineup) -> dict[str, int]:
     return {party: rows[party] for party in sorted(rows, key=lambda party: party != main)}
 
 
-def _slice_table(view: Context, found: Query[Slices]) -> Drawing:
+def _slice_table(view: Context, found: Slices) -> Drawing:
     rows = ask(_global_first, view.state.epoch, view.state.lineup)
-    return show(slice_table, found, rows, metric="accuracy", order=GIVEN, clause=None, picks_class=False)
+    return show(
+        slice_table,
+        ask(lambda _: found),
+        rows,
+        metric="accuracy",
+        order=GIVEN,
+        clause=None,
+        picks_class=False,
+    )
 
 
-def sections(run: Run, state: ViewState, found: Findings, extras: Extras) -> list[Section]:
+def _hiding(state: ViewState, parties: Iterable[str]) -> ViewState:
+    hidden = tuple(dict.fromkeys([*state.lineup.hidden, *parties]))
+    return replace(state, lineup=replace(state.lineup, hidden=hidden))
+
+
+def sections(run: Run, state: ViewState, found: Findings, extras: Extras, guard: Guard) -> list[Section]:
     """`state` selects nothing. A chart that the run lacks the data for is dropped when it is drawn."""
     if not run.epochs:
         return []
     state = FOLLOWED.put(state, found.final.party) if found.final else state
-    at = f" at epoch {state.epoch}"
+    scored, at = _hiding(state, guard.parties), f" at epoch {state.epoch}"
     parts = [
-        Section("performance", "Performance", tuple(_performance(run, state, found))),
-        Section("slices", f"Classes, sites and slices{at}", tuple(_slices(run, state, found, extras))),
-        Section("threshold", f"Errors and thresholds{at}", tuple(_threshold(run, state))),
-        Section("audit", "Audit", tuple(_audit(state, found)), all_sites=True),
-        Section("federation", "The federation", tuple(_federation(run, state)), all_sites=True),
+        Section("performance", "Performance", tuple(_performance(run, scored, found, extras))),
+        Section(
+            "slices", f"Classes, sites and slices{at}", tuple(_slices(run, scored, found, extras, guard))
+        ),
+        Section("threshold", f"Errors and thresholds{at}", tuple(_threshold(run, scored))),
     ]
+    if not extras.one_site:
+        parts.append(Section("audit", "Audit", tuple(_audit(state, found))))
+        parts.append(Section("federation", "The federation", tuple(_federation(run, state, guard))))
     if extras.instances:
-        parts.append(Section("instances", f"Instances{at}", tuple(_instances(run, state, found))))
+        parts.append(Section("instances", f"Instances{at}", tuple(_instances(run, state, found, extras))))
     if extras.sites:
-        parts += _sites(run, state, extras)
+        parts += _sites(run, scored, extras, guard)
     return parts
 
 
-def _performance(run: Run, state: ViewState, found: Findings) -> Iterator[Chart]:
+def _performance(run: Run, state: ViewState, found: Findings, extras: Extras) -> Iterator[Chart]:
     offered = metrics(run, state.positive)
     usual = ("accuracy", "fpr", "fnr") if "accuracy" in offered else offered[:2]
     spoken = [finding.place.metric for finding in (*found.findings, *found.further)]
     for metric in dict.fromkeys(name for name in (*usual, *spoken, state.metric) if name in offered):
         name = performance(run, metric, threshold=state.threshold, positive=state.positive).name
         yield Chart(name[0].upper() + name[1:], PERFORMANCE, replace(state, metric=metric))
-    if len(run.parties) > 1:
+    if (shown := len(run.parties) - len(state.lineup.hidden)) > 1 and not extras.one_site:
         hint = "How the column's party treats the instances of the row's."
-        yield Chart(f"Overlap at epoch {state.epoch}", clustering.OVERLAP, state, hint)
+        wide, title = shown > _FEW_PARTIES, f"Overlap at epoch {state.epoch}"
+        yield Chart(title, clustering.OVERLAP, state, hint, wide, height=560 if wide else 300)
 
 
-def _slices(run: Run, state: ViewState, found: Findings, extras: Extras) -> Iterator[Chart]:
+def _slices(run: Run, state: ViewState, found: Findings, extras: Extras, guard: Guard) -> Iterator[Chart]:
     """By class, by site, by what the findings speak of, and by what was asked for."""
-    if not (scored := counted_parties(run, state.epoch)):
+    scored = [name for name in counted_parties(run, state.epoch) if name not in state.lineup.hidden]
+    if not (scored and found.final):
         return
     spoken = [each.discreet.by for each in (*found.findings, *found.further) if each.discreet]
     keys = [*(() if run.binary else [TRUTH]), "site", *spoken, *sorted(extras.named)]
     keys = [by for by in keys if by != "site" or len(run.site_names) != 1]
-    wanted = run.main_global(state.epoch), found.final and found.final.party, scored[0]
+    wanted = run.main_global(state.epoch), found.final.party, scored[0]
     party = next(name for name in wanted if name in scored)
-    fewest, hint = 1, f"The worst for {party} first."
+    hint = f"The worst for {party} first."
     if not extras.instances:
-        fewest, hint = FEWEST, f"{hint} A value is named from {FEWEST} instances up."
+        hint += f" No row has fewer than {FEWEST} instances."
     for by in dict.fromkeys(keys):
-        if by in slice_keys(run) and extras.may_name(run, by):
-            table = ask(worst_slices, state.epoch, by, state.threshold, state.positive, party, fewest)
+        if by in slice_keys(run) and extras.may_name(run, by) and (table := guard.worst_slices(by, party)):
             panel = replace(slices.SLICES, draw=partial(_slice_table, found=table))
-            height = 130 + 20 * len(table(run).labels)
-            yield Chart(f"Accuracy by {by}", panel, state, hint, wide=True, height=height)
+            yield Chart(
+                f"Accuracy by {by}", panel, state, hint, wide=True, height=130 + 20 * len(table.labels)
+            )
 
 
 def _threshold(run: Run, state: ViewState) -> Iterator[Chart]:
@@ -141,10 +162,10 @@ def _audit(state: ViewState, found: Findings) -> Iterator[Chart]:
             yield Chart("Evidence", audit.EVIDENCE, audit.PARTY.put(state, finding.place.party))
 
 
-def _federation(run: Run, state: ViewState) -> Iterator[Chart]:
+def _federation(run: Run, state: ViewState, guard: Guard) -> Iterator[Chart]:
     if len(run.epochs) > 1:
         yield Chart("Participation", hub.PARTICIPATION, state, "Who trained in which epoch.")
-    yield Chart("Classes held", hub.HOLDINGS, state, hub.HOLDINGS.hint)
+    yield Chart("Classes held", hub.HOLDINGS, _hiding(state, guard.small_holders()), hub.HOLDINGS.hint)
     yield Chart("Groups and servers", hub.TOPOLOGY, state, hub.TOPOLOGY.hint)
     for metric, against in (("seconds", "seconds"), ("bytes_up", "bytes")):
         if metric in federation.logged_costs(run):
@@ -157,11 +178,11 @@ def _federation(run: Run, state: ViewState) -> Iterator[Chart]:
         yield Chart("Privacy spent", hub.PRIVACY, state, hub.PRIVACY.hint)
 
 
-def _instances(run: Run, state: ViewState, found: Findings) -> Iterator[Chart]:
-    if at_all_sites(run) is not run:
-        state = state.with_scope(ValueIn("site", run.site_names))
+def _instances(run: Run, state: ViewState, found: Findings, extras: Extras) -> Iterator[Chart]:
+    if extras.one_site:
+        state = state.with_site(run.site_names[0])
     yield Chart("Clusters", clustering.CLUSTERS, state, "Instances that are scored alike.")
-    if run.has_text or run.has_features or run.has_images:
+    if looks(run):
         yield Chart("In common", clustering.PORTRAIT, state, "What the instances look like.")
     yield Chart("Parallel coordinates", clustering.LINES, state, "A line for each instance.", wide=True)
     yield Chart("Seeds", clustering.SEEDS, state, clustering.SEEDS.hint)
@@ -172,15 +193,16 @@ def _instances(run: Run, state: ViewState, found: Findings) -> Iterator[Chart]:
             yield Chart(f"Behind finding {number}", clustering.TABLE, there, finding.headline)
 
 
-def _sites(run: Run, state: ViewState, extras: Extras) -> Iterator[Section]:
+def _sites(run: Run, state: ViewState, extras: Extras, guard: Guard) -> Iterator[Section]:
     if not (names := run.site_names):
         raise FedvisError(f"{run.name} has no column site, so it has no sites to give a page each.")
     if not extras.may_name(run, "site"):
         trained = {run.party(name).site for name in run.parties}
         names = tuple(name for name in names if name in trained)
     for number, site in enumerate(names, 1):
-        own = replace(state, metric="accuracy").with_scope(ValueIn("site", (site,)))
-        if performance(run, selection=own.scope).instances.max() >= FEWEST:
+        if guard.sites.get(site, 0) >= FEWEST:
+            scope = ValueIn("site", (site,))
+            own = replace(_hiding(state, guard.sparse(scope)), metric="accuracy").with_scope(scope)
             charts = (
                 Chart("Accuracy on its instances", PERFORMANCE, own, "Faint: on all that it scored."),
                 Chart(f"Confusion on its instances at epoch {state.epoch}", CONFUSION, own),

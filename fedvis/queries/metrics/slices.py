@@ -1,14 +1,13 @@
 """How each party does on each value of a column, of a feature or of the truth."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.analysis.arrays import Bits, Counts
 from fedvis.analysis.counting import tally
-from fedvis.analysis.metrics import rate
 from fedvis.analysis.threads import each
 from fedvis.errors import FedvisError
 from fedvis.queries.cache import remembered
@@ -16,13 +15,12 @@ from fedvis.queries.metrics.counts import confusion, counted_parties, labelled, 
 from fedvis.queries.scores import chosen_class, chosen_epoch, chosen_threshold, decisions, two_sided
 from fedvis.queries.values import binned, values
 from fedvis.run import Run
-from fedvis.view.selection import AnyOf, Selection, TruthIs, ValueIn, all_of
+from fedvis.view.selection import Selection, TruthIs, ValueIn, all_of
 from fedvis.words import listed
 
 TRUTH = "true class"
 TRUTH_WORDS = ("class", "label", "truth")  # what else users may call it, unless a column has that name
 _RANGES, _CATEGORIES = 10, 250
-_MOST_WORST = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,26 +93,6 @@ def _slices(
         sizes=sizes,
         counts=counts,
         reachable=run.size > 0,
-    )
-
-
-def worst_slices(
-    run: Run, epoch: int, by: str, threshold: float, positive: int | None, party: str, fewest: int
-) -> Slices:
-    """The party's worst slices first. The others, and those under `fewest` instances, are joined in one."""
-    found = slices(run, epoch, by, threshold, positive)
-    accuracy = rate("accuracy", found.counts[:, found.parties.index(party)])
-    worst = np.argsort(accuracy.high, kind="stable")
-    kept = worst[found.sizes[worst] >= fewest][:_MOST_WORST]
-    kept = kept[np.argsort(accuracy.value[kept], kind="stable")]
-    rest = np.setdiff1d(np.flatnonzero(found.sizes), kept)
-    others = AnyOf(tuple(found.selections[index] for index in rest))
-    return replace(
-        found,
-        labels=(*(found.labels[index] for index in kept), "the others"),
-        selections=(*(found.selections[index] for index in kept), others),
-        sizes=np.append(found.sizes[kept], found.sizes[rest].sum()),
-        counts=np.concatenate([found.counts[kept], found.counts[rest].sum(axis=0, keepdims=True)]),
     )
 
 
