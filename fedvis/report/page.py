@@ -122,7 +122,7 @@ def _page(run: Run, state: ViewState, extras: Extras) -> str:
         anchors=anchors,
         header=header,
         rows=rows,
-        note=table_note(compared),
+        note=table_note(compared, sum(bool(row.site) for row in found.comparisons) - len(rows)),
         sections=drawn,
         settings=[
             *_settings(run, state, found),

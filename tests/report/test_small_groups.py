@@ -95,6 +95,7 @@ def test_the_smallest_site_joins_a_site_of_one_patient(tmp_path):
     text, charts = read(run, tmp_path / "r.html", sites=True)
     assert groups_shown(text, charts, "site") == {"s1"}
     assert "the others 23" in " ".join(charts["Accuracy by site"][0])
+    assert "correcting for the 4 rows and 1 not shown." in text
     assert "No separate figures are given for the instances of s0 and s2." in text
     assert "at s1 and s0.</strong>" in text or "at s0 and s1.</strong>" in text  # A verdict is no figure.
     assert {"s0", "s1", "s2"}.intersection(charts["Classes held"][0]) == {"s0", "s1"}

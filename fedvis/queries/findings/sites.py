@@ -204,11 +204,12 @@ def _finding(run: Run, final: Final, kind: str, headline: str, each: Comparison)
     return Finding(kind, headline, detail, place, evidence)
 
 
-def table_note(found: Iterable[Comparison]) -> str:
-    """What to know when reading `site_table`."""
+def table_note(found: Iterable[Comparison], withheld: int = 0) -> str:
+    """What to know when reading `site_table`. `withheld` more rows were tested, and are not shown."""
     rows = [each for each in found if each.site]
     note = f"A gain or loss takes {BAR}"
-    note += f" after correcting for the {counted(len(rows), 'row')}." if rows[1:] else "."
+    tested = f"the {counted(len(rows), 'row')}" + (f" and {withheld:,} not shown" if withheld else "")
+    note += f" after correcting for {tested}." if rows[1:] or withheld else "."
     if short := sorted(each.p for each in rows if each.verdict_words == "not proven"):
         ps = listed((f"{p:.2g}" for p in short), 4)
         note += f' "Not proven" misses that bar, with p = {ps}, although its 95% interval excludes zero.'
