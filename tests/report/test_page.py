@@ -255,3 +255,12 @@ def test_in_a_real_browser(page, tmp_path):
         [*arguments, probe.as_uri()], capture_output=True, encoding="utf-8", timeout=120
     ).stdout
     assert dom.count(f"fits|run · fedvis report|drawn|0|Site {escape(HOSTILE, quote=False)}") == 2, dom
+
+
+def test_a_report_of_an_earlier_epoch_has_that_epochs_findings(tmp_path, command):
+    labels = np.arange(200) % 2
+    epochs = {1: {"all": labels}, 2: {"all": np.zeros(200)}}
+    run = write_run(tmp_path / "r.h5", labels, epochs, roles={"all": "global"})
+    assert command("report", run.path, "--epoch", 1, "-o", tmp_path / "r.html").code == 0
+    text = (tmp_path / "r.html").read_text("utf-8")
+    assert "At epoch 1, all is right on 100" in text and "declined" not in text
