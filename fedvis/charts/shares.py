@@ -2,6 +2,7 @@
 
 from fedvis.charts.canvas import Canvas
 from fedvis.charts.colours import faded
+from fedvis.charts.guides import widest
 from fedvis.charts.scene import Colour, Rect
 from fedvis.words import percent
 
@@ -24,6 +25,6 @@ def share_bars(
         foot = row.inset(top=row.height - 2, right=row.width * (1 - whole / peak))
         canvas.box(foot, faded(canvas.theme.muted, 0.6))
         said, ink = against(own, whole), canvas.theme.text if own > _EXCESS * whole else ink
-    y = row.middle[1] - 1
-    end = canvas.text(row.right - 3, y, said, ink, size=10, at="right", room=row.width - 6).left
-    canvas.text(row.left + 4, y, label, room=end - row.left - 9)
+    y, numbers = row.middle[1] - 1, widest([said], row.width - 6, 10)
+    canvas.text(row.left + 4, y, label, room=row.width - numbers - 12)
+    canvas.text(row.right - 3, y, said, ink, size=10, at="right", room=numbers)
