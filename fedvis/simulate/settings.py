@@ -110,8 +110,8 @@ class Settings:
     participation: float = _option("The share of parties drawn for each epoch (1).", above=0, most=1)
     passes: int = _option("Sweeps of its rows that a party makes in an epoch.", 1, least=1)
     pretraining: int = _option("Passes over separate rows before epoch 1.", least=0)
-    standalone: bool = _option("Add a baseline for each party, trained on its rows alone.", False)
-    pooled: bool = _option("Add a baseline trained on all parties' rows together.", False)
+    standalone: bool = _option("Add a model for each party, trained on its rows alone.", False)
+    pooled: bool = _option("Add a model trained on all parties' rows together.", False)
 
     network: Network = _option("The model.")
     width: int = _option("Filters of nyu, or hidden units of small.", least=1, most=4_096)
