@@ -9,6 +9,7 @@ from fedvis.panels.controls import Button, Choice, Control, TextBox, choice, cho
 from fedvis.panels.panel import Context, Drawing, Panel, down, say, show
 from fedvis.queries.cache import ask
 from fedvis.queries.chips import chips, value_counts
+from fedvis.queries.ids import telling_first
 from fedvis.queries.metrics.lineup import ordered_parties
 from fedvis.run import Run
 from fedvis.view.state import PartyOrder, Setting, ViewState
@@ -49,8 +50,7 @@ def _party_controls(run: Run, state: ViewState) -> list[Control]:
 
 def _columns(run: Run, state: ViewState) -> dict[str, tuple[str, bool]]:
     features = {f"feature: {name}": (name, True) for name in run.feature_names}
-    # The site comes first, or last once one is chosen.
-    columns = sorted(run.column_names, key=lambda name: name != "site", reverse=state.site is not None)
+    columns = telling_first(sorted(run.column_names, key=lambda name: name != "site"), state.site)
     return {name: (name, False) for name in columns} | features
 
 

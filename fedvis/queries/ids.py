@@ -1,6 +1,7 @@
 """The ids that the user's instances came with, and the search for an instance by its id or text."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -23,6 +24,13 @@ def id_column(run: Run) -> str | None:
         return "id"
     named = filter(_NAMES_IDS.search, run.column_names)
     return next((name for name in named if _distinct(run.column(name)) == run.size), None)
+
+
+def telling_first(columns: Iterable[str], site: str | None) -> list[str]:
+    """Ids say nothing of a group of instances, and neither does the site once one is chosen."""
+    return sorted(
+        columns, key=lambda name: bool(_NAMES_IDS.search(name) or (name == "site" and site is not None))
+    )
 
 
 def _distinct(column: Column) -> int:

@@ -18,12 +18,14 @@ from fedvis.queries.findings import Findings, findings
 from fedvis.queries.findings.finding import FEWEST, Finding
 from fedvis.queries.findings.sites import site_table, table_note
 from fedvis.queries.scores import two_sided
+from fedvis.queries.weights.dropping import as_recorded, with_dropped
 from fedvis.report import one_site
 from fedvis.report.figures import figure
 from fedvis.report.naming import allowed_keys, holder
 from fedvis.report.sections import Chart, Extras, sections
 from fedvis.report.small_groups import Guard
 from fedvis.run import Run
+from fedvis.run.at_epoch import at_epoch
 from fedvis.run.at_site import at_site, own_models
 from fedvis.view.state import ViewState
 from fedvis.words import counted, listed
@@ -60,7 +62,7 @@ def write_report(
     instances: bool = False,
     name_values: Sequence[str] = (),
 ) -> None:
-    """The findings, and charts at the state's epoch and threshold.
+    """The run as it stood at the state's epoch: its findings, and charts at the state's threshold.
 
     Raw instances get in only with `instances`. The state's selection never does: it may be one of them.
     `name_values` are columns and features whose values may be named, even if they could be people.
@@ -69,11 +71,13 @@ def write_report(
     if path.suffix.lower() not in SUFFIXES:
         raise FedvisError(f"{path}: a report is a web page, so its name must end in .html.")
     site = state.site if site is None else site
-    run = at_site(run, site)
+    run = at_epoch(as_recorded(run), state.epoch)
+    # The average without a party bears that party's name, which is not for another site to see.
+    run = with_dropped(run, state.dropped) if site is None else at_site(run, site)
     if site and run.labelled < FEWEST and not instances:
         few = counted(run.labelled, "labelled instance")
         raise FedvisError(
-            f"{run.name} has {few}, which a report would single out. To allow that, pass --instances."
+            f"{run.name} has {few}, which a report would single out. fedvis report --instances allows that."
         )
     named = allowed_keys(run, [*name_values, *(["site"] if site else [])])
     extras = Extras(site is not None, sites, instances, named)
@@ -164,7 +168,9 @@ def _left_out(run: Run, extras: Extras, guard: Guard) -> Iterator[str]:
 
 def _anchor(finding: Finding, anchors: Mapping[str, str]) -> str | None:
     """The section that shows a finding."""
-    wanted = () if finding.kind == "gap" else (*_SHOWN_BY.get(finding.kind, ()), "performance")
+    wanted = _SHOWN_BY.get(finding.kind, ())
+    if finding.kind not in ("gap", "suspect"):
+        wanted += ("performance",)
     return next((key for key in wanted if key in anchors), None)
 
 

@@ -22,6 +22,7 @@ class _AtEpoch(Derived):
     def __init__(self, run: Run, until: int) -> None:
         super().__init__(run, {number: epoch for number, epoch in run._epochs.items() if number <= until})
         self._label, self._until = f"{run._label} up to epoch {until}", until
+        self.name = f"{run.name} up to epoch {until}"
         self.compared = {name: at_epoch(each, until) for name, each in run.compared.items()}
         self.notes = {
             key: note

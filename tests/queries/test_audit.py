@@ -7,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
-from fedvis.queries.audit import audit
+from fedvis.queries.audit import audit, oddities
 from fedvis.queries.audit.evidence import evidence, peers_median
 from fedvis.queries.audit.judging import opinions
-from fedvis.queries.audit.signs import SHOWN
+from fedvis.queries.audit.record import Charge
+from fedvis.queries.audit.signs import SHOWN, Sign
 from fedvis.queries.selecting import mask
 from fedvis.queries.weights.damage import damage
 from fedvis.run import Recorder, read_run
@@ -344,3 +345,19 @@ def test_doubt_is_enough_for_a_party_that_erases_one_of_two_classes(
                 recorder.log(epoch, f"p{n}", logits=logits, metrics=None if dga_names is None else counts)
             recorder.log(epoch, "all", logits=start + rng.normal(0, 0.1, 400), role="global")
     assert charges(read_run(tmp_path / "r.h5")) == [("p0", "mislabelled")] * suspect
+
+
+@pytest.mark.parametrize(("kept", "excused"), [(0.8, True), (1.1, False)])
+def test_another_rule_excuses_a_backdoor_only_if_the_classes_blur(monkeypatch, kept, excused):
+    class Measures(dict):
+        party = "west"
+
+    monkeypatch.setattr(oddities, "_serves_its_site", lambda *_: "follows another rule")
+    words = oddities.excuse(None, Measures({Sign.KEPT: kept}), Charge("backdoor", "", Sign.LONE, (1,)))
+    assert words == ("follows another rule" if excused else None)
+
+
+def test_the_command_judges_the_run_as_it_stood_at_the_epoch(tmp_path, command):
+    run = logged(tmp_path / "r.h5", lambda e, n: 0.3 if n == 2 else 1 + e / 2, lambda e, n: 100)
+    now, then = (json.loads(command("audit", run.path, "--json", *more).out) for more in ([], ["--epoch", 1]))
+    assert ([each["party"] for each in now["suspects"]], then["suspects"]) == (["p2"], [])

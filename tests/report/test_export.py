@@ -78,8 +78,8 @@ def test_gaps_are_empty_and_clashing_names_are_kept_apart(tmp_path):
     run = read_run(tmp_path / "r.h5")
     export.export_instances(run, first_state(run), tmp_path / "x.csv")
     first, second, third = read(tmp_path / "x.csv")
-    assert list(first)[:7] == ["instance", "text", "truth", "kind", "truth_", "cluster", "prediction of soft"]
-    assert list(first.values())[6:] == ["0", "0.5", "0.25", "0.25", "1"]
+    assert list(first)[:7] == ["instance", "text", "truth", "kind", "truth_", "cluster", "prediction of hard"]
+    assert list(first.values())[6:] == ["1", "0", "0.5", "0.25", "0.25"]  # "soft" scored less, so is last
     assert list(second.values()) == ["1", "�", *[""] * 9]
     assert (third["kind"], third["truth_"], third["prediction of hard"]) == ("y", "2", "2")
 

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 from fedvis.queries.findings import findings
+from fedvis.queries.weights.dropping import with_dropped
 from fedvis.report.page import write_report
 from fedvis.run import Recorder, read_run
+from fedvis.view.saved import save_view
 from fedvis.view.state import first_state
 from tests.report.test_page import everything
 from tests.runs import write_run
@@ -97,3 +99,15 @@ def test_with_no_global_model_those_of_no_site_stay(tmp_path):
         True,
         False,
     )
+
+
+def test_a_dropped_party_is_in_a_view_s_outputs_but_not_in_another_site_s_report(sample, tmp_path, command):
+    state = first_state(sample).with_dropped(("delta",))
+    save_view(state, view := tmp_path / "view.json")
+    assert command("export", sample.path, "--view", view, "-o", tmp_path / "all.csv").code == 0
+    assert "without delta" in (tmp_path / "all.csv").read_text("utf-8").partition("\n")[0]
+    assert "without delta" in command("clusters", sample.path, "--view", view, "--json").out
+    write_report(with_dropped(sample, state.dropped), state, page := tmp_path / "r.html", site="atlas")
+    assert "without delta" not in everything(page)
+    write_report(sample, state, page)
+    assert "without delta" in everything(page)

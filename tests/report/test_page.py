@@ -264,3 +264,4 @@ def test_a_report_of_an_earlier_epoch_has_that_epochs_findings(tmp_path, command
     assert command("report", run.path, "--epoch", 1, "-o", tmp_path / "r.html").code == 0
     text = (tmp_path / "r.html").read_text("utf-8")
     assert "At epoch 1, all is right on 100" in text and "declined" not in text
+    assert "r up to epoch 1" in text

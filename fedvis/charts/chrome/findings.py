@@ -18,6 +18,7 @@ def findings_strip(
     canvas: Canvas,
     found: Findings,
     *,
+    heading: str,
     shown: int,
     go: Callable[[Findings, int, ViewState], ViewState],
     remark: str,
@@ -27,8 +28,8 @@ def findings_strip(
         said = canvas.text(right - 2, y, "reconstruction", theme.warning, at="right")
         canvas.target(said.grown(3), tip=remark, outlined=False)
         right = said.left - 12
-    title = canvas.text(2, y, "Findings", bold=True)
-    looked = "\n".join(["Findings", found.summary, *(silence.text for silence in found.silences)])
+    title = canvas.text(2, y, heading, bold=True)
+    looked = "\n".join([heading, found.summary, *(silence.text for silence in found.silences)])
     canvas.target(title.grown(3), tip=looked, outlined=False)
     x = title.right + 8
     if not found.findings:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fedvis.cli.sources import takes_run
-from fedvis.cli.terminal import AsJson, print_json, print_table, print_wrapped
+from fedvis.cli.terminal import AsJson, Epoch, print_json, print_table, print_wrapped
 from fedvis.errors import FedvisError
 
 if TYPE_CHECKING:
@@ -19,9 +19,7 @@ _FEW = 5  # parties, for whom Shapley values cost little more than leaving each 
 @takes_run
 def command(
     run: Run,
-    epoch: Annotated[
-        int | None, typer.Option(help="The epoch of the contributions; the last by default.")
-    ] = None,
+    epoch: Epoch = None,
     every_epoch: Annotated[
         bool, typer.Option("--every-epoch", help="Give every epoch's contributions.")
     ] = False,
@@ -36,11 +34,12 @@ def command(
 
     from fedvis.queries.audit import audit
     from fedvis.queries.scores import chosen_epoch
+    from fedvis.run.at_epoch import at_epoch
 
     if every_epoch and epoch is not None:
         raise FedvisError("Give --epoch or --every-epoch, not both.")
     epochs = run.epochs if every_epoch else [chosen_epoch(run, epoch)]
-    found = audit(run)
+    found = audit(at_epoch(run, epoch))
     replays, lacking = _replays(run, epochs, shapley)
     if as_json:
         parts = {

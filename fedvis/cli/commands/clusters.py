@@ -25,8 +25,10 @@ def command(
     """Group the instances that the parties score alike."""
     from fedvis.queries.clustering.clusters import clustering
     from fedvis.queries.clustering.descriptions import descriptions
+    from fedvis.queries.weights.dropping import with_dropped
 
     state = chosen_view(run, view, epoch, k, threshold, positive, site)
+    run = with_dropped(run, state.dropped)
     found, said = clustering(run, state.grouping), descriptions(run, state.grouping, state.threshold)
     if as_json:
         columns = zip(found.sizes, found.centres, found.seeds, said.words, strict=True)

@@ -27,12 +27,13 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Write the instances with their scores and clusters. --site and --view select some."""
+    from fedvis.queries.weights.dropping import with_dropped
     from fedvis.report.export import SUFFIXES, export_instances
     from fedvis.words import counted
 
     clear_output(output, run, force, SUFFIXES)
     state = chosen_view(run, view, epoch, k, positive=positive, site=site)
-    written = export_instances(run, state, output)
+    written = export_instances(with_dropped(run, state.dropped), state, output)
     if as_json:
         print_json({"file": str(output), "epoch": state.epoch, "instances": written})
     else:

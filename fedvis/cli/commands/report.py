@@ -43,11 +43,9 @@ def command(
     It holds no raw instance unless you ask for them, and it needs no display.
     """
     from fedvis.report.page import SUFFIXES, write_report
-    from fedvis.run.at_epoch import at_epoch
 
     clear_output(output, run, force, SUFFIXES)
     state = chosen_view(run, view, epoch, k, threshold, positive)
-    run = at_epoch(run, epoch)
     write_report(
         run, state, output, site=site, sites=sites, instances=instances, name_values=name_values or ()
     )

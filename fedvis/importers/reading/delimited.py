@@ -22,6 +22,7 @@ from fedvis.importers.reading.cells import MISSING, arrow_type, forms_of, typed
 from fedvis.importers.reading.dialect import Dialect, dialect_of
 from fedvis.progress import report
 from fedvis.run.limits import check_compression
+from fedvis.words import counted
 
 _BLOCK = 2**20  # bytes in a batch, which must hold a whole row
 _MOST_THREADS = 16
@@ -130,9 +131,8 @@ def _cells(file: File, dialect: Dialect) -> Iterator[pa.RecordBatch]:
     def on_ragged(row: Any) -> str:
         if not row.text.strip(dialect.delimiter + " \t\x1a") or row.text.startswith("#"):
             return "skip"
-        ragged.append(
-            f"a row has {row.actual_columns} cells where the table has {dialect.width}: {row.text[:120]!r}"
-        )
+        cells = counted(row.actual_columns, "cell")
+        ragged.append(f"a row has {cells} where the table has {dialect.width}: {row.text[:120]!r}")
         return "error"
 
     types = {str(i): pa.string() for i in range(dialect.width)}
@@ -147,7 +147,9 @@ def _cells(file: File, dialect: Dialect) -> Iterator[pa.RecordBatch]:
                 yield _without_header(batch.rename_columns(dialect.names), dialect.header)
         except pa.ArrowInvalid as error:
             if ragged:
-                raise FedvisError(f"{file.location}: {ragged[0]}") from None
+                raise FedvisError(
+                    f"{file.location}: {ragged[0]}\nIs it cut short? Mend it, or leave it out with --ignore."
+                ) from None
             if "invalid UTF8" in str(error):
                 raise UnicodeError from None
             if "Empty CSV" not in str(error):

@@ -8,6 +8,7 @@ from fedvis.panels.following import followed
 from fedvis.panels.panel import Context, Drawing, Panel, Split, across, down, show
 from fedvis.panels.performance import PERFORMANCE
 from fedvis.queries.cache import ask
+from fedvis.queries.ids import telling_first
 from fedvis.queries.metrics.lineup import shown_rows
 from fedvis.queries.metrics.performance import NAMES
 from fedvis.queries.metrics.slices import TRUTH, slice_keys, slices
@@ -26,7 +27,7 @@ def _metrics(run: Run, state: ViewState) -> tuple[str, ...]:
 
 def _draw(view: Context) -> Drawing:
     run, state = view.run, view.state
-    by = chosen(BY, state, list(slice_keys(run)))
+    by = chosen(BY, state, telling_first(slice_keys(run), state.site))
     return show(
         slice_table,
         ask(slices, state.epoch, by, state.threshold, state.positive, state.selected(but=SOURCE)),
@@ -42,7 +43,9 @@ def _draw(view: Context) -> Drawing:
 def _controls(run: Run, state: ViewState) -> list[Control]:
     if not run.classes:
         return []
-    controls: list[Control] = [choice(BY, state, list(slice_keys(run)), "What to slice by", "by {}".format)]
+    controls: list[Control] = [
+        choice(BY, state, telling_first(slice_keys(run), state.site), "What to slice by", "by {}".format)
+    ]
     if two_sided(run, state.positive):
         controls.append(choice(METRIC, state, _metrics(run, state), label=NAMES.__getitem__))
     return [*controls, choice(ORDER, state, ORDERS)]

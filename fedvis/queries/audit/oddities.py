@@ -21,6 +21,8 @@ _LEFT = 0.6  # of its score, at least, for each such class
 
 def excuse(run: Run, record: Record, charge: Charge) -> str | None:
     """An honest cause of what the party is charged with."""
+    if charge.reason == "backdoor":  # One that works leaves the classes apart, which another rule does not.
+        return _serves_its_site(run, record.party, charge) if record[Sign.KEPT] < 1 else None
     if charge.reason not in ("mislabelled", "reversed", "noise"):
         return None
     examples = record[Sign.EXAMPLES]

@@ -38,7 +38,7 @@ def _grave(run: Run, final: Final | None) -> Iterator[str]:
     if missing := [run.classes[index] for index in np.flatnonzero(run.class_sizes == 0)]:
         undefined = "false-negative" if missing == run.classes[1:] else "false-positive"
         so = f"the {undefined} rate is undefined" if run.binary else "no figure here speaks for that"
-        yield f"No instance is of class {listed(missing)}, so {so}."
+        yield f"No instance is of {'the classes' if missing[1:] else 'class'} {listed(missing)}, so {so}."
     if not final.is_global and (main := run.main_global(final.epoch)) in counted_parties(run, final.epoch):
         yield f"Every score of {main} is NaN."
     if final.epoch != run.epochs[-1]:

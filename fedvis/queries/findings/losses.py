@@ -31,7 +31,9 @@ def rising_loss(run: Run, final: Final, earlier: Sequence[tuple[int, str]]) -> F
     nothing = f"No earlier epoch is clearly better than epoch {final.epoch} in accuracy"
     means = np.array([_mean_loss(run, *model) for model in steps(earlier, "Comparing the losses")])
     if np.isnan(means).all() or np.isnan(_mean_loss(run, final.epoch, final.party)):
-        return Silence(f"{nothing}. To compare the log loss takes probabilities, instance by instance.")
+        return Silence(
+            f"{nothing}. To compare the log loss takes {FEWEST} instances, each with its probability."
+        )
     epoch, party = earlier[int(np.nanargmin(means))]
     before, after = instance_losses(run, epoch, party), instance_losses(run, final.epoch, final.party)
     both = ~np.isnan(before + after)

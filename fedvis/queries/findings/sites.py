@@ -108,7 +108,9 @@ def losing_sites(run: Run, final: Final) -> Iterator[Finding | Silence]:
     if absent and at_all_sites(run) is run:
         lack = f"The run holds no instance of {listed(absent, 4)}"
         yield Silence(f"{lack}, so it cannot tell whether federating paid there.", False)
-    if not any(each.own for each in found):
+    if not any(each.own for each in found) and run.site_names and run.labelled < FEWEST:
+        yield Silence(f"To tell whether federating paid takes {FEWEST} of a site's instances.", False)
+    elif not any(each.own for each in found):
         need = "each site's own models, and a column site that names the owner of each instance"
         yield Silence(f"To tell whether federating paid on a site's own instances, record {need}.", False)
     elif not (losses := _losses(found)):
