@@ -14,8 +14,8 @@ import onnxruntime
 
 onnxruntime.disable_telemetry_events()
 
-_CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
-_GPU_PROVIDERS = (_CUDA, "MIGraphXExecutionProvider", "DmlExecutionProvider")
+_CUDA, _DIRECT_ML, _CPU = "CUDAExecutionProvider", "DmlExecutionProvider", "CPUExecutionProvider"
+_GPU_PROVIDERS = (_CUDA, "MIGraphXExecutionProvider", _DIRECT_ML)
 
 Feed = Mapping[str, NDArray]
 
@@ -64,7 +64,7 @@ def _session(model: bytes, names: Sequence[str], threads: int) -> onnxruntime.In
     # Spinning threads would take the cores from numpy and the window between calls.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.use_env_allocators", "1")
-    options.enable_mem_pattern = False  # DirectML needs this.
+    options.enable_mem_pattern = _DIRECT_ML not in names
     # TF32 rounds products to three digits, which would not reproduce recorded scores.
     chosen = [(name, {"use_tf32": "0"} if name == _CUDA else {}) for name in names]
     # Folding would run operators outside the arena, and keep their results for as long as the session.
