@@ -34,7 +34,7 @@ def providers(installed: Sequence[str]) -> list[str]:
 
 
 class Loaded:
-    """A graph that is ready to run. The cores share one large batch, or take a small one each."""
+    """A graph that is ready to run. The cores share a large batch, but not a small one."""
 
     def __init__(self, model: bytes, small_batches: bool) -> None:
         wanted, threads = providers(onnxruntime.get_available_providers()), 1 if small_batches else CORES
@@ -44,11 +44,14 @@ class Loaded:
             if wanted == [_CPU]:
                 raise
             self.session = _session(model, [_CPU], threads)  # The GPU is absent or full.
-        self.side_by_side = small_batches and self.session.get_providers() == [_CPU]
+        self.side_by_side = self.session.get_providers() == [_CPU]
 
 
 def run(key: int, batches: Sequence[tuple[Sequence[int], Feed]]) -> list[list[NDArray]]:
-    """The outputs of a kept graph. Each batch has the keys of kept feeds, and a feed of its own."""
+    """The outputs of a kept graph. Each batch has the keys of kept feeds, and a feed of its own.
+
+    A call holds several large batches only if each is quick, so they fit in memory side by side.
+    """
     loaded: Loaded = kept[key]
 
     def outputs(batch: tuple[Sequence[int], Feed]) -> list[NDArray]:

@@ -46,7 +46,7 @@ def _found(run: Run, threshold: float, site: str | None) -> Findings:
 def _draw(view: Context) -> Drawing:
     found = ask(_found, view.state.threshold if view.run.binary else 0.5, view.state.site)
     epochs = view.run.epochs
-    title = f"Findings at epoch {epochs[-1]}" if epochs and view.state.epoch != epochs[-1] else "Findings"
+    title = f"Findings at epoch {epochs[-1]}" if len(epochs) > 1 else "Findings"
     shown, remark = SHOWN.of(view.state), reconstruction(view.run)
     return show(findings_strip, found, heading=title, shown=shown, go=_go, remark=remark)
 
