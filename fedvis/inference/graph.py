@@ -55,13 +55,11 @@ class Graph:
             )
         self.output, self.classes = self._scores()
 
-    def _maker(self, tensor: str) -> onnx.NodeProto | None:
-        return self.proto.graph.node[self._places[tensor]] if tensor in self._places else None
-
     def _scores(self) -> tuple[str, list[str] | None]:
         """The tensor with the scores, and the classes that the graph names for its columns."""
         for output in self.proto.graph.output:
-            node = self._maker(output.name)
+            place = self._places.get(output.name)
+            node = None if place is None else self.proto.graph.node[place]
             if node is not None and node.op_type == "ZipMap" and node.input:
                 names = [name.decode(errors="replace") for each in node.attribute for name in each.strings]
                 return node.input[0], names or [str(name) for each in node.attribute for name in each.ints]

@@ -11,11 +11,12 @@ from onnx.helper import tensor_dtype_to_np_dtype
 from scipy.special import expit
 
 from fedvis.analysis.metrics import by_class
+from fedvis.analysis.mixing import Tensors
 from fedvis.errors import FedvisError, Lacking
 from fedvis.inference.graph import Graph
 from fedvis.inference.matching import places
 from fedvis.inference.runner import MOST_BYTES, Kept, TooLarge
-from fedvis.inference.session import Feed, Session, held
+from fedvis.inference.session import Session, held
 from fedvis.progress import steps
 from fedvis.words import listed
 
@@ -176,7 +177,7 @@ class Network:
 _last_rows: deque[tuple[Graph, NDArray, int, list[Kept]]] = deque(maxlen=1)
 
 
-def _held_rows(graph: Graph, rows: NDArray, step: int, feeds: Iterable[Feed]) -> list[Kept]:
+def _held_rows(graph: Graph, rows: NDArray, step: int, feeds: Iterable[Tensors]) -> list[Kept]:
     """Read-only rows come again, to be scored with other weights. The last of them stay in the runner."""
     for last_graph, last, last_step, batches in list(_last_rows):
         if last_graph is graph and last is rows and last_step == step:

@@ -1,10 +1,11 @@
 """ONNX Runtime, kept off the network. Only the runner imports this."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from numpy.typing import NDArray
 
+from fedvis.analysis.mixing import Tensors
 from fedvis.analysis.threads import CORES, each
 from fedvis.inference.serving import kept
 
@@ -16,8 +17,6 @@ onnxruntime.disable_telemetry_events()
 
 _CUDA, _DIRECT_ML, _CPU = "CUDAExecutionProvider", "DmlExecutionProvider", "CPUExecutionProvider"
 _GPU_PROVIDERS = (_CUDA, "MIGraphXExecutionProvider", _DIRECT_ML)
-
-Feed = Mapping[str, NDArray]
 
 
 def share_memory(most_bytes: int) -> None:
@@ -47,14 +46,14 @@ class Loaded:
         self.side_by_side = self.session.get_providers() == [_CPU]
 
 
-def run(key: int, batches: Sequence[tuple[Sequence[int], Feed]]) -> list[list[NDArray]]:
+def run(key: int, batches: Sequence[tuple[Sequence[int], Tensors]]) -> list[list[NDArray]]:
     """The outputs of a kept graph. Each batch has the keys of kept feeds, and a feed of its own.
 
     A call holds several large batches only if each is quick, so they fit in memory side by side.
     """
     loaded: Loaded = kept[key]
 
-    def outputs(batch: tuple[Sequence[int], Feed]) -> list[NDArray]:
+    def outputs(batch: tuple[Sequence[int], Tensors]) -> list[NDArray]:
         held = {name: tensor for part in batch[0] for name, tensor in kept[part].items()}
         return loaded.session.run(None, {**held, **batch[1]})
 

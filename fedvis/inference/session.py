@@ -1,21 +1,20 @@
 """A graph in the runner, and the batches that go to it."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 import onnx
 from numpy.typing import NDArray
 
+from fedvis.analysis.mixing import Tensors
 from fedvis.analysis.threads import CORES
 from fedvis.inference.runner import Kept, TooSlow, runner
-
-Feed = Mapping[str, NDArray]
 
 _TURN = 0.05  # seconds that one call should take: the trip costs little beside it, and nobody waits long
 
 
-def held(feed: Feed) -> Kept:
+def held(feed: Tensors) -> Kept:
     """Tensors that many batches share. They go to the runner once."""
     return Kept("builtins:dict", feed)
 
@@ -29,10 +28,10 @@ class Session:
         self._pace = self._fewest  # batches in a call
         self._too_slow = False
 
-    def run(self, feed: Feed) -> list[NDArray]:
+    def run(self, feed: Tensors) -> list[NDArray]:
         return next(self.stream([((), feed)]))
 
-    def stream(self, batches: Iterable[tuple[Sequence[Kept], Feed]]) -> Iterator[list[NDArray]]:
+    def stream(self, batches: Iterable[tuple[Sequence[Kept], Tensors]]) -> Iterator[list[NDArray]]:
         """The outputs of each batch, which is some held tensors and some of its own."""
         waiting = iter(batches)
         while taken := list(islice(waiting, self._pace)):
@@ -42,7 +41,7 @@ class Session:
             self._pace = self._fewest * max(int(fitting / self._fewest), 1)
             yield from outputs
 
-    def _call(self, batches: Sequence[tuple[Sequence[Kept], Feed]]) -> list[list[NDArray]]:
+    def _call(self, batches: Sequence[tuple[Sequence[Kept], Tensors]]) -> list[list[NDArray]]:
         if self._too_slow:  # Else each party of each epoch would wait for the limit again.
             raise TooSlow
         needs = {self._graph, *(part for parts, _ in batches for part in parts)}

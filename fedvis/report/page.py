@@ -57,7 +57,6 @@ def write_report(
     state: ViewState,
     path: Path,
     *,
-    site: str | None = None,
     sites: bool = False,
     instances: bool = False,
     name_values: Sequence[str] = (),
@@ -66,11 +65,11 @@ def write_report(
 
     Raw instances get in only with `instances`. The state's selection never does: it may be one of them.
     `name_values` are columns and features whose values may be named, even if they could be people.
-    With `site`, or the state's, it is for that site: about its instances, its own models and the global ones.
+    With the state's site, it is for that site: about its instances, its own models and the global ones.
     """
     if path.suffix.lower() not in SUFFIXES:
         raise FedvisError(f"{path}: a report is a web page, so its name must end in .html.")
-    site = state.site if site is None else site
+    site = state.site
     run = at_epoch(as_recorded(run), state.epoch)
     # The average without a party bears that party's name, which is not for another site to see.
     run = with_dropped(run, state.dropped) if site is None else at_site(run, site)

@@ -201,7 +201,7 @@ def _write_selection(run: Run, state: ViewState, path: Path) -> None:
 def _write_report(run: Run, state: ViewState, path: Path) -> None:
     from fedvis.report.page import write_report
 
-    write_report(run, state, path, site=state.site)
+    write_report(run, state, path)
 
 
 def _write_chart(slot: Slot, run: Run, state: ViewState, path: Path) -> None:

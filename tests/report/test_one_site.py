@@ -107,7 +107,7 @@ def test_a_dropped_party_is_in_a_view_s_outputs_but_not_in_another_site_s_report
     assert command("export", sample.path, "--view", view, "-o", tmp_path / "all.csv").code == 0
     assert "without delta" in (tmp_path / "all.csv").read_text("utf-8").partition("\n")[0]
     assert "without delta" in command("clusters", sample.path, "--view", view, "--json").out
-    write_report(with_dropped(sample, state.dropped), state, page := tmp_path / "r.html", site="atlas")
+    write_report(with_dropped(sample, state.dropped), state.with_site("atlas"), page := tmp_path / "r.html")
     assert "without delta" not in everything(page)
     write_report(sample, state, page)
     assert "without delta" in everything(page)

@@ -45,10 +45,8 @@ def command(
     from fedvis.report.page import SUFFIXES, write_report
 
     clear_output(output, run, force, SUFFIXES)
-    state = chosen_view(run, view, epoch, k, threshold, positive)
-    write_report(
-        run, state, output, site=site, sites=sites, instances=instances, name_values=name_values or ()
-    )
+    state = chosen_view(run, view, epoch, k, threshold, positive, site)
+    write_report(run, state, output, sites=sites, instances=instances, name_values=name_values or ())
     raw = instances and run.size > 0
     if as_json:
         print_json({"file": str(output), "epoch": state.epoch, "raw_instances": raw})

@@ -21,13 +21,17 @@ METRIC = Setting("slices.metric", "accuracy")
 ORDER = Setting("slices.order", ORDERS[0])
 
 
+def _keys(run: Run, state: ViewState) -> list[str]:
+    return telling_first(slice_keys(run), state.site)
+
+
 def _metrics(run: Run, state: ViewState) -> tuple[str, ...]:
     return tuple(RATES) if two_sided(run, state.positive) else ("accuracy",)
 
 
 def _draw(view: Context) -> Drawing:
     run, state = view.run, view.state
-    by = chosen(BY, state, telling_first(slice_keys(run), state.site))
+    by = chosen(BY, state, _keys(run, state))
     return show(
         slice_table,
         ask(slices, state.epoch, by, state.threshold, state.positive, state.selected(but=SOURCE)),
@@ -43,9 +47,7 @@ def _draw(view: Context) -> Drawing:
 def _controls(run: Run, state: ViewState) -> list[Control]:
     if not run.classes:
         return []
-    controls: list[Control] = [
-        choice(BY, state, telling_first(slice_keys(run), state.site), "What to slice by", "by {}".format)
-    ]
+    controls: list[Control] = [choice(BY, state, _keys(run, state), "What to slice by", "by {}".format)]
     if two_sided(run, state.positive):
         controls.append(choice(METRIC, state, _metrics(run, state), label=NAMES.__getitem__))
     return [*controls, choice(ORDER, state, ORDERS)]

@@ -99,6 +99,13 @@ def _loses_on_own(found: Iterable[Comparison]) -> bool:
     return any(each.own and each.verdict < 0 for each in found)
 
 
+def _own_instances_lack(run: Run) -> str:
+    if run.site_names and run.labelled < FEWEST:
+        return f"To tell whether federating paid takes {FEWEST} of a site's instances."
+    need = "each site's own models, and a column site that names the owner of each instance"
+    return f"To tell whether federating paid on a site's own instances, record {need}."
+
+
 def losing_sites(run: Run, final: Final) -> Iterator[Finding | Silence]:
     """A standalone model tells what federating brought. A local one began as the global, and tells less."""
     if not final.is_global or run.compared:
@@ -108,11 +115,8 @@ def losing_sites(run: Run, final: Final) -> Iterator[Finding | Silence]:
     if absent and at_all_sites(run) is run:
         lack = f"The run holds no instance of {listed(absent, 4)}"
         yield Silence(f"{lack}, so it cannot tell whether federating paid there.", False)
-    if not any(each.own for each in found) and run.site_names and run.labelled < FEWEST:
-        yield Silence(f"To tell whether federating paid takes {FEWEST} of a site's instances.", False)
-    elif not any(each.own for each in found):
-        need = "each site's own models, and a column site that names the owner of each instance"
-        yield Silence(f"To tell whether federating paid on a site's own instances, record {need}.", False)
+    if not any(each.own for each in found):
+        yield Silence(_own_instances_lack(run), False)
     elif not (losses := _losses(found)):
         sort = "standalone" if _loses_on_own(found) else "own"
         yield Silence(f"No site's {sort} model clearly beats {final.party} on the site's instances.")
