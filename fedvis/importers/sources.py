@@ -83,6 +83,7 @@ class RunSource:
         """Write it all as one finished run. If that fails, nothing at `path` changes."""
         from fedvis.run import is_run_file, read_run, save_run
         from fedvis.run.counts_file import is_counts_file
+        from fedvis.run.storage.disk import fsync_file
 
         if any(map(is_counts_file, self.paths)):
             raise FedvisError("Files of counts hold no instances to make a run of. Open them as they are.")
@@ -99,7 +100,7 @@ class RunSource:
             if run := self._logs() if self._is_results() else self.open():
                 save_run(run.server or run, scratch)  # That holds the summaries that it received.
             else:
-                self._imported(scratch)
+                fsync_file(self._imported(scratch))
         return read_run(path)
 
     def _name(self) -> str:
@@ -127,8 +128,10 @@ class RunSource:
 
     def _imported(self, target: Path) -> Path:
         from fedvis.importers.pipeline import convert
+        from fedvis.run.storage.disk import without_fsync
 
-        convert(self.paths, target, self.options)
+        with without_fsync():
+            convert(self.paths, target, self.options)
         return target
 
 

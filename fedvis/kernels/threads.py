@@ -2,9 +2,10 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from contextvars import copy_context
 from functools import cache
 from threading import Lock
 from typing import Any, TypeVar
@@ -62,6 +63,18 @@ def parallel_map(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     finally:
         deque(waiting, maxlen=0)  # After an error or Ctrl-C, the others take no further item.
     return [results[index] for index in range(len(items))]
+
+
+def prefetched(work: Callable[[T], R], items: Iterable[T], threads: int = CORES) -> Generator[R, None, None]:
+    """Yield `work(item)` for each item in order, while other threads are at most two items each ahead."""
+    waiting: deque[Future[R]] = deque()
+    with ThreadPoolExecutor(threads, thread_name_prefix="fedvis-prefetch") as pool:
+        for item in items:
+            waiting.append(pool.submit(copy_context().run, work, item))  # The context holds numpy's errstate.
+            if len(waiting) > 2 * threads:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
 
 
 def on_new_thread(work: Callable[[], R]) -> R:

@@ -22,9 +22,11 @@ class Column:
         seen: dict[Hashable, int] = defaultdict(count().__next__)
         codes = [np.fromiter(map(seen.__getitem__, batch), np.int32, len(batch)) for batch in batches]
         names = [name_of(value) for value in seen]
-        categories = tuple(sorted(set(names) - {""}))
-        rank = {name: code for code, name in enumerate(categories)}
-        recode = np.array([rank.get(name, -1) for name in names], np.int32)
+        order = np.array(sorted(range(len(names)), key=names.__getitem__), np.intp)
+        ordered = np.array(["", *names], object)[np.append(0, order + 1)]
+        is_new = ordered[1:] != ordered[:-1]
+        recode, categories = np.empty(len(names), np.int32), tuple(ordered[1:][is_new].tolist())
+        recode[order] = np.cumsum(is_new) - 1
         return cls(recode[np.concatenate(codes)] if codes else recode, categories)
 
     def as_categorical(self) -> "Column":
@@ -42,6 +44,8 @@ class Column:
 
 def name_of(value: object) -> str:
     """Convert a value to text, which is empty if the value is missing."""
+    if type(value) is str and value.isascii():
+        return value
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     if isinstance(value, float | np.floating):

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, BinaryIO, NamedTuple
@@ -18,6 +19,8 @@ from fedvis.run.epochs import StaleRead
 
 if sys.platform == "darwin":
     import fcntl
+
+_is_durable = ContextVar("is_durable", default=True)
 
 
 class FileSignature(NamedTuple):
@@ -102,8 +105,20 @@ def write_all(file: IO[bytes], data: Any) -> None:
         rest = rest[file.write(rest) :]
 
 
+@contextmanager
+def without_fsync() -> Iterator[None]:
+    """Let this thread write without waiting for the disk, for a scratch file that a crash may spoil."""
+    token = _is_durable.set(False)
+    try:
+        yield
+    finally:
+        _is_durable.reset(token)
+
+
 def fsync(descriptor: int) -> None:
     """Wait until what was written is on the disk."""
+    if not _is_durable.get():
+        return
     os.fsync(descriptor)
     if sys.platform == "darwin":  # There fsync stops at the drive's cache. Not every volume can do more.
         with suppress(OSError):
