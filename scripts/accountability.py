@@ -1,4 +1,4 @@
-"""The accountability measures on NSL-KDD, with and without privacy: the tables of docs/explaining.md.
+"""The accountability measures on NSL-KDD, with and without privacy, for scripts/reproduce/results.md.
 
 Usage: python scripts/accountability.py PATH_TO_NSL_KDD
 """

@@ -2,6 +2,11 @@
 
 No learned weight and no batch enters the verdict, so it is the same for every party. Values only ever refute
 it, and then the model is refused.
+
+A linear layer, also when scaled, gated or capped, a log-softmax and a linear `decision_function` give logits.
+Whatever is bound to 0 to 1 gives probabilities, as do a mixture of those, shares of a sum and a forest. What
+could be either is refused: a lone log-probability, a lone sigmoid times a learned factor, or a softmax
+through a learned matrix whose rows sum to 1.
 """
 
 from collections import ChainMap

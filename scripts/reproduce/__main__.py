@@ -1,4 +1,4 @@
-"""Train the federations behind docs/reproductions.md and print its tables.
+"""Train the federations behind docs/reproductions.md, and print the tables of results.md.
 
     python scripts/reproduce DATA [--only TOPIC ...]
 

@@ -1,4 +1,4 @@
-"""The tables of docs/reproductions.md, as Markdown. A cell is the mean and standard deviation over seeds."""
+"""The tables of results.md, as Markdown. A cell is the mean and standard deviation over seeds."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass

@@ -40,7 +40,7 @@ def test_the_script_prints_the_tables_of_the_page(capsys):
     results = Results({e.name: [figures] * 2 for topic in TOPICS.values() for e in topic()})
     for printer in PRINTERS.values():
         printer(results)
-    page = (ROOT / "docs/reproductions.md").read_text("utf-8")
+    page = (ROOT / "scripts/reproduce/results.md").read_text("utf-8")
     tables = capsys.readouterr().out.strip().split("\n\n")
     assert len(tables) == 10
     for table in tables:

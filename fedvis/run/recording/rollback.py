@@ -1,4 +1,4 @@
-"""Rollback: which earlier results a resumed job abandons, by the rules of docs/recording.md."""
+"""Rollback: which earlier results a resumed job abandons, by the rules of docs/format.md."""
 
 import math
 from bisect import bisect_right

@@ -1,4 +1,7 @@
-"""AdapComFL, reconstructed: each client uploads a count sketch of its update, sized to its bandwidth."""
+"""AdapComFL, reconstructed: each client uploads a count sketch of its update, sized to its bandwidth.
+
+It forecasts that bandwidth as the mean of the last three epochs'.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import partial

@@ -1,6 +1,8 @@
 """CAFAML, reconstructed: FedAvg on selected features, then clustered and asynchronous training.
 
+The first phase sees only the inputs with the highest ANOVA F, for five epochs or half of a shorter run.
 In the second phase, an epoch is one tick of the clock: the time that the slowest client needs for a round.
+Each cluster is a global party, and `federated` scores an instance by the one that serves its site.
 """
 
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,9 @@
-"""KDPFedAvg, reconstructed: clients and servers distil each other's logits, and servers gossip weights."""
+"""KDPFedAvg, reconstructed: clients and servers distil each other's logits, and servers gossip weights.
+
+Clients keep their own models, and upload logits on their server's public rows. A server distils these,
+averages its weights with its neighbours', and returns logits for its clients to distil. Each server is a
+global party, and `federated` scores an instance by the one that serves its site.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import partial

@@ -1,6 +1,8 @@
 """The route-leaks task: five autonomous systems (ASes) learn to detect leaked BGP routes.
 
 Each knows only its own business relationships, which come from CAIDA's file or from a synthetic graph.
+The model sees only the bits of a path's three AS numbers. It memorises the relationships, so federating gives
+them no privacy. The party `repository` looks them up instead.
 """
 
 import math
