@@ -8,12 +8,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from fedvis.app import dialogs, popups
-from fedvis.app.commands import COMMANDS, KEY_BINDINGS
+from fedvis.app.commands import KEY_BINDINGS
 from fedvis.app.dialogs import DIALOG, Dialog
-from fedvis.app.elements import CommandButton, Element, Elements, Key, Pane, SceneView, row, row_width
+from fedvis.app.elements import CommandButton, Element, Elements, Key, Pane, SceneView
 from fedvis.app.file_actions import FileActions
 from fedvis.app.pointer import PointerEvent
 from fedvis.app.session import Session
+from fedvis.app.welcome import welcome_elements
 from fedvis.app.workers import ErrorBoundary, Mailbox, error_message
 from fedvis.app.workspace import MAIN, Workspace
 from fedvis.features.panel import Button, Dropdown, Number, Slider, TextBox, Toggle
@@ -173,7 +174,7 @@ class Application:
         if self.workspace:
             with self.errors.contained():
                 self.workspace.update(window)
-        main = self.workspace.elements if self.workspace else _welcome_buttons(window)
+        main = self.workspace.elements if self.workspace else welcome_elements(MAIN, window, self.theme)
         self.elements = {MAIN: Element(window, Pane()), **main}
         if self.dialog:
             with self.errors.contained():
@@ -182,18 +183,10 @@ class Application:
 
     def _popups(self) -> tuple[Mark, ...]:
         canvas = Canvas(self._window.width, self._window.height, self.theme, {})
-        if not self.workspace and not self.dialog:
-            popups.welcome(canvas)
-        elif self.workspace and not self.dialog and not self._pointer.left:
+        if self.workspace and not self.dialog and not self._pointer.left:
             with self.errors.contained():
                 if tip := self.workspace.pointer.tip or getattr(self._content(self._pointer.over), "tip", ""):
                     popups.tooltip(canvas, tip, self._pointer.position)
         with self.errors.contained():
             popups.notice(canvas, self.notice)
         return tuple(canvas.marks)
-
-
-def _welcome_buttons(window: Rect) -> Elements:
-    commands = [command for command in COMMANDS.values() if command.in_menu and not command.needs_run]
-    buttons = [CommandButton(command.name, command.run, lit=command is commands[0]) for command in commands]
-    return row(MAIN, buttons, window.middle[0] - row_width(buttons) / 2, window.middle[1] - 8)

@@ -12,6 +12,7 @@ from fedvis.app import dialogs
 from fedvis.app.elements import CommandButton, Text
 from fedvis.app.screen import enlarge, enlarged
 from fedvis.app.toolbar import stepped
+from fedvis.app.welcome import show_samples
 from fedvis.evaluation.masks import count
 from fedvis.features.filters.panels import SIDEBAR_OPEN
 from fedvis.features.instance_table.charts import rows_that_fit
@@ -119,7 +120,7 @@ _COMMANDS = (
     Command("Undo", lambda app: app.session.history.undo(), "Ctrl+Z", "undo"),
     Command("Redo", lambda app: app.session.history.redo(), "Ctrl+Y Ctrl+Shift+Z", "redo"),
     Command("Open a run…", lambda app: app.files.browse(), "Ctrl+O", _FILES, in_menu=True, needs_run=False),
-    Command("Open the sample", lambda app: app.files.open_sample(), in_menu=True, needs_run=False),
+    Command("Open a sample…", show_samples, in_menu=True),
     Command("Save the view…", lambda app: app.files.save_view(), "Ctrl+S", _FILES, in_menu=True),
     Command("Open a view…", lambda app: app.files.open_view(), in_menu=True),
     Command("Export the selection…", lambda app: app.files.export(), "Ctrl+E", _FILES, in_menu=True),

@@ -50,6 +50,7 @@ class CommandButton:
     tip: str = ""
     lit: bool = False  # it stands for the present state
     style: Literal["plain", "flat", "list item"] = "plain"
+    width: float = 0  # the room that it takes in a row, if not that of its name
 
 
 Widget = Control | CommandButton | Text
@@ -83,7 +84,7 @@ def _with_captions(widget: Widget) -> list[tuple[Widget, float]]:
         case Slider():  # The value has room to spare, so that nothing moves as it changes.
             value = Text(widget.text), max(width(widget.text, NORMAL) + GAP, 40)
             return [(Text(widget.name), name), (widget, widget.width), value]
-        case TextBox():
+        case TextBox() | CommandButton() if widget.width:
             return [(widget, widget.width)]
         case Toggle():
             return [(widget, name + CONTROL_HEIGHT + 8)]

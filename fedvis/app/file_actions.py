@@ -74,8 +74,9 @@ class FileActions:
         start = self._root or Path.cwd()
         FilePicker(title, start, lambda path: self.open(RunSource((path,))), root=self._root).show(self._app)
 
-    def open_sample(self) -> None:
-        self.open(RunSource((sample_path(),)))
+    def open_sample(self, name: str) -> None:
+        self._app.dialog = None
+        self.open(RunSource((sample_path(name),)))
 
     def open(self, source: RunSource, view: InitialView | None = None) -> None:
         def on_result(run: Run) -> None:

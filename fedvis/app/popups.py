@@ -1,4 +1,4 @@
-"""What floats above everything: a tooltip, a notice, and the welcome of an empty window."""
+"""What floats above everything: a tooltip and a notice."""
 
 from typing import NamedTuple
 
@@ -48,13 +48,3 @@ def notice(canvas: Canvas, message: Notice) -> None:
     x, y = canvas.rect.middle[0] - width / 2, canvas.rect.bottom - 28 - height
     edge = canvas.theme.warning if message.warning else canvas.theme.accent
     _box(canvas, Rect(x, y, x + width, y + height), lines, edge, has_heading=False)
-
-
-def welcome(canvas: Canvas) -> None:
-    """Draw the welcome around the middle of the window, where its buttons go."""
-    x, y = canvas.rect.middle
-    canvas.text(x, y - 90, "fedvis", size=34, bold=True, at="centre")
-    purpose = "See inside federated learning: instance, party and epoch together."
-    canvas.text(x, y - 48, purpose, size=14, at="centre")
-    opens = "It opens its own runs, and results as you have them: HDF5, npz, CSV, Parquet or a folder."
-    canvas.note(x, y + 44, opens, at="centre")

@@ -38,6 +38,7 @@ def application() -> "typer.Typer":
     import typer.core
 
     from fedvis.cli import commands
+    from fedvis.cli.sources import RunCommand
 
     typer.core.HAS_RICH = False  # Typer 0.20 would escape the brackets of plain help for Rich.
     app = typer.Typer(
@@ -51,7 +52,8 @@ def application() -> "typer.Typer":
         """See inside federated learning: instance, party and epoch together. Start with: fedvis open"""
 
     for module in pkgutil.iter_modules(commands.__path__):
-        app.command(module.name.rstrip("_"))(import_module(f"{commands.__name__}.{module.name}").command)
+        command = import_module(f"{commands.__name__}.{module.name}").command
+        app.command(module.name.rstrip("_"), cls=RunCommand)(command)
     return app
 
 

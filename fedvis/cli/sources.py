@@ -7,25 +7,40 @@ import os
 import sys
 from collections.abc import Callable
 from dataclasses import fields, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
+from typer.core import TyperCommand
 
 from fedvis.cli.terminal import printable
 from fedvis.errors import FedvisError
 from fedvis.importers.options import AmbiguousSource, Options, Plan, flag
 from fedvis.importers.sources import RunSource
-from fedvis.sample import sample_path
+from fedvis.sample import DEFAULT_SAMPLE, SAMPLES, sample_path
 
 Command = Callable[..., None]
 Result = TypeVar("Result")
 
 _SHELL_EXPANDS = os.name != "nt"
+_SAMPLE = "--sample"
 _ABOUT_RUN = (
     "RUN is a run, or a file or folder of your own results; several are set side by side. "
     "The options that correct how results are read work here too: see fedvis import --help."
 )
+
+
+class RunCommand(TyperCommand):
+    """A command whose `--sample` may go without a name. Typer has no option whose value is optional."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        def is_name(word: str) -> bool:
+            return word in SAMPLES or not (word.startswith("-") or os.path.lexists(word))
+
+        pairs = pairwise([*args, "-"])
+        words = [f"{word}=" if word == _SAMPLE and not is_name(after) else word for word, after in pairs]
+        return super().parse_args(ctx, words)
 
 
 def takes_run(command: Command) -> Command:
@@ -88,11 +103,17 @@ def _with_source(
         return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
 
     @functools.wraps(command)
-    def wrapped(paths: list[str] | None, plan: Path | None, sample: bool = False, **arguments: Any) -> None:
+    def wrapped(
+        paths: list[str] | None, plan: Path | None, sample: str | None = None, **arguments: Any
+    ) -> None:
         options = Options(**{option.name: arguments.pop(option.name) for option in fields(Options)})
         options = Plan.load(plan).updated(options) if plan else options
         files = tuple(path for typed in paths or () for path in _expanded(typed))
-        files = files or ((sample_path(),) if sample else ())
+        if sample is not None:
+            chosen = sample_path(sample or DEFAULT_SAMPLE)
+            if sample and files:
+                raise FedvisError(f"Give --sample {sample} or {files[0]}, not both.")
+            files = files or (chosen,)
         if not (files or usage.startswith("[")):
             raise FedvisError("Name a run, or a file or folder of results. To try fedvis, pass --sample.")
         command(prepare(RunSource(files, options)), **arguments)
@@ -104,8 +125,9 @@ def _with_source(
     for own in list(inspect.signature(command, eval_str=True).parameters.values())[1:]:
         parameters.append(parameter(own.name, own.annotation, own.default))
     if not shown:
-        sample = typer.Option("--sample", help="With no RUN, take the sample run.")
-        parameters.append(parameter("sample", Annotated[bool, sample], False))
+        names = f"With no RUN, take a sample: {', '.join(SAMPLES)}. By default {DEFAULT_SAMPLE}."
+        sample = typer.Option(_SAMPLE, metavar="[NAME]", help=names)
+        parameters.append(parameter("sample", Annotated[str | None, sample]))
     plan = typer.Option(help="Follow a saved plan, and infer nothing.", hidden=not shown)
     parameters.append(parameter("plan", Annotated[Path | None, plan]))
     for option in fields(Options):

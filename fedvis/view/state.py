@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 from fedvis.run import Kind, Run
 from fedvis.run.compare import is_sweep
 from fedvis.run.task import Task, task_of
+from fedvis.sample import sample_tab
 from fedvis.view.selection import Grouping, Instances, Selection, ValueIn, Vector, all_of, parts_of
 
 T = TypeVar("T")
@@ -186,6 +187,7 @@ def first_state(run: Run) -> ViewState:
     """The last epoch. With only one, the run is a comparison of models, so the best come first."""
     order = PartyOrder.ACCURACY if len(run.epochs) == 1 and run.finished else PartyOrder.RECORDED
     tab = "compare" if is_sweep(run) else "sites" if run.summaries and not run.size else "overview"
+    tab = sample_tab(run.path) or tab
     metric = "f1" if run.kind is Kind.MULTILABEL else ViewState.metric
     return ViewState(run.epochs[-1] if run.epochs else 0, tab, metric=metric, lineup=Lineup(order=order))
 

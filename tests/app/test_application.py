@@ -97,7 +97,7 @@ def run(tmp_path):
 
 def export_false_negatives(path):
     front = Headless()
-    front.use("Open the sample")
+    front.use("dga")
     front.press("←")
     front.click("overlap", "atlas and atlas: FN")
     front.use("File")

@@ -51,7 +51,7 @@ def command(
     ] = None,
     force: Force = False,
 ) -> None:
-    """Open the window. With no RUN, it offers a file picker and the sample."""
+    """Open the window. With no RUN, it offers a file picker and the samples."""
     from fedvis.frontends.dearpygui.display import find_screen
 
     pixels = _pixels(size) if size else None

@@ -10,7 +10,7 @@ from fedvis.app.file_actions import InitialView
 from fedvis.errors import FedvisError
 from fedvis.importers.sources import RunSource
 from fedvis.run import Run
-from fedvis.sample import sample_path
+from fedvis.sample import SAMPLES
 from fedvis.view.state import first_state
 
 _KEPT_RUNS = 4  # beside the one that it started with
@@ -18,7 +18,7 @@ _KEPT_RUNS = 4  # beside the one that it started with
 
 @dataclass(eq=False)
 class RunLibrary:
-    """Viewers may read what is within `source` and `root`, and the sample."""
+    """Viewers may read what is within `source` and `root`, and the samples."""
 
     source: RunSource | None = None
     run: Run | None = None  # that of `source`, unless the user must still say how to import it
@@ -55,7 +55,11 @@ class RunLibrary:
 
     def _within(self, path: Path) -> Path:
         """Resolve a path. The refusal is the same whether or not it exists."""
-        given = *(self.source.paths if self.source else ()), self.root, sample_path()
+        given = (
+            *(self.source.paths if self.source else ()),
+            self.root,
+            *(each.path for each in SAMPLES.values()),
+        )
         real = Path(os.path.realpath(path)) if "\0" not in str(path) else None
         if not (real and any(real.is_relative_to(place.resolve()) for place in given if place)):
             raise FedvisError(f"{path} is outside the paths that fedvis was started with, so it is not read.")

@@ -354,7 +354,8 @@ def test_the_picker_opens_results_within_the_root_and_a_reload_keeps_them(serve,
     tab.load()
     assert tab.session.run is run
     tab.press("File")
-    tab.press("Open the sample")
+    tab.press("Open a sample…")
+    tab.press("dga")
     assert tab.page.title() == "dga · fedvis"
     tab.page.go_back()
     tab.until(lambda: tab.session.run is run)

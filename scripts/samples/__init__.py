@@ -1,0 +1,1 @@
+"""The trainings behind the runs in `sample_data`."""
