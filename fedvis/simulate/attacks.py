@@ -61,18 +61,22 @@ def colluding_update(attack: str, honest: NDArray[np.floating], attackers: int) 
     """Return the update that all of a round's attackers send, given the (parties, values) honest ones.
 
     ALIE (Baruch et al. 2019), Min-Max and Min-Sum (Shejwalkar and Houmansadr 2021) move the honest mean
-    along the honest standard deviation. Mimic (Karimireddy et al. 2022) copies the honest update that lies
-    furthest along the direction of greatest variance.
+    along the honest standard deviation. Mimic (Karimireddy et al. 2022) copies one honest update.
     """
-    mean, deviation = honest.mean(axis=0), honest.std(axis=0)
-    residuals = honest - mean
     if attack == "mimic":
-        return honest[np.abs(np.linalg.eigh(residuals @ residuals.T)[1][:, -1]).argmax()]
+        return honest[mimic_victim(honest)]
+    mean, deviation = honest.mean(axis=0), honest.std(axis=0)
     if attack == "alie":
         supporters = max((len(honest) + attackers) // 2 + 1 - attackers, 1)
         share = max(1 - supporters / len(honest), 0.5)
         return mean - max(NormalDist().inv_cdf(share), _LEAST_Z) * deviation
     return bounded_perturbation(attack, honest, -deviation)
+
+
+def mimic_victim(honest: NDArray[np.floating]) -> int:
+    """Find the honest update that lies furthest along the direction of greatest variance."""
+    residuals = honest - honest.mean(axis=0)
+    return int(np.abs(np.linalg.eigh(residuals @ residuals.T)[1][:, -1]).argmax())
 
 
 def bounded_perturbation(attack: str, honest: NDArray[np.floating], direction: Update) -> Update:

@@ -98,6 +98,7 @@ class Federation:
         self.trainer = Trainer(network, settings)
         self.start = self.trainer.initial
         self.notes: dict[str, Any] = {}  # what a scheme wants recorded beside the epochs
+        self._victim: Client | None = None  # of the mimics
         attackers = self.rng("attackers").permutation(settings.parties)[: settings.attackers or 0]
         self.clients = [
             self._create_client(number, name, rows, bool(number in attackers))
@@ -177,10 +178,16 @@ class Federation:
     ) -> list[ClientResult]:
         """Put the colluders' forged models in place of their own, if two honest clients take part."""
         pairs = list(zip(clients, results, strict=True))
-        honest = np.array([result.model - start for client, result in pairs if not client.malicious])
-        if not 2 <= len(honest) < len(clients):
+        updates = {client: result.model - start for client, result in pairs if not client.malicious}
+        if not 2 <= len(updates) < len(clients):
             return results
-        shared = attacks.colluding_update(self.settings.attack, honest, len(clients) - len(honest))
+        honest = np.array(list(updates.values()))
+        if self.settings.attack == "mimic":  # It keeps to one victim for as long as that takes part.
+            if self._victim not in updates:
+                self._victim = list(updates)[attacks.mimic_victim(honest)]
+            shared = updates[self._victim]
+        else:
+            shared = attacks.colluding_update(self.settings.attack, honest, len(clients) - len(honest))
 
         def forged(client: Client, result: ClientResult) -> ClientResult:
             update = attacks.add_noise(shared, self.settings.jitter, self.rng("jitter", client.number, epoch))

@@ -6,7 +6,7 @@ from sklearn.decomposition import PCA
 
 from fedvis.errors import FedvisError
 from fedvis.simulate import Settings
-from fedvis.simulate.attacks import colluding_update
+from fedvis.simulate.attacks import colluding_update, mimic_victim
 from tests.simulate.figures import accuracy, attacker, column, cosine, predicted, update
 
 STRONG = {"epochs": 4, "rate": 0.5}
@@ -97,6 +97,14 @@ def test_a_mimic_copies_the_extreme_of_the_first_principal_component():
     honest = np.random.default_rng(0).normal(size=(7, 20))
     extreme = np.abs(PCA(1).fit_transform(honest)).argmax()
     assert np.array_equal(colluding_update("mimic", honest, 2), honest[extreme])
+
+
+def test_mimics_keep_to_the_victim_of_their_first_epoch(trained):
+    run = trained("digits", epochs=6, attack="mimic")
+    honest = [party.name for party in run.roster(1) if party.role == "local" and party.name != attacker(run)]
+    victim = honest[mimic_victim(np.array([update(run, 1, name) for name in honest]))]
+    for epoch in range(1, 7):
+        assert update(run, epoch, attacker(run)) == pytest.approx(update(run, epoch, victim), abs=1e-6)
 
 
 @pytest.mark.parametrize("jitter", [0, 0.2])
