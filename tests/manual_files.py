@@ -1,17 +1,18 @@
 """Small stand-ins for the reader's files, under the names that the manual's examples use."""
 
+import re
 import shutil
 from functools import partial
 
 import numpy as np
 
-from fedvis import Recorder
+from fedvis import Recorder, open_run
 from fedvis.cli.main import application
-from fedvis.importers.options import Plan
+from fedvis.importers.sources import plan_of
 from fedvis.sample import sample_path
 from fedvis.simulate import Settings, simulate
 from fedvis.simulate.tasks.nsl_kdd import FEATURES
-from tests.features.compare.sweeps import write_sweep
+from tests.conftest import ROOT
 from tests.task_runs import task_run
 
 
@@ -24,7 +25,7 @@ class Files:
     def __getitem__(self, name):
         path = self.folder / name
         if not path.exists():
-            path.parent.mkdir(exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
             MAKERS[name](path, self)
         return path
 
@@ -75,6 +76,12 @@ def _site_run(path, _):
         recorder.log(1, "federated", role="global", scores=[0.1, 0.8, 0.7] * 4)
 
 
+def _printed_table(path, _):
+    """The table that the page on importing asks the reader to save."""
+    page = (ROOT / "docs/importing.md").read_text("utf-8")
+    path.write_text(re.search(r"```csv\n(.*?)```", page, re.DOTALL)[1])
+
+
 def _text(content):
     return lambda path, _: path.write_text(content)
 
@@ -92,16 +99,11 @@ MAKERS = {
     "fedavg.h5": _table_run,
     "cafaml.h5": partial(_table_run, scheme="cafaml"),
     "north.h5": _site_run,
+    "fedvis-site/north/run.h5": _site_run,
     "north.counts": partial(_counts, site="atlas"),
     "south.counts": partial(_counts, site="borealis"),
-    "sweep/": lambda path, _: write_sweep(path),
     "cases.h5": lambda path, _: task_run(path, "values"),
     "view.json": _text('{"fedvis_view": 1, "epoch": 3}'),
-    "results/scores.csv": _text("label,is_dga,score_north,score_south\n0,0,0.2,0.6\n1,1,0.7,0.9\n"),
-    "my-results/scores.csv": _text("label,north,south\n0,0.2,0.6\n1,0.7,0.9\n"),
-    "plan.json": lambda path, _: Plan(label_column="label", score_columns="score_*", class_names="0,1").save(
-        path
-    ),
-    "epoch_1.csv": _text("label,north,south\n0,0.2,0.6\n1,0.4,0.9\n"),
-    "epoch_2.csv": _text("label,north,south\n0,0.1,0.4\n1,0.7,0.9\n"),
+    "results.csv": _printed_table,
+    "plan.json": lambda path, files: plan_of(open_run(files["results.csv"])).save(path),
 }

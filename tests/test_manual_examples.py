@@ -7,8 +7,7 @@ fedvis. One that names a new file needs an entry in `manual_files.MAKERS`, and a
 import re
 import shlex
 import shutil
-import subprocess
-import sys
+from contextlib import nullcontext
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
@@ -20,28 +19,30 @@ import pytest
 import fedvis
 from fedvis import open_run
 from tests.conftest import ROOT
-from tests.driving import virtual_screen
+from tests.flower_strategies.conftest import grid  # noqa: F401
 from tests.manual_files import MAKERS, Files
 
 torch = pytest.importorskip("torch")
 
 PAGES = {page.name: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
 NOT_RUN = {
-    "scripts/run": "it installs packages",
-    "scripts/test": "it installs packages, and runs these tests",
+    "pip install": "it installs packages; tests/site/test_light_install.py tries the light install",
     "scripts/benchmark": "it takes minutes",
     "python scripts/reproduce": "it takes hours; tests/simulate/test_reproduce.py runs its parts",
-    "fedvis.site.log(": "it needs a site's results; tests/site and the frameworks' tests run it",
-    "record(recipe": "it needs a job; tests/nvflare_jobs runs it",
-    "strategy.start(grid": "it needs Flower's grid; tests/flower_strategies runs it",
 }
 RESULTS = {  # Words of a Python example, and what holds of its variables afterwards.
-    "labels=[0, 1, 1]": lambda _: fedvis.performance(open_run("run.h5")).values.tolist() == [[2 / 3, 1]],
+    "in place of your models": lambda _: open_run("run.h5").parties == ["north", "south", "federated"],
+    "strategy.start(grid": lambda _: open_run("run.h5").epochs == [0, 1, 2, 3],
+    "flare.receive()": lambda _: list(open_run("run.h5").summaries) == ["east", "west"],
     "point.tpr": lambda names: np.isclose(names["point"].tpr, 0.31375),
-    "label_column=": lambda names: names["run"].parties == ["north", "south"],
+    "label_column=": lambda names: names["run"].parties == ["north", "global"],
     '"failed": 1': lambda _: open_run("given.h5").party("south").metrics == {"failed": 1},
 }
-ADDED = {"simulate": ["--epochs", "1", "--rows", "40", "--instances", "100"], "serve": ["--port", "0"]}
+ADDED = {
+    "simulate": ["--epochs", "1", "--rows", "40", "--instances", "100"],
+    "serve": ["--port", "0"],
+    "open": ["--screenshot", "window.png"],  # It ends once every panel is drawn, and fails if one does.
+}
 
 
 @dataclass
@@ -83,11 +84,11 @@ def provide(files, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def copy_for(code):
-        written = re.findall(r'(?:-o |Recorder\("|File\(")([\w.]+)', code)
+        written = re.findall(r'(?:-o |--save-plan |Recorder\("|File\("|record\(\S+, ")([\w.]+)', code)
         named = set(re.findall(r"[\w*+./-]+", code)) - set(written)
         for name in MAKERS:
             if any(fnmatch(name, re.sub("/$", "/*", word)) for word in named if re.search(r"\w", word)):
-                (tmp_path / name).parent.mkdir(exist_ok=True)
+                (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
                 (shutil.copytree if name.endswith("/") else shutil.copy)(files[name], name)
 
     return copy_for
@@ -109,6 +110,7 @@ def given(tmp_path):
             "y": y,
             "x_test": x,
             "y_test": y,
+            "rounds": [np.full((4, 3), 1 / 3)] * 2,
             "sites": {"north": (x, y)},
             "train_one_round": lambda: ({"north": torch.nn.Linear(4, 3)}, model),
             "predict": lambda rows: rows.sum(axis=1),
@@ -117,11 +119,51 @@ def given(tmp_path):
         }
 
 
-def show_window(*words):
-    """Run `fedvis open` in a process of its own, until every panel is drawn."""
-    line = [sys.executable, "-m", "fedvis", "open", *words, "--screenshot", "window.png"]
-    with virtual_screen():
-        subprocess.run(line, check=True, timeout=300)
+@pytest.fixture
+def window(request, monkeypatch):
+    """Let `fedvis open` use the tests' window, since starting one for each example would take minutes."""
+
+    def share():
+        driver = request.getfixturevalue("driver")
+        stand_in = Mock(return_value=nullcontext(driver.window))
+        monkeypatch.setattr("fedvis.frontends.dearpygui.window.Window", stand_in)
+        driver.app.dialog = None
+        return driver
+
+    return share
+
+
+def in_flower(code, given, request):
+    """Three nodes answer in this process."""
+    make_grid = request.getfixturevalue("grid")
+    from tests.flower_strategies.test_message_api import NODES, arrays, reply
+
+    given |= {"grid": make_grid(NODES, reply), "initial_arrays": arrays(w=[0.0, 0.0])}
+    exec(code, given | {"x_test": np.eye(2), "y_test": [0, 1]})
+
+
+def in_nvflare_job(code, given, _):
+    from tests.nvflare_jobs.test_job import NumpyFedAvgRecipe
+
+    Path("client.py").touch()
+    exec(code, given | {"recipe": NumpyFedAvgRecipe(model=[0.0], min_clients=2, train_script="client.py")})
+
+
+def in_nvflare_client(code, given, request):
+    """Two sites train for one round in this process."""
+    from tests.nvflare_jobs.test_job import LABELS, Federation, flare
+
+    def script():
+        model = flare.receive()
+        exec(code, given | {"y_test": LABELS, "probabilities": 0.1 + 0.8 * LABELS})
+        flare.send(flare.FLModel(params=model.params))
+
+    federation = Federation(request.getfixturevalue("monkeypatch"), script=script)
+    federation.train(rounds=1)
+    federation.finish()
+
+
+FRAMEWORKS = {"from flwr": in_flower, "record(recipe": in_nvflare_job, "flare.receive()": in_nvflare_client}
 
 
 def cases(is_python):
@@ -130,15 +172,16 @@ def cases(is_python):
 
 
 @pytest.mark.parametrize("example", cases(is_python=False))
-def test_a_command_works_as_written(example, provide, command, monkeypatch):
+def test_a_command_works_as_written(example, provide, command, window, monkeypatch):
     provide(example.code)
     program, *words = shlex.split(example.code, comments=True)
     words = [name for word in words for name in (sorted(Path().glob(word)) if "*" in word else [word])]
     assert program == "fedvis"
     if words[0] == "open":
-        show_window(*words[1:])
-        return
-    monkeypatch.setattr("fedvis.cli.commands.simulate._open_window", show_window)
+        window()
+    monkeypatch.setattr(
+        "fedvis.cli.commands.simulate._open_window", lambda path: window().open(open_run(path))
+    )
     monkeypatch.setattr("fedvis.cli.commands.serve.time", Mock(sleep=Mock(side_effect=KeyboardInterrupt)))
     outcome = command(*words, *ADDED.get(words[0], []))
     if example.output:
@@ -150,13 +193,16 @@ def test_a_command_works_as_written(example, provide, command, monkeypatch):
 
 
 @pytest.mark.parametrize("example", cases(is_python=True))
-def test_python_works_as_written(example, provide, given):
+def test_python_works_as_written(example, provide, given, request):
     provide(example.code)
-    exec(example.code, given)
+    if framework := next((run for words, run in FRAMEWORKS.items() if words in example.code), None):
+        framework(example.code, given, request)
+    else:
+        exec(example.code, given)
     for words, holds in RESULTS.items():
         assert words not in example.code or holds(given)
 
 
-@pytest.mark.parametrize("words", NOT_RUN | RESULTS)
+@pytest.mark.parametrize("words", NOT_RUN | RESULTS | FRAMEWORKS)
 def test_what_is_listed_here_is_still_in_the_manual(words):
     assert any(words in example.code for example in EXAMPLES)

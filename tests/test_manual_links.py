@@ -43,3 +43,10 @@ def test_the_reference_lists_every_command_and_public_name():
     listed = set(re.findall(r"`(\w+)", " ".join(first_cells)))
     commands = typer.main.get_command(application()).commands
     assert {*commands, *fedvis.__all__} - listed == {"FedvisError", "Run"}  # The text has these two.
+
+
+def test_the_readme_leads_to_every_page_and_every_picture_is_shown():
+    texts = [page.read_text("utf-8") for page in PAGES]
+    assert set(re.findall(r"\(docs/(\w+\.md)", texts[0])) == {page.name for page in PAGES[1:]}
+    shown = set(re.findall(r"pictures/([\w.-]+)\)", "".join(texts)))
+    assert shown == {picture.name for picture in (ROOT / "docs/pictures").iterdir()}

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 from scripts.pictures import follow_guide
@@ -10,7 +11,7 @@ def test_the_guide_can_be_followed_and_its_figures_show(driver):
     follow_guide(
         driver, lambda name: shown.update({name: {p: driver.texts(p) for p in driver.session.slots}})
     )
-    assert set(shown) == {path.stem for path in (DOCS / "pictures").iterdir()}
+    assert set(shown) == set(re.findall(r"pictures/(.+)\.png", (DOCS / "guide.md").read_text("utf-8")))
     assert "1,000 of 4,800 selected" in shown["one-site"]["chips"]
     assert "benign; only cedar flags it" in shown["one-site-details"]["details"]
     assert "174" in shown["lost"]["chips"]
