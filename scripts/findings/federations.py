@@ -2,14 +2,15 @@
 
 import csv
 import gzip
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.feature_extraction.text import CountVectorizer
 
 from fedvis.run import Recorder, Run, read_run
 
@@ -31,7 +32,21 @@ def _standardised(rows: np.ndarray) -> np.ndarray:
 
 @cache
 def dataset(name: str, folder: Path | None = None) -> Dataset:
-    """`folder` holds heart.csv, images/mnist.npz, images/fashion_mnist.npz and nsl-kdd/. Digits need none."""
+    """`folder` holds heart.csv, domains.csv.gz, nsl-kdd/, images/mnist.npz and images/fashion_mnist.npz.
+
+    The digits and the breast cancers come with scikit-learn. "NAME mod K" merges a set's classes into K.
+    """
+    if " mod " in name:
+        name, classes = name.split(" mod ")
+        return replace(data := dataset(name, folder), labels=data.labels % int(classes))
+    if name == "breast cancer":
+        cancers = load_breast_cancer()
+        return Dataset(_standardised(cancers.data), cancers.target)
+    if name == "domains":
+        with gzip.open(folder / "domains.csv.gz", "rt") as file:
+            domains, kinds, _ = zip(*islice(csv.reader(file), 1, 20_001), strict=True)
+        letters = CountVectorizer(analyzer="char").fit_transform(domains).toarray()
+        return Dataset(_standardised(letters), np.equal(kinds, "dga").astype(int))
     if name == "digits":
         digits = load_digits()
         return Dataset((digits.data / 16).astype("f4"), digits.target)

@@ -1,13 +1,13 @@
 """Likely label errors, from the final model's scores or else from the errors that all parties share."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fedvis.evaluation import masks as selecting
 from fedvis.evaluation.cache import cached
-from fedvis.evaluation.evaluation import TRUTH
+from fedvis.evaluation.evaluation import TRUTH, Checkpoint
 from fedvis.evaluation.masks import evaluate
 from fedvis.evaluation.results import counted_parties
 from fedvis.evaluation.scores import correctness, epoch_scores, hard_parties, party_row
@@ -26,10 +26,10 @@ from fedvis.features.findings.finding import (
     estimate_words,
 )
 from fedvis.features.findings.label_noise import LabelNoise, label_noise
-from fedvis.kernels.arrays import Mask
+from fedvis.kernels.arrays import Floats, Mask
 from fedvis.kernels.outcomes import unpack
 from fedvis.kernels.statistics import Estimate, wilson
-from fedvis.run import Run
+from fedvis.run import Role, Run
 from fedvis.run.metrics import ACCURACY, by_class
 from fedvis.run.task import Classification, task_of
 from fedvis.view.selection import AllWrong, LikelyMislabelled, SurelyWrong
@@ -37,6 +37,7 @@ from fedvis.words import counted, percent
 
 _KIND = "label-errors"
 _LEAST_RATE = 0.007  # Hard instances alone pass for up to this much noise in MNIST.
+_RELATED = 8  # earlier models, and as many local ones, that help to rank the labels of two classes
 _MOSTLY = 0.8  # of the doubted instances
 
 
@@ -65,8 +66,28 @@ def _noise(run: Run, epoch: int, party: str) -> LabelNoise | None:
     if len(rows) < FEWEST or not np.ptp(run.labels[rows]):
         return None
     kept = slice(None) if len(rows) == run.size else rows
-    noise = label_noise(by_class(scores[kept]), run.labels[kept], MIN_EFFECT)
-    return LabelNoise(noise.rate, noise.error, noise.statistic, rows[noise.rows])
+
+    def other_scores() -> list[Floats]:
+        others = (run.scores(*model)[kept] for model in _related(run, epoch, party) if run.binary)
+        return [each for each in others if not np.isnan(each).any()]
+
+    noise = label_noise(by_class(scores[kept]), run.labels[kept], MIN_EFFECT, other_scores)
+    return replace(noise, rows=rows[noise.rows])
+
+
+def _related(run: Run, epoch: int, party: str) -> list[Checkpoint]:
+    """Pick some local models, and some of the party's earlier ones: most from the start, where they differ.
+
+    Any other model may have been trained on these very labels, and would then vouch for the wrong ones.
+    """
+    earlier = run.epochs[: run.epochs.index(epoch)]
+    places = np.unique(np.geomspace(1, len(earlier), _RELATED).round().astype(int)) if earlier else ()
+    own = [Checkpoint(earlier[place - 1], party) for place in places]
+    local = (name for name in counted_parties(run, epoch) if run.party(name).role is Role.LOCAL)
+    return [
+        *(model for model in own if party in counted_parties(run, model.epoch)),
+        *[Checkpoint(epoch, name) for name in local if name != party][:_RELATED],
+    ]
 
 
 @evaluate.register

@@ -3,8 +3,12 @@
 The true class follows a multinomial logistic regression on the model's log scores. That recalibrates them,
 and undoes the bias toward some classes which a federation's skew leaves. A label is the true class, except at
 a rate that is fitted along with the regression.
+
+Two classes give a single score, on which a sound label that the model misses looks just like a wrong one.
+Other models' scores tell many of those apart, so they join the regression that ranks the labels.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +22,9 @@ _FEWEST_FITTED = 2_000  # instances, however many classes there are
 _COMPONENTS = 20  # principal components of the log scores, which may shift each class
 _RIDGE = 3.0
 _FLOOR = 1e-7  # Single precision keeps no smaller distance from 1.
-_PRECISION_WEIGHT = 0.12  # Checking a sound label costs little, and a missed one stays wrong.
+# What the list's precision counts beside its recall, with two classes and with ten or more. Checking a sound
+# label costs little, but the fewer the classes, the more of the model's own mistakes resemble a wrong label.
+_PRECISION_WEIGHTS = 0.35, 0.12
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,20 +39,21 @@ class LabelNoise:
 
 @dataclass(frozen=True, eq=False)
 class _Regression:
-    """Turns (classes, instances) log scores into the chances of the true class."""
+    """Turns (classes, instances) log scores, and any rows of covariates below them, into class chances."""
 
+    classes: int
     centre: Floats
-    whitening: Floats  # (components, classes)
+    whitening: Floats  # (components, rows)
     scale: float
 
     @classmethod
-    def of(cls, logs: Floats) -> "_Regression":
+    def of(cls, logs: Floats, classes: int) -> "_Regression":
         variances, axes = (each[..., ::-1] for each in np.linalg.eigh(np.cov(logs)))
         kept = min(
-            np.count_nonzero(variances > 1e-5 * variances[0]), _COMPONENTS, logs.shape[1] // (5 * len(logs))
+            np.count_nonzero(variances > 1e-5 * variances[0]), _COMPONENTS, logs.shape[1] // (5 * classes)
         )
-        whitening = axes[:, :kept] / np.sqrt(variances[:kept] + 1e-3 * variances[0])
-        return cls(logs.mean(axis=1, keepdims=True), whitening.T.astype(np.float32), float(logs.std()) or 1.0)
+        whitening = (axes[:, :kept] / np.sqrt(variances[:kept] + 1e-3 * variances[0])).T.astype(np.float32)
+        return cls(classes, logs.mean(axis=1, keepdims=True), whitening, float(logs[:classes].std()) or 1.0)
 
     def inputs(self, logs: Floats) -> Floats:
         """The whitened components, and a constant that is large so that the ridge leaves it nearly free."""
@@ -54,14 +61,23 @@ class _Regression:
 
     def chances(self, parameters: NDArray, logs: Floats, inputs: Floats) -> Floats:
         """The parameters are the logs' slope, the noise rate's logit, and each class's weights."""
-        weights = parameters[2:].reshape(len(logs), -1).astype(np.float32)
-        logits = np.float32(parameters[0] / self.scale) * logs + weights @ inputs
+        weights = parameters[2:].reshape(self.classes, -1).astype(np.float32)
+        logits = np.float32(parameters[0] / self.scale) * logs[: self.classes] + weights @ inputs
         odds = np.exp(logits - logits.max(axis=0))
         return odds / odds.sum(axis=0)
 
 
-def label_noise(scores: Floats, labels: NDArray[np.integer], least_rate: float) -> LabelNoise:
-    """Fit (instances, classes) scores. Below `least_rate` nothing is tested or listed."""
+def label_noise(
+    scores: Floats,
+    labels: NDArray[np.integer],
+    least_rate: float,
+    other_scores: Callable[[], Sequence[Floats]] = tuple,
+) -> LabelNoise:
+    """Fit (instances, classes) scores. Below `least_rate` nothing is tested or listed.
+
+    The rate and its test rest on `scores` alone. `other_scores` gives other models' scores of the second of
+    two classes, for the ranking; it is called only if there is something to list.
+    """
     from scipy.special import expit
 
     size, classes = scores.shape
@@ -69,25 +85,33 @@ def label_noise(scores: Floats, labels: NDArray[np.integer], least_rate: float) 
     sample = np.random.default_rng(0).choice(size, min(fitted, size), replace=False)
     logs = _centred_logs(scores[sample])
     with on_one_thread():
-        regression = _Regression.of(logs)
+        regression = _Regression.of(logs, classes)
         parameters, loss = _fit(regression, logs, labels[sample], noisy=True)
-        rate, chances = (
-            float(expit(parameters[1])),
-            regression.chances(parameters, logs, regression.inputs(logs)),
-        )
+        rate = float(expit(parameters[1]))
+        chances = regression.chances(parameters, logs, regression.inputs(logs))
         error = _standard_error(chances, logs, max(rate, least_rate))
         if rate < least_rate:
             return LabelNoise(rate, error, 0, np.empty(0, np.int64))
         statistic = 2 * (_fit(regression, logs, labels[sample], noisy=False)[1] - loss)
-        transitions = _transitions(chances, labels[sample], rate)
+        others = other_scores()
+
+        def with_others(rows: Rows | slice) -> Floats:
+            clipped = (np.clip(each[rows], _FLOOR, 1 - _FLOOR) for each in others)
+            return np.vstack([_centred_logs(scores[rows]), *(np.log(p / (1 - p)) / 2 for p in clipped)])
+
+        if others:
+            regression = _Regression.of(logs := with_others(sample), classes)
+            parameters, _ = _fit(regression, logs, labels[sample], noisy=True)
+            chances = regression.chances(parameters, logs, regression.inputs(logs))
+        transitions = _transitions(chances, labels[sample], max(float(expit(parameters[1])), least_rate))
         doubts = np.empty(size)
         for part in (slice(start, start + fitted) for start in range(0, size, fitted)):
-            logs = _centred_logs(scores[part])
+            logs = with_others(part)
             posterior = _posterior(
                 regression.chances(parameters, logs, regression.inputs(logs)), labels[part], transitions
             )
             doubts[part] = 1 - posterior[labels[part], np.arange(logs.shape[1])]
-    return LabelNoise(rate, error, max(statistic, 0), _worth_checking(doubts))
+    return LabelNoise(rate, error, max(statistic, 0), _worth_checking(doubts, classes))
 
 
 def _centred_logs(scores: Floats) -> Floats:
@@ -100,8 +124,8 @@ def _fit(regression: _Regression, logs: Floats, labels: NDArray, noisy: bool) ->
     from scipy.optimize import minimize
     from scipy.special import expit
 
-    (classes, size), inputs = logs.shape, regression.inputs(logs)
-    given = labels, np.arange(size)
+    classes, size, inputs = regression.classes, len(labels), regression.inputs(logs)
+    given, logs = (labels, np.arange(size)), logs[:classes]
 
     def objective(parameters: NDArray) -> tuple[float, NDArray]:
         chances, rate = regression.chances(parameters, logs, inputs), expit(parameters[1]) * noisy + 1e-12
@@ -151,10 +175,10 @@ def _transitions(chances: Floats, labels: NDArray, rate: float) -> NDArray[np.fl
     return counts / counts.sum(axis=1, keepdims=True)
 
 
-def _worth_checking(doubts: NDArray[np.float64]) -> Rows:
+def _worth_checking(doubts: NDArray[np.float64], classes: int) -> Rows:
     """Cut the ranking where a weighted geometric mean of the expected recall and precision is highest."""
     rows = np.flatnonzero(doubts > 0.01)
     rows = rows[np.argsort(-doubts[rows], kind="stable")]
-    errors = doubts[rows].cumsum()
-    merit = errors * (errors / np.arange(1, len(rows) + 1)) ** _PRECISION_WEIGHT
+    errors, weight = doubts[rows].cumsum(), np.interp(1 / classes, (1 / 10, 1 / 2), _PRECISION_WEIGHTS[::-1])
+    merit = errors * (errors / np.arange(1, len(rows) + 1)) ** weight
     return rows[: np.argmax(np.r_[0, merit])]
