@@ -45,7 +45,7 @@ class Cache:
             if entry := self.find(key):
                 return entry[0]
             result = compute()
-            self._keep(key, result, _ENTRY + _seal(result))
+            self._keep(key, result, _ENTRY + _seal(result, set()))
             return result
 
     def _keep(self, key: tuple, result: Any, size: int) -> None:
@@ -69,15 +69,21 @@ class Cache:
             self._lock.release()
 
 
-def _seal(value: Any) -> int:
-    """Make the arrays in a result read-only, since every caller gets the same ones, and count their bytes."""
+def _seal(value: Any, seen: set[int]) -> int:
+    """Make the arrays in a result read-only, since every caller gets the same ones, and count their bytes.
+
+    What many rows of a result share, such as their metric, counts once.
+    """
+    if isinstance(value, str | int | float) or id(value) in seen:
+        return 64
+    seen.add(id(value))
     if isinstance(value, np.ndarray):
         value.flags.writeable = False
     if hasattr(value, "nbytes"):
         return int(value.nbytes)
     if is_dataclass(value):
         value = tuple(vars(value).values())
-    return sum(map(_seal, value)) if isinstance(value, tuple | list) else 64
+    return sum(_seal(part, seen) for part in value) if isinstance(value, tuple | list) else 64
 
 
 CACHE = Cache(800_000_000)

@@ -18,7 +18,17 @@ from fedvis.kernels.calibration import ScoreBins
 from fedvis.kernels.curves import Curve
 from fedvis.kernels.statistics import Difference, Estimate, fisher_p, mcnemar, paired_difference, wilson
 from fedvis.run import Kind, Run
-from fedvis.run.metrics import ACCURACY, BALANCED_ACCURACY, F1, Area, Calibration, Logged, Metric, Rate
+from fedvis.run.metrics import (
+    ACCURACY,
+    BALANCED_ACCURACY,
+    F1,
+    Area,
+    Calibration,
+    Logged,
+    Metric,
+    Rate,
+    Recalibration,
+)
 from fedvis.run.quantity_metrics import RMSE, value_metrics
 from fedvis.run.task import Multilabel, Regression, Task, Truth, Values, has_scores, task_of
 from fedvis.view.selection import UNBOUNDED, HasLabel, Selection, TruthIs, ValueIn, all_of, parts_of
@@ -257,7 +267,8 @@ class Evaluation:
     def baseline(self, metric: Metric) -> Baseline | None:
         """What the best prediction that ignores the instance would reach. Values have no such thing."""
         task = self.for_metric(metric).task
-        if isinstance(metric, Logged | Calibration) or isinstance(task, Values) or not metric.applies(task):
+        has_none = isinstance(metric, Logged | Calibration | Recalibration) or isinstance(task, Values)
+        if has_none or not metric.applies(task):
             return None
         return best_constant(metric, task, *self.for_metric(metric)._weighted_truth())
 

@@ -35,7 +35,17 @@ from fedvis.kernels.outcomes import Decisions, unpack
 from fedvis.kernels.statistics import Difference, Estimate, wilson
 from fedvis.kernels.threads import CHUNK, parallel_chunks, parallel_map
 from fedvis.run import Run
-from fedvis.run.metrics import ACCURACY, BALANCED_ACCURACY, Area, Calibration, Logged, Loss, Metric, Rate
+from fedvis.run.metrics import (
+    ACCURACY,
+    BALANCED_ACCURACY,
+    Area,
+    Calibration,
+    Logged,
+    Loss,
+    Metric,
+    Rate,
+    Recalibration,
+)
 from fedvis.run.observations import Observations
 from fedvis.run.quantity_metrics import Statistic
 from fedvis.run.scores import EpochScores
@@ -50,7 +60,7 @@ _UNTESTED = Difference(wilson(0, 0), wilson(0, 0), wilson(0, 0), np.nan)
 
 @dataclass(frozen=True)
 class InstanceEvaluation(Evaluation):
-    kinds = Rate, Area, Loss, Calibration, Statistic, Logged
+    kinds = Rate, Area, Loss, Calibration, Recalibration, Statistic, Logged
     has_instances = True
 
     def require(self) -> None:
@@ -154,7 +164,8 @@ class InstanceEvaluation(Evaluation):
         """Whether the quick passes over bits and sorted scores give this metric."""
         if isinstance(metric, Logged) or self.from_counts(metric):
             return True
-        return self.independent and isinstance(self.task, Classification) and not isinstance(metric, Loss)
+        is_quick = isinstance(self.task, Classification) and not isinstance(metric, Loss | Recalibration)
+        return self.independent and is_quick
 
     def measure(self, metric: Metric) -> Estimate:
         if (own := self.for_metric(metric)) is not self:
@@ -178,7 +189,7 @@ class InstanceEvaluation(Evaluation):
 
     def _lacks(self, metric: Metric, model: Checkpoint) -> bool:
         """Whether the metric needs probabilities, and the model gave classes."""
-        return isinstance(metric, Area | Loss | Calibration) and self.run._member(*model).hard
+        return isinstance(metric, Area | Loss | Calibration | Recalibration) and self.run._member(*model).hard
 
     def _ranked(self, metric: Metric, outputs: Floats, models: Sequence[tuple[int, str]]) -> Floats:
         """For a metric of ranks, log-odds replace the scores that single precision has made equal."""

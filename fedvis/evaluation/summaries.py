@@ -53,9 +53,10 @@ class SummaryEvaluation(Evaluation):
     def parties(self) -> tuple[str, ...]:
         return _parties(self.run, self.epoch, self.task.value)
 
-    @property
+    @cached_property
     def noisy(self) -> bool:
-        return _is_noisy(self.run)
+        """A site that sent exact counts keeps them, whatever the others sent."""
+        return any(site.epsilon is not None for site in self._pool.sites or self.run.summaries.values())
 
     @property
     def independent(self) -> bool:
@@ -423,10 +424,6 @@ def _parties(run: Run, epoch: int, value: str | None) -> tuple[str, ...]:
 
 
 @cached
-def _is_noisy(run: Run) -> bool:
-    return any(site.epsilon is not None for site in run.summaries.values())
-
-
 def _has_tables(run: Run) -> bool:
     return any(site.tables for site in run.summaries.values())
 

@@ -1,4 +1,4 @@
-"""Calibration from instances that are counted by bin of their score."""
+"""Calibration: from instances that are counted by bin of their score, and by logistic regression."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedvis.kernels.arrays import Mask, Reals
 from fedvis.kernels.statistics import Estimate, Z, ratio, wilson
 
 EDGES = (np.arange(11) / 10).astype(np.float32)  # of the bins, where the run holds instances
+_NEWTON_STEPS = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,3 +98,34 @@ class ScoreBins:
             np.where(flipped, self.instances - events, events) for events in (self.observed, self.expected)
         )
         return replace(self, observed=observed, expected=expected)
+
+
+def calibration_intercept(logits: Reals, events: Mask, weights: Reals) -> tuple[float, Reals]:
+    """Give the shift of the logits that makes them expect the observed events, and each one's influence."""
+    from scipy.optimize import brentq
+    from scipy.special import expit
+
+    reach = np.abs(logits).max() + 50
+    shift = brentq(lambda by: weights @ (events - expit(logits + by)), -reach, reach, xtol=1e-8)
+    chances = expit(logits + shift)
+    return shift, weights * (events - chances) / (weights @ (chances * (1 - chances)))
+
+
+def calibration_slope(logits: Reals, events: Mask, weights: Reals) -> tuple[float, Reals]:
+    """Give the slope of a logistic regression of the events on the logits, and each one's influence.
+
+    It is NaN where a threshold parts the two sides, since no slope is then steep enough.
+    """
+    from scipy.special import expit
+
+    positives, negatives = logits[events], logits[~events]
+    if positives.min() < negatives.max() and negatives.min() < positives.max():
+        inputs, fitted = np.array([np.ones(len(logits)), logits - logits.mean()]), np.zeros(2)
+        for _ in range(_NEWTON_STEPS):
+            chances = expit(fitted @ inputs)
+            information = inputs * (weights * chances * (1 - chances)) @ inputs.T
+            influence = np.linalg.pinv(information) @ inputs * (weights * (events - chances))
+            fitted += (step := influence.sum(axis=1))
+            if np.abs(step).max() < 1e-6:
+                return float(fitted[1]), influence[1]
+    return np.nan, np.zeros(len(logits))

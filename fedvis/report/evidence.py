@@ -10,6 +10,7 @@ import numpy as np
 from fedvis.errors import MissingData
 from fedvis.evaluation.results import counted_parties
 from fedvis.features.curves.panels import CALIBRATION, LOG_AXIS, ROC
+from fedvis.features.federation.compute import group_words
 from fedvis.features.gate.conditions import sites_without_instances
 from fedvis.features.gate.thresholds import JudgedModel, rate_name
 from fedvis.features.net_benefit.compute import decision_curve
@@ -49,6 +50,10 @@ class ReportEvidence:
     def has_calibration(self) -> bool:
         return tables.has_calibration(self.model)
 
+    @cached_property
+    def subgroup_table(self) -> tables.ReportTable:
+        return tables.subgroup_table(self.model, self.subgroups, self.metrics)
+
     def key_figures(self) -> list[tuple[str, tables.Cell]]:
         metrics = tables.portable_metrics(self.model, self.metrics)
         cells = (
@@ -67,12 +72,13 @@ class ReportEvidence:
             yield self._calibration(state)
         if isinstance(model.task, Binary) and self.by_class:
             yield from self._net_benefit(state)
-        if table := tables.subgroup_table(model, self.subgroups, self.metrics):
+        if table := self.subgroup_table:
             lead = "Among many rows, some differ by chance. The findings name those that pass a test."
             yield Section("subgroups", "Subgroups", (), lead=lead, table=table)
 
     def _cohort(self) -> Section:
-        lead = f"The model of epoch {self.model.epoch} is judged on these instances."
+        lead = f"The model of epoch {self.model.epoch} is judged on these instances"
+        lead += f"{group_words(self.model.run)}."
         if absent := listed(self.model.results().absent_sites * (not self.one_site)):
             lead += f" {absent} took part and sent no results, so no figure here covers them."
         elif logged := listed(sites_without_instances(self.model.run)):
@@ -113,7 +119,9 @@ class ReportEvidence:
         )
         chart = Chart("Calibration of the model", CALIBRATION, state, CALIBRATION.hint)
         table = tables.calibration_table(self.model, self.sites)
-        return Section("calibration", "Calibration", (chart,), lead=lead, table=table, beside=True)
+        if has_slope := "slope" in table.header:
+            lead += " So does an intercept above 0. A slope below 1 means that they are too extreme."
+        return Section("calibration", "Calibration", (chart,), lead=lead, table=table, beside=not has_slope)
 
     def _net_benefit(self, state: ViewState) -> Iterator[Section]:
         model = self.model

@@ -123,10 +123,12 @@ def _not_measured(evidence: ReportEvidence) -> Iterator[str]:
         )
     if not evidence.by_class:
         yield "One class is so small that all figures by class are withheld, and calibration with them."
-    if not evidence.subgroups:
+    if not evidence.subgroup_table:
         lack = "No subgroup, such as one by age or sex, has figures, so unequal performance would not show."
         way_out = "It takes such columns in the run, and --name-values for any that could hold people."
-        if model.run.summaries:
+        if model.run.summaries and evidence.subgroups:
+            way_out = "The sites counted theirs at other thresholds. fedvis counts --threshold adds one."
+        elif model.run.summaries:
             way_out = "The sites name theirs with subgroups= in fedvis.site.log, or fedvis counts --subgroup."
         yield lack if evidence.one_site else f"{lack} {way_out}"
     if not isinstance(model.task, Binary):
@@ -139,3 +141,5 @@ def _not_measured(evidence: ReportEvidence) -> Iterator[str]:
             "There is no calibration: it takes one probability for each prediction, and these results "
             "give none."
         )
+    elif isinstance(model.task, Binary) and model.run.summaries:
+        yield "Summaries give no calibration slope or intercept. Each site has them in its own run."

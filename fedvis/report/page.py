@@ -187,7 +187,7 @@ def _page(
     )
     return pages.get_template("report.html").render(
         name=run.name,
-        about=size_summary(as_recorded(run)),
+        about=size_summary(as_recorded(run), by_number=True),
         reconstruction=reconstruction(run),
         instances=options.instances and run.size > 0,
         one_site=options.one_site,

@@ -12,7 +12,16 @@ from fedvis.features.gate.thresholds import JudgedModel
 from fedvis.kernels.statistics import Estimate
 from fedvis.report.cohorts import Cohort
 from fedvis.run import Role
-from fedvis.run.metrics import ACCURACY, ECE, OE_RATIO, Calibration, Metric
+from fedvis.run.metrics import (
+    ACCURACY,
+    CALIBRATION_INTERCEPT,
+    CALIBRATION_SLOPE,
+    ECE,
+    OE_RATIO,
+    Calibration,
+    Metric,
+    Recalibration,
+)
 from fedvis.run.quantity_metrics import PassRate, WorstTenth
 from fedvis.run.task import Binary
 from fedvis.words import class_words, listed, percent
@@ -86,10 +95,12 @@ def estimate_cell(metric: Metric, estimate: Estimate) -> Cell:
 
 def format_value(metric: Metric, value: float) -> str:
     """Give numbers near one equally many digits, so that a column of them lines up."""
-    is_ratio = not metric.percent and (metric.bounds == (0, 1) or metric is OE_RATIO)
-    return (
-        f"{value:.{2 if metric is OE_RATIO else 3}f}" if is_ratio and value < 100 else metric.format(value, 1)
-    )
+    if not metric.percent and abs(value) < 100:
+        if isinstance(metric, Calibration | Recalibration):
+            return f"{value:z.2f}"
+        if metric.bounds == (0, 1):
+            return f"{value:.3f}"
+    return metric.format(value, 1)
 
 
 def metric_column(model: JudgedModel, metric: Metric) -> Column:
@@ -114,7 +125,9 @@ def reportable_metrics(model: JudgedModel, has_tenths: bool) -> list[Metric]:
 
 def key_metrics(model: JudgedModel, headline: Metric, metrics: Sequence[Metric]) -> dict[str, Metric]:
     """Choose the metrics that a reader in the task's field looks for first, by their headings."""
-    offered = {metric.key: metric for metric in metrics if not isinstance(metric, Calibration)}
+    offered = {
+        metric.key: metric for metric in metrics if not isinstance(metric, Calibration | Recalibration)
+    }
     if isinstance(model.task, Binary):
         keys = [*_TWO_SIDED, "auc", "accuracy"]
     else:
@@ -229,9 +242,11 @@ def portable_metrics(model: JudgedModel, metrics: dict[str, Metric]) -> dict[str
 
 
 def subgroup_table(model: JudgedModel, cohorts: Sequence[Cohort], metrics: dict[str, Metric]) -> ReportTable:
+    """It is empty unless some metric has a value. A summary holds its subgroups at few thresholds."""
     shown = portable_metrics(model, metrics)
     columns = {"instances": _size_column(model)} | _positives_column(model)
-    return _table(cohorts, columns | {name: metric_column(model, metric) for name, metric in shown.items()})
+    table = _table(cohorts, columns | {name: metric_column(model, metric) for name, metric in shown.items()})
+    return ReportTable((), ()) if shown.keys().isdisjoint(table.header) else table
 
 
 def calibration_table(model: JudgedModel, cohorts: Sequence[Cohort]) -> ReportTable:
@@ -247,8 +262,15 @@ def calibration_table(model: JudgedModel, cohorts: Sequence[Cohort]) -> ReportTa
 
     # Noisy counts by bin need not add up to the cohort's, so only the ratio and its interval show.
     columns = {kind: events(kind) for kind in ("observed", "expected") if not model.results().noisy}
+    metrics = {
+        OE_RATIO.name: OE_RATIO,
+        "intercept": CALIBRATION_INTERCEPT,
+        "slope": CALIBRATION_SLOPE,
+        ECE.name: ECE,
+    }
+    answered = {name: metric for name, metric in metrics.items() if model.results().answers(metric)}
     return _table(
-        cohorts, columns | {metric.name: metric_column(model, metric) for metric in (OE_RATIO, ECE)}
+        cohorts, columns | {name: metric_column(model, metric) for name, metric in answered.items()}
     )
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis import words
-from fedvis.kernels.arrays import Counts, Floats, Reals
-from fedvis.kernels.calibration import ScoreBins
+from fedvis.kernels.arrays import Counts, Floats, Mask, Reals
+from fedvis.kernels.calibration import ScoreBins, calibration_intercept, calibration_slope
 from fedvis.kernels.curves import areas
 from fedvis.kernels.influence import (
     Linearised,
@@ -256,6 +256,31 @@ class Calibration(Metric):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Recalibration(Metric):
+    """A coefficient of the logistic regression of the truth on the scores' logits (Cox 1958)."""
+
+    of: Callable[[Reals, Mask, Reals], tuple[float, Reals]]  # takes logits, events and weights
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+    higher_is_better: bool | None = None
+    undefined: str = "needs instances of both sides, and probabilities rather than classes"
+
+    def linearise(self, observed: Observations) -> Linearised:
+        scores, events = observed.scores, observed.task.target(observed.truth) == 1
+        value, (influence, mass) = np.full(len(scores), np.nan), np.zeros((2, *scores.shape), np.float32)
+        for model, own in enumerate(scores):
+            rows = np.flatnonzero(own == own)
+            if 0 < np.count_nonzero(events[rows]) < len(rows):
+                chances, weights = (
+                    own[rows].astype(float).clip(_EPSILON, 1 - _EPSILON),
+                    observed.weights[rows],
+                )
+                logits = np.log(chances / (1 - chances))
+                value[model], influence[model, rows] = self.of(logits, events[rows], weights)
+                mass[model, rows] = weights / weights.sum()
+        return Linearised(value, influence, mass, np.count_nonzero(mass, axis=1))
+
+
+@dataclass(frozen=True, kw_only=True)
 class Logged(Metric):
     """A number that the training job logged. It has no interval."""
 
@@ -374,6 +399,15 @@ OE_RATIO = Calibration(
     bounds=(0, np.inf),
     higher_is_better=None,  # 1 is best
 )
+CALIBRATION_INTERCEPT = Recalibration(  # 0 is best
+    key="calibration_intercept", name="calibration intercept", of=calibration_intercept
+)
+CALIBRATION_SLOPE = Recalibration(  # 1 is best
+    key="calibration_slope",
+    name="calibration slope",
+    of=calibration_slope,
+    undefined="needs instances of both sides, with probabilities that overlap",
+)
 ECE = Calibration(
     key="ece",
     name="calibration error",
@@ -486,6 +520,8 @@ METRICS: list[Metric] = [
     _macro(AVERAGE_PRECISION),
     LOG_LOSS,
     Loss(key="brier", name="Brier score", synonyms=("brier_score",), of=lambda p: np.square(1 - p)),
+    CALIBRATION_INTERCEPT,
+    CALIBRATION_SLOPE,
     OE_RATIO,
     ECE,
 ]

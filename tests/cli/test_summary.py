@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 
 import fedvis
 from fedvis.privacy import Policy
@@ -46,3 +47,14 @@ def test_a_standalone_model_shows_as_it_was_last_logged(tmp_path, command):
     lines = {line.split()[0]: line for line in command("summary", recorder.path).out.splitlines() if line}
     assert all(part in lines["alone"] for part in ("(epoch 1)", "100 of 100", "80.00%", "20.00%"))
     assert "0 of 100" not in lines["sampled"]
+
+
+def test_figures_by_site_come_with_their_intervals(tmp_path, command):
+    with fedvis.Recorder(
+        tmp_path / "r.h5", labels=[1] * 20 + [0] * 10, columns={"site": ["a"] * 20 + ["b"] * 10}
+    ) as recorder:
+        recorder.log(1, FINAL, role="global", scores=[0.1] * 5 + [0.9] * 25)
+    document = json.loads(command("summary", recorder.path, "--json").out)
+    assert document["by_site"]["accuracy"]["1"][FINAL] == {"a": 0.75, "b": 0}
+    wilson = binomtest(15, 20).proportion_ci(method="wilson")
+    assert document["by_site_intervals"]["accuracy"]["1"][FINAL]["a"] == pytest.approx(list(wilson), abs=1e-4)

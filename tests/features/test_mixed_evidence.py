@@ -59,3 +59,16 @@ def test_one_sites_instances_pool_with_the_others_summaries(tmp_path, kind, metr
 def test_a_servers_own_test_set_keeps_its_instances(tmp_path, owner):
     run, *_ = consortium(tmp_path, "binary", owner)
     assert (run.size, run.summaries) == (400, {})
+
+
+def test_the_gate_takes_a_site_s_exact_counts_as_exact_beside_noisy_ones(tmp_path):
+    run, held, _ = consortium(tmp_path, "binary")
+    rules = [
+        f"accuracy >= {value(held, 'accuracy > 0')} on site = a",
+        "auc > 0.5 on site = a",
+        "accuracy > 0 on site = b",
+    ]
+    exact, binned, noisy = fedvis.check(run, rules).verdicts
+    assert (exact.passed, exact.remark, exact.basis) == (True, "", "the 400 instances with site = a")
+    assert "noise" not in binned.text and "its whole interval must keep to the rule" in binned.text
+    assert noisy.basis.startswith("about ") and "with the summaries' noise" in noisy.text

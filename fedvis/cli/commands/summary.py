@@ -139,8 +139,8 @@ def _print_personalisation(result: Personalisation, everything: bool, noisy: boo
         print(f"{more}--all lists every site and party.")
 
 
-def _by_site(run: Run, epoch: int, results: list[Performance]) -> dict[str, dict[int, dict[str, dict]]]:
-    """Gather what was logged on the sites' data, and lay the computed metrics over it."""
+def _by_site(run: Run, epoch: int, results: list[Performance]) -> dict[str, dict]:
+    """Gather what was logged on the sites' data, and lay the computed metrics over it, with intervals."""
     from fedvis.evaluation.evaluation import site_metrics
     from fedvis.evaluation.results import logged_metrics
     from fedvis.features.performance.compute import site_values
@@ -150,12 +150,15 @@ def _by_site(run: Run, epoch: int, results: list[Performance]) -> dict[str, dict
         for name in logged_metrics(run)
         if (logged := site_metrics(run, name))
     }
+    intervals: dict[str, dict[int, dict[str, dict]]] = {}
     for result in results if run.site_names else ():
         few = len(result.table.values) * len(run.site_names) <= _MOST_BY_SITE
         for at in run.epochs if few else [epoch]:
             for party, on in site_values(run, at, result.definition, result.task).items():
-                tables.setdefault(result.metric, {}).setdefault(at, {}).setdefault(party, {}).update(on)
-    return tables
+                for table, part in ((tables, 0), (intervals, slice(1, None))):
+                    own = table.setdefault(result.metric, {}).setdefault(at, {}).setdefault(party, {})
+                    own.update({site: figures[part] for site, figures in on.items()})
+    return {"by_site": tables, "by_site_intervals": intervals}
 
 
 def _print_json(
@@ -203,8 +206,8 @@ def _print_json(
             "reconstruction": reconstruction(run) or None,
             "simulated": [name for name in logged_metrics(run) if simulated(run, name)],
             "logged": {epoch: metrics for epoch, metrics in logged.items() if metrics},
-            "by_site": _by_site(run, state.epoch, results),
         }
+        | _by_site(run, state.epoch, results)
         | ({"intervals": {result.metric: intervals(result) for result in results}} if _is_noisy(run) else {})
         | ({"personalisation": _personal_json(personal)} if personal else {})
     )

@@ -35,13 +35,20 @@ def constituent_runs(run: Run) -> Mapping[str, Run]:
     return run.compared or {run.name: run}
 
 
-def size_summary(run: Run) -> str:
-    """Describe a run's size, as in "4,800 instances, 5 parties, 10 epochs"."""
+def size_summary(run: Run, by_number: bool = False) -> str:
+    """Describe a run's size, as in "4,800 instances, 5 parties, 10 epochs", or with "epochs 0 to 9"."""
     parties = counted(len(run.parties), "party", "parties")
     basis = counted(run.evaluated, "instance") if run.evaluated else "no instances"
     basis = f"about {basis}" if any(site.epsilon for site in run.summaries.values()) else basis
-    basis += " (one of each group)" * any(site.grouped for site in run.summaries.values())
-    return f"{basis}, {parties}, {counted(len(run.epochs), 'epoch')}"
+    epochs = counted(len(run.epochs), "epoch")
+    if by_number and run.epochs:
+        epochs = f"epochs {run.epochs[0]} to {run.epochs[-1]}" if run.epochs[1:] else f"epoch {run.epochs[0]}"
+    return f"{basis}{group_words(run)}, {parties}, {epochs}"
+
+
+def group_words(run: Run) -> str:
+    """Give what must follow a count of instances, where private summaries took one of each group."""
+    return " (one of each group)" * any(site.grouped for site in run.summaries.values())
 
 
 def abandonments(run: Run) -> Iterator[str]:

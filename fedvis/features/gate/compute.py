@@ -253,9 +253,7 @@ def _failure(
     value = float(ours.estimate.value)
     if math.isnan(value + bound):
         return Failure.UNDEFINED, []
-    if not rule.ends and not any(
-        each.model.results().noisy for each in (ours, theirs) if each and each.model
-    ):
+    if not rule.ends and not any(each.is_inexact for each in (ours, theirs) if each):
         return None if rule.holds(value, value, bound) else Failure.VALUE, []
     tested, remarks, shift = ours.estimate if rule.ends else ours.noise, [], 0.0
     if theirs:
@@ -267,6 +265,8 @@ def _failure(
         return Failure.UNDEFINED, ["these instances are too few or too alike to give an interval"]
     if theirs and rule.ends:
         remarks.append(f"the difference is {tested.value:+.4g} (95% interval {span})")
+    elif not (rule.ends or theirs) and (tested.low, tested.high) == (ours.estimate.low, ours.estimate.high):
+        remarks.append("the summaries do not give it exactly, so its whole interval must keep to the rule")
     elif not rule.ends and low != high:
         remarks.append(
             f"with the summaries' noise, {'the difference' if theirs else 'it'} may be anything from {span}"

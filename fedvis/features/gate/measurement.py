@@ -11,6 +11,7 @@ from fedvis.evaluation.evaluation import Checkpoint, Evaluation, site_metrics, s
 from fedvis.evaluation.masks import mask
 from fedvis.evaluation.results import evaluation, metric_of, metric_title
 from fedvis.evaluation.scores import chosen_epoch, hard_parties, instance_losses
+from fedvis.features.federation.compute import group_words
 from fedvis.features.findings.deployed import as_deployed, deployed_name
 from fedvis.features.gate.conditions import selection_of, sites_without_instances
 from fedvis.features.gate.rules import Condition, DecisionRule, Rule, TargetRate
@@ -41,9 +42,17 @@ class Measured:
     model: JudgedModel | None = None  # None for a logged value
 
     @property
+    def is_inexact(self) -> bool:
+        """Whether the same instances could have given another value: by noise, or by their order in a bin."""
+        if not self.model:
+            return False
+        results = self.model.results(self.selection)
+        return results.noisy or (isinstance(self.metric, Area) and not results.exact_curves)
+
+    @property
     def noise(self) -> Estimate:
         """The value with the interval of the privacy noise alone, which is a point where there is none."""
-        if self.model and self.metric and self.model.results().noisy:
+        if self.model and self.metric and self.is_inexact:
             if isinstance(self.metric, Area):  # Only its whole interval allows for the order within the bins.
                 return self.estimate
             return self.model.estimate(self.metric, self.selection, noise=True)
@@ -114,7 +123,7 @@ def measure(
         # Their own value of this metric could break the rule. Any other is no sign that they have one.
         (unscored if logged_only else remarks).append(f"it leaves out {listed(left_out)}, with no instances")
     scored, among = _scored(results, party), model.results(sliced).labelled
-    basis = _instances_words(model, conditions, scored, among) if estimate.n else ""
+    basis = _instances_words(model, conditions, scored, among, results.noisy) if estimate.n else ""
     if isinstance(metric, Rate) and metric.among and isinstance(task, Binary) and 0 < estimate.n < scored:
         article = "about" if results.noisy else "the"
         basis = f"{article} {counted(int(estimate.n), metric.among)} among {basis}"
@@ -207,12 +216,14 @@ def _logged(run: Run, epoch: int, party: str, metric: Logged, conditions: Sequen
     return Measured(party, epoch, estimate, [name], [], basis=f"the data of {site}" if site else "")
 
 
-def _instances_words(model: JudgedModel, conditions: Sequence[Condition], scored: int, among: int) -> str:
+def _instances_words(
+    model: JudgedModel, conditions: Sequence[Condition], scored: int, among: int, noisy: bool
+) -> str:
     run = model.run
     sort = "scored " if scored < among else "labelled " if model.results().labelled < run.evaluated else ""
-    some = counted(scored, f"{sort}instance")
+    some = counted(scored, f"{sort}instance") + group_words(run) * noisy
     some += "" if run.site is None else f" of {run.site}"
-    article = "about" if model.results().noisy else "all" if 1 < scored == among and not conditions else "the"
+    article = "about" if noisy else "all" if 1 < scored == among and not conditions else "the"
     if not conditions:
         return f"{article} {some}"
     where = " and ".join(f"{each.name} {each.comparison} {each.value}" for each in conditions)

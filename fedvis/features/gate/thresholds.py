@@ -135,7 +135,7 @@ class JudgedModel:
         name, where = rate_name(self.target_rate), f" at {listed(unset)}" * (None not in unset)
         if all(point and point.tp + point.fp for point in unset.values()):
             return f"only a threshold on the logits gives that {name}{where}; try no slice"
-        if self.results().noisy:
+        if any(self.results(self.tuning_set(site)).noisy for site in unset):
             return f"no threshold of the summaries gives that {name}{where} beyond their noise"
         return f"no threshold gives that {name}{where}; it takes enough scored {self.target_rate.among}s"
 

@@ -168,10 +168,10 @@ def is_by_site(run: Run, metric: Metric) -> bool:
     return not any(metric.source in party.metrics for epoch in run.epochs for party in run.roster(epoch))
 
 
-def site_values(run: Run, epoch: int, metric: Metric, task: Task) -> dict[str, dict[str, float]]:
-    """Give a computed metric by party and then by site, wherever it is defined."""
+def site_values(run: Run, epoch: int, metric: Metric, task: Task) -> dict[str, dict[str, list[float]]]:
+    """Give a computed metric and the ends of its interval by party and site, wherever it is defined."""
     results = evaluation(run, epoch, task).for_metric(metric)
-    by_party = defaultdict[str, dict[str, float]](dict)
+    by_party = defaultdict[str, dict[str, list[float]]](dict)
     if isinstance(metric, Logged) or not results.parties:
         return {}
     sites, labels = run.site_names, results.partition("site").labels
@@ -181,9 +181,9 @@ def site_values(run: Run, epoch: int, metric: Metric, task: Task) -> dict[str, d
         else {}
     )
     for site in sites:
-        values = (parts.get(site) or results.within(ValueIn("site", (site,)))).measure(metric).value
-        for row in np.flatnonzero(~np.isnan(values)):
-            by_party[results.parties[row]][site] = float(values[row])
+        estimate = (parts.get(site) or results.within(ValueIn("site", (site,)))).measure(metric)
+        for row in np.flatnonzero(~np.isnan(estimate.value)):
+            by_party[results.parties[row]][site] = [float(each[row]) for each in estimate.arrays[:3]]
     return by_party
 
 
