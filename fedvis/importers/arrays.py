@@ -47,14 +47,16 @@ class NamedArray:
         """Select rows lazily. They share this array's levels, so that ids are looked up only once."""
 
         def encode() -> Factors:
-            return Factors(self.factors.codes[rows], self.factors.levels)
+            codes, levels = self.factors
+            return Factors(load() if not self.is_text and codes is self.load() else codes[rows], levels)
 
+        @cache
         def load() -> Values:
             return self.load()[rows]
 
         length = len(range(len(self))[rows] if isinstance(rows, slice) else rows)
         changes |= {"shape": (length, *self.shape[1:]), "encode": encode if self.ndim == 1 else None}
-        return replace(self, load=cache(load), **changes)
+        return replace(self, load=load, **changes)
 
     @property
     def name(self) -> str:

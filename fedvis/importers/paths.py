@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from fedvis.errors import FedvisError
@@ -31,14 +32,24 @@ def scan(folder: Path, recursive: bool = True) -> tuple[list[Path], list[Path]]:
     root = folder.resolve()
     files: list[Path] = []
     outside: list[Path] = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if recursive and not name.startswith((".", "__"))]
-        for name in folders + [name for name in names if not name.startswith((".", "~$"))]:
-            path = Path(parent, name)
-            if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(root):
-                outside.append(path)
-            elif path.is_file():
-                files.append(path)
+    waiting = _entries(folder)
+    while waiting:
+        entry = waiting.pop()
+        if entry.name.startswith((".", "~$")) or (entry.name.startswith("__") and Path(entry).is_dir()):
+            continue
+        if entry.is_dir(follow_symlinks=False):
+            waiting += _entries(entry.path) if recursive else []
+        elif entry.is_symlink() and not Path(os.path.realpath(entry)).is_relative_to(root):
+            outside += [Path(entry)] if recursive or not Path(entry).is_dir() else []
+        elif entry.is_file(follow_symlinks=False) or Path(entry).is_file():
+            files.append(Path(entry))
         if len(files) > MAX_FILES:
             raise FedvisError(f"{folder} holds more than {MAX_FILES:,} files. Name the folder of one run.")
-    return sorted(files, key=lambda path: list(map(natural, path.parts))), sorted(outside)
+    return files, sorted(outside)
+
+
+def _entries(folder: Path | str) -> list[os.DirEntry[str]]:
+    """List a folder in reverse natural order. One that cannot be read has no entries."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        return sorted(entries, key=lambda entry: natural(entry.name), reverse=True)
+    return []

@@ -199,4 +199,5 @@ def _load_scores(
         report.leave_out(label.where, "other labels")
     plan = planner.decide(infer_classes, scores, instances.labels, arrays)
     encoder = ClassEncoder(instances.labels, plan)
-    return writer.LoadedScores(scores, instances, encoder, encoder.merged_labels(instances))
+    truth = instances.merged(instances.labels, encoder.labels, np.float32)
+    return writer.LoadedScores(scores, instances, encoder, truth)

@@ -17,6 +17,7 @@ MISSING_WORDS = frozenset(
     {"", "nan", "na", "n/a", "#n/a", "null", "<na>", "?", "-", "unknown", "unlabeled", "unlabelled"}
 )
 MISSING_LABELS = MISSING_WORDS | {"-1", "-100"}  # as training libraries mark them
+_HASHED_ROWS = 2**20
 
 
 class Factors(NamedTuple):
@@ -33,6 +34,10 @@ class Factors(NamedTuple):
         mask[self.codes] = True
         return mask[:-1]
 
+    def repeats(self, other: "Factors") -> bool:
+        """Whether both are pieces of one column that hold the same, as the ids of two epochs do."""
+        return self.levels is other.levels and np.array_equal(self.codes, other.codes)
+
 
 def factorize(values: Values) -> Factors:
     if values.dtype == object:
@@ -41,6 +46,16 @@ def factorize(values: Values) -> Factors:
         return Factors(codes, np.array(list(seen)[1:], object))
     if values.dtype.kind == "i" and len(values) and values.min() >= 0 and values.max() < len(values):
         return Factors(values, np.arange(int(values.max()) + 1))  # Small numbers are their own codes.
+    if len(values) > _HASHED_ROWS and values.dtype.itemsize <= 8 and values.dtype != np.float16:
+        import pyarrow as pa  # It is slow to import, but hashes much faster than numpy sorts.
+
+        hashed = pa.array(values).dictionary_encode()
+        ranks, levels = _factorize_by_sorting(np.asarray(hashed.dictionary))
+        return Factors(ranks.take(np.asarray(hashed.indices)), levels)
+    return _factorize_by_sorting(values)
+
+
+def _factorize_by_sorting(values: Values) -> Factors:
     present = values == values
     codes = np.full(len(values), -1, np.int32)
     levels, codes[present] = np.unique(values[present], return_inverse=True)
@@ -89,7 +104,8 @@ def as_text(value: object) -> str:
     """Spell a label, id or party, so that 3, 3.0 and " 3" are one and the same."""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return re.sub(r"^b'(.*)'$", r"\1", str(value).strip())  # Bytes that were saved with `str` read b'spam'.
+    text = str(value).strip()  # Bytes that were saved with `str` read b'spam'.
+    return text[2:-1] if text[:2] == "b'" and text[2:].endswith("'") else text
 
 
 def casefold(text: str) -> str:

@@ -27,6 +27,7 @@ from fedvis.importers.planning.planner import Planner, infer_global_party
 from fedvis.importers.report import ImportReport
 from fedvis.inference.model import Model, Network, load_model
 from fedvis.inference.runs import OWN_MODEL, logits_of
+from fedvis.kernels.threads import prefetched
 from fedvis.progress import steps
 from fedvis.run import Recorder, Role
 from fedvis.run.kinds import Kind, kind_named
@@ -55,16 +56,19 @@ def score_into(folder: CheckpointFolder, target: Path, planner: Planner, report:
 
     model = with_classes_reversed(graph) if is_reversed else graph
     notes = import_notes(planner.plan, report)
-    with Recorder(target, model=model, notes=notes, **truth, **evaluation.recorded) as recorder:
+
+    def scored() -> Iterator[dict[str, Any]]:
         for epoch, party in steps(slots, "Scoring checkpoints"):
             with _naming(files[epoch, party]):
                 weights, network = _load(files[epoch, party], graph, model, kind)
                 logits = logits_of(network, rows)
                 name = "predictions" if kind is Kind.REGRESSION else "scores"
-                outputs: dict[str, Any] = (
-                    {name: network.scores(rows)} if logits is None else {"logits": logits}
-                )
-            recorder.log(epoch, party, role=roles[party], weights=weights, **outputs)
+                outputs = {name: network.scores(rows)} if logits is None else {"logits": logits}
+            yield {"epoch": epoch, "party": party, "role": roles[party], "weights": weights, **outputs}
+
+    with Recorder(target, model=model, notes=notes, **truth, **evaluation.recorded) as recorder:
+        # One is recorded while the next is scored. Scoring stays on this thread, where Ctrl-C stops it.
+        list(prefetched(lambda arguments: recorder.log(**arguments), scored(), threads=1))
 
 
 def _kind(plan: Options) -> Kind:

@@ -5,7 +5,8 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache, partial
+from operator import call
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,7 @@ def read_arrays(paths: Sequence[Path], options: Options, report: ImportReport) -
         report.leave_out(link.absolute().relative_to(root).as_posix(), OUTSIDE)
     arrays: Arrays = []
     values, size = 0, sum(location.stat().st_size for location in locations)
+    latest = lru_cache(1)(call)  # Several questions in a row are often about one array.
     for location in steps(locations, "Reading files"):
         name = location.absolute().relative_to(root)
         file = DataFile(
@@ -59,7 +61,8 @@ def read_arrays(paths: Sequence[Path], options: Options, report: ImportReport) -
             if 0 in array.shape:
                 report.leave_out(array.where, "empty")
             else:
-                arrays.append(replace(array, load=cache(array.load)) if values < _KEPT_VALUES else array)
+                load = cache(array.load) if values < _KEPT_VALUES else partial(latest, array.load)
+                arrays.append(replace(array, load=load))
             if len(arrays) > MAX_ARRAYS:
                 raise FedvisError(f"{location}: the limit is {MAX_ARRAYS:,} arrays in one source.")
     return arrays

@@ -13,18 +13,22 @@ from fedvis.importers.arrays import ArrayPath, NamedArray
 from fedvis.importers.formats.file import NamedTable
 from fedvis.importers.report import ImportReport
 from fedvis.importers.values import Factors, Values
+from fedvis.kernels.threads import CORES, parallel_chunks, parallel_map
 
 
 def columns_of(table: NamedTable, report: ImportReport) -> Iterator[NamedArray]:
     names = [name.strip() or f"Unnamed: {i}" for i, name in enumerate(table.rows.column_names)]
     if len(set(names)) < len(names):
         raise FedvisError(f'{"/".join(table.path)}: Two columns are called "{mode(names)}". Rename one.')
-    for name, column in zip(names, table.rows.columns, strict=True):
-        path = (*table.path, name)
+    paths = [(*table.path, name) for name in names]
+
+    def convert(index: int) -> NamedArray | None:
         try:
-            array = _array(path, column)
+            return _array(paths[index], table.rows.column(index))
         except (pa.ArrowException, UnicodeError):
-            array = None
+            return None
+
+    for path, array in zip(paths, parallel_map(convert, range(len(paths))), strict=True):
         if array:
             yield array
         else:
@@ -68,12 +72,27 @@ def _numbers(column: pa.ChunkedArray) -> Values:
     return np.asarray(column if is_native else column.cast(pa.float64()))
 
 
+def _dictionary_encoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Each core takes a long stretch of rows, since their dictionaries must be merged afterwards."""
+    if not pa.types.is_string(column.type) or column.nbytes >= 2**31:
+        column = column.cast(pa.large_string())
+
+    def encode(start: int, stop: int) -> pa.Array:
+        return column[start:stop].dictionary_encode().combine_chunks()
+
+    return pa.chunked_array(parallel_chunks(encode, len(column), max(2**21, len(column) // CORES + 1)))
+
+
 def _text_factors(column: pa.ChunkedArray) -> Factors:
     """Cells are trimmed, and an empty one is missing."""
     if not pa.types.is_dictionary(column.type):
-        column = column.cast(pa.large_string()).dictionary_encode()
+        column = _dictionary_encoded(column)
     cells = column.combine_chunks()
-    texts = pc.utf8_trim(cells.dictionary.cast(pa.large_string()), " \t\r\n\0\N{NO-BREAK SPACE}")
-    trimmed = pc.if_else(pc.equal(texts, ""), None, texts).dictionary_encode()
-    recode = np.append(trimmed.indices.fill_null(-1), -1).astype(np.min_scalar_type(-len(texts) - 1))
-    return Factors(recode[np.asarray(cells.indices.fill_null(-1))], np.asarray(trimmed.dictionary, object))
+    texts = cells.dictionary.cast(pa.large_string())
+    codes = np.asarray(cells.indices.fill_null(-1) if cells.null_count else cells.indices)
+    trimmed = pc.utf8_trim(texts, " \t\r\n\0\N{NO-BREAK SPACE}")
+    levels = pc.if_else(pc.equal(trimmed, ""), None, trimmed).dictionary_encode()
+    if len(levels.dictionary) < len(texts):
+        codes = np.append(levels.indices.fill_null(-1), -1)[codes]
+    narrow = codes.astype(np.min_scalar_type(-len(texts) - 1), copy=False)
+    return Factors(narrow, np.asarray(levels.dictionary, object))

@@ -3,9 +3,8 @@
 import csv
 import io
 import os
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -20,11 +19,12 @@ from fedvis.errors import FedvisError
 from fedvis.importers.arrays import NamedArray
 from fedvis.importers.formats.cells import MISSING, arrow_type, header_row, is_header, number_formats, typed
 from fedvis.importers.formats.file import DataFile, NamedTable
+from fedvis.kernels.threads import prefetched
 from fedvis.progress import report
 from fedvis.run.limits import check_compression
 from fedvis.words import counted
 
-_BLOCK = 2**20  # bytes that one thread parses at a time
+_BLOCK = 2**22  # bytes that one thread parses at a time
 _LONGEST_ROW = 2**24  # bytes
 _SMALL = 2**18  # bytes of file below which every cell is looked at before any is typed
 
@@ -62,7 +62,7 @@ def _counts(cells: list[str]) -> bool:
 def _sniff(file: DataFile) -> Dialect | None:
     """The delimiter is the one that gives most rows the same number of cells. None for an empty file."""
     with file.text() as stream:
-        head = stream.read(_BLOCK) + stream.readline(_LONGEST_ROW)
+        head = stream.read(_BLOCK // 4) + stream.readline(_LONGEST_ROW)
     if head.count("\0") > len(head) / 4:  # UTF-16 without its mark is valid UTF-8, but nonsense.
         raise UnicodeError
     csv.field_size_limit(max(csv.field_size_limit(), 2 * _LONGEST_ROW))
@@ -134,21 +134,17 @@ def _parse_quickly(file: DataFile, dialect: Dialect) -> pa.Table | None:
     point = "," if "comma" in formats else "."
     converting = pa.csv.ConvertOptions(column_types=types, null_values=MISSING, decimal_point=point)
 
-    def parse(block: bytes, skip: int) -> pa.Table:
+    def parse(numbered: tuple[int, bytes]) -> pa.Table:
+        block, skip = numbered[1], 0 if numbered[0] else dialect.skip
         has_quotes = dialect.quoted and b'"' in block
         table = _parse(block, dialect, skip, converting, newlines_in_values=has_quotes)
         if all(map(_has_gaps, table.columns)) or (has_quotes and _swallows_rows(table, dialect)):
             raise pa.ArrowInvalid("There may be empty rows, or a stray quote.")
         return pa.table(list(map(_narrowed, table.columns)), names=table.column_names)
 
-    threads, tables = min(pa.cpu_count(), 16), []
-    waiting: deque[Future[pa.Table]] = deque()
-    with suppress(pa.ArrowInvalid), ThreadPoolExecutor(threads) as pool:
-        for index, block in enumerate(_blocks(file)):
-            waiting.append(pool.submit(parse, block, 0 if index else dialect.skip))
-            if len(waiting) > 2 * threads:
-                tables.append(waiting.popleft().result())
-        return pa.concat_tables([*tables, *(job.result() for job in waiting)], promote_options="permissive")
+    with suppress(pa.ArrowInvalid):
+        tables = list(prefetched(parse, enumerate(_blocks(file))))
+        return pa.concat_tables(tables, promote_options="permissive")
     return None
 
 

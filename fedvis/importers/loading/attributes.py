@@ -15,7 +15,7 @@ from fedvis.importers.names.selectors import select
 from fedvis.importers.names.vocabulary import DataKind
 from fedvis.importers.options import Options, flag
 from fedvis.importers.report import ImportReport
-from fedvis.importers.values import Values, as_text, equal, factorize, same_partition
+from fedvis.importers.values import Factors, Values, as_text, equal, factorize, same_partition
 from fedvis.run import Column
 from fedvis.words import listed
 
@@ -102,19 +102,20 @@ def _has_instances(array: NamedArray, instances: InstanceIndex, report: ImportRe
 
 
 def _column(members: Sequence[NamedArray], instances: InstanceIndex, is_text: bool) -> Column:
-    merged = np.full(instances.size, np.nan)
-    names: dict[str, int] = {}
-    for array in members:
-        if is_text:
-            numbers = np.full(len(array.factors.levels) + 1, np.nan)
-            texts = array.distinct.tolist() if array.is_text else map(as_text, array.distinct.tolist())
-            numbers[:-1][array.factors.used()] = [names.setdefault(text, len(names)) for text in texts]
-        values = numbers[array.factors.codes] if is_text else array.load().ravel().astype(np.float64)
-        instances.spread(array, values, merged)
     if not is_text:
-        return Column(merged)
-    ranks = np.array([*np.argsort(np.argsort(np.array(list(names), object))), -1], np.int32)
-    return Column(ranks[np.nan_to_num(merged, nan=-1).astype(np.intp)], tuple(sorted(names)))
+        return Column(instances.merged(members, lambda array: array.load().ravel().astype(float), float))
+    columns = {id(array.factors.levels): array for array in members}  # Pieces of one share their levels.
+    spelled = [
+        array.factors.levels.tolist() if array.is_text else list(map(as_text, array.factors.levels.tolist()))
+        for array in columns.values()
+    ]
+    names = Column.categorical(spelled)
+    parts = np.split(np.where(names.values < 0, np.nan, names.values), np.cumsum(list(map(len, spelled))))
+    numbers = {key: np.append(part, np.nan) for key, part in zip(columns, parts, strict=False)}
+    merged = instances.merged(members, lambda a: numbers[id(a.factors.levels)].take(a.factors.codes), float)
+    codes = np.nan_to_num(merged, nan=-1).astype(np.intp)
+    used = Factors(codes, levels := np.array(names.categories, object)).used()
+    return Column(np.append(np.cumsum(used) - 1, -1).astype(np.int32)[codes], tuple(levels[used].tolist()))
 
 
 def _repeats(values: Values, labels: Values) -> bool:

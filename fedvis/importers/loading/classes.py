@@ -87,12 +87,6 @@ class ClassEncoder:
     def predictions(self, array: NamedArray) -> Values:
         return self._encode(array, self._of_predictions, self._gaps)
 
-    def merged_labels(self, instances: InstanceIndex) -> Values:
-        merged = np.full(instances.size, np.nan, np.float32)
-        for array in instances.labels:
-            instances.spread(array, self.labels(array), merged)
-        return merged
-
     def column_classes(self, array: NamedArray) -> list[int] | None:
         """Give the class of each column, where the columns' names tell."""
         keys = list(map(self._key, array.classes or ()))
@@ -128,7 +122,7 @@ class ClassEncoder:
         classes[:-1][array.factors.used()] = [
             index.get(self._key(c), np.nan) for c in array.distinct.tolist()
         ]
-        return (1 - classes if self.positive == 0 else classes)[array.factors.codes]
+        return (1 - classes if self.positive == 0 else classes).take(array.factors.codes)
 
     def _values(self, score: ScoreArray) -> Values:
         array, count = score.array, len(self.names)

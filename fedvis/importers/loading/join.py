@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -64,6 +64,19 @@ class InstanceIndex:
             row = rows[np.nonzero(differs)[0][0]]
             which = f"row {row + 1:,}" if self.ids is None else f'the id "{_shown(self.ids[row])}"'
             raise DuplicateId(f"{array}: {which} comes twice, with different values.", [BY_POSITION])
+        return result
+
+    def merged(
+        self, arrays: Iterable[NamedArray], read: Callable[[NamedArray], Values], dtype: type
+    ) -> Values:
+        """Give each instance the one number that `read` gives for it in any of the arrays, or NaN."""
+        result: Values = np.full(self.size, np.nan, dtype)
+        last_rows, last_values = None, result
+        for array in arrays:
+            rows, values = self.rows_of(array), read(array)
+            if rows is not last_rows or not equal(values, last_values):
+                self.spread(array, values, result)
+            last_rows, last_values = rows, values
         return result
 
 
@@ -195,26 +208,40 @@ class _IdTable:
 
     def __init__(self, labelled: Arrays, scored: Arrays) -> None:
         self._positions: dict[int, tuple[Values, Values]] = {}  # Pieces of one column share their levels.
-        self._index: dict[str, int] = {}
-        distinct = _distinct_ids([*labelled, *scored])
-        if all(ids.dtype != object for ids in distinct):
+        self._latest: tuple[Factors, Rows] | None = None
+        self._aliases: dict[str, str] = {}
+        used = _used_levels([*labelled, *scored])
+        distinct = [_comparable(levels[mask]) for mask, levels in used]
+        mask, levels = used[0]
+        if len(used) == 1 and equal(distinct[0], levels[mask]):  # One column needs no lookup.
+            self.ids, positions = distinct[0], np.full(len(mask) + 1, -1, np.int32)
+            positions[:-1][mask] = np.arange(len(self.ids))
+            self._positions[id(levels)] = levels, positions
+        elif all(ids.dtype != object for ids in distinct):
             merged = np.sort(np.concatenate(distinct))
             self.ids = merged[np.append(True, merged[1:] != merged[:-1])]
-            return
-        keys = dict.fromkeys(str(key) for ids in distinct for key in ids.tolist())
-        of_labels = {str(key) for ids in _distinct_ids(labelled) for key in ids.tolist()}
-        aliases = {}
-        if of_labels and len(of_labels) < len(keys):
-            aliases = _aliases({str(key) for ids in _distinct_ids(scored) for key in ids.tolist()}, of_labels)
-        self.ids = np.array([key for key in keys if key not in aliases], object)
-        self._index = {key: row for row, key in enumerate(self.ids)}
-        self._index |= {alias: self._index[key] for alias, key in aliases.items() if key in self._index}
+        else:
+            keys = dict.fromkeys(str(key) for ids in distinct for key in ids.tolist())
+            if (of_labels := _keys(labelled)) and len(of_labels) < len(keys):
+                self._aliases = _aliases(_keys(scored), of_labels)
+            self.ids = np.array([key for key in keys if key not in self._aliases], object)
 
-    def rows(self, ids: NamedArray) -> Values:
+    def rows(self, ids: NamedArray) -> Rows:
+        """Ids that repeat those of the last call give the very same object."""
+        if (latest := self._latest) and latest[0].repeats(ids.factors):
+            return latest[1]
         codes, levels = ids.factors
         if id(levels) not in self._positions:
             self._positions[id(levels)] = levels, np.append(self._find(_comparable(levels)), -1)
-        return self._positions[id(levels)][1].take(codes)
+        rows = self._positions[id(levels)][1].take(codes).astype(np.intp, copy=False)
+        is_in_order = rows[0] == 0 and np.array_equal(rows, np.arange(len(self.ids)))
+        self._latest = latest = ids.factors, slice(None) if is_in_order else rows
+        return latest[1]
+
+    @cached_property
+    def _index(self) -> dict[str, int]:
+        index = {key: row for row, key in enumerate(self.ids)}
+        return index | {alias: index[key] for alias, key in self._aliases.items() if key in index}
 
     def _find(self, ids: Values) -> Values:
         if self.ids.dtype == object:
@@ -225,16 +252,24 @@ class _IdTable:
         return np.where(self.ids[rows] == ids, rows, -1)
 
 
-def _distinct_ids(arrays: Sequence[NamedArray]) -> list[Values]:
-    used: dict[int, Factors] = {}  # a mask in place of codes, for the levels that pieces share
+def _used_levels(arrays: Sequence[NamedArray]) -> list[tuple[Values, Values]]:
+    """Give a mask of those that occur, and the levels, for each column that the arrays are pieces of."""
+    used: dict[int, tuple[Values, Values]] = {}
+    previous = None
     for array in dict.fromkeys(arrays):
-        codes, levels = array.factors
+        if previous and previous.repeats(array.factors):
+            continue
+        codes, levels = previous = array.factors
         if codes.min() < 0:
             raise FedvisError(f"{array} has no id in row {codes.argmin() + 1:,}.")
         if id(levels) not in used:
-            used[id(levels)] = Factors(np.zeros(len(levels), bool), levels)
-        used[id(levels)].codes[codes] = True
-    return [_comparable(levels[mask]) for mask, levels in used.values()]
+            used[id(levels)] = np.zeros(len(levels), bool), levels
+        used[id(levels)][0][codes] = True
+    return list(used.values())
+
+
+def _keys(arrays: Sequence[NamedArray]) -> set[str]:
+    return {str(key) for mask, levels in _used_levels(arrays) for key in _comparable(levels[mask]).tolist()}
 
 
 def _comparable(ids: Values) -> Values:

@@ -217,22 +217,23 @@ def place_scores(
         axes = planned_axes(array, plan, lengths)
         if not axes and array.ndim > 1 and not array.classes:
             raise FedvisError(f"--axes {plan.axes} does not fit {array}, of the shape {array.shape}.")
-        slices += list(coordinates.slices(array, axes, report)) if axes and not array.classes else [array]
+        is_one_slice = axes in (("instance",), ("instance", "class")) or array.classes
+        slices += coordinates.slices(array, axes, report) if axes and not is_one_slice else [array]
     _check_records_name_parties(slices)
     paths, scores = parse_paths(slices, plan), []
     has_epochs = any(path.epoch is not None for path in paths)
+    soft = set()  # A saturated model gives only 0 and 1 for a while, and is still a probabilistic one.
     for array, path in zip(slices, paths, strict=True):
         if has_epochs and path.epoch is None:
             report.leave_out(array.where, "of no epoch")
         elif array.is_text or not np.isnan(array.bounds[0]):  # A party with no score at all was absent.
             scores.append(ScoreArray(array, 1 if path.epoch is None else path.epoch, path.name))
+            if array.has_fractions:
+                soft.add((path.name, v.SCORE & v.words(array.name)))
     if not scores:
         raise FedvisError("Every score is missing.")
     if has_epochs and scores[-1].array.epoch is None:
         report.note("epoch", f"from paths such as {scores[-1].array.where}")
-
-    # A saturated model gives only 0 and 1 for a while, and is still a probabilistic one.
-    soft = {(s.party, v.SCORE & v.words(s.array.name)) for s in scores if s.array.has_fractions}
 
     def is_hard(score: ScoreArray) -> bool:
         array, words = score.array, v.SCORE & v.words(score.array.name)

@@ -3,8 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from fedvis.importers.names.slots import Slot
 from fedvis.importers.options import NONE, Options
 from fedvis.importers.report import ImportReport
 from fedvis.importers.values import Values, as_text, equal
+from fedvis.kernels.threads import prefetched
 from fedvis.progress import steps
 from fedvis.run import Column, Recorder, Role
 from fedvis.words import counted, listed
@@ -143,10 +145,12 @@ def write_run(
         return (loaded.outputs(scores[slot]) if slot in scores else {}) | ({"values": own} if own else {})
 
     sites = party_sites(roles)
-    with Recorder(target, notes=notes, **attributes) as recorder:
+    slots = [(epoch, party) for epoch, parties in parties_of.items() for party in parties]
+    ready = prefetched(results, slots, threads=2)  # More would hold more scores, and wait for the recorder.
+    with Recorder(target, notes=notes, **attributes) as recorder, closing(ready):
         for epoch, parties in steps(parties_of.items(), "Writing the run"):
             logged = [logs.get((epoch, party), PartyLog()) for party in parties]
-            outputs = [results((epoch, party)) for party in parties]
+            outputs = list(islice(ready, len(parties)))
             lists: dict[str, Any] = {key: [each.get(key) for each in outputs] for key in set(chain(*outputs))}
             recorder.log_epoch(
                 epoch,

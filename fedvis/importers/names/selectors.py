@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from fedvis.errors import FedvisError
 from fedvis.importers.arrays import ArrayPath, Arrays, NamedArray
@@ -69,7 +70,7 @@ def select(arrays: Sequence[NamedArray], options: Options, field: str) -> Arrays
     option = getattr(options, field)
     if option in (None, "", NONE) or (field, option) == ("id_column", "row"):
         return []
-    endings = _by_ending({array.path for array in arrays})
+    endings = _by_ending(frozenset(array.path for array in arrays))
     paths: set[ArrayPath] = set()
     for name in [option] if option in endings else split_names(option):
         kinds = (None, _KIND_OF_FIELD.get(field, DataKind.SCORE))  # A group's other members stay as they are.
@@ -87,7 +88,7 @@ def select_all(arrays: Sequence[NamedArray], options: Options, *fields: str) -> 
 def selector(chosen: Iterable[NamedArray], arrays: Sequence[NamedArray]) -> str:
     """Write a short option by which `select` gives just the `chosen` ones among `arrays`."""
     paths = dict.fromkeys(array.path for array in chosen)
-    endings = _by_ending({array.path for array in arrays})
+    endings = _by_ending(frozenset(array.path for array in arrays))
     for exact in (
         [p[-1] for p in paths],
         ["/".join(p[-2:]) for p in paths],
@@ -108,7 +109,8 @@ def no_such_name(field: str, name: str, arrays: Sequence[NamedArray]) -> FedvisE
     return FedvisError(f'{flag(field)}: there is no column or array "{name}". There are: {known}.')
 
 
-def _by_ending(paths: Iterable[ArrayPath]) -> dict[str, set[ArrayPath]]:
+@lru_cache(maxsize=2)
+def _by_ending(paths: frozenset[ArrayPath]) -> dict[str, set[ArrayPath]]:
     """Index paths by their last parts, and by their whole behind a slash."""
     endings = defaultdict(set)
     for path in paths:

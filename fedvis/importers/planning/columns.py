@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
-from itertools import pairwise
+from itertools import pairwise, starmap
 
 import numpy as np
 
@@ -319,26 +319,33 @@ class _Family:
         if not self.form and v.is_party_name(self.last.name) and self.last.has_fractions:
             self.form = "signed"
         self.association = _association(self.last, labels) if self.form and self.last.ndim == 1 else np.nan
-        filled = [array for array, form in sample.items() if form != "empty"]
-        contents = (np.sort(a.texts() if a.is_text else a.load(), None).tobytes() for a in filled)
-        self.varies = len(filled) > 1 and len(set(map(hash, contents))) > len({a.shape for a in filled})
+        self.varies = _differ([array for array, form in sample.items() if form != "empty"])
         words = [word for word in v.tokens(self.last.name) if not word.isdigit()] or [""]
         is_numbered = self.last.is_column and set(words) <= v.FEATURES
         self.is_measure = words[-1] in v.MEASURE or words[0] in ("is", "has") or is_numbered
         self.is_feature = self.is_measure or (None in forms and not self.last.is_text)
 
 
+def _differ(arrays: Arrays) -> bool:
+    """Whether any two of one shape hold other values, in whatever order."""
+    for first, *others in grouped(arrays, lambda array: array.shape).values():
+        if any(not (first.is_text or a.is_text) and a.bounds != first.bounds for a in others):
+            return True
+        contents = (np.sort(a.texts() if a.is_text else a.load(), None) for a in [first, *others])
+        if others and not all(starmap(equal, pairwise(contents))):
+            return True
+    return False
+
+
 def _form(array: NamedArray, classes: Collection[str]) -> str | None:
     """Say which scores the values could be: "signed", "probability" or "class"; or else "empty" or None."""
     if array.has_fractions:
+        if array.bounds[0] >= 0 and array.bounds[1] <= 1:
+            return "probability"
         values = array.load()[~np.isnan(array.load())]
-        return (
-            "probability"
-            if ((values >= 0) & (values <= 1)).mean() >= 0.8
-            else "signed"
-            if values.min() < 0
-            else None
-        )
+        if ((values >= 0) & (values <= 1)).mean() >= 0.8:
+            return "probability"
+        return "signed" if array.bounds[0] < 0 else None
     keys = {
         class_key(value, classes) for value in array.distinct[: len(classes) + 20].tolist()
     } - MISSING_WORDS

@@ -10,7 +10,7 @@ from fedvis.importers.names import vocabulary as v
 from fedvis.importers.names.selectors import select, selector
 from fedvis.importers.names.slots import names_an_epoch
 from fedvis.importers.names.vocabulary import DataKind, IdRank, array_kind, id_rank
-from fedvis.importers.options import AmbiguousSource, Options, reading
+from fedvis.importers.options import NONE, AmbiguousSource, Options, reading
 from fedvis.importers.values import determines, equal
 from fedvis.run import Kind
 from fedvis.words import listed
@@ -23,6 +23,8 @@ def infer_split(arrays: Arrays, plan: Options) -> Options:
     """Show the one split besides training data that the scores are of."""
     columns = select(arrays, plan, "split_column") if plan.split_column else [*filter(_names_splits, arrays)]
     by_path, shaped = path_splits(arrays), [array for array in arrays if array.shape]
+    if not (columns or by_path):
+        return Options(split=ALL, split_column=NONE)
     scores = select(arrays, plan, "score_columns")
     scores = scores or [a for a in shaped if array_kind(a) is DataKind.SCORE or a.has_fractions]
     labels = select(arrays, plan, "label_column") or [a for a in shaped if array_kind(a) is DataKind.LABEL]
