@@ -103,6 +103,10 @@ class NamedArray:
         """The values that occur, without missing ones."""
         return self.factors.levels[self.factors.used()]
 
+    @property
+    def is_unique(self) -> bool:
+        return len(self.distinct) == len(self)
+
     @cached_property
     def bounds(self) -> tuple[float, float]:
         """The least and the greatest number, which are NaN only if all are."""

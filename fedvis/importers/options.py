@@ -62,6 +62,7 @@ class Options:
     )
     group_column: str | None = _option("The column or array with each instance's patient or user.")
     weight_column: str | None = _option("The column or array with each instance's weight in a mean.")
+    unnumbered_epoch: str | None = _option("The epoch at which to show what names none, such as epoch_best.")
 
     def stated(self) -> dict[str, str]:
         """Return the fields that have a value."""

@@ -20,7 +20,13 @@ from fedvis.importers.loading.groups import Keys, group_by_keys
 from fedvis.importers.loading.join import index_instances
 from fedvis.importers.loading.metrics import is_logged, read_party_logs
 from fedvis.importers.loading.numbers import place_values, value_arrays, without_summary_rows
-from fedvis.importers.loading.scores import Coordinates, best_scores, place_scores, score_arrays
+from fedvis.importers.loading.scores import (
+    Coordinates,
+    best_scores,
+    place_scores,
+    score_arrays,
+    without_unmatched,
+)
 from fedvis.importers.loading.splits import keep_split
 from fedvis.importers.names.selectors import select, select_all, split_names
 from fedvis.importers.options import KEEP_CASE, AmbiguousSource, Options, Reading, reading
@@ -119,6 +125,7 @@ def _load(arrays: Arrays, report: ImportReport, options: Options, target: Path |
     plan = planner.decide(infer_groups, arrays) if loaded else planner.plan
     fields = ("label_column", "score_columns", "class_scores", "id_column", "text_column")
     others = without(arrays, select_all(arrays, plan, *fields, "value_columns", "weight_column"))
+    others = without_unmatched(others, plan, report)
     placed = [*loaded.scores, *chain(*measured.values())] if loaded else []
     scored = list(dict.fromkeys(each.slot for each in placed))
     logs = read_party_logs(list(filter(is_logged, others)), scored, coordinates, plan, report)

@@ -1,66 +1,78 @@
-"""Importing a long table of 10 million rows, against the fastest reader that only loads it."""
+"""Importing a table of 10 million rows, against pyarrow's bare load of the same file."""
 
 import multiprocessing
+import os
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from importlib.util import find_spec
+from functools import partial
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
 from fedvis.importers.sources import RunSource
-from scripts.benchmarks._measuring import Row, once, peak_bytes
+from scripts.benchmarks._measuring import Row, in_turns, peak_bytes
 
-EPOCHS, PARTIES, INSTANCES = 10, ["atlas", "borealis", "cedar", "delta", "federated"], 200_000
-ROWS = EPOCHS * len(PARTIES) * INSTANCES
-REPEATS = 3
-TABLES = [(".csv", "in order"), (".csv", "5 digits"), (".csv", "shuffled"), (".parquet", "in order")]
+ROWS, EPOCHS, PARTIES = 10_000_000, 10, ["atlas", "borealis", "cedar", "delta", "federated"]
+TARGET = 1.5
 
 
-def write_table(path: Path, kind: str) -> None:
-    rng = np.random.default_rng(0)
-    row = rng.permutation(ROWS) if kind == "shuffled" else np.arange(ROWS)
-    instance = row % INSTANCES
-    table = pa.table(
-        {
-            "round": row // (INSTANCES * len(PARTIES)) + 1,
-            "client": pa.array(PARTIES).take(row // INSTANCES % len(PARTIES)),
-            "sample_id": rng.choice(10 * INSTANCES, INSTANCES, replace=False)[instance],
-            "y_true": (instance % 6 == 0).astype(np.int64),
-            "score": rng.random(ROWS).round(5 if kind == "5 digits" else 16),
-        }
-    )
-    if path.suffix == ".csv":
-        pa.csv.write_csv(table, path, pa.csv.WriteOptions(quoting_style="none"))
+class Table(NamedTuple):
+    layout: str  # A long table has a row for each party, and a wide one a column.
+    ids: str
+    order: str
+    format: str = "csv"
+
+
+TABLES = [
+    *map(Table._make, product(("long", "wide"), ("integer", "text"), ("sorted", "shuffled"), ["csv"])),
+    Table("long", "12-digit", "sorted"),
+    Table("long", "integer", "sorted", "parquet"),
+    Table("long", "text", "shuffled", "parquet"),
+]
+
+
+def write_table(path: Path, table: Table) -> None:
+    rng, is_long = np.random.default_rng(0), table.layout == "long"
+    row = rng.permutation(ROWS) if table.order == "shuffled" else np.arange(ROWS)
+    size = ROWS // EPOCHS // (len(PARTIES) if is_long else 1)
+    ids = pa.array(rng.choice(10**12 if table.ids == "12-digit" else 10 * size, size, replace=False))
+    if table.ids == "text":
+        ids = pc.binary_join_element_wise("case", ids.cast(pa.string()), "_")
+    labels = (row % size % 6 == 0).astype(np.int64)
+    columns = {"round": row // (ROWS // EPOCHS) + 1, "sample_id": ids.take(row % size), "y_true": labels}
+    if is_long:
+        columns["client"] = pa.array(PARTIES).take(row // size % len(PARTIES))
+    columns |= {name: 0.3 * labels + 0.7 * rng.random(ROWS) for name in (["score"] if is_long else PARTIES)}
+    if table.format == "csv":
+        pa.csv.write_csv(pa.table(columns), path, pa.csv.WriteOptions(quoting_style="none"))
     else:
-        pa.parquet.write_table(table, path)
+        pa.parquet.write_table(pa.table(columns), path)
+    os.sync()  # or the disk would still be at work during the timing
 
 
-def work(name: str, path: Path) -> Callable[[], object]:
-    is_csv = path.suffix == ".csv"
-    if name == "fedvis":
-        return lambda: RunSource((path,)).save(path.with_suffix(".h5"), overwrite=True)
-    if name == "pyarrow":
-        return lambda: (pa.csv.read_csv if is_csv else pa.parquet.read_table)(path)
-    if name == "polars":
-        import polars
-
-        return lambda: (polars.read_csv if is_csv else polars.read_parquet)(path)
-    import duckdb
-
-    return lambda: duckdb.connect().execute("create table t as from query_table(?)", [str(path)])
+def load(path: Path) -> None:
+    (pa.csv.read_csv if path.suffix == ".csv" else pa.parquet.read_table)(path)
 
 
-def measure(name: str, path: Path) -> tuple[float, float]:
-    """The best time in seconds, and the peak memory of the process in MB after the first time."""
-    run = work(name, path)
-    first, peak = once(run), peak_bytes()
-    return min(first, *(once(run) for _ in range(REPEATS - 1))) / 1000, peak / 1e6
+def convert(path: Path) -> None:
+    """Import it to a run that is safe on the disk."""
+    RunSource((path,)).save(path.with_suffix(".h5"), overwrite=True)
+
+
+def timings(path: Path) -> list[float]:
+    return in_turns(partial(load, path), partial(convert, path), repeats=3)
+
+
+def peak_megabytes(work: Callable[[Path], None], path: Path) -> float:
+    work(path)
+    return peak_bytes() / 1e6
 
 
 def alone(function: Callable[..., Any], *arguments: object) -> Any:
@@ -69,17 +81,16 @@ def alone(function: Callable[..., Any], *arguments: object) -> Any:
 
 
 def rows() -> Iterator[Row]:
-    for suffix, kind in TABLES:
+    for table in TABLES:
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "long" + suffix)
-            alone(write_table, path, kind)
-            readers = {
-                name: alone(measure, name, path)
-                for name in ("pyarrow", "polars", "duckdb")
-                if find_spec(name)
-            }
-            seconds, memory = alone(measure, "fedvis", path)
-        ratio = seconds / min(readers.values())[0]
-        others = (f"{name} {t:.2f} s ({seconds / t:.1f}x), {m:.0f} MB" for name, (t, m) in readers.items())
-        measured = "; ".join([f"{seconds:.2f} s, {memory:.0f} MB", *others])
-        yield Row(f"import 10M rows, {suffix[1:]}, {kind}", measured, "at most 2x", ratio <= 2)
+            path = Path(folder, f"results.{table.format}")
+            alone(write_table, path, table)
+            bare, ours = alone(timings, path)
+            bare_peak, our_peak = (alone(peak_megabytes, work, path) for work in (load, convert))
+        work = f"import 10M rows, {table.format}, {table.layout}, {table.ids} ids, {table.order}"
+        measured = (
+            f"{ours:,.0f} ms, {our_peak:,.0f} MB; pyarrow {bare:,.0f} ms, {bare_peak:,.0f} MB: "
+            f"{ours / bare:.2f} times"
+        )
+        target = (f"at most {TARGET} times", ours <= TARGET * bare) if table.format == "csv" else ()
+        yield Row(work, measured, *target)

@@ -303,11 +303,22 @@ def test_labels_behind_a_link_that_leads_outside_are_not_read(folder, tmp_path):
     assert (open_run(folder).labels == -1).all()
 
 
-def test_a_checkpoint_of_no_epoch_is_left_out_and_a_damaged_one_is_named(folder):
+def test_a_checkpoint_that_copies_another_is_left_out_and_a_damaged_one_is_named(folder):
     (folder / "net.onnx").write_bytes(mlp(weights := random_weights([4, 3])))
     for name in ("north_round1", "north_round2", "best"):
         np.savez(folder / name, **weights)
-    assert "left out: best (its path names no epoch)" in open_run(folder).mapping
+    assert "left out: best (a copy of north_round2)" in open_run(folder).mapping
     (path := folder / "north_round2.npz").write_bytes(path.read_bytes().replace(b"PK\1\2", b"PK\0\0"))
     with pytest.raises(FedvisError, match=r"north_round2\.npz cannot be read as weights"):
         open_run(folder)
+
+
+def test_a_checkpoint_of_no_epoch_with_weights_of_its_own_is_a_question(folder):
+    (folder / "net.onnx").write_bytes(mlp(random_weights(WIDTHS)))
+    for name, weights in zip(("epoch_1", "epoch_2", "epoch_best"), WEIGHTS.values(), strict=False):
+        np.savez(folder / name, **weights)
+    with pytest.raises(FedvisError, match="No epoch is named for epoch_best"):
+        open_run(folder)
+    shown = open_run(folder, unnumbered_epoch="2").scores(2, "epoch_best")
+    np.testing.assert_allclose(shown, scores(WEIGHTS[10, "global"]), atol=1e-5)
+    assert len(open_run(folder, ignore="epoch_best").roster(2)) == 1

@@ -11,7 +11,8 @@ import pyarrow.csv
 import pytest
 
 from fedvis import open_run
-from fedvis.importers.formats import delimited
+from fedvis.importers import values
+from fedvis.importers.formats import columns, delimited
 from fedvis.progress import listening
 from tests.importers.layouts import TWO, Y, assert_holds, both, imported, mapping, refusal, shuffled, write
 
@@ -294,3 +295,20 @@ def test_parquet_whose_schema_belies_its_statistics_does_not_abort_the_program(c
     path = write(tmp_path, {"r.parquet": {"label": Y, "score": both(TWO.cube[0, 0])}}) / "r.parquet"
     optional, required = b"\x25\x02\x18" + column, b"\x25\x00\x18" + column
     assert "cannot be read" in refusal(tmp_path, {path.name: path.read_bytes().replace(optional, required)})
+
+
+@pytest.mark.parametrize("spell", [int, lambda n: 10**12 - 977 * n, float, "case {}".format])
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_the_ways_for_a_large_table_give_the_same_run(spell, is_shuffled, either_way, tmp_path, monkeypatch):
+    monkeypatch.setattr(values, "_HASHED_ROWS", 0)
+    monkeypatch.setattr(columns, "_SHORTEST_STRETCH", 1)
+    rows = [row | {"id": spell(row["id"]), "ward": f"ward {row['id'] % 3}"} for row in TWO.rows()]
+    rows = [row for at, row in enumerate(rows) if at != 100]
+    run = imported(tmp_path, {"r.csv": shuffled(rows) if is_shuffled else rows})
+    ids, wards = run.column("id"), run.column("ward")
+    names = ids.values.tolist() if ids.categories is None else [ids.categories[code] for code in ids.values]
+    for row in rows:
+        at = names.index(row["id"])
+        assert run.scores(row["round"], row["client"])[at] == pytest.approx(row["score"])
+        assert (run.labels[at], wards.categories[wards.values[at]]) == (row["label"], row["ward"])
+    assert np.isnan(run.scores(1, "borealis")).sum() == 1

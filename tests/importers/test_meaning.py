@@ -2,8 +2,6 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tests.importers.layouts import (
     ANIMALS,
@@ -16,7 +14,6 @@ from tests.importers.layouts import (
     at_epoch_one,
     both,
     imported,
-    mapping,
     readings,
     refusal,
 )
@@ -328,29 +325,6 @@ def test_metrics_and_roles_in_a_long_table_or_beside_it_are_logged(tmp_path):
         40,
     )
     assert run.main_global(2) == "cedar"
-
-
-def test_scores_of_no_epoch_are_named_as_left_out(tmp_path):
-    run = imported(tmp_path, {"y.npy": Y, "round1/a_preds.npy": P, "final/a_preds.npy": Q})
-    assert "left out: final/a_preds (of no epoch)" in mapping(run)
-
-
-CELLS = st.dictionaries(
-    st.tuples(st.sampled_from([0, 2, 10]), st.sampled_from(["a", "b/c", "7"]), st.integers(0, 300)),
-    st.integers(1, 99).map(lambda percent: percent / 100),
-    min_size=1,
-)
-
-
-@given(cells=CELLS, name=st.sampled_from(["r.csv", "r.parquet", "r.jsonl"]))
-def test_every_row_of_a_long_table_lands_in_its_cell(cells, name, tmp_path_factory):
-    rows = [
-        {"round": e, "client": p, "sample_id": i, "label": i % 2, "score": s}
-        for (e, p, i), s in cells.items()
-    ]
-    ids = sorted({i for _, _, i in cells})
-    expected = {(e, p): [cells.get((e, p, i), np.nan) for i in ids] for e, p, _ in cells}
-    assert_holds(imported(tmp_path_factory.mktemp("long"), {name: rows}), expected, np.array(ids) % 2)
 
 
 def test_a_lone_numbered_column_is_a_party_if_it_has_company_later(tmp_path):

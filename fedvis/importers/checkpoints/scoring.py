@@ -20,7 +20,7 @@ from fedvis.importers.loading.classes import ClassEncoder, flat_labels
 from fedvis.importers.loading.numbers import as_numbers
 from fedvis.importers.loading.writer import import_notes, party_roles
 from fedvis.importers.names.selectors import split_names
-from fedvis.importers.names.slots import Slot, match_pattern, parse_paths
+from fedvis.importers.names.slots import Slot, match_pattern, place_in_slots
 from fedvis.importers.options import AmbiguousSource, Options, flag, reading
 from fedvis.importers.planning.layout import infer_path_epoch
 from fedvis.importers.planning.planner import Planner, infer_global_party
@@ -126,22 +126,23 @@ def _files_by_slot(folder: CheckpointFolder, planner: Planner, report: ImportRep
         raise FedvisError(f"{folder.root} holds no checkpoint{which}.")
     arrays = [NamedArray.of(path, np.zeros(1)) for path in paths]
     plan = replace(planner.decide(infer_path_epoch, arrays), pattern=pattern)
-    parsed = dict(zip(paths, parse_paths(arrays, plan), strict=True))
-    has_epochs = any(place.epoch is not None for place in parsed.values())
-    if has_epochs:
-        report.note("epoch", "from the paths")
+    for path in sorted(files.keys() - paths):
+        report.leave_out("/".join(path), "--pattern")
     slots: dict[Slot, Path] = {}
-    for path, file in files.items():
-        place = parsed.get(path)
-        if place is None or (has_epochs and place.epoch is None):
-            report.leave_out("/".join(path), "its path names no epoch" if place else "--pattern")
-            continue
-        other = slots.setdefault((1 if place.epoch is None else place.epoch, place.name), file)
+    for array, slot in place_in_slots(arrays, lambda a: _fingerprint(files[a.path]), plan, report).items():
+        other = slots.setdefault(slot, file := files[array.path])
         if other != file:
             raise FedvisError(
                 f"{other} and {file} are the same party and epoch. Tell them apart with --pattern."
             )
     return slots
+
+
+def _fingerprint(file: Path) -> int:
+    """Hash the weights and not the file, in which PyTorch notes its name."""
+    if file.suffix.lower() == ".onnx":
+        return hash(file.read_bytes())
+    return hash(tuple(hash(tensor.tobytes()) for tensor in read_weights(file).values()))
 
 
 def _fitting_graph(folder: CheckpointFolder, example: Path, report: ImportReport) -> bytes:

@@ -15,6 +15,8 @@ from fedvis.importers.report import ImportReport
 from fedvis.importers.values import Factors, Values
 from fedvis.kernels.threads import CORES, parallel_chunks, parallel_map
 
+_SHORTEST_STRETCH = 2**21  # rows of text that one core encodes
+
 
 def columns_of(table: NamedTable, report: ImportReport) -> Iterator[NamedArray]:
     names = [name.strip() or f"Unnamed: {i}" for i, name in enumerate(table.rows.column_names)]
@@ -80,7 +82,9 @@ def _dictionary_encoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
     def encode(start: int, stop: int) -> pa.Array:
         return column[start:stop].dictionary_encode().combine_chunks()
 
-    return pa.chunked_array(parallel_chunks(encode, len(column), max(2**21, len(column) // CORES + 1)))
+    return pa.chunked_array(
+        parallel_chunks(encode, len(column), max(_SHORTEST_STRETCH, len(column) // CORES + 1))
+    )
 
 
 def _text_factors(column: pa.ChunkedArray) -> Factors:

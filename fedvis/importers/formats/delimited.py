@@ -60,14 +60,18 @@ def _counts(cells: list[str]) -> bool:
 
 
 def _sniff(file: DataFile) -> Dialect | None:
-    """The delimiter is the one that gives most rows the same number of cells. None for an empty file."""
     with file.text() as stream:
         head = stream.read(_BLOCK // 4) + stream.readline(_LONGEST_ROW)
     if head.count("\0") > len(head) / 4:  # UTF-16 without its mark is valid UTF-8, but nonsense.
         raise UnicodeError
+    return sniff(head, "\t;|, " if file.suffix == ".txt" else "\t;|,")
+
+
+def sniff(head: str, delimiters: str = "\t;|,") -> Dialect | None:
+    """Take the delimiter that gives most of a file's first rows one number of cells. None if it is empty."""
     csv.field_size_limit(max(csv.field_size_limit(), 2 * _LONGEST_ROW))
     has_hint = head.lstrip('"').startswith("sep=")  # Excel's line that names the delimiter
-    delimiters = head.lstrip('"')[4:5] if has_hint else "\t;|, " if file.suffix == ".txt" else "\t;|,"
+    delimiters = head.lstrip('"')[4:5] if has_hint else delimiters
     lines, best, dialect = io.StringIO(head, newline=""), (False, 0.0), None
     for delimiter in delimiters:
         try:

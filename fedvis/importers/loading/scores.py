@@ -12,12 +12,12 @@ from functools import cache, partial
 import numpy as np
 
 from fedvis.errors import FedvisError
-from fedvis.importers.arrays import MAX_ARRAYS, Arrays, NamedArray, frames
+from fedvis.importers.arrays import MAX_ARRAYS, Arrays, NamedArray, frames, without
 from fedvis.importers.loading.groups import Keys
 from fedvis.importers.names import vocabulary as v
 from fedvis.importers.names.companions import Companions
 from fedvis.importers.names.selectors import join_names, select, split_names
-from fedvis.importers.names.slots import Slot, match_pattern, parse_epoch, parse_paths
+from fedvis.importers.names.slots import Slot, match_pattern, parse_epoch, place_in_slots
 from fedvis.importers.options import AmbiguousSource, Options, Reading, reading
 from fedvis.importers.report import ImportReport
 from fedvis.importers.values import (
@@ -100,6 +100,17 @@ def score_arrays(arrays: Arrays, classes: Collection[str], plan: Options) -> Arr
             stacks[first] = replace(stack, path=first.path) if is_hidden else stack
     scores = filter(None, (stacks.get(a, a) for a in arrays if a.shape and (a in chosen or a in stacks)))
     return [_parsed_lists(a) for a in scores if not plan.pattern or match_pattern(a.path, plan.pattern)]
+
+
+def without_unmatched(arrays: Arrays, plan: Options, report: ImportReport) -> Arrays:
+    """Leave out what fits the pattern but for its epoch, as `epoch_best` does. It is no feature."""
+    pattern = plan.pattern or ""
+    if not re.search(r"[^/]\{epoch}", pattern):
+        return arrays
+    alike = (array for array in arrays if match_pattern(array.path, pattern.replace("{epoch}", "*")))
+    for array in (unmatched := [array for array in alike if not match_pattern(array.path, pattern)]):
+        report.leave_out(array.where, "--pattern")
+    return without(arrays, unmatched)
 
 
 def class_families(table: Sequence[NamedArray], classes: Collection[str]) -> dict[str, dict[str, NamedArray]]:
@@ -220,20 +231,15 @@ def place_scores(
         is_one_slice = axes in (("instance",), ("instance", "class")) or array.classes
         slices += coordinates.slices(array, axes, report) if axes and not is_one_slice else [array]
     _check_records_name_parties(slices)
-    paths, scores = parse_paths(slices, plan), []
-    has_epochs = any(path.epoch is not None for path in paths)
+    scores = []
     soft = set()  # A saturated model gives only 0 and 1 for a while, and is still a probabilistic one.
-    for array, path in zip(slices, paths, strict=True):
-        if has_epochs and path.epoch is None:
-            report.leave_out(array.where, "of no epoch")
-        elif array.is_text or not np.isnan(array.bounds[0]):  # A party with no score at all was absent.
-            scores.append(ScoreArray(array, 1 if path.epoch is None else path.epoch, path.name))
+    for array, (epoch, party) in place_in_slots(slices, _fingerprint, plan, report).items():
+        if array.is_text or not np.isnan(array.bounds[0]):  # A party with no score at all was absent.
+            scores.append(ScoreArray(array, epoch, party))
             if array.has_fractions:
-                soft.add((path.name, v.SCORE & v.words(array.name)))
+                soft.add((party, v.SCORE & v.words(array.name)))
     if not scores:
         raise FedvisError("Every score is missing.")
-    if has_epochs and scores[-1].array.epoch is None:
-        report.note("epoch", f"from paths such as {scores[-1].array.where}")
 
     def is_hard(score: ScoreArray) -> bool:
         array, words = score.array, v.SCORE & v.words(score.array.name)
@@ -243,6 +249,10 @@ def place_scores(
         return is_whole and (array.ndim == 1 or sums_to_one(array.load(), 1))
 
     return [replace(score, scale=ScoreScale.CLASSES) if is_hard(score) else score for score in scores]
+
+
+def _fingerprint(array: NamedArray) -> int:
+    return hash(tuple(array.texts()) if array.is_text else array.load().tobytes())
 
 
 def _check_records_name_parties(arrays: Arrays) -> None:

@@ -2,16 +2,18 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
 
 from fedvis.errors import FedvisError
-from fedvis.importers.arrays import ArrayPath, NamedArray
+from fedvis.importers.arrays import ArrayPath, NamedArray, without
 from fedvis.importers.names import vocabulary as v
-from fedvis.importers.names.selectors import split_names, without_suffixes
-from fedvis.importers.options import NONE, Options
+from fedvis.importers.names.selectors import join_names, split_names, without_suffixes
+from fedvis.importers.options import NONE, AmbiguousSource, Options, reading
+from fedvis.importers.report import ImportReport
+from fedvis.words import listed
 
 Slot = tuple[int, str]  # an epoch and a party
 
@@ -41,6 +43,37 @@ def parse_paths(arrays: Sequence[NamedArray], plan: Options) -> list[ParsedPath]
         path = cut_epoch(parts, plan.path_epoch) or ParsedPath(None, parts)
         parsed.append(path if array.epoch is None else ParsedPath(array.epoch, path.rest))
     return _shortened(_with_parties(parsed, arrays))
+
+
+def place_in_slots(
+    arrays: Sequence[NamedArray],
+    fingerprint: Callable[[NamedArray], int],
+    plan: Options,
+    report: ImportReport,
+) -> dict[NamedArray, Slot]:
+    """Give each array its epoch and party. If none names an epoch, all are of epoch 1.
+
+    Beside numbered epochs, an array such as `epoch_best` is left out only if it is a copy of one of them.
+    """
+    paths = dict(zip(arrays, parse_paths(arrays, plan), strict=True))
+    slots = {array: (path.epoch, path.name) for array, path in paths.items() if path.epoch is not None}
+    if slots and (example := list(slots)[-1]).epoch is None:
+        report.note("epoch", f"from paths such as {example.where}")
+    if not slots or plan.unnumbered_epoch:
+        epoch = parse_epoch(plan.unnumbered_epoch or "1", "--unnumbered-epoch")
+        return {array: slots.get(array, (epoch, path.name)) for array, path in paths.items()}
+    unnumbered = without(arrays, slots)
+    originals = {fingerprint(array): array for array in slots} if unnumbered else {}
+    for array in unnumbered:
+        if original := originals.get(fingerprint(array)):
+            report.leave_out(array.where, f"a copy of {original}")
+    if lost := [array for array in unnumbered if array.where not in report.left_out]:
+        taken, last = {part for array in slots for part in array.path}, max(slots.values())[0]
+        names = (next((part for part in a.path[::-1] if part not in taken), "/" + a.where) for a in lost)
+        readings = [reading(f"it is a model to show beside epoch {last}", unnumbered_epoch=str(last))]
+        readings.append(reading("it is not needed", ignore=join_names(dict.fromkeys(names))))
+        raise AmbiguousSource(f"No epoch is named for {listed(lost, 3)}, though others have one.", readings)
+    return slots
 
 
 def telling_parts(arrays: Sequence[NamedArray]) -> list[ArrayPath]:
@@ -81,11 +114,11 @@ def names_an_epoch(path: ArrayPath) -> bool:
     return cut_epoch(tuple(part for part in path if not part.startswith("[")), ",".join(v.EPOCH)) is not None
 
 
-def parse_epoch(text: str, array: NamedArray) -> int:
+def parse_epoch(text: str, source: NamedArray | str) -> int:
     """Read a value such as `3` or `round_3`."""
     match = re.fullmatch(rf"(?:([a-z]+)[ _-]?)?(-?{_NUMBER})(?:\.0*)?", text.lower())
     if not match or (len(match[1] or "") > 2 and match[1] not in v.EPOCH):
-        raise FedvisError(f'{array}: the epoch "{text}" is not a whole number.')
+        raise FedvisError(f'{source}: the epoch "{text}" is not a whole number.')
     return int(match[2])
 
 
@@ -152,7 +185,7 @@ def _with_parties(paths: list[ParsedPath], arrays: Sequence[NamedArray]) -> list
     counts = Counter(part for path in paths for part in set(path.rest))
 
     # A folder that holds one whole epoch and nothing else, such as a time stamp, names no party.
-    sizes = Counter(path.epoch for path in paths)
+    sizes = Counter(path.epoch for path in paths if path.epoch is not None)
     within = Counter((part, path.epoch) for path in paths for part in set(path.rest[:-1]))
     of_an_epoch = {part for (part, epoch), count in within.items() if count == sizes[epoch] == counts[part]}
 

@@ -14,6 +14,7 @@ def _set(text: str) -> frozenset[str]:
 
 ROUND = _set("round rounds rnd")
 EPOCH = ROUND | _set("epoch epochs step steps iter iteration iterations")
+NAMED_EPOCH = _set("best final last latest init initial")  # Such a word stands in place of a number.
 SHORT_EPOCH = _set("r e ep it t")
 PARTY = _set("party parties client clients cid participant participants model models classifier classifiers")
 # These may name a party, or just say where an instance comes from.
@@ -66,6 +67,7 @@ _AROUND_EPOCH = EPOCH | _set("server global comm communication fl current local"
 _ONLY_AN_ID = _set("sample instance example row no file filename path")
 _GLOBAL = _set("global federated fed fedavg fedprox aggregate aggregated aggregator agg server avg average")
 _STANDALONE = _set("standalone centralized centralised baseline solo pooled")
+_RANKING = _set("rank ranks ranking decile percentile quantile top correct fold cv")
 _PERSONAL = re.compile(r"(?i)^personal(i[sz]ed)?[ _/-]+|[ _/-]+personal(i[sz]ed)?$")
 
 # A number is one token, also as 0.5 or 1e-3.
@@ -174,6 +176,11 @@ def is_attribute(array: NamedArray) -> bool:
 def is_uncertainty(name: str) -> bool:
     """Whether it is a statistic of a score, such as `pred_std`."""
     return bool(words(name) & SCORE) and not UNCERTAINTY.isdisjoint(tokens(name)[-1:])
+
+
+def is_of_a_model(name: str) -> bool:
+    """Whether each model may give the same instances these values in another order, as it does a `rank`."""
+    return bool(words(name) & _RANKING) or kind_of(name) in (DataKind.SCORE, DataKind.METRIC)
 
 
 def id_rank(name: str) -> IdRank:

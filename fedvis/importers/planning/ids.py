@@ -6,16 +6,14 @@ import numpy as np
 
 from fedvis.importers.arrays import Arrays, NamedArray, frames, without
 from fedvis.importers.loading.join import id_core, label_contents, unmatched_ids
-from fedvis.importers.names.companions import Companions
 from fedvis.importers.names.selectors import select, select_all, selector
-from fedvis.importers.names.vocabulary import DataKind, IdRank, array_kind, id_rank
+from fedvis.importers.names.vocabulary import DataKind, IdRank, array_kind, id_rank, is_of_a_model
 from fedvis.importers.options import AmbiguousSource, Options, reading
 from fedvis.importers.planning.keys import counts_rows
+from fedvis.importers.planning.order import check_positions
 from fedvis.importers.values import equal
 
 ByFrame = dict[object, NamedArray]
-
-_SEPARATE = reading("each has a test set of its own", id_column="row")
 
 
 def infer_ids(arrays: Arrays, labels: Arrays, scores: Arrays, plan: Options) -> Options:
@@ -36,14 +34,11 @@ def infer_ids(arrays: Arrays, labels: Arrays, scores: Arrays, plan: Options) -> 
     keyed, last = {array.frame: array for array in ids if array.frame in used}, scores[-1].frame
     _check_no_hidden_key(tables.get(last, []), keyed.get(last), labelled.get(last))
     if not keyed and all(array.is_column for array in ids):
-        _check_positions(labels, scores)
+        unscored = without(arrays, select_all(arrays, plan, "score_columns", "value_columns"))
+        check_positions(labels, scores, unscored)
     elif last in keyed and last not in labelled and labels:
         _check_row_numbers(keyed, keyed[last], labels[0], selector(ids, arrays))
     return Options(id_column=selector(ids, arrays) if ids else "row")
-
-
-def _is_unique(array: NamedArray) -> bool:
-    return len(array.distinct) == len(array)
 
 
 def _is_row_index(array: NamedArray) -> bool:
@@ -56,8 +51,8 @@ def _named_ids(table: Arrays) -> Arrays:
     named.sort(key=lambda array: id_rank(array.name))
     for array in named:
         rank = id_rank(array.name)
-        is_of_groups = named[1:] and len(array.distinct) <= len(array) / 4 and any(map(_is_unique, named))
-        if (rank < IdRank.OF_OTHER and not is_of_groups) or _is_unique(array):
+        is_of_groups = named[1:] and len(array.distinct) <= len(array) / 4 and any(a.is_unique for a in named)
+        if (rank < IdRank.OF_OTHER and not is_of_groups) or array.is_unique:
             return [array] if array.is_column else [a for a in named if id_rank(a.name) is rank]
     return []
 
@@ -108,6 +103,7 @@ def _possible_keys(table: Arrays) -> Arrays:
     """List the texts, and other words or whole numbers that hardly repeat."""
     shares = dict.fromkeys((None, DataKind.SITE, DataKind.PARTY, DataKind.ID), 0.95) | {DataKind.TEXT: 0.5}
     free = [a for a in table if array_kind(a) in shares and not a.has_fractions and not _is_row_index(a)]
+    free = [array for array in free if not is_of_a_model(array.name)]
     return [array for array in free if len(array.distinct) > max(3, shares[array_kind(array)] * len(array))]
 
 
@@ -136,7 +132,7 @@ def _cores(ids: NamedArray) -> set[str]:
 def _check_no_hidden_key(columns: Arrays, ids: NamedArray | None, label: NamedArray | None) -> None:
     """Ask about a column of an unknown name, for each value of which the same instances come again."""
     witness = ids or label
-    if not witness or (ids and _is_unique(ids)):
+    if not witness or (ids and ids.is_unique):
         return
     for column in without(columns, [witness]):
         if column.has_fractions or not 1 < len(column.distinct) <= len(column) / (2 if ids else 10):
@@ -152,24 +148,4 @@ def _check_no_hidden_key(columns: Arrays, ids: NamedArray | None, label: NamedAr
             readings.append(reading("every row is an instance of its own", id_column="row"))
             raise AmbiguousSource(
                 f'The same instances seem to come again for each value of "{column.name}".', readings
-            )
-
-
-def _check_positions(labels: Arrays, scores: Arrays) -> None:
-    """Labels that differ mean separate test sets, unless they look shuffled or cut short."""
-    companions = Companions(labels, scores, "label_column")
-    contents = label_contents(list(dict.fromkeys(filter(None, (companions.of(s, len(s)) for s in scores)))))
-    distinct = {content: label for label, content in reversed(contents.items())}
-    by_counts: dict[bytes, NamedArray] = {}
-    for content, label in distinct.items():
-        other = by_counts.setdefault(np.sort(np.frombuffer(content, np.int32)).tobytes(), label)
-        if other is not label:
-            question = f"{label} and {other} hold the same labels in different orders, and no ids."
-            raise AmbiguousSource(question, [_SEPARATE])
-    for short, whole in pairwise(sorted(distinct)):  # Once sorted, a beginning is next to what it begins.
-        if whole.startswith(short) and np.count_nonzero(np.diff(np.frombuffer(short, np.int32))) >= 10:
-            a, b = distinct[short], distinct[whole]
-            question = f"{a} holds just the first {len(a):,} of the {len(b):,} labels in {b}."
-            raise AmbiguousSource(
-                question, [reading("it is cut short", ignore="/".join(a.parent)), _SEPARATE]
             )

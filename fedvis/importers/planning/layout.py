@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedvis.errors import FedvisError
-from fedvis.importers.arrays import ArrayPath, Arrays, NamedArray
+from fedvis.importers.arrays import ArrayPath, Arrays, NamedArray, without
 from fedvis.importers.loading.scores import Axes, Coordinates, parse_axes, planned_axes
 from fedvis.importers.names import vocabulary as v
 from fedvis.importers.names.slots import ParsedPath, cut_epoch, parse_paths, telling_parts, whole_numbers
@@ -22,6 +22,9 @@ from fedvis.words import listed
 def infer_path_epoch(arrays: Arrays, plan: Options) -> Options:
     if plan.path_epoch or plan.pattern:
         return Options(path_epoch=NONE)
+    if named := [array for array in arrays if v.NAMED_EPOCH & v.words(*array.path)]:
+        most = max(len(whole_numbers(array.path)) for array in arrays)
+        arrays = without(arrays, (array for array in named if len(whole_numbers(array.path)) < most))
     paths = telling_parts(arrays)
     pairs = {pair for path in paths for part in path for pair in pairwise(v.tokens(part))}
     settings = {

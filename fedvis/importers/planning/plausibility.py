@@ -10,6 +10,7 @@ from fedvis.importers.names.selectors import join_names, split_names
 from fedvis.importers.options import NONE, AmbiguousSource, Options, Reading, reading
 from fedvis.importers.planning.classes import listed_classes
 from fedvis.importers.planning.columns import label_candidates, label_readings
+from fedvis.importers.planning.order import check_fit
 from fedvis.importers.values import MISSING_LABELS, Factors, class_key, determines, is_integer
 from fedvis.run.positive import side
 from fedvis.words import listed
@@ -26,6 +27,7 @@ def check_plausible(loaded: LoadedScores, arrays: Arrays, plan: Options, stated:
         check_site(sample[-1], arrays)
     if not stated.id_column:
         _check_repeats(loaded, sample, arrays, plan)
+        check_fit(loaded, arrays)
     if not stated.label_column:
         _check_labels(loaded, sample, arrays)
     if stated.class_names or stated.prediction_codes or np.isnan(loaded.labels).all():

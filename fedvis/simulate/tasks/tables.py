@@ -3,7 +3,6 @@
 import bz2
 import csv
 import gzip
-import re
 import zlib
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -19,7 +18,6 @@ from fedvis.run.archives import check_stream
 
 T = TypeVar("T")
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open}
-_FIRST_FIELD = re.compile(r'(?:"[^"]*")*[^,;\t|"]*([,;\t|])')
 _NAME_COLUMNS = ("domain", "host", "name", "text")
 _LABEL_COLUMNS = ("label", "class", "is_dga", "isdga")
 _FAMILY_COLUMNS = ("family", "subclass")
@@ -43,15 +41,18 @@ def read_records(path: Path) -> Iterator[tuple[int, list[str]]]:
     """Yield the number and trimmed fields of each non-empty line, in a file that may be compressed.
 
     This is for formats that `read_table` does not take: without a header, ragged, or packed by bzip2.
-    The separator that ends a line's first field separates its others too.
     """
+    from fedvis.importers.formats.delimited import sniff  # Arrow loads only for a run on the user's data.
+
     try:
         with _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding="utf-8-sig") as file:
             if path.suffix.lower() in _OPENERS:
                 check_stream(file.buffer, str(path), path.stat().st_size)
-            for number, line in enumerate(file, 1):
-                separator = first[1] if (first := _FIRST_FIELD.match(line)) else ","
-                fields = [field.strip() for field in next(csv.reader([line], delimiter=separator))]
+            head = list(islice(file, 1_000))
+            dialect = sniff("".join(line for line in head if not line.startswith("#")))
+            delimiter = dialect.delimiter if dialect else ","
+            for number, line in enumerate(chain(head, file), 1):
+                fields = [field.strip() for field in next(csv.reader([line], delimiter=delimiter))]
                 if any(fields):
                     yield number, fields
     except UnicodeDecodeError:
