@@ -29,7 +29,7 @@ SAMPLES = {
         "synthetic-hospitals.h5", "sites", "Five synthetic hospitals send private summaries. Who gains?"
     ),
     "regression": Sample(
-        "synthetic-houses.h5", "overview", "Four towns predict synthetic house prices. Where are they off?"
+        "synthetic-houses.h5", "threshold", "Four towns predict synthetic house prices. Where are they off?"
     ),
     "sweep": Sample("sweep", "compare", "Three methods, with five seeds each. Which differences are real?"),
 }

@@ -24,7 +24,7 @@ def test_a_sample_is_small_and_opens_on_its_tab(name):
     path = sample_path(name)
     size = sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
     assert size < (5e6 if name == "dga" else 1.1e6)
-    tabs = {"poisoned": "audit", "hospitals": "sites", "sweep": "compare"}
+    tabs = {"poisoned": "audit", "hospitals": "sites", "regression": "threshold", "sweep": "compare"}
     assert first_state(opened(name)).tab == tabs.get(name, "overview")
 
 
@@ -73,9 +73,10 @@ def test_the_sweep_has_one_difference_that_is_real_and_one_that_is_not(command):
     assert {each["name"]: each["runs"] for each in result["methods"]} == dict.fromkeys(
         ("FedAvg", "FedProx", "DP-FedAvg"), 5
     )
-    pairs = {(pair["a"], pair["b"]): pair for pair in result["pairs"]}
-    assert pairs["FedAvg", "FedProx"]["p"] > 0.1 and pairs["FedAvg", "DP-FedAvg"]["p"] < 0.025
-    assert pairs["FedAvg", "DP-FedAvg"]["difference"] == pytest.approx(0.1, abs=0.01)
+    pairs, drift = ({(p["a"], p["b"]): p for p in result[key]} for key in ("pairs", "drift_pairs"))
+    assert pairs["FedProx", "FedAvg"]["p"] > 0.1 and pairs["FedAvg", "DP-FedAvg"]["p"] < 0.025
+    assert pairs["FedAvg", "DP-FedAvg"]["difference"] == pytest.approx(0.09, abs=0.005)
+    assert drift["FedProx", "FedAvg"]["difference"] < 0 and drift["FedProx", "FedAvg"]["p"] < 0.001
 
 
 @pytest.mark.parametrize(

@@ -23,12 +23,12 @@ from fedvis.site.messages import Report, Request
 from fedvis.site.rounds import Reply, RoundRecorder
 from fedvis.site.visit import Visit
 
-ROUNDS, LOCAL_STEPS, RATE = 12, 3, 0.8
+ROUNDS, LOCAL_STEPS, RATE = 12, 4, 1.0
 MEASUREMENTS = 120
 CLASSES = ("not readmitted", "readmitted")
 # Patients to train on and to test on, and the log-odds of readmission that no measurement shows.
 HOSPITALS = {
-    "central": (12_000, 8_000, -1.0),
+    "central": (12_000, 5_000, -1.0),
     "east": (6_000, 5_000, -1.2),
     "north": (2_500, 4_000, -1.0),
     "south": (400, 3_000, -1.1),
@@ -133,7 +133,8 @@ def _round(server: RoundRecorder, number: int, model: Weights, sites: list[Hospi
 def hospitals(path: Path) -> None:
     rng = np.random.default_rng(0)
     effects = rng.normal(0, 0.22, MEASUREMENTS)
-    model = {"weight": np.zeros(MEASUREMENTS, np.float32), "bias": np.zeros(1, np.float32)}
+    start = np.random.default_rng(1).normal(0, 0.4, MEASUREMENTS).astype(np.float32)
+    model = {"weight": start, "bias": np.zeros(1, np.float32)}
     with (
         tempfile.TemporaryDirectory() as home,
         fedvis.Recorder(path, notes={"data": NOTE}, overwrite=True) as recorder,

@@ -4,10 +4,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from fedvis.run import Recorder
+from fedvis.run import Recorder, Role
 from fedvis.simulate import Settings, simulate
 from fedvis.simulate.devices import SIMULATED_METRICS
-from fedvis.simulate.federation import Federation
+from fedvis.simulate.federation import PartyResult
 from fedvis.simulate.loop import load_task, log_epoch, new_recorder, open_federation, train_epochs
 from fedvis.simulate.tasks.dataset import Dataset, TaskData
 from scripts.samples.houses import house_prices
@@ -15,7 +15,7 @@ from scripts.samples.houses import house_prices
 _on_cpu = partial(Settings, device="cpu")
 _METHODS = {
     "FedAvg": {},
-    "FedProx": {"scheme": "fedprox", "mu": 0.1},
+    "FedProx": {"scheme": "fedprox", "mu": 0.2},
     "DP-FedAvg": {"privacy": "record", "epsilon": 1.0},
 }
 _SEEDS = range(5)
@@ -38,13 +38,14 @@ def regression(path: Path) -> None:
     settings = _on_cpu("diabetes", standalone=True, epochs=10, passes=2)
     with open_federation(settings, house_prices()) as federation, new_recorder(federation, path, True) as run:
         run.note("settings", {"task": "synthetic house prices", "scheme": "fedavg", "seed": settings.seed})
-        _train(federation, run)
+        for epoch, results in enumerate(train_epochs(federation)):
+            log_epoch(run, federation, epoch, results)
 
 
 def sweep(folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     federation = {"parties": 4, "partition": "dirichlet", "alpha": 1.0}
-    training = {"epochs": 8, "passes": 2, "instances": 200, "weights": False}
+    training = {"epochs": 6, "passes": 3, "instances": 200, "width": 8}
     for method, options in _METHODS.items():
         for seed in _SEEDS:
             settings = _on_cpu("digits", seed=seed, **options, **federation, **training)
@@ -53,10 +54,11 @@ def sweep(folder: Path) -> None:
 
 def _train_parity(settings: Settings, method: str, path: Path) -> None:
     """Tell odd digits from even ones. That takes one score for each instance, where all digits take ten."""
-    digits = load_task(settings)
+    digits = load_task(replace(settings, seed=0))  # The parties keep their rows, whatever the seed.
     instances = digits.split.evaluation
     columns = {"site": instances.site.tolist(), "digit": instances.labels.astype(str).tolist()}
-    notes = {"settings": {"method": method, "seed": settings.seed}, "simulated": list(SIMULATED_METRICS)}
+    stated = {"method": method, "seed": settings.seed, **_METHODS[method]}
+    notes = {"settings": stated, "simulated": list(SIMULATED_METRICS)}
     task = _as_parity(digits)
     labels = task.split.evaluation.labels
     with (
@@ -65,12 +67,14 @@ def _train_parity(settings: Settings, method: str, path: Path) -> None:
             path, labels=labels, classes=task.classes, columns=columns, notes=notes, overwrite=True
         ) as run,
     ):
-        _train(federation, run)
+        for epoch, results in enumerate(train_epochs(federation)):
+            log_epoch(run, federation, epoch, [_slimmed(each, epoch, settings.epochs) for each in results])
 
 
-def _train(federation: Federation, run: Recorder) -> None:
-    for epoch, results in enumerate(train_epochs(federation)):
-        log_epoch(run, federation, epoch, results)
+def _slimmed(result: PartyResult, epoch: int, last: int) -> PartyResult:
+    """Keep only the weights that show the whole move, and the clients' drift in the last epoch."""
+    needed = epoch in (0, last) or (epoch == last - 1 and result.role is Role.GLOBAL)
+    return result if needed else replace(result, model=None)
 
 
 def _as_parity(digits: TaskData) -> TaskData:
