@@ -50,6 +50,7 @@ def party_lines(
 ) -> None:
     """Draw (points, parties) values, at shared `xs` or at `xs` of the same shape. NaN or infinity is a gap.
 
+    A faint line leads across NaN, so that a party that is evaluated now and then can be followed.
     Global models lie on top. A party's line stands out while the pointer `lights` its name.
     """
     if not parties:
@@ -70,6 +71,9 @@ def party_lines(
             width = min(width, 1.4)
         if faint:
             colour, width = faded(colour, opacity), 1
+        known = np.flatnonzero(~np.isnan(values[:, column]))
+        if (np.diff(known) > 1).any():
+            canvas.line(*_simplified(across[known, column], ys[known, column]), faded(colour, 0.4), 1)
         canvas.line(*strokes[column], colour, width)
         sampled = np.isfinite(ys[:, column]).sum() <= min(
             len(ys) / 3, _MAX_DOTS / 3

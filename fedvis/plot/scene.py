@@ -64,6 +64,11 @@ class Rect(NamedTuple):
         x, y = self.left + column * width, self.top + row * height
         return Rect(x, y, x + max(width - gap, 1), y + max(height - gap, 1))
 
+    def squarest_grid(self, cells: int) -> tuple[int, int]:
+        """Give the rows and columns of the grid that has room for the largest squares."""
+        grids = [(-(-cells // columns), columns) for columns in range(cells, 0, -1)]
+        return max(grids, key=lambda grid: min(self.height / grid[0], self.width / grid[1]))
+
     def row_middles(self, rows: int) -> list[float]:
         return [self.top + (row + 0.5) * self.height / rows for row in range(rows)]
 

@@ -20,3 +20,9 @@ def test_by_name_and_by_accuracy(tmp_path):
     run = write_run(tmp_path / "r.h5", [0, 1], epochs)
     assert shown_order(run, 2, Lineup(order=PartyOrder.NAME)) == ("blank", "gone", "site 9", "Site 10")
     assert shown_order(run, 2, Lineup(order=PartyOrder.ACCURACY)) == ("site 9", "Site 10", "blank", "gone")
+
+
+def test_numbered_clients_keep_their_order_whoever_is_sampled_first(tmp_path):
+    epochs = {1: dict.fromkeys(("c10", "north", "c1"), (0, 1)), 2: dict.fromkeys(("c2", "east"), (0, 1))}
+    run = write_run(tmp_path / "r.h5", [0, 1], epochs)
+    assert shown_order(run, 2, Lineup()) == ("c1", "north", "c2", "c10", "east")

@@ -35,7 +35,7 @@ class Utility(StrEnum):
     def spelled(self, value: float) -> str:
         if np.isnan(value):
             return "n/a"
-        return f"{self.scale * value:+z,.{1 if self is Utility.ACCURACY or abs(value) >= 100 else 3}f}"
+        return f"{self.scale * value:+z,.{1 if self is Utility.ACCURACY or abs(value) >= 10 else 3}f}"
 
 
 def utilities_of(run: Run) -> tuple[Utility, ...]:

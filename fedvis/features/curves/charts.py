@@ -25,6 +25,7 @@ from fedvis.words import class_words, counted, percent
 
 Rates = Callable[[NDArray, NDArray, NDArray, NDArray], tuple[NDArray, NDArray]]
 _MOST_DOTS = 300  # that mark the threshold for the unnamed parties of a crowd
+_FEWEST_IN_BIN = 5  # instances. The share of fewer is mostly chance, so it is a faint dot off the curve.
 
 
 def roc(canvas: Canvas, curves: Curves, now: Confusions, *, log: bool, chosen: tuple[str, ...] = ()) -> None:
@@ -235,9 +236,13 @@ def calibration_lines(
     across = Span(f"score for {side or 'the likeliest class'}", 0, 1)
     up = _share(f"share that is {side or 'right'}")
     rect = caution_partial(canvas, parties, shares.n.sum(axis=0), result.labelled)
-    crowd = PartyCurves.of(canvas, parties, scores, shares.value, across, chosen)
+    sparse = (shares.n > 0) & (shares.n < _FEWEST_IN_BIN)
+    crowd = PartyCurves.of(canvas, parties, scores, np.where(sparse, np.nan, shares.value), across, chosen)
     plot = axes(canvas, crowd.lines.legend(canvas, rect), across, up)
     canvas.line(plot.x([0, 1]), plot.y([0, 1]), faded(canvas.theme.muted, 0.35), 1)
+    for place, column in np.argwhere(sparse & np.isin(parties, list(crowd.lines.named))).tolist():
+        x, y = float(plot.x(scores[place, column])), float(plot.y(shares.value[place, column]))
+        canvas.dot(x, y, 2, faded(canvas.parties[parties[column]].colour, 0.4))
     crowd.draw(canvas, plot)
     if len(parties) == 1:  # Only one party's intervals can be told apart.
         for x, low, high in np.hstack([plot.x(scores), plot.y(shares.low), plot.y(shares.high)]).tolist():

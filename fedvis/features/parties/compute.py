@@ -1,5 +1,9 @@
 """The parties that show, in the order that the user asked for."""
 
+import re
+from collections import defaultdict, deque
+from collections.abc import Sequence
+
 import numpy as np
 
 from fedvis.errors import MissingData
@@ -14,6 +18,7 @@ from fedvis.view.state import Lineup, PartyOrder
 from fedvis.words import natural
 
 _LONG = 12  # parties: more than a panel draws by name
+_NUMBER = re.compile(r"[0-9]+")
 
 
 @cached
@@ -33,7 +38,15 @@ def ordered_parties(run: Run, epoch: int, order: PartyOrder) -> tuple[str, ...]:
         first = [name for name in run.parties if run.party(name).role is Role.GLOBAL]
     else:
         first = []
-    return tuple(dict.fromkeys([*first, *run.parties]))
+    return tuple(dict.fromkeys([*first, *_numbered_in_order(run.parties)]))
+
+
+def _numbered_in_order(names: Sequence[str]) -> list[str]:
+    """Sort the names that differ only in a number, since chance decides which client is logged first."""
+    series = defaultdict[str, deque[str]](deque)
+    for name in sorted(names, key=natural):
+        series[_NUMBER.sub("0", name)].append(name)
+    return [series[_NUMBER.sub("0", name)].popleft() for name in names]
 
 
 def rankable(run: Run, scored: Counts) -> Mask:

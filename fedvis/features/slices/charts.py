@@ -191,7 +191,9 @@ def _heading(canvas: Canvas, table: _Table, grid: Rect, most: float, sorts: bool
 
 
 def _short(metric: Metric, value: Any, digits: int) -> str:
-    return f"{value:.{digits}%}" if metric.percent else f"{value:.{digits + 2}g}"
+    if metric.percent:
+        return f"{value:.{digits}%}"
+    return f"{value:,.0f}" if 10 ** (digits + 1) <= abs(value) < 1e5 else f"{value:.{digits + 2}g}"
 
 
 def _cells(canvas: Canvas, table: _Table, grid: Rect, rows: range, span: Span) -> None:

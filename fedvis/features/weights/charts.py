@@ -196,8 +196,9 @@ def embedding_maps(
     some = f"{len(first.keys):,} of " if len(first.keys) < first.total else ""
     basis = f"{some}{first.total:,} points, perplexity {first.perplexity}"
     canvas.note(0, canvas.rect.bottom - 7, f"{basis}; the axes mean nothing", room=canvas.rect.width)
+    rows, columns = room.squarest_grid(len(maps))
     for index, embedding in enumerate(maps):
-        frame = room.cell(0, index, 1, len(maps), gap=6)
+        frame = room.cell(*divmod(index, columns), rows, columns, gap=6)
         canvas.box(frame, edge=canvas.theme.border, rounding=4)
         canvas.text(frame.left + 6, frame.top + 10, embedding.title, room=frame.width - 12)
         inner = frame.inset(9, 22 if embedding.title else 9, 9, 9)
