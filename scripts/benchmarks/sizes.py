@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from scripts.benchmarks._features import table
+from scripts.benchmarks._features import HEADING, tables, with_loose_files
 from scripts.benchmarks._inputs import MILLION, large_run
 
 _run = partial(large_run, real=True, epochs=10)
@@ -15,8 +15,9 @@ SHAPES = {
     "100 classes": partial(_run, size=50_000, real=False, classes=100),
     "500 epochs": partial(_run, size=10_000, epochs=500),
 }
-COLUMNS = ["milliseconds: window / command / Python", *SHAPES]
+COLUMNS = [HEADING, *SHAPES]
 
 
 def rows() -> Iterator[list[str]]:
-    return table(partial(_run, size=1_000), SHAPES)
+    warm_up = with_loose_files(partial(_run, size=1_000))
+    return tables(warm_up, {"": [*map(with_loose_files, SHAPES.values())]})
