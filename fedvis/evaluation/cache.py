@@ -3,7 +3,7 @@
 import functools
 import threading
 import weakref
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, is_dataclass
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
@@ -19,13 +19,17 @@ _ENTRY = 2_048  # bytes that any entry is taken to cost
 
 
 class Cache:
-    """The least recently used go first. The limit yields to a few times the largest result."""
+    """The least recently used go first. The limit yields to a few times the largest result.
+
+    A key's first item is its owner, whose results can be dropped together.
+    """
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.used = 0
         self._largest = 0
         self._entries: OrderedDict[tuple, tuple[Any, int]] = OrderedDict()
+        self._keys_by_owner: defaultdict[Hashable, set[tuple]] = defaultdict(set)
         self._lock = threading.Lock()
         self._computing: weakref.WeakValueDictionary[tuple, Any] = weakref.WeakValueDictionary()
 
@@ -51,21 +55,31 @@ class Cache:
     def _keep(self, key: tuple, result: Any, size: int) -> None:
         with self._lock:
             self._entries[key] = result, size
+            self._keys_by_owner[key[0]].add(key)
             self.used += size
             self._largest = max(self._largest, size)
             while self.used > max(self.limit, 2.5 * self._largest):
-                self.used -= self._entries.popitem(last=False)[1][1]
+                self._remove(next(iter(self._entries)))
+
+    def _remove(self, key: tuple) -> int:
+        _, size = self._entries.pop(key)
+        self.used -= size
+        (siblings := self._keys_by_owner[key[0]]).remove(key)
+        if not siblings:
+            del self._keys_by_owner[key[0]]
+        return size
 
     def drop(self, key: tuple) -> None:
         with self._lock:
-            self.used -= self._entries.pop(key, (None, 0))[1]
+            if key in self._entries:
+                self._remove(key)
 
     def forget(self, owner: Hashable = None) -> None:
         """Drop one run's results, or all. The collector may call this inside the lock: it cannot wait."""
         if self._lock.acquire(blocking=owner is None):
-            for key in [key for key in self._entries if owner is None or key[0] is owner]:
-                self.used -= self._entries.pop(key)[1]
-            self._largest = max((size for _, size in self._entries.values()), default=0)
+            keys = list(self._entries if owner is None else self._keys_by_owner.get(owner, ()))
+            if max(map(self._remove, keys), default=0) >= self._largest or owner is None:
+                self._largest = max((size for _, size in self._entries.values()), default=0)
             self._lock.release()
 
 

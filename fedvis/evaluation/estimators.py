@@ -140,10 +140,11 @@ def _monotone(counts: Reals) -> Reals:
     return np.diff(rising / 2, axis=-1, prepend=0)
 
 
-def curve(edges: Sequence[float], counts: Reals) -> Curve:
-    """From the (2, bins) counts of `histograms`."""
-    fp, tp = np.pad(counts[:, ::-1], ((0, 0), (1, 0))).cumsum(axis=1).round().astype(np.int32)
-    return Curve(np.array([np.inf, *edges[::-1]], np.float32), tp, fp, binned=True)
+def curves(edges: Sequence[float], counts: Reals) -> list[Curve]:
+    """Give a curve for each of the (curves, 2, bins) counts, which are like those of `histograms`."""
+    thresholds = np.array([np.inf, *edges[::-1]], np.float32)
+    at_or_above = np.pad(counts[..., ::-1], ((0, 0), (0, 0), (1, 0))).cumsum(axis=2).round().astype(np.int32)
+    return [Curve(thresholds, tp, fp, binned=True) for fp, tp in at_or_above]
 
 
 def _scores(pool: Pool, model: Model) -> tuple[Reals, Tally] | None:
@@ -184,8 +185,8 @@ def area(pool: Pool, metric: Area, model: Model) -> NoisyEstimate:
         """Put each cell at a share of the way through its bin."""
         edges, ranks = np.unique(low + (high - low) * positions, return_inverse=True)
         by_rank = counts @ np.eye(2 * len(edges))[sides.astype(int) * len(edges) + ranks]
-        curves = (curve(edges.tolist(), each) for each in _monotone(by_rank.reshape(len(counts), 2, -1)))
-        return metric.of(np.array([each.sums() for each in curves]))
+        histograms = _monotone(by_rank.reshape(len(counts), 2, -1))
+        return metric.of(np.array([each.sums() for each in curves(edges.tolist(), histograms)]))
 
     tied, rounded = (
         ranked_by(0.5 + by * (points - (low + high) / 2) / (high - low + 1e-9), replicates) for by in (0, 0.3)

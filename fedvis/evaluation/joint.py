@@ -99,9 +99,13 @@ class _PatternEpoch(Epoch):
         return self._parties
 
     def read_layer(self, layer: str, names: Sequence[str], out: NDArray[np.float32]) -> None:
+        ends = np.cumsum([own.sizes.sum() for own in self._sites])
+        scores = np.empty(out.shape[1], np.float32)
         for name, row in zip(names, out, strict=True):
-            parts = [np.repeat(own.scores.get(name, own.sizes * np.nan), own.sizes) for own in self._sites]
-            scores = np.concatenate(parts)
+            scores.fill(np.nan)
+            for own, end in zip(self._sites, ends, strict=True):
+                if name in own.scores:
+                    scores[end - own.sizes.sum() : end] = np.repeat(own.scores[name], own.sizes)
             if row.ndim == 1:
                 row[:] = scores
             else:

@@ -194,9 +194,11 @@ class SummaryEvaluation(Evaluation):
             if (found := estimators.histograms(self._pool, model)) is None:
                 return None
             edges, counts = found
-            return estimators.curve(edges, estimators.through_decisions(self._pool, model, edges, counts))
+            counts = estimators.through_decisions(self._pool, model, edges, counts)
+            return estimators.curves(edges, counts[None])[0]
 
-        return [digest(each or estimators.curve([0], np.zeros((2, 1)))) for each in self._answers_of(curve)]
+        (empty,) = estimators.curves([0], np.zeros((1, 2, 1)))
+        return [digest(each or empty) for each in self._answers_of(curve)]
 
     def score_bins(self) -> ScoreBins:
         sums = np.array([estimators.score_sums(self._pool, model) for model in self._models])

@@ -58,3 +58,14 @@ def test_a_query_of_pictures_keeps_only_its_most_recently_used(sample):
     for name in "abac":
         picture(sample, name)
     assert [picture.peek(sample, name) for name in "abc"] == ["a", None, "c"]
+
+
+def test_forgetting_one_owner_keeps_the_others_and_lowers_the_limit_again():
+    cache = Cache(350_000)
+    for key, size in (("a", 1), 1_000_000), (("a", 2), 10), (("b", 1), 100_000):
+        cache.get(key, lambda size=size: np.zeros(size, np.uint8))
+    cache.forget("a")
+    assert [bool(cache.find(key)) for key in (("a", 1), ("a", 2), ("b", 1))] == [False, False, True]
+    for number in range(2, 6):
+        cache.get(("b", number), lambda: np.zeros(100_000, np.uint8))
+    assert [number for number in range(1, 6) if cache.find(("b", number))] == [3, 4, 5]

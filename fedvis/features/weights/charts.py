@@ -179,7 +179,12 @@ def _height(party: str, heights: np.ndarray, cell: Rect, row: int, column: int) 
 
 
 def embedding_maps(
-    canvas: Canvas, maps: tuple[Embedding, ...], order: Sequence[str] = (), *, epoch: int | None
+    canvas: Canvas,
+    maps: tuple[Embedding, ...],
+    order: Sequence[str] = (),
+    *,
+    epoch: int | None,
+    runs: int = 1,
 ) -> None:
     """Draw t-SNE maps: of updates if an `epoch` is given, which stands out, and else of outputs."""
     names = list(dict.fromkeys(party for embedding in maps for party in embedding.parties))
@@ -195,6 +200,8 @@ def embedding_maps(
     first = maps[0]
     some = f"{len(first.keys):,} of " if len(first.keys) < first.total else ""
     basis = f"{some}{first.total:,} points, perplexity {first.perplexity}"
+    if len(maps) < runs:
+        basis = f"{len(maps)} of {runs:,} runs; {basis}"
     canvas.note(0, canvas.rect.bottom - 7, f"{basis}; the axes mean nothing", room=canvas.rect.width)
     rows, columns = room.squarest_grid(len(maps))
     for index, embedding in enumerate(maps):

@@ -117,10 +117,12 @@ LAYER_UPDATE = Panel(
 
 def _diversity(view: Context) -> Drawing:
     state, perplexity = view.state, chosen(PERPLEXITY, view.state, _PERPLEXITIES)
-    order = party_order(view.run, state)
+    order, runs = party_order(view.run, state), len(view.run.compared)
     if EMBEDDED.of(state) == "updates" or not view.run.size:
-        return show(charts.embedding_maps, ask(update_maps, perplexity), order, epoch=state.epoch)
-    return show(charts.embedding_maps, ask(output_maps, state.epoch, perplexity), order, epoch=None)
+        return show(charts.embedding_maps, ask(update_maps, perplexity), order, epoch=state.epoch, runs=runs)
+    return show(
+        charts.embedding_maps, ask(output_maps, state.epoch, perplexity), order, epoch=None, runs=runs
+    )
 
 
 def _diversity_controls(run: Run, state: ViewState) -> list[Control]:

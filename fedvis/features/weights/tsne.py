@@ -1,5 +1,6 @@
 """Maps of the parties' outputs or updates by exact t-SNE (van der Maaten and Hinton 2008)."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,7 @@ from fedvis.view.selection import ValueIn
 _STEPS = 250  # in each of the two phases
 _PHASES = ((12, 0.5), (1, 0.8))  # how far the affinities are exaggerated, and the momentum
 _LEARNING_RATE = 50
+MAX_MAPS = 4
 MAX_POINTS = 800
 
 
@@ -112,11 +114,18 @@ def _embedded(title: str, points: list[tuple[str, int, NDArray]], perplexity: in
     return Embedding(title, parties, np.array(keys), places, perplexity, total)
 
 
+def _spread(runs: Mapping[str, Run]) -> dict[str, Run]:
+    """Choose as many of the compared runs as have room for a map, from the first to the last."""
+    names = list(runs)
+    places = np.linspace(0, len(names) - 1, min(len(names), MAX_MAPS)).round().astype(int)
+    return {names[place]: runs[names[place]] for place in places}
+
+
 @cached
 def output_maps(run: Run, epoch: int, perplexity: int) -> tuple[Embedding, ...]:
     """Embed the local models' outputs: a point for each instance, of the model's own site if known."""
     sources = {name: other for name, other in run.compared.items() if epoch in other.epochs} or {"": run}
-    return tuple(_outputs(source, name, epoch, perplexity) for name, source in sources.items())
+    return tuple(_outputs(source, name, epoch, perplexity) for name, source in _spread(sources).items())
 
 
 def _outputs(run: Run, title: str, epoch: int, perplexity: int) -> Embedding:
@@ -140,7 +149,7 @@ def _outputs(run: Run, title: str, epoch: int, perplexity: int) -> Embedding:
 @cached
 def update_maps(run: Run, perplexity: int) -> tuple[Embedding, ...]:
     """Embed the directions of the updates: a point for each local party and epoch."""
-    sources = run.compared or {"": run}
+    sources = _spread(run.compared or {"": run})
     return tuple(_directions(source, name, perplexity) for name, source in sources.items())
 
 

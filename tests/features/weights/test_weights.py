@@ -14,8 +14,10 @@ from fedvis.features.contributions.replay import averaging, damage, with_dropped
 from fedvis.features.contributions.utility import Utility
 from fedvis.features.landscape.compute import interpolation, landscape, sharpness
 from fedvis.features.weights.compute import UpdateMeasure, layer_update, update_history, updates
+from fedvis.features.weights.panels import DIVERSITY
 from fedvis.features.weights.tsne import update_maps
 from fedvis.run import Recorder, read_run, side_by_side
+from fedvis.view.state import first_state
 from tests.federations import federate, loss, softmax
 from tests.networks import forward, mlp, random_weights
 
@@ -76,6 +78,14 @@ def test_the_map_of_updates_sets_the_attacker_apart(run):
     gaps = np.linalg.norm(found.places[:, None] - found.places, axis=2) + 1e9 * np.eye(30)
     nearest = np.array(found.parties)[gaps.argmin(axis=1)]
     assert set(nearest[np.array(found.parties) == "p1"]) == {"p1"}
+
+
+def test_of_many_compared_runs_four_get_a_map_and_the_panel_says_so(tmp_path):
+    runs = [federate(tmp_path / f"r{index}.h5", instances=40, epochs=2) for index in range(7)]
+    together = side_by_side(runs)
+    texts = DIVERSITY.scene(together, first_state(together), 900).texts
+    assert [text for text in texts if text in together.compared] == ["r0", "r2", "r4", "r6"]
+    assert any(text.startswith("4 of 7 runs") for text in texts)
 
 
 def test_leaving_one_out_is_averaging_the_rest(run):
