@@ -234,8 +234,10 @@ def _in_browser(browser: Browser, source: RunSource, run: Run) -> Iterator[Calla
     def show(action: Action) -> None:
         tab = tabs[0]
         server.viewers[-1].set_view(state := action(tab.state))
-        tab.until(lambda: tab.state == state and not tab.app.busy, 300)
-        tab.page.evaluate(PAINTED)
+        tab.until(lambda: tab.state == state)
+        tab.page.evaluate(PAINTED)  # By now its panels have begun their work.
+        while tab.app.busy:
+            tab.page.evaluate(PAINTED)
 
     def measure(feature: Feature) -> float | None:
         if feature is OPEN:
