@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from fedvis.features.federation.compute import group_words
 from fedvis.features.findings.compute import MOST_FINDINGS, Findings
-from fedvis.features.findings.finding import FEWEST, Finding, NullResult, gap_number
+from fedvis.features.findings.finding import FEWEST, Finding, NullResult, gap_numbers
 from fedvis.features.findings.forgetting import ForgottenClass
 from fedvis.features.findings.sites import Gain, PartyComparison
 from fedvis.features.findings.suspects import Suspects, accusations
@@ -20,9 +21,15 @@ _HEADLINES = {1: "Federating paid", -1: "Federating did not pay", 0: "Federating
 
 
 def conclusion(
-    run: Run, result: Findings, has_figures: Callable[[PartyComparison], bool] = bool
+    run: Run,
+    result: Findings,
+    has_figures: Callable[[PartyComparison], bool] = bool,
+    compared_at: float | None = None,
 ) -> Conclusion | None:
-    """Say whether federating paid. Only a standalone model tells, and of several the hardest to beat."""
+    """Say whether federating paid. Only a standalone model tells, and of several the hardest to beat.
+
+    `compared_at` is the threshold of both models, if it is not that of the rest of the page.
+    """
     if not result.final or not result.final.is_global or run.compared:
         return None
     site, final = run.site_names[0], result.final
@@ -32,13 +39,16 @@ def conclusion(
     row = min(alone, key=lambda other: float(other.gain.value))
     gain, when = row.gain, "" if row.epoch == final.epoch else f", of epoch {row.epoch}"
     model = "its personal model" if row.personal else f"the shared model ({final.party})"
-    value, low, high = (gap_number(row.metric, end, "+") for end in gain.arrays[:3])
+    value, low, high = gap_numbers(row.metric, gain, "+")
+    about = "about " * final.results(run).noisy
     detail = (
-        f"On {gain.n:,} of its instances, the {final.title(run, row.metric)} is "
+        f"On {about}{gain.n:,} of its instances{group_words(run)}, the {final.title(run, row.metric)} is "
         f"{row.metric.format(row.final_value, 1)} for {model}, and {row.metric.format(row.value, 1)} for the "
         f"one trained on its data alone ({row.party}{when}). The gain from federating is {value}"
         f"{' points' * row.metric.percent} (95% interval {low} to {high})."
     )
+    if compared_at is not None:
+        detail += f" Both models are at the threshold {compared_at:g} here."
     if not has_figures(row):
         detail = "The figures are withheld, since one class has only a few instances here."
     headline = _CANNOT_TELL if row.one_class else _HEADLINES[row.verdict]

@@ -37,6 +37,7 @@ from fedvis.report.sections import Chart, Section, sections
 from fedvis.report.small_groups import DisclosureControl
 from fedvis.report.tables import all_metrics, reportable_metrics
 from fedvis.run import Run
+from fedvis.run.metrics import BALANCED_ACCURACY
 from fedvis.run.task import Binary
 from fedvis.run.views import as_recorded, at_epoch, at_site, own_models
 from fedvis.view.state import ViewState
@@ -147,7 +148,8 @@ def _page(
 ) -> str:
     everyone, run = run, own_models(run) if options.one_site else run
     state = _at_target(run, state, target) if target else state
-    ask = partial(findings, threshold=state.chosen_threshold, metric=_findings_metric(run, state, metric))
+    metric, tuned = _findings_metric(run, state, metric), bool(target and not target.per_site)
+    ask = partial(findings, threshold=state.chosen_threshold, metric=metric, tuned=tuned)
     result = one_site.own_findings(everyone, run, ask) if options.one_site else ask(run)
     result = replace(result, findings=_declared(result.findings), further=_declared(result.further))
     final, everything = result.final, (*result.findings, *result.further)
@@ -181,6 +183,7 @@ def _page(
     anchors |= {part.key: part.title for part, _ in appendix} | {"settings": "Settings"}
     noted = [] if options.one_site else list(_noted_settings(run))
     covered = [*anchors, *["by-site"] * bool(evidence and evidence.sites[1:]), *["training"] * bool(noted)]
+    compared_at = final.task.at(None).threshold if final and tuned and final.has_given_threshold else None
     loader = PackageLoader("fedvis.report", ".")
     pages = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -191,13 +194,14 @@ def _page(
         reconstruction=reconstruction(run),
         instances=options.instances and run.size > 0,
         one_site=options.one_site,
-        conclusions=_conclusions(result, evidence, control, options, gate),
+        conclusions=_conclusions(result, evidence, control, options, gate, compared_at),
         requirements=required,
         figures=evidence.key_figures() if evidence else (),
         operating_point=operating_words(model) if model else "",
         federating="" if options.one_site else verdict.federating_words(result),
         result=result,
         summary=summary(run, final, control.by_class) if final else result.summary,
+        compared_at=compared_at,
         shared_threshold=state.threshold if target and target.per_site else None,
         findings=[(finding, _anchor(finding, anchors)) for finding in redacted],
         withheld=listed(withheld.values()),
@@ -226,7 +230,11 @@ def _evidence(
     if model.party in control.parties or model.party not in model.results().parties:
         return None
     final = control.final
-    headline = final.metric if final and final.task == model.task else model.results().default_metric()
+    headline = model.results().default_metric()
+    if final and final.task == model.task:
+        headline = final.metric_against_constant
+    if model.target and not (final and final.metric_is_chosen):
+        headline = BALANCED_ACCURACY
     keys = subgroup_keys(model, options, mentioned)
     sites, held_out = site_cohorts(model, control, options), held_out_cohort(model, control)
     subgroups = [cohort for by in keys for cohort in subgroup_cohorts(model, control, by)]
@@ -244,10 +252,13 @@ def _conclusions(
     control: DisclosureControl,
     options: ReportOptions,
     gate: Gate | None,
+    compared_at: float | None,
 ) -> list[verdict.Conclusion]:
     """Give the gate's verdict and the site's answer; with neither, the evidence's."""
     stated = [verdict.gate_conclusion(gate)] if gate is not None else []
-    if options.one_site and (answer := one_site.conclusion(control.run, result, control.allows_figures)):
+    if options.one_site and (
+        answer := one_site.conclusion(control.run, result, control.allows_figures, compared_at)
+    ):
         stated.append(answer)
     return stated or [verdict.evidence_conclusion(result, evidence)]
 

@@ -2,7 +2,7 @@
 
     python -m scripts.findings DATA_FOLDER [--seeds N] [--first-seed S]
 
-See `federations.dataset` for the folder. No seed from 3,000 on guided any choice in the findings.
+See `federations.dataset` for the folder. No seed from 4,000 on guided any choice in the findings.
 """
 
 import argparse
@@ -15,8 +15,8 @@ from scripts.findings.trials import TRIALS
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--seeds", type=int, default=12)
-    parser.add_argument("--first-seed", type=int, default=3_000)
+    parser.add_argument("--seeds", type=int, default=16)
+    parser.add_argument("--first-seed", type=int, default=4_000)
     parser.add_argument("--only", choices=TRIALS, nargs="+", default=list(TRIALS))
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.seeds)

@@ -34,11 +34,15 @@ def _standardised(rows: np.ndarray) -> np.ndarray:
 def dataset(name: str, folder: Path | None = None) -> Dataset:
     """`folder` holds heart.csv, domains.csv.gz, nsl-kdd/, images/mnist.npz and images/fashion_mnist.npz.
 
-    The digits and the breast cancers come with scikit-learn. "NAME mod K" merges a set's classes into K.
+    The digits and the breast cancers come with scikit-learn. "NAME mod K" merges a set's classes into K, and
+    "NAME class K" sets one against the rest.
     """
     if " mod " in name:
         name, classes = name.split(" mod ")
         return replace(data := dataset(name, folder), labels=data.labels % int(classes))
+    if " class " in name:
+        name, label = name.split(" class ")
+        return replace(data := dataset(name, folder), labels=(data.labels == int(label)).astype(int))
     if name == "breast cancer":
         cancers = load_breast_cancer()
         return Dataset(_standardised(cancers.data), cancers.target)

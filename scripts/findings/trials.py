@@ -16,7 +16,8 @@ from scripts.findings.federations import Federation
 Rows = Iterator[tuple[str, ...]]
 _EVEN = 1e6  # a Dirichlet concentration at which all sites are alike
 _SETS = "mnist", "fashion_mnist", "nsl-kdd"
-_UNSEEN = "fashion_mnist mod 2", "fashion_mnist mod 3", "domains", "breast cancer"  # They guided no choice.
+_MORE_SETS = "digits", "fashion_mnist mod 2", "fashion_mnist mod 3", "domains", "breast cancer"
+_UNSEEN = "fashion_mnist class 6", "mnist class 3", "mnist mod 4"  # These tasks guided no choice.
 
 
 def by_kind(run: Run) -> dict[str, Finding]:
@@ -123,7 +124,7 @@ def label_errors(path: Path, folder: Path, seeds: range) -> Rows:
         for alpha in (100, 0.3)
         for share, pairs in ((0.01, 0), (0.03, 0), (0.03, 1), (0.1, 0))
     ]
-    for data in (*_SETS, "digits", *_UNSEEN):
+    for data in (*_SETS, *_MORE_SETS, *_UNSEEN):
         rows = []
         for seed, (alpha, share, pairs) in zip(seeds, settings * len(seeds), strict=False):
             run = Federation(data, seed, alpha=alpha, epochs=20, mislabelled=share, pairs=pairs).record(

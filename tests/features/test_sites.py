@@ -261,3 +261,17 @@ def test_the_tab_names_the_metric_that_shows_a_missing_site(tmp_path):
     run = fedvis.open_run(recorder.path)
     hints = [panel.hint for panel, _ in placed(layout(run, first_state(run)), Rect(0, 0, 1280, 800))]
     assert any("val_loss" in hint and "south" in hint for hint in hints)
+
+
+def test_a_site_of_one_class_has_no_gain_as_in_the_findings(tmp_path):
+    with Recorder(tmp_path / "run.h5", classes=["well", "ill"]) as recorder:
+        for site, own in {"east": np.arange(100) % 2, "west": np.ones(100, int)}.items():
+            recorder.add_site(site, labels=own)
+            scores = np.where(np.arange(100) % 5 == 4, 1 - own, own) * 0.8 + 0.1
+            recorder.log(1, "federated", role="global", on=site, scores=scores)
+            recorder.log(1, f"{site} alone", role="standalone", site=site, on=site, scores=[0.9] * 100)
+    run = fedvis.open_run(recorder.path)
+    assert [row.verdict_words for row in findings(run).comparisons] == ["gain", "one class only"]
+    texts = GAINS.scene(run, first_state(run), 900, 400).texts
+    assert "one class only" in texts and not any("20.0 (" in text for text in texts)
+    assert "better at 1 of 2 sites and worse at none" in " ".join(texts)

@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import expit, logit
 from scipy.stats import binomtest
 from sklearn import metrics
+from sklearn.linear_model import LogisticRegression
 
 import fedvis
 from fedvis.features.findings.finding import Disclosure, Finding
@@ -83,6 +85,13 @@ def test_each_site_s_and_subgroup_s_figures_are_those_of_its_instances(tmp_path,
             assert numbers(row[name]) == pytest.approx(wanted, abs=0.06)
         assert numbers(row["AUC"])[0] == pytest.approx(metrics.roc_auc_score(truth, own), abs=6e-4)
         assert numbers(row["O/E ratio"])[0] == pytest.approx(truth.sum() / own.sum(), abs=6e-3)
+    for site in run.site_names:
+        rows = columns["site"] == site
+        fitted = LogisticRegression(C=1e12, tol=1e-8).fit(logit(scores[rows, None]), labels[rows])
+        assert numbers(calibration[site]["slope"])[0] == pytest.approx(fitted.coef_[0, 0], abs=6e-3)
+        shift = numbers(calibration[site]["intercept"])[0]
+        assert expit(logit(scores[rows]) + shift).mean() == pytest.approx(labels[rows].mean(), abs=2e-3)
+    assert "900 instances, 5 parties, epoch 1." in html
     assert [numbers(cell)[0] for cell in cohort["s1"].values()][:3] == [1_001, 300, labels[400:700].sum()]
     assert numbers(cohort["all sites"]["trained on"]) == [3_503]
     assert list(cohort["silent"].values()) == ["500", "none", "", "", "", ""]
@@ -250,3 +259,20 @@ def test_private_summaries_have_a_report_that_withholds_nothing(tmp_path, comman
         ["F", "M"],
     )
     assert (numbers(table(html, "cohort")["a"]["shared as"]), "withheld" in html) == ([3], False)
+
+
+def test_a_threshold_chosen_for_a_rate_is_no_finding_against_the_model(tmp_path, command):
+    run, *_ = hospitals(tmp_path / "r.h5", prevalences=(0.3, 0.3, 0.3))
+    text = text_of(report(command, run, "--at", "sensitivity 99%"))
+    assert "In balanced accuracy, the model is clearly better than" in text
+    assert "worst class" not in text and "a constant prediction" not in text
+    assert "two models are compared at the threshold 0.5" in text
+
+
+def test_summaries_at_a_threshold_that_their_subgroups_lack_say_so(tmp_path, command, seeded_noise):
+    runs = {site: site_run(tmp_path / f"{site}.h5", site, 400, seed) for seed, site in enumerate("ab")}
+    run, path = pooled(runs, POLICIES["binary"], tmp_path), tmp_path / "r.html"
+    assert command("report", *run.sources, "-o", path, "--at", "sensitivity 88%").code == 0
+    html = path.read_text("utf-8")
+    assert 'id="subgroups"' not in html and "The sites counted theirs at other thresholds." in html
+    assert "Against training alone, federating" in html and "cannot be told" not in html

@@ -159,14 +159,14 @@ def _finding(run: Run, final: FinalModel, check: _Check, p: float, others: list[
         count = f"the likeliest class is wrong on {observed:,.0f}"
     else:
         fault = f"{'under' if observed > expected else 'over'}estimate the chance of {class_words(event)}"
-        count = f"{observed:,.0f} are {class_words(event)}"
+        count = f"{observed:,.0f} are labelled {event}"
     site = check.site
-    ratio = f"O/E ratio of {estimate_words(OE_RATIO, check.bins.oe_ratio)}"
+    ratio = f"O/E ratio{' for errors' * check.of_errors} of {estimate_words(OE_RATIO, check.bins.oe_ratio)}"
     if final.results(run).noisy:  # The counts would be mostly noise, and could exceed the instances.
-        detail = f"About {size:,} instances{site_words(run)} give an {ratio}, {p_words(p)}."
+        detail = f"About {size:,} instances{site_words(run)} give an {ratio}, corrected {p_words(p)}."
     else:
         detail = f"Of {'its ' * bool(site)}{size:,} instances{site_words(run)}, {count}, where the scores "
-        detail += f"expect {expected:,.0f}{f': an {ratio}' * (expected >= 0.5)}, {p_words(p)}."
+        detail += f"expect {expected:,.0f}{f': an {ratio}' * (expected >= 0.5)}, corrected {p_words(p)}."
         if not check.of_errors and max(check.totals) <= _TOLERATED * min(check.totals):
             detail += (
                 f" Of the other class there are {size - observed:,.0f}, for {size - expected:,.0f} expected."

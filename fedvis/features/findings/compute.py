@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fedvis.errors import FedvisError, MissingData
 from fedvis.evaluation.cache import cached
@@ -55,6 +55,8 @@ _QUESTIONS: tuple[Question, ...] = (
     label_errors,
     sites.better_party,
 )
+_ALIKE_AT_ANY_THRESHOLD = miscalibration, label_errors
+_OF_THE_MODEL_ALONE = gaps.major_gaps, trivial_model, worst_slice, worst_class, worst_site
 _FOR_ONE_SITE = "site-loses", "site-gains"  # To decide for one site is to ask whether federating paid there.
 
 
@@ -83,36 +85,45 @@ def findings(
     site: str | None = None,
     metric: str | None = None,
     value: str | None = None,
+    tuned: bool = False,
 ) -> Findings:
     """Find what matters about the final model, as the run stood at an epoch and on one site's instances.
 
     Without `metric`, models are judged by the one that fits the task and the mix of classes.
     `value` is a value of each instance to judge in place of the scores.
+    `tuned` says that the threshold was chosen for the final model's scores. It would be unfair to any other
+    model, so models are then compared with each other at their default threshold.
     """
     run = at_site(at_epoch(as_recorded(run), None if epoch is None else chosen_epoch(run, epoch)), site)
     if metric is None:
-        return _findings(run, task_of(run, threshold, None, value), None)
+        return _findings(run, task_of(run, threshold, None, value), None, tuned)
     chosen = metric_of(run, metric, task_of(run))
     if not chosen.sign:
         raise FedvisError(
             f"Neither a higher nor a lower {chosen.name} is known to be better, so findings cannot go by it. "
             "Choose another metric or, for one that you logged, give the Recorder higher_is_better=."
         )
-    return _findings(run, task_of(run, threshold, None, task_for(run, chosen, task_of(run)).value), chosen)
+    task = task_of(run, threshold, None, task_for(run, chosen, task_of(run)).value)
+    return _findings(run, task, chosen, tuned)
 
 
 @cached
-def _findings(run: Run, task: Task, metric: Metric | None) -> Findings:
-    joined = as_deployed(run)
-    final = None if isinstance(metric, Logged) else final_model(joined, task, metric)
+def _findings(run: Run, task: Task, metric: Metric | None, tuned: bool) -> Findings:
+    joined, shared = as_deployed(run), task.at(None) if tuned else task
+    compared = None if isinstance(metric, Logged) else final_model(joined, shared, metric)
+    final = compared and replace(compared, task=task)
     answers = list(suspects.suspects(run))
     judged = final if final and final.scored(joined) else None
     opening, logged = (
         ("", []) if final else logged_findings(run, metric if isinstance(metric, Logged) else None)
     )
-    testable = judged if judged and judged.metric.sign and not judged.is_infinite(joined) else None
-    if testable:
-        answers += [answer for question in _QUESTIONS for answer in _asked(question, joined, testable)]
+    comparisons: tuple[PartyComparison, ...] = ()
+    if judged and compared and judged.metric.sign and not judged.is_infinite(joined):
+        models = dict.fromkeys(_OF_THE_MODEL_ALONE, judged)
+        models |= dict.fromkeys(_ALIKE_AT_ANY_THRESHOLD, judged.at_default_threshold)
+        for question in _QUESTIONS:
+            answers += _asked(joined, question, models.get(question, compared))
+        comparisons = sites.comparisons(joined, compared)
     else:
         answers += logged or gaps.major_gaps(joined, final)
     answers += gaps.minor_gaps(joined, final)
@@ -122,12 +133,13 @@ def _findings(run: Run, task: Task, metric: Metric | None) -> Findings:
         leading,
         further,
         tuple(dict.fromkeys(answer for answer in answers if isinstance(answer, NullResult))),
-        sites.comparisons(joined, testable) if testable else (),
+        comparisons,
         judged,
     )
 
 
-def _asked(question: Question, run: Run, final: FinalModel) -> list[Finding | NullResult]:
+@cached
+def _asked(run: Run, question: Question, final: FinalModel) -> list[Finding | NullResult]:
     try:
         return list(question(run, final))
     except MissingData as error:  # The sites' summaries hold only what the sites chose to release.

@@ -11,7 +11,7 @@ from fedvis.features.findings.deployed import as_deployed, deployed_name, person
 from fedvis.features.parties.compute import rankable
 from fedvis.run import Run
 from fedvis.run.metrics import ACCURACY, BALANCED_ACCURACY, Metric
-from fedvis.run.task import Classification, Quantity, Task
+from fedvis.run.task import Binary, Classification, Quantity, Task
 from fedvis.view.selection import Selection
 
 
@@ -37,6 +37,20 @@ class FinalModel:
     @property
     def words(self) -> str:
         return "the deployed model" if self.is_deployed else self.party
+
+    @property
+    def has_given_threshold(self) -> bool:
+        """Whether someone chose where two classes part, and so how their errors are traded."""
+        return isinstance(self.task, Binary) and self.task != self.task.at(None)
+
+    @property
+    def at_default_threshold(self) -> "FinalModel":
+        return replace(self, task=self.task.at(None))
+
+    @property
+    def metric_against_constant(self) -> Metric:
+        """A given threshold may trade accuracy away on purpose. No constant gains in balanced accuracy."""
+        return BALANCED_ACCURACY if self.has_given_threshold and not self.metric_is_chosen else self.metric
 
     def results(self, run: Run, selection: Selection | None = None) -> Evaluation:
         """Give the results of all parties in the final model's epoch."""

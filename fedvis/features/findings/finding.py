@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
+from fedvis.features.federation.compute import group_words
 from fedvis.kernels.statistics import Estimate
 from fedvis.run import Run
 from fedvis.run.metrics import Metric
@@ -139,8 +140,19 @@ def is_material(metric: Metric, gap: float, reference: float) -> bool:
     return abs(gap) >= (MIN_EFFECT if bounded else MIN_RATIO * abs(reference))
 
 
+def _decimals(metric: Metric, estimate: Estimate) -> int | None:
+    """Give the decimals that a value and its interval's ends share, unless it is a percentage or extreme."""
+    typical = sorted(abs(float(each)) for each in estimate.arrays[:3])[1]
+    is_plain = not metric.percent and 1e-4 <= typical < 999 and not math.isnan(estimate.low)
+    return 2 - math.floor(math.log10(typical)) if is_plain else None
+
+
 def estimate_words(metric: Metric, estimate: Estimate) -> str:
-    value, low, high = (metric.format(float(each), 1) for each in estimate.arrays[:3])
+    decimals = _decimals(metric, estimate)
+    value, low, high = (
+        metric.format(float(each), 1) if decimals is None else f"{each:z,.{decimals}f}"
+        for each in estimate.arrays[:3]
+    )
     return value if math.isnan(estimate.low) else f"{value} (95% interval {low} to {high})"
 
 
@@ -155,19 +167,28 @@ def gap_number(metric: Metric, gap: Any, sign: str = "") -> str:
     )
 
 
+def gap_numbers(metric: Metric, gap: Estimate, sign: str = "") -> list[str]:
+    """Write a difference and the ends of its interval as bare numbers."""
+    decimals = _decimals(metric, gap)
+    return [
+        gap_number(metric, each, sign) if decimals is None else f"{each:{sign}z,.{decimals}f}"
+        for each in gap.arrays[:3]
+    ]
+
+
 def gap_words(metric: Metric, gap: Any) -> str:
     return gap_number(metric, gap) + " points" * metric.percent
 
 
 def difference_words(metric: Metric, gap: Estimate, side: str) -> str:
     """Word a positive difference with its interval, as in "2.5 points better (95% interval 1.8 to 3.2)"."""
-    low, high = gap_number(metric, gap.low), gap_number(metric, gap.high)
-    return f"{gap_words(metric, gap.value)} {side} (95% interval {low} to {high})"
+    value, low, high = gap_numbers(metric, gap)
+    return f"{value}{' points' * metric.percent} {side} (95% interval {low} to {high})"
 
 
 def site_words(run: Run) -> str:
-    """Give what must follow a count of instances that are one site's alone."""
-    return " at this site" * (len(run.site_names) == 1)
+    """Give what must follow a count of instances, if they are one site's alone or stand for groups."""
+    return group_words(run) + " at this site" * (len(run.site_names) == 1)
 
 
 def p_words(p: float) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from fedvis.features.federation.compute import group_words
 from fedvis.features.findings.final_model import FinalModel
 from fedvis.features.findings.finding import (
     FEWEST,
@@ -34,7 +35,7 @@ def summary(run: Run, final: FinalModel, by_class: bool = True) -> str:
     metric = ACCURACY if hides_classes and final.metric.by_class else final.metric
     basis = counted(scored := final.scored(run), "instance")
     basis = f"the {basis} that it scored" if scored < final.labelled(run) and not results.noisy else basis
-    basis += f" in {counted(results.units, 'group')}" * (results.units < results.labelled)
+    basis += f" in {counted(results.units, 'group')}" * (results.units < results.labelled) + group_words(run)
     model = final.words + " (each site's personal one)" * final.is_deployed
     value = estimate_words(metric, results.estimate(metric, final.party))
     basis = "about " * results.noisy + basis
@@ -55,7 +56,7 @@ def summary(run: Run, final: FinalModel, by_class: bool = True) -> str:
 
 def trivial_model(run: Run, final: FinalModel) -> Iterator[Finding]:
     """Find a model whose interval does not clear the best constant prediction."""
-    results, metric = final.results(run), final.metric
+    results, metric = final.results(run), final.metric_against_constant
     value, baseline = results.estimate(metric, final.party), results.baseline(metric)
     if not baseline or value.n < FEWEST or baseline.value == metric.bounds[metric.sign > 0]:
         return
@@ -64,7 +65,7 @@ def trivial_model(run: Run, final: FinalModel) -> Iterator[Finding]:
         verb = "is worse than" if metric.sign * (best - baseline.value) < 0 else "does not clearly beat"
         yield Finding(
             "trivial",
-            f"In {final.title(run)}, {final.words} {verb} a constant prediction.",
+            f"In {final.title(run, metric)}, {final.words} {verb} a constant prediction.",
             f"It has {estimate_words(metric, value)}, against {baseline_words(metric, baseline)}.",
             FindingView(epoch=final.epoch),
             TrivialModel(metric.key, value, float(baseline.value)),

@@ -1,11 +1,11 @@
 """What became of the final model over the epochs: a decline, or a rising loss."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from fedvis.evaluation.cache import cached_by_epoch
+from fedvis.evaluation.cache import cached, cached_by_epoch
 from fedvis.evaluation.evaluation import Checkpoint
 from fedvis.evaluation.results import counted_parties
 from fedvis.evaluation.scores import hard_parties, instance_losses
@@ -82,7 +82,7 @@ def decline(run: Run, final: FinalModel) -> Iterator[Finding | NullResult]:
         yield NullResult(
             text + not_ruled_out(metric, lead), kind="decline", tests=len(tested), missable=max(lead, 0)
         )
-        yield from _rising_loss(run, final, earlier)
+        yield from filter(None, [_rising_loss(run, final.at_default_threshold, tuple(earlier))])
         return
     best = max(range(len(tests)), key=lambda index: (tests[index].sign, float(tests[index].gain.value)))
     test, epoch = tests[best], earlier[best].epoch
@@ -117,33 +117,30 @@ def _mean_loss(run: Run, epoch: int, party: str, task: Task) -> float:
     return float(known.mean()) if len(known) >= FEWEST else np.nan
 
 
-def _rising_loss(
-    run: Run, final: FinalModel, earlier: Sequence[Checkpoint]
-) -> Iterator[Finding | NullResult]:
+@cached
+def _rising_loss(run: Run, final: FinalModel, earlier: tuple[Checkpoint, ...]) -> Finding | NullResult | None:
     """Test the final model against the `earlier` one with the lowest log loss. It changes no decision."""
     results, kind = final.results(run), "rising-loss"
     if final.metric is LOG_LOSS or not LOG_LOSS.applies(final.task):
-        return
+        return None
     models = (
         steps(earlier, "Comparing the losses") if results.answers(LOG_LOSS) and results.has_instances else ()
     )
-    means = np.array([_mean_loss(run, *model, final.task.at(None)) for model in models])
+    means = np.array([_mean_loss(run, *model, final.task) for model in models])
     lowest = earlier[int(np.nanargmin(means))] if np.isfinite(means).any() else None
     difference = lowest and results.compare(LOG_LOSS, lowest, final.checkpoint)
     if not (lowest and difference and difference.gap.n >= FEWEST):
-        yield NullResult(
+        return NullResult(
             f"To compare the log loss takes {FEWEST} instances, each with its probability.", False, kind=kind
         )
-        return
     (test,) = verdicts([(LOG_LOSS, difference)], searched=len(earlier))
     if test.sign <= 0 or test.gain.value < max(_LEAST_SHARE * test.values[0], _LEAST_RISE):
         lead = float(test.gain.high)
         text = f"No earlier epoch has a log loss that is clearly lower by {_LEAST_SHARE:.0%}."
         text += not_ruled_out(LOG_LOSS, lead)
-        yield NullResult(text, kind=kind, tests=len(earlier), missable=max(lead, 0))
-        return
+        return NullResult(text, kind=kind, tests=len(earlier), missable=max(lead, 0))
     then, now = test.value_words
-    yield Finding(
+    return Finding(
         kind,
         f"The log loss of {final.words} has risen from {then} at its best, epoch {lowest.epoch}, "
         f"to {now} at the last, epoch {final.epoch}.",

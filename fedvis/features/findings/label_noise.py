@@ -24,7 +24,7 @@ _RIDGE = 3.0
 _FLOOR = 1e-7  # Single precision keeps no smaller distance from 1.
 # What the list's precision counts beside its recall, with two classes and with ten or more. Checking a sound
 # label costs little, but the fewer the classes, the more of the model's own mistakes resemble a wrong label.
-_PRECISION_WEIGHTS = 0.35, 0.12
+_PRECISION_WEIGHTS = 0.3, 0.12
 
 
 @dataclass(frozen=True, eq=False)

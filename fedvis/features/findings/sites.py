@@ -7,6 +7,7 @@ from fedvis.evaluation.baselines import Baseline
 from fedvis.evaluation.cache import cached
 from fedvis.evaluation.evaluation import Checkpoint
 from fedvis.evaluation.results import counted_parties
+from fedvis.features.federation.compute import group_words
 from fedvis.features.findings.deployed import personal_model
 from fedvis.features.findings.final_model import FinalModel
 from fedvis.features.findings.finding import (
@@ -22,17 +23,20 @@ from fedvis.features.findings.finding import (
     NullResult,
     Subgroup,
     difference_words,
-    gap_number,
+    gap_numbers,
 )
 from fedvis.features.findings.significance import bar_words, negated, not_ruled_out, paired_test, verdicts
+from fedvis.features.sites.compute import has_one_class
 from fedvis.kernels.statistics import Difference, Estimate
 from fedvis.progress import steps
 from fedvis.run import Party, Role, Run
 from fedvis.run.metrics import Metric
-from fedvis.run.task import Classification
+from fedvis.run.task import Task
 from fedvis.run.views import at_all_sites
 from fedvis.view.selection import ValueIn
 from fedvis.words import counted, listed
+
+_CROWD = 100  # parties. Among more, a local model of an earlier epoch is compared only at its own site.
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,21 +88,13 @@ def comparisons(run: Run, final: FinalModel) -> tuple[PartyComparison, ...]:
 
     The standalone models on their own sites are one family of tests, and the table's other rows another.
     """
-    epochs = [epoch for epoch in run.epochs if epoch <= final.epoch]
-    latest = {name: epoch for epoch in epochs for name in counted_parties(run, epoch, final.task)}
-    parties = [party for party in map(run.party, latest) if party.role is not Role.GLOBAL or run.compared]
-    sites = {site: place for place, site in enumerate(dict.fromkeys(party.site for party in parties))}
-    rivals = [
-        p
-        for p in parties
-        if p.name != final.party and not (p.role is Role.PERSONAL and _is_personal(run, final, p.site))
-    ]
-    tabled = set(run.site_names or filter(None, sites))
-    rows = [
-        row
-        for party in steps(sorted(rivals, key=lambda party: sites[party.site]), "Comparing the sites")
-        for row in _rows(run, final, party, latest[party.name], party.site in tabled)
-    ]
+    rivals, sites = _rivals(run, final), set(run.site_names)
+    tabled = sites or {party.site for party, _ in rivals if party.site}
+    rows = []
+    for party, epoch in steps(rivals, "Comparing the sites"):
+        is_stale = len(rivals) > _CROWD and party.role is Role.LOCAL and epoch < final.epoch
+        scopes = [party.site] * (party.site in sites) + [None] * (not is_stale)
+        rows += _rows(run, final, party, epoch, scopes, party.site in tabled)
     judged: dict[PartyComparison, PartyComparison] = {}
     for family in {(row.is_primary, bool(row.site)) for row, _ in rows}:
         members = {row: difference for row, difference in rows if (row.is_primary, bool(row.site)) == family}
@@ -109,25 +105,47 @@ def comparisons(run: Run, final: FinalModel) -> tuple[PartyComparison, ...]:
     return tuple(sorted((judged[row] for row, _ in rows), key=lambda row: not row.site))
 
 
+@cached
+def _latest_epochs(run: Run, until: int, task: Task) -> dict[str, int]:
+    return {name: at for at in run.epochs if at <= until for name in counted_parties(run, at, task)}
+
+
+def _rivals(run: Run, final: FinalModel) -> list[tuple[Party, int]]:
+    """List the parties that the final model is compared with, site by site, each with its latest epoch."""
+    latest = _latest_epochs(run, final.epoch, final.task.at(None))
+    passed_over = run.main_global(final.epoch) if final.is_deployed else None
+    parties = [
+        party
+        for party in map(run.party, latest)
+        if party.role is not Role.GLOBAL or run.compared or party.name == passed_over
+    ]
+    sites = {site: place for place, site in enumerate(dict.fromkeys(party.site for party in parties))}
+    return [
+        (p, latest[p.name])
+        for p in sorted(parties, key=lambda party: sites[party.site])
+        if p.name != final.party and not (p.role is Role.PERSONAL and _is_personal(run, final, p.site))
+    ]
+
+
 def _is_personal(run: Run, final: FinalModel, site: str | None) -> bool:
     return final.is_global and personal_model(run, final.epoch, site) is not None
 
 
 def _rows(
-    run: Run, final: FinalModel, party: Party, epoch: int, shown: bool
+    run: Run, final: FinalModel, party: Party, epoch: int, scopes: list[str | None], shown: bool
 ) -> Iterator[tuple[PartyComparison, Difference]]:
-    """Yield a party's comparison on its site's instances and on all, each still without a verdict."""
+    """Yield a party's comparison on its site's instances, and for None on all, each without a verdict."""
     covered = 0
-    for site in (party.site, None) if party.site in run.site_names else (None,):
+    for site in scopes:
         results = final.results(run, ValueIn("site", (site,)) if site else None)
         if results.labelled <= max(covered, FEWEST - 1):
             continue
         metric = final.metric_on(results) if site else final.metric
         _, difference = paired_test(results, metric, final.at_site(run, site), Checkpoint(epoch, party.name))
-        size, has_classes = int(difference.gap.n), isinstance(final.task, Classification)
+        size, is_tested = int(difference.gap.n), difference.p == difference.p
         # A site that its own metric cannot judge does not come back as a part of all, under another.
-        is_new, covered = size > max(covered, FEWEST - 1), size
-        if not is_new or difference.p != difference.p:
+        is_new, covered = size > max(covered, FEWEST - 1), size if is_tested else results.labelled
+        if not (is_new and is_tested):
             continue
         row = PartyComparison(
             party.site if shown else None,
@@ -137,7 +155,7 @@ def _rows(
             own=bool(site),
             whole=size == final.labelled(run),
             personal=_is_personal(run, final, site),
-            one_class=bool(site and has_classes and (results.class_sizes() > 0).sum() < 2),
+            one_class=bool(site) and has_one_class(results),
             metric=metric,
             value=float(difference.second.value),
             final_value=float(difference.first.value),
@@ -163,8 +181,11 @@ def _losses(rows: Iterable[PartyComparison]) -> list[PartyComparison]:
 
 
 def _own_instances_lack(run: Run, final: FinalModel) -> str:
-    if run.site_names and final.labelled(run) < FEWEST:
-        return f"To tell whether federating paid takes {FEWEST} of a site's instances."
+    has_models = not {party.site for party, _ in _rivals(run, final)}.isdisjoint(run.site_names)
+    if run.site_names and (final.labelled(run) < FEWEST or (has_models and not run.summaries)):
+        return (
+            f"To tell whether federating paid takes {FEWEST} of a site's instances, scored by its own model."
+        )
     if run.summaries:
         need = 'each site must log a model that it trained alone, with role="standalone"'
         return f"To tell whether federating paid, {need}."
@@ -195,12 +216,15 @@ def losing_sites(run: Run, final: FinalModel) -> Iterator[Finding | NullResult]:
     if not final.is_global or run.compared:
         return
     rows, kind = comparisons(run, final), "site-loses"
-    absent = [site for row in rows if not row.site and (site := run.party(row.party).site)]
+    sites = set(run.site_names)
+    absent = [p.site for p, _ in _rivals(run, final) if sites and p.site and p.site not in sites]
     if absent and at_all_sites(run) is run:
         lack = f"The run holds no instance of {listed(absent, 4)}"
         yield NullResult(f"{lack}, so it cannot tell whether federating paid there.", False, kind=kind)
     if unjudged := listed(_unjudged_sites(run, rows), 4):
         lack = "too few of its instances, or too few of one class"
+        if run.summaries and (final.metric_is_chosen or final != final.at_default_threshold):
+            lack += ", or no counts of its standalone model for this metric and threshold"
         yield NullResult(
             f"Whether federating paid for {unjudged} cannot be told: the run has {lack}.", False, kind=kind
         )
@@ -273,8 +297,10 @@ def better_party(run: Run, final: FinalModel) -> Iterator[Finding | NullResult]:
         cost = -float(better[0].gain.value * better[0].gain.n) / final.labelled(run)
         yield replace(_finding(run, final, kind, headline, better[0]), cost=cost)
     elif rivals and final.is_global:
-        who = f"party of epoch {final.epoch}" if any(row.epoch != final.epoch for row in rows) else "party"
-        claim = f"On all instances, no other {who} clearly beats {final.words}"
+        who = f"{' or '.join(dict.fromkeys(row.role for row in rivals))} model"
+        if any(epoch != final.epoch for _, epoch in _rivals(run, final)):
+            who += f" of epoch {final.epoch}"
+        claim = f"On all instances, no {who} clearly beats {final.words}"
         yield _null_result(run, final, kind, claim, rivals, _where(rivals))
 
 
@@ -298,7 +324,7 @@ def baseline_words(metric: Metric, baseline: Baseline) -> str:
 def _finding(run: Run, final: FinalModel, kind: str, headline: str, row: PartyComparison) -> Finding:
     metric, scope = row.metric, ValueIn("site", (row.site,)) if row.own else None
     where = (
-        f"On {'about ' * final.results(run).noisy}{row.gain.n:,} instances of {row.site}"
+        f"On {'about ' * final.results(run).noisy}{row.gain.n:,} instances of {row.site}{group_words(run)}"
         if row.own
         else f"On {_basis(run, final, row)}"
     )
@@ -377,7 +403,7 @@ def site_table(
             row.metric.title(final.task),
             row.metric.format(row.value, 1),
             row.metric.format(row.final_value, 1),
-            "{} ({} to {})".format(*(gap_number(row.metric, end, "+") for end in row.gain.arrays[:3])),
+            "{} ({} to {})".format(*gap_numbers(row.metric, row.gain, "+")),
             row.verdict_words,
         ]
         for row in compared

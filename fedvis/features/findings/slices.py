@@ -1,7 +1,7 @@
 """The final model's worst class, site and slice. With two classes, each side is searched apart."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -78,7 +78,10 @@ def _name(run: Run, final: FinalModel, metric: Metric, kind: str) -> str:
 
 
 def worst_class(run: Run, final: FinalModel) -> Iterator[Finding | NullResult]:
-    if isinstance(final.task, Classification):
+    if final.has_given_threshold:
+        lack = "The threshold trades sensitivity against specificity, so neither class is called the worse."
+        yield NullResult(lack, False, kind="worst-class")
+    elif isinstance(final.task, Classification):
         yield from _searched(run, final, "class", [TRUTH], 1 / len(run.classes))
     elif isinstance(final.task, Multilabel) and final.results(run).has_instances:
         yield from _answers(run, final, "label", _search_labels(run, final), 1 / max(len(run.classes), 2))
@@ -144,7 +147,8 @@ def _answers(
     silent = []
     for metric in _metrics(final, kind):
         if parts := [part for part in clear if part.metric is metric]:
-            yield _finding(run, final, kind, parts[0], parts[1:])
+            finding = _finding(run, final, kind, parts[0], parts[1:])
+            yield replace(finding, detail=finding.detail + _too_small(run, kind, search, [metric]))
         else:
             silent.append(metric)
     if silent:
@@ -156,6 +160,8 @@ def _null_result(
 ) -> NullResult:
     if not (tests := search.singles + search.pairs):
         lack = f"No {kind} can be judged: that takes {FEWEST} instances in it, and as many outside."
+        if run.summaries and final.task != final.task.at(None):
+            lack += f" The sites must also have counted them at this {final.task.threshold_name}."
         return NullResult(lack, False, kind=f"worst-{kind}")
     names, results = {metric: _name(run, final, metric, kind) for metric in metrics}, final.results(run)
     pairs = f", {search.pairs:,} of them of pairs" * bool(search.pairs)
@@ -176,7 +182,7 @@ def _null_result(
     ):
         size = "with a tenth of the instances" if kind == "slice" else "of average size"
         text += f" One {size} could be worse by {listed(missed)}, and go unseen."
-    text, closest = text + _untested(run, final, kind, search), ""
+    text, closest = text + _too_small(run, kind, search, metrics) + _unsearched(run, final, kind), ""
     near = [part for part in search.slices if part.metric in metrics and ALPHA <= part.p < _NEAR_MISS]
     if part := min(near, key=lambda each: each.p, default=None):
         text += f" That is no all-clear: the closest has {p_words(part.p)} after correction."
@@ -188,12 +194,20 @@ def _null_result(
     return NullResult(text, kind=f"worst-{kind}", tests=tests, missable=missable, closest=closest)
 
 
-def _untested(run: Run, final: FinalModel, kind: str, search: SliceSearch) -> str:
-    """Say what the search left out."""
+def _too_small(run: Run, kind: str, search: SliceSearch, metrics: list[Metric]) -> str:
+    """Say how many sites, classes or labels went untested. One of them may well be the worst."""
+    tested = min(search.singles_by_metric[metric] for metric in metrics)
+    left = 0 if kind == "slice" else len(run.site_names if kind == "site" else run.classes) - tested
+    some = "at least " * (len(metrics) > 1) + counted(
+        left, kind, "classes" if kind == "class" else f"{kind}s"
+    )
+    return f" Not tested, for lack of instances: {some}." * (left > 0)
+
+
+def _unsearched(run: Run, final: FinalModel, kind: str) -> str:
+    """Say what the search for slices left out."""
     if kind != "slice":
-        possible = len(run.site_names if kind == "site" else run.classes) * len(_metrics(final, kind))
-        left = possible - search.singles
-        return f" {counted(left, 'more test', 'more tests')} had too few instances." * (left > 0)
+        return ""
     if not final.results(run).has_instances:
         return " Only the subgroups that the sites counted were searched."
     left = len({*slice_keys(run)} - {*searchable_keys(run), TRUTH, TARGET, "site", id_column(run)})
@@ -227,7 +241,7 @@ def _finding(run: Run, final: FinalModel, kind: str, part: WeakSlice, others: li
     basis, against = ("On it", "over all labels") if kind == "label" else (basis, "on the others")
     detail = (
         f"{basis}, the {name} of {final.words} is {estimate_words(metric, own)}, against "
-        f"{metric.format(rest.value, 1)} {against} ({p_words(part.p)})."
+        f"{metric.format(rest.value, 1)} {against} (corrected {p_words(part.p)})."
     )
     opening = f"The worst {kind}{f' for {name}' if by_side else ''} is"
     first, *second = part.conditions

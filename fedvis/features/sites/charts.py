@@ -123,7 +123,13 @@ def gain_forest(canvas: Canvas, result: SiteGains, *, sites: tuple[str, ...], cl
         models = (gain.deployed, difference.first), (gain.alone, difference.second)
         lines = [f"{m.party}, epoch {m.epoch}: {_with_interval(value, metric.format)}" for m, value in models]
         test = "no test is possible" if np.isnan(difference.p) else f"p = {difference.p:.2g}, uncorrected"
-        tip = "\n".join([f"{result.name} on the data of {gain.site}", *lines, f"{word} {text}; {test}"])
+        verdict = f"{word} {text}; {test}"
+        if gain.one_class:
+            signed, text = Estimate.bare(np.asarray(np.nan)), "one class only"
+            verdict = (
+                f"Its instances are all of one class, where a constant would win, so there is no {word}."
+            )
+        tip = "\n".join([f"{result.name} on the data of {gain.site}", *lines, verdict])
         values = (metric.format(float(side.value), 1) for side in (difference.second, difference.first))
         return _Row(gain.site, signed, (*values, text), tip)
 
@@ -142,7 +148,7 @@ def gain_forest(canvas: Canvas, result: SiteGains, *, sites: tuple[str, ...], cl
 
 
 def _gain_summary(result: SiteGains, rows: Sequence[_Row]) -> str:
-    """Claim a lead only where an interval shows it. Without intervals, say which value is ahead."""
+    """Count the uncorrected intervals that exclude zero. Without intervals, say which value is ahead."""
     up, down = ("better", "worse") if result.metric.sign else ("higher", "lower")
     sites = counted(result.compared, "site")
     if result.compared > len(rows) or all(np.isnan(row.estimate.low) for row in rows):
@@ -150,12 +156,15 @@ def _gain_summary(result: SiteGains, rows: Sequence[_Row]) -> str:
         text += f" These {len(rows)} gain least." * (result.compared > len(rows))
     else:
         above, below = sum(row.estimate.low > 0 for row in rows), sum(row.estimate.high < 0 for row in rows)
-        text = (
-            f"The federation is clearly {up} at {above} of {sites}, and clearly {down} at {below or 'none'}."
-        )
+        text = f"By each site's own interval, the federation is {up} at {above} of {sites}"
+        text += f" and {down} at {below or 'none'}.{_by_chance(above + below, len(rows))}"
     return (
         text if result.rival is Role.STANDALONE else f"{text} None trained alone, so local models stand in."
     )
+
+
+def _by_chance(marked: int, sites: int) -> str:
+    return " Chance alone marks 1 site in 20." * bool(marked and sites > 1)
 
 
 def offset_forest(canvas: Canvas, result: SiteValues, *, sites: tuple[str, ...]) -> None:
@@ -173,7 +182,8 @@ def offset_forest(canvas: Canvas, result: SiteValues, *, sites: tuple[str, ...])
         return
     rows.sort(key=lambda row: -max(row.estimate.low - neutral, neutral - row.estimate.high))
     off = sum(bool(row.estimate.low > neutral or row.estimate.high < neutral) for row in rows)
-    summary = f"{party} is clearly off at {off:,} of {counted(len(rows), 'site')}."
+    summary = f"By each site's own interval, {party} is off at {off:,} of {counted(len(rows), 'site')}."
+    summary += _by_chance(off, len(rows))
     rows = rows[:MOST_SITES]
     style_sites(canvas, [row.site for row in rows], sites)
     name = "observed / expected" if is_ratio else "predicted − true"

@@ -20,7 +20,7 @@ from fedvis.kernels.statistics import Difference, Estimate
 from fedvis.progress import steps
 from fedvis.run import Role, Run
 from fedvis.run.metrics import BALANCED_ACCURACY, Logged, Metric
-from fedvis.run.task import Task
+from fedvis.run.task import Classification, Task
 from fedvis.run.views import viewed
 from fedvis.view.selection import Selection, ValueIn, all_of
 from fedvis.words import natural
@@ -30,6 +30,11 @@ MOST_SITES = 60  # that get an interval or a curve of their own, each of which t
 
 def _at(site: str, selection: Selection | None) -> Selection | None:
     return all_of(selection, ValueIn("site", (site,)))
+
+
+def has_one_class(results: Evaluation) -> bool:
+    """Say whether the instances are all of one class, where no model can beat a constant."""
+    return isinstance(results.task, Classification) and int(np.count_nonzero(results.class_sizes())) == 1
 
 
 @cached
@@ -152,6 +157,7 @@ class SiteGain:
     deployed: Checkpoint  # its personal model, or else the global one
     alone: Checkpoint
     difference: Difference  # the first less the second
+    one_class: bool = False  # A constant would win at this site, so the difference is no gain or loss.
 
 
 @dataclass(frozen=True)
@@ -188,10 +194,14 @@ def site_gains(run: Run, epoch: int, metric: Metric, task: Task, selection: Sele
     listed = []
     for row in steps(np.argsort(gains, kind="stable")[:MOST_SITES].tolist(), "Comparing at the sites"):
         results, pair = evaluation(run, epoch, task, _at(sites[row], selection)), pairs[sites[row]]
-        listed.append(SiteGain(sites[row], *pair, results.compare(metric, *pair)))
+        one_class = not isinstance(metric, Logged) and has_one_class(
+            evaluation(run, epoch, task, _at(sites[row], None))
+        )
+        listed.append(SiteGain(sites[row], *pair, results.compare(metric, *pair), one_class))
     paired = np.array([gain.difference.gap.value for gain in listed]) * (metric.sign or 1)
     if np.isnan(paired).all():
         raise MissingData(f"At no site is the {name} known for both its own model and the federation's.")
+    paired[[gain.one_class for gain in listed]] = np.nan
     gains = paired if len(sites) <= MOST_SITES else gains  # The paired figures are the ones that show.
     ranked = tuple(listed[row] for row in np.argsort(paired, kind="stable"))
     return SiteGains(metric, name, rival, ranked, len(sites), int(np.sum(gains > 0)))

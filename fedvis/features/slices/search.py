@@ -85,14 +85,18 @@ class SliceSearch:
     """The most promising slices, and how many tests the search amounts to."""
 
     slices: tuple[WeakSlice, ...]
-    singles: int  # tests of one condition
+    singles_by_metric: Counter[Metric]  # tests of one condition
     pairs: int  # and of two
+
+    @property
+    def singles(self) -> int:
+        return self.singles_by_metric.total()
 
     @classmethod
     def of(cls, tests: Sequence[tuple[tuple[SliceCondition], Metric, Difference]]) -> "SliceSearch":
         """Correct some tests of single conditions, which are all that were made."""
         slices = (WeakSlice(*test, min(_p_of_worse(*test[1:]) * len(tests), 1)) for test in tests)
-        return cls(tuple(slices), len(tests), 0)
+        return cls(tuple(slices), Counter(metric for _, metric, _ in tests), 0)
 
 
 def searchable_keys(run: Run) -> list[str]:
@@ -143,7 +147,10 @@ def search_slices(
         for side, metric in enumerate(metrics)
         for each in _shortlist([each for each in candidates if each.side == side])
     )
-    return SliceSearch(tuple(tested), families.total(), pairs)
+    counts = {
+        metric: sum(int(key.eligible[side].sum()) for key in own) for side, metric in enumerate(metrics)
+    }
+    return SliceSearch(tuple(tested), Counter(counts), pairs)
 
 
 @dataclass(frozen=True, eq=False)

@@ -255,3 +255,84 @@ def test_a_real_but_small_gap_is_no_all_clear_and_a_site_without_instances_is_na
     assert [(finding.kind, "east" in finding.text) for finding in result.findings] == [("gap", True)]
     texts = {null.kind: null.text for null in result.null_results}
     assert "is real" in texts["worst-site"] and "are off" in texts["calibration"]
+
+
+def shifted_models(path):
+    """The site's own model ranks as the global one does, with logits that are 2 lower."""
+    rng = np.random.default_rng(0)
+    labels = (rng.random(4000) < 0.3).astype(int)
+    logits = 1.5 * (1.5 * (labels - 0.5) + rng.normal(size=4000)) + np.log(0.3 / 0.7)
+    with Recorder(path, labels=labels, columns={"site": ["a"] * 4000}) as recorder:
+        recorder.log(1, "all", role="global", logits=logits)
+        recorder.log(1, "alone", role="standalone", site="a", logits=logits - 2)
+    return read_run(path)
+
+
+def test_a_threshold_that_favours_one_class_is_not_restated_as_a_fault(tmp_path):
+    run = shifted_models(tmp_path / "r.h5")
+    assert "worst-class" in kinds(run)
+    result = findings(run, 0.05)
+    assert (
+        "against 70.0% for always saying class 0" in result.summary
+        and "accuracy of all is 47.2%" in result.summary
+    )
+    assert not {"worst-class", "trivial"} & {finding.kind for finding in result.findings}
+    assert [null.answered for null in result.null_results if null.kind == "worst-class"] == [False]
+    assert "trivial" in by_kind(run, threshold=0.05, metric="accuracy")
+
+
+def test_other_models_are_not_judged_at_a_threshold_that_was_tuned_for_one(tmp_path):
+    run = shifted_models(tmp_path / "r.h5")
+    (plain,), (given,), (tuned,) = (
+        findings(run, **options).comparisons
+        for options in ({}, {"threshold": 0.05}, {"threshold": 0.05, "tuned": True})
+    )
+    assert (plain.verdict, given.verdict, tuned.verdict) == (1, -1, 1)
+    assert "At the threshold 0.05 " in findings(run, 0.05, tuned=True).summary
+
+
+def test_a_global_model_that_beats_the_personal_ones_is_named(tmp_path):
+    with Recorder(
+        tmp_path / "r.h5", labels=ROWS % 2, columns={"site": np.where(ROWS < 500, "a", "b")}
+    ) as recorder:
+        recorder.log(1, "all", role="global", scores=ROWS % 2 ^ (ROWS % 11 == 0))
+        for site in "ab":
+            recorder.log(1, f"{site} own", role="personal", site=site, scores=ROWS % 2 ^ (ROWS % 5 == 0))
+    better = by_kind(read_run(recorder.path))["better-party"].evidence
+    assert (better.party, better.gain.value) == ("all", pytest.approx(0.091 - 0.2))
+
+
+def test_the_worst_site_is_so_only_among_those_that_could_be_tested(tmp_path):
+    site, labels = np.repeat(["a", "b", "c"], [500, 470, 30]), ROWS % 2
+    wrong = (labels == 1) & ((site == "c") | ((site == "b") & (ROWS % 3 == 0)))
+    with Recorder(tmp_path / "r.h5", labels=labels, columns={"site": site}) as recorder:
+        recorder.log(1, "all", role="global", scores=labels ^ wrong)
+    worst = by_kind(read_run(recorder.path))["worst-site"]
+    assert worst.evidence.slice == "b" and worst.detail.endswith("Not tested, for lack of instances: 1 site.")
+
+
+def test_a_lopsided_site_s_summary_does_not_come_back_under_accuracy(tmp_path, seeded_noise):
+    runs = {
+        site: sites.site_run(tmp_path / f"{site}.h5", site, size, seed, prevalence=share)
+        for seed, (site, size, share) in enumerate([("a", 400, 0.5), ("b", 60, 0.98)])
+    }
+    for _ in range(5):
+        result = findings(sites.pooled(runs, sites.POLICIES["binary"], tmp_path))
+        assert all(row.own for row in result.comparisons) and "a" in {row.site for row in result.comparisons}
+
+
+def test_private_summaries_of_groups_say_what_they_count(tmp_path, seeded_noise):
+    run = sites.site_run(tmp_path / "a.h5", "a", 3_000, group_size=3)
+    counts = sites.pooled({"a": run}, sites.POLICIES["binary"], tmp_path)
+    texts = [*findings(counts).sentences(), fedvis.check(counts, "accuracy > 0.5").verdicts[0].text]
+    assert len(texts) > 2 and all("(one of each group)" in text for text in texts)
+
+
+def test_in_a_crowd_only_the_last_epoch_s_local_models_are_compared_on_all_instances(tmp_path):
+    with Recorder(tmp_path / "r.h5", labels=LABELS) as recorder:
+        for epoch in (1, 2):
+            names = [f"client {epoch}.{index}" for index in range(60)]
+            recorder.log_epoch(epoch, [*names, "all"], [LABELS] * 61, roles=["local"] * 60 + ["global"])
+    result = findings(read_run(recorder.path))
+    assert [row.party for row in result.comparisons] == names
+    assert any("no local model of epoch 2 clearly beats" in null.text for null in result.null_results)

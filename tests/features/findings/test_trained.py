@@ -94,3 +94,19 @@ def test_label_errors_are_found_in_a_skewed_federation(tmp_path, shared):
     flagged, wrong = by_kind(run)["label-errors"].evidence.rows, run.notes["mislabelled"]
     hits = np.isin(flagged, wrong).sum()
     assert len(wrong) == 129 and hits > 106 and len(flagged) < 286
+
+
+def test_other_models_tell_a_missed_instance_from_a_wrong_label(tmp_path):
+    """The last model is blind to a tenth of the positives, which a local one knows."""
+    rng = np.random.default_rng(0)
+    truth, changed, blind = np.arange(6000) % 2, rng.random(6000) < 0.05, rng.random(6000) < 0.1
+    sound, local = (4 * (2 * truth - 1) + rng.normal(0, 2, 6000) for _ in range(2))
+    precisions = []
+    for role in ("standalone", "local"):
+        with Recorder(tmp_path / f"{role}.h5", labels=truth ^ changed) as recorder:
+            recorder.log(1, "other", role=role, site="a", logits=local)
+            recorder.log(1, "all", role="global", logits=np.where(blind & (truth == 1), -sound, sound))
+        rows = by_kind(read_run(recorder.path))["label-errors"].evidence.rows
+        precisions.append(changed[rows].mean())
+        assert changed[rows].sum() > 0.85 * changed.sum()
+    assert precisions[0] < 0.55 and precisions[1] > 0.75
