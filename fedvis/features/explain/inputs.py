@@ -11,6 +11,7 @@ from fedvis.evaluation.cache import cached
 from fedvis.evaluation.sampling import spread
 from fedvis.evaluation.values import number
 from fedvis.features.explain.attribution import InputKind
+from fedvis.features.explain.flat_images import flattened_pixels
 from fedvis.features.explain.perturbation import blank_image, patch_grid
 from fedvis.inference.runs import model_of, model_rows
 from fedvis.run import Run
@@ -19,6 +20,7 @@ from fedvis.words import listed
 
 BACKGROUND = 50  # rows that stand for "unknown" in Shapley values
 REFERENCE = 2_000  # rows that stand for the data's distribution
+_IMAGE_PROBES = 300  # rows that tell flattened images from a table
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,9 +146,17 @@ def _pixels(run: Run, row: NDArray) -> NDArray[np.intp] | None:
     cells = np.arange(row.size).reshape(row.shape).squeeze()
     if cells.ndim == 1 and run.images is not None and run.images[0].size == row.size:
         return cells.reshape(run.images.shape[1:])
+    if cells.ndim == 1:
+        return _flattened_pixels(run)
     if cells.ndim == 3 and cells.shape[2] != 3:
         cells = cells.transpose(1, 2, 0)
     return cells if cells.ndim > 1 and cells.shape[2:] in ((), (3,)) else None
+
+
+@cached
+def _flattened_pixels(run: Run) -> NDArray[np.intp] | None:
+    rows = model_rows(run, spread(run, _IMAGE_PROBES))
+    return None if run.categories else flattened_pixels(rows.reshape(len(rows), -1), run.feature_names)
 
 
 def _image(run: Run, row: NDArray) -> InterpretableInput:

@@ -5,8 +5,9 @@ from dataclasses import replace
 from fedvis.evaluation.cache import Query, ask, cached
 from fedvis.features.explain import charts
 from fedvis.features.explain.accountability import Across, accountability_table
-from fedvis.features.explain.attribution import AttributionMethod
+from fedvis.features.explain.attribution import AttributionMethod, InputKind
 from fedvis.features.explain.compute import Explanation, explain, explain_mean
+from fedvis.features.explain.inputs import input_kind
 from fedvis.features.explain.models import PartyChoice, lead_party
 from fedvis.features.explain.strata import strata
 from fedvis.features.explain.what_if import default_instance, most_disputed, what_if
@@ -109,7 +110,7 @@ def _what_if_controls(run: Run, state: ViewState) -> list[Control]:
     disputed = ask_after(_go_to_disputed, *among, chosen_case(state, edited=False))
     tip = "Go through the selection by the spread of the parties' scores."
     controls: list[Control] = [instance_number(run, state), Button("Next disputed", disputed, tip=tip)]
-    if run.encoding or not (run.has_text or run.has_images):
+    if run.encoding or not (run.has_text or run.has_images or input_kind.peek(run) is InputKind.IMAGE):
         hint = "Type a text, such as a domain" if run.encoding else "Edit features: name=value, name=value"
         controls.append(TextBox(hint, case.edit, with_edit, 280))
     return controls

@@ -33,13 +33,19 @@ def strata(run: Run) -> Strata:
     return Strata(tuple(run.classes), tuple(map(HasLabel, indices)), own)
 
 
+def _range_name(low: float | None, high: float | None) -> str:
+    """Name a range of targets briefly enough to head a narrow column."""
+    if low is None:
+        return "any truth" if high is None else f"truth < {number(high)}"
+    return f"truth ≥ {number(low)}" if high is None else f"{number(low)} to {number(high)}"
+
+
 def _thirds(run: Run, targets: NDArray[np.float64]) -> Strata:
     terciles = np.quantile(targets, [1 / 3, 2 / 3]) if len(targets) else ()
     cuts = sorted({float(f"{cut:.4g}") for cut in terciles})
     names, selections, own = [], [], np.full(run.size, -1, np.int16)
     for index, (low, high) in enumerate(pairwise([None, *cuts, None])):
-        bounds = [f"{word} {number(at)}" for word, at in (("from", low), ("below", high)) if at is not None]
-        names.append(f"{TARGET} {', '.join(bounds)}".strip())
+        names.append(_range_name(low, high))
         selections.append(ValueRange(TARGET, low, high))
         own[mask(run, selections[-1])] = index
     return Strata(tuple(names), tuple(selections), own)
