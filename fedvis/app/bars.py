@@ -1,7 +1,19 @@
 """The two bars along the top: the tabs, the run's name, and the controls that every tab obeys."""
 
 from fedvis.app.commands import COMMANDS, applying, other_theme, show_menu
-from fedvis.app.elements import CommandButton, Element, Elements, Key, Pane, SceneView, Text, row, row_width
+from fedvis.app.elements import (
+    GAP,
+    CommandButton,
+    Element,
+    Elements,
+    Key,
+    Pane,
+    SceneView,
+    Text,
+    narrowed,
+    row,
+    row_width,
+)
 from fedvis.app.session import Session
 from fedvis.app.toolbar import filter_controls, shared_controls
 from fedvis.features.federation.compute import size_summary
@@ -27,14 +39,16 @@ def bar_elements(key: Key, rect: Rect, session: Session, imported_from: RunSourc
         navigation += [Text("│", "muted", 12), *pages]
     buttons, filters = _window_buttons(session, imported_from), filter_controls(run, state)
     play = COMMANDS["Play"].button("Pause" if session.playing else "Play", "Go through the epochs")
-    shared = shared_controls(run, state)
+    shared = [*[play] * (len(run.epochs) > 1), *shared_controls(run, state)]
+    lower = narrowed([*shared, *filters], row_width([*shared, *filters]) + GAP - right)
+    shared, filters = lower[: len(shared)], lower[len(shared) :]
     name = Rect(row_width(navigation), _UPPER, right - row_width(buttons), 32).inset(12, 0, 12)
     return {
         key: Element(rect, Pane()),
         **row(key, navigation, 0, _UPPER),
         (*key, "#name"): Element(name, SceneView(_run_name(run, name, THEMES[state.theme]))),
         **row(key, buttons, right - row_width(buttons), _UPPER),
-        **row(key, [play, *shared] if len(run.epochs) > 1 else shared, 0, _LOWER),
+        **row(key, shared, 0, _LOWER),
         **row(key, filters, right - row_width(filters), _LOWER),
     }
 

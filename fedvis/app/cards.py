@@ -13,7 +13,7 @@ from fedvis.features.panel import Lane, Panel
 from fedvis.plot.canvas import NORMAL, SMALL, Canvas
 from fedvis.plot.colours import THEMES, Theme, faded
 from fedvis.plot.scene import Mark, Rect, Scene
-from fedvis.plot.text_metrics import width, wrapped
+from fedvis.plot.text_metrics import shortened, width, wrapped
 
 _PAD, _TOP = 12, 7
 _CORNER = 70  # the width of the buttons in the corner
@@ -29,6 +29,7 @@ class Card:
         self._chart = self._hint = Rect(0, 0, rect.width, rect.height)
         if panel.title:
             title = f"{panel.title}, all sites" if session.ignores_site(panel) else panel.title
+            title = shortened(title, rect.width - _PAD - _CORNER, NORMAL, True)
             self._header |= row(key, [Text(title, "bold")], _PAD, _TOP)
             with errors.contained():
                 self._header |= self._controls(panel, title)

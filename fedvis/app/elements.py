@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from fedvis.features.panel import Control, Dropdown, Number, Slider, TextBox, Toggle
@@ -95,6 +95,13 @@ def row_width(widgets: Sequence[Widget]) -> float:
     return max(sum(room + GAP for widget in widgets for _, room in _with_captions(widget)) - GAP, 0)
 
 
+def narrowed(widgets: Sequence[Widget], excess: float) -> list[Widget]:
+    """Take `excess` off the width of a row, from each slider and text box in proportion, and at most half."""
+    elastic = sum(widget.width for widget in widgets if isinstance(widget, Slider | TextBox))
+    share = min(max(1 - excess / (elastic or 1), 0.5), 1)
+    return [replace(w, width=int(w.width * share)) if isinstance(w, Slider | TextBox) else w for w in widgets]
+
+
 def row(pane: Key, widgets: Sequence[Widget], left: float, top: float, right: float = 1e9) -> Elements:
     """Lay widgets out from the left, and wrap at `right`."""
     elements, x = {}, left
@@ -105,6 +112,8 @@ def row(pane: Key, widgets: Sequence[Widget], left: float, top: float, right: fl
             name = f"#{x:.0f},{top:.0f}" if isinstance(part, Text) else part.name
             if isinstance(part, CommandButton) and part.style == "list item":
                 room = right - x
+            elif isinstance(part, TextBox | Dropdown):
+                room = min(room, right - x)
             elements[*pane, name] = Element(Rect(x, top, x + room, top + CONTROL_HEIGHT), part)
             x += room + GAP
     return elements

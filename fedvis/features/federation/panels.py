@@ -23,7 +23,7 @@ from fedvis.features.performance.charts import performance_lines
 from fedvis.features.performance.compute import performance
 from fedvis.features.performance.panels import party_order, shown_metric
 from fedvis.plot.crowds import chosen_parties
-from fedvis.run import Run
+from fedvis.run import Kind, Run
 from fedvis.run.metrics import Logged
 from fedvis.run.task import task_of
 from fedvis.view.state import Setting, ViewState
@@ -136,5 +136,6 @@ def layout(run: Run, state: ViewState) -> Split:
         below += [(1, PRIVACY)] if private else []
         return down(*banner, (5, PROGRESS), (3, across(*below))) if below else down(*banner, (1, PROGRESS))
     graph = [(3.6, TOPOLOGY)] if compute.has_topology(run) else []
-    top = across((5, PARTICIPATION), (4, CLASS_DISTRIBUTION), *graph)
-    return down(*banner, (1, top), (1, across((5, COSTS), (4, PROGRESS), (3.6 if private else 2, PRIVACY))))
+    classes = [] if run.kind is Kind.REGRESSION else [(4, CLASS_DISTRIBUTION)]
+    top = across((5, PARTICIPATION), *classes, *graph)
+    return down(*banner, (1, top), (1, across((5, COSTS), (4, PROGRESS), (3.6 if private else 2.4, PRIVACY))))

@@ -29,25 +29,32 @@ class Stylesheet:
     """Layout is in units, and `scale` turns them into pixels."""
 
     def __init__(self, scale: float) -> None:
-        self.scale = scale
         self.textures = dpg.add_texture_registry()
         self._fonts = dpg.add_font_registry()
-        self._system_fonts: dict[Path, int] = {}
+        self._loaded: dict[tuple[Path, int], int] = {}  # fonts, by file and pixels
+        self._styles: dict[str, int] = {}  # Each keeps its identity, and is filled again for a new theme.
+        self.rescale(scale)
+
+    def rescale(self, scale: float) -> None:
+        """Change the scale. Whatever is on screen must then be made again."""
+        self.scale = scale
+        self._theme: Theme | None = None  # Its sizes are in pixels.
         dpg.bind_font(self._font(font_file()))
         self.bold = self._font(font_file(bold=True))
-        self._styles: dict[str, int] = {}  # Each keeps its identity, and is filled again for a new theme.
-        self._theme: Theme | None = None
 
     def _font(self, file: Path, line: float = LINE) -> int:
         """The toolkit sizes a font by the height of its line."""
-        return dpg.add_font(str(file), round(NORMAL * line * self.scale), parent=self._fonts)
+        pixels = round(NORMAL * line * self.scale)
+        if (file, pixels) not in self._loaded:
+            self._loaded[file, pixels] = dpg.add_font(str(file), pixels, parent=self._fonts)
+        return self._loaded[file, pixels]
 
     def bind(self, item: int, style: str = "plain", text: str = "") -> None:
         """Give a widget the colours of a style, and a font that has the characters of its text."""
         file = system_font(text)
-        if file and file not in self._system_fonts:
-            self._system_fonts[file] = self._font(file, _TALL_LINE)
-        dpg.bind_item_font(item, self._system_fonts[file] if file else self.bold if style == "bold" else 0)
+        dpg.bind_item_font(
+            item, self._font(file, _TALL_LINE) if file else self.bold if style == "bold" else 0
+        )
         dpg.bind_item_theme(item, self._styles.get(style, self._styles["plain"]))
 
     def px(self, *units: float) -> list[int]:

@@ -19,6 +19,7 @@ from fedvis.frontends.dearpygui.widgets import Widgets
 from fedvis.importers.sources import RunSource
 
 _MIN_SIZE = 1100, 680  # units that the layout needs; a smaller window is drawn at a smaller scale
+_LEAST_PIXELS = 640, 480
 _FRAME_SECONDS = 1 / 60
 _ACTIVE_SECONDS = 0.3  # of frames after the last input, which the toolkit hands out a frame at a time
 _POLL_SECONDS = 0.1  # between frames while something is awaited
@@ -41,8 +42,9 @@ class Window:
         dpg.configure_app(manual_callback_management=True)
         usual = min(round(1600 * screen.scale), screen.width), min(round(960 * screen.scale), screen.height)
         width, height = size or usual
-        self._sheet = Stylesheet(min(screen.scale, width / _MIN_SIZE[0], height / _MIN_SIZE[1]))
-        minimum = dict(zip(("min_width", "min_height"), self._sheet.px(*_MIN_SIZE), strict=True))
+        self._full_scale = screen.scale
+        self._sheet = Stylesheet(self._fitting_scale(width, height))
+        minimum = {"min_width": min(width, _LEAST_PIXELS[0]), "min_height": min(height, _LEAST_PIXELS[1])}
         left, top = max(screen.width - width, 0) // 2, max(screen.height - height, 0) // 2
         dpg.create_viewport(title="fedvis", x_pos=left, y_pos=top, width=width, height=height, **minimum)
         self._waker, self._waker_lock = find_waker(), threading.Lock()
@@ -68,6 +70,11 @@ class Window:
         self.app.close()
         dpg.destroy_context()
 
+    def _fitting_scale(self, width: int, height: int) -> float:
+        """A minimised window has no size, and is scaled as the smallest."""
+        sizes = zip((width, height), _LEAST_PIXELS, _MIN_SIZE, strict=True)
+        return min(self._full_scale, *(max(pixels, least) / units for pixels, least, units in sizes))
+
     def _wake(self) -> None:
         with self._waker_lock:
             if self._waker:
@@ -92,6 +99,10 @@ class Window:
     def paint(self) -> None:
         """Hand the application's frame to the toolkit."""
         size = dpg.get_viewport_client_width(), dpg.get_viewport_client_height()
+        if (scale := self._fitting_scale(*size)) != self._sheet.scale:
+            self.widgets.show({})
+            self._popups.paint(())
+            self._sheet.rescale(scale)
         frame = self.app.frame(*(pixels / self._sheet.scale for pixels in size))
         with self.app.errors.contained():
             self._sheet.set_theme(frame.theme)
