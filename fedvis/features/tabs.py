@@ -5,6 +5,7 @@ from collections.abc import Callable
 from importlib import import_module
 
 from fedvis.errors import FedvisError
+from fedvis.evaluation.summaries import SummaryEvaluation
 from fedvis.features.panel import Panel, Split, say
 from fedvis.run import Run
 from fedvis.view.state import ViewState
@@ -28,12 +29,7 @@ _LAYOUTS = {
     "time": ("forgetting", "layout"),
 }
 _WITHOUT_INSTANCES = "compare", "weights", "federation"
-_APART = Panel(
-    "different test sets",
-    "Different test sets",
-    "This tab shows instances, and these runs do not share theirs.",
-    lambda view: say("Click a run under Compare to see it here."),
-)
+_BY_INSTANCE = "seeds", "time"
 
 
 def layout_of(tab: str) -> Callable[[Run, ViewState], Panel | Split]:
@@ -41,10 +37,23 @@ def layout_of(tab: str) -> Callable[[Run, ViewState], Panel | Split]:
     layout = getattr(import_module(f"fedvis.features.{feature}.panels"), function)
 
     def checked(run: Run, state: ViewState) -> Panel | Split:
-        apart = not run.size and any(each.size for each in run.compared.values())
-        return _APART if apart and tab not in _WITHOUT_INSTANCES else layout(run, state)
+        if lack := _lack(run, tab):
+            return Panel("nothing to show", TITLES.get(tab, "Overview"), lack[0], lambda view: say(lack[1]))
+        return layout(run, state)
 
     return checked
+
+
+def _lack(run: Run, tab: str) -> tuple[str, str] | None:
+    """Say why a whole page has nothing to show, and the way out, so that its panels need not each say it."""
+    go_down = "Click a run under Compare to see it here."
+    if not run.size and any(each.size for each in run.compared.values()) and tab not in _WITHOUT_INSTANCES:
+        return "This tab shows instances, and these runs do not share theirs.", go_down
+    if tab == "audit" and len(run.compared) > 1:
+        return "The audit judges the parties of one run.", go_down
+    if tab in _BY_INSTANCE and run.summaries and not run.size:
+        return "This tab follows single instances.", SummaryEvaluation.lack
+    return None
 
 
 def tab_named(word: str) -> str:

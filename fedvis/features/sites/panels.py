@@ -229,24 +229,23 @@ def layout(run: Run, state: ViewState) -> Panel | Split:
     answers = results.answers if run.site_names and results.parties else lambda metric: False
     is_logged = isinstance(_metric(run, state), Logged)
     gains = replace(GAINS, hint="As it was logged, with no interval.") if is_logged else GAINS
-    forests = [gains, *[OBSERVED] * answers(OE_RATIO), *[BIASES] * answers(BIAS)]
     curves = [
         *[HISTORY] * bool(_history_metric(run, state)),
         *[ROC] * (isinstance(results.task, Binary) and answers(AUC)),
         *[RELIABILITY] * answers(OE_RATIO),
         *[SITE_DISTRIBUTIONS]
         * (isinstance(results.task, Quantity) and results.has_instances and not is_logged),
+        *[OBSERVED] * answers(OE_RATIO),
+        *[BIASES] * answers(BIAS),
     ]
     # Nearly all of a matrix of many sites' personal models would be empty.
     table = PERSONALISATION if is_personalised(run) and len(run.parties) > CROWD else MATRIX
     if table is MATRIX and (left_out := _left_out(run, state)):
         table = replace(MATRIX, hint=left_out)
-    if len(curves) < 3:  # The lower row has room.
-        forests, curves = forests[:1], [*curves, *forests[1:]]
     if not curves and table is not PERSONALISATION and not is_logged:
         curves = _other_matrices(run, state)
     if len(curves) == 1:
         return across((1, table), (1, down((1, gains), (1, curves[0]))))
-    top = across((1, table), (1, down(*((1, panel) for panel in forests))))
+    top = across((1, table), (1, gains))
     lower = across(*((1, panel) for panel in curves))
-    return down((1.35 if forests[1:] else 1.1, top), (1, lower)) if curves else top
+    return down((1.1, top), (1, lower)) if curves else top
