@@ -18,7 +18,7 @@ from fedvis.importers.sources import RunSource, plan_of
 from fedvis.plot.paper import FigureOptions
 from fedvis.run import Run, is_run_file
 from fedvis.sample import sample_path
-from fedvis.view.state import ViewState
+from fedvis.view.state import Member, ViewState
 
 if TYPE_CHECKING:
     from fedvis.app.application import Application
@@ -202,13 +202,13 @@ class FileActions:
     def open_view(self) -> None:
         session = self._app.session
 
-        def read(path: Path, run: Run) -> ViewState:
+        def read(path: Path, run: Run, member: Member | None) -> ViewState:
             from fedvis.view.saved import load_view
 
-            return load_view(path, run)
+            return load_view(path, run, member)
 
         def on_choose(path: Path) -> None:
-            work = partial(read, path, session.run)
+            work = partial(read, path, session.recorded, session.state.member)
             self._start("Opening the view", work, lambda view: session.apply(lambda _: view))
 
         FilePicker("Open a saved view", Path.cwd(), on_choose).show(self._app)

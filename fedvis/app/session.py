@@ -13,14 +13,12 @@ from fedvis.app.workers import BackgroundJob, Mailbox, Worker, error_message
 from fedvis.errors import MissingData
 from fedvis.evaluation.cache import CACHE, Query
 from fedvis.evaluation.scores import epoch_bytes
-from fedvis.features.findings.deployed import as_deployed
-from fedvis.features.findings.panels import SHOWS_DEPLOYED
 from fedvis.features.panel import Context, Drawing, Lane, Panel, render, say
+from fedvis.features.shown import RunChoice
 from fedvis.plot.canvas import Canvas
 from fedvis.plot.colours import THEMES
 from fedvis.plot.scene import Scene, Step
 from fedvis.run import Run
-from fedvis.run.compare import members
 from fedvis.view.state import ViewState, change
 
 _UNDO_DEPTH = 200
@@ -105,7 +103,7 @@ class Session:
 
     def __init__(self, run: Run, state: ViewState, mailbox: Mailbox) -> None:
         self.recorded = run
-        self._replayed, self._deployed = lru_cache(1)(_replayed), lru_cache(1)(as_deployed)
+        self._shown = lru_cache(2)(RunChoice.within)
         self.history = UndoHistory(state)
         self.slots: dict[str, PanelSlot] = {}
         self.playing: object | None = None  # the gesture that all of its steps share
@@ -128,16 +126,8 @@ class Session:
 
     @property
     def run(self) -> Run:
-        """The recorded run, or that run of a sweep which the user has gone down to.
-
-        It has one more model if the user has dropped parties or asked for the deployed.
-        """
-        run = self.recorded
-        if self.state.member:
-            run = members(run).get(self.state.member.name, run)
-        if self.state.dropped:
-            return self._replayed(run, self.state.dropped)
-        return self._deployed(run) if SHOWS_DEPLOYED.of(self.state) else run
+        """The run that the view shows. It stays the same object, since results are cached by run."""
+        return self._shown(RunChoice.of(self.state), self.recorded)
 
     @property
     def notice(self) -> str:
@@ -323,13 +313,6 @@ class Session:
         self.recorded, self._file_error = run, message
         if run.epochs and (untouched or self.state.epoch not in run.epochs):
             self.history.state = replace(self.state, epoch=run.epochs[-1])
-
-
-def _replayed(run: Run, dropped: tuple[str, ...]) -> Run:
-    """The page that drops a party has loaded the module by now."""
-    from fedvis.features.contributions.replay import with_dropped
-
-    return with_dropped(run, dropped)
 
 
 def _request(run: Run, state: ViewState, slot: PanelSlot) -> RenderRequest:

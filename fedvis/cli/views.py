@@ -31,17 +31,6 @@ Site = Annotated[str | None, typer.Option(help="Only this site's instances.")]
 View = Annotated[Path | None, typer.Option(help="A view that was saved from the window.")]
 
 
-def shown_run(run: Run, state: ViewState) -> Run:
-    """The run with the party that this view adds: a replayed average, or the deployed models."""
-    from fedvis.features.contributions.replay import with_dropped
-    from fedvis.features.findings.deployed import as_deployed
-    from fedvis.features.findings.panels import SHOWS_DEPLOYED
-
-    if SHOWS_DEPLOYED.of(state) and not state.dropped:
-        return as_deployed(run)
-    return with_dropped(run, state.dropped)
-
-
 def chosen_view(
     run: Run,
     view: Path | None = None,
@@ -65,6 +54,7 @@ def chosen_view(
         from fedvis.view.saved import load_view
 
         state = load_view(view, run)
+        run = state.member_of(run)
     if epoch is not None:
         state = replace(state, epoch=chosen_epoch(run, epoch))
     if k is not None:

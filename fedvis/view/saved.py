@@ -17,7 +17,7 @@ from fedvis.run.compare import members
 from fedvis.run.strict import strict_converter
 from fedvis.run.task import task_of
 from fedvis.view.selection import Described, Selection
-from fedvis.view.state import MOST_CLUSTERS, ViewState
+from fedvis.view.state import MOST_CLUSTERS, Member, ViewState
 
 _MARK, _VERSION = "fedvis_view", 2
 _KINDS = {kind.__name__: kind for kind in (*Selection.__subclasses__(), Described)}
@@ -41,15 +41,17 @@ def _converter() -> Converter:
 
 
 def save_view(state: ViewState, path: Path) -> None:
-    """The view of one run of a sweep is saved as that run's own."""
-    state = replace(state, member=None)
     with atomic_write(path) as scratch:
         scratch.write_text(
             json.dumps({_MARK: _VERSION, **_converter().unstructure(state)}, indent=2), "utf-8"
         )
 
 
-def load_view(path: Path, run: Run) -> ViewState:
+def load_view(path: Path, run: Run, member: Member | None = None) -> ViewState:
+    """Read a view. One that was saved in one run of a sweep fits that sweep, and that run's own file.
+
+    `member` is the run of the sweep that shows now. A view that may be a single run's is then taken as its.
+    """
     try:
         fields = json.loads(path.read_bytes())
         if not isinstance(fields, dict) or (version := fields.pop(_MARK, None)) not in (1, _VERSION):
@@ -62,8 +64,18 @@ def load_view(path: Path, run: Run) -> ViewState:
         raise FedvisError(f"{path}: this is not a saved view: {cause}.") from None
     except (ValueError, RecursionError) as error:
         raise FedvisError(f"{path}: this is not a saved view: {error}.") from None
+    if len(members(run)) < 2:
+        state = replace(state, member=None)
+    elif member and not state.member and not _is_of_sweep(state, run):
+        state = replace(state, member=member)
     _check(state, run, path)
-    return state if run.epochs else replace(state, epoch=0)
+    return state if state.member_of(run).epochs else replace(state, epoch=0)
+
+
+def _is_of_sweep(state: ViewState, sweep: Run) -> bool:
+    """Say whether a view compares the runs, or names one of them as a party."""
+    named = {*state.lineup.hidden, *(getattr(part, "party", None) for part in _parts(state))}
+    return state.tab == "compare" or not named.isdisjoint(sweep.compared)
 
 
 def _cause(error: BaseException, kind: type | None) -> str:
@@ -82,14 +94,13 @@ def _parts(value: Any) -> Iterator[Any]:
 
 def _check(state: ViewState, run: Run, path: Path) -> None:
     """A field's name means the same in the state and in every selection, so one rule serves them all."""
-    if state.member:  # A link to one run of a sweep holds the view of the whole as well.
+    if state.member:  # The view of one run of a sweep holds the view of the whole as well.
         if state.member.name not in members(run):
             raise FedvisError(
                 f'{path}: the view is of the run "{state.member.name}", which {run.name} lacks.'
             )
         _check(state.member.above, run, path)
-        run = members(run)[state.member.name]
-        state = replace(state, member=None)
+        run, state = state.member_of(run), replace(state, member=None)
     rows, classes, lacks = range(run.size), range(len(run.classes)), f"that {run.name} lacks"
     rules: dict[str, tuple[Callable[[Any], bool], str]] = {
         "epoch": (lambda epoch: epoch in run.epochs or not run.epochs, f"an epoch {lacks}"),

@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import Any, Generic, TypeVar
 
 from fedvis.run import Kind, Run
-from fedvis.run.compare import is_sweep
+from fedvis.run.compare import is_sweep, members
 from fedvis.run.task import Task, task_of
 from fedvis.sample import sample_tab
 from fedvis.view.selection import Grouping, Instances, Selection, ValueIn, Vector, all_of, parts_of
@@ -55,6 +55,9 @@ class Member:
     name: str
     above: ViewState  # the view of the whole sweep, to go back to
 
+    def within(self, sweep: Run) -> Run:
+        return members(sweep).get(self.name, sweep)
+
 
 @dataclass(frozen=True)
 class ViewState:
@@ -97,6 +100,10 @@ class ViewState:
     def cutoff(self) -> float | None:
         """The threshold that decides. A class that is set against the rest has none until one is chosen."""
         return self.threshold if self.positive is None else self.chosen_threshold
+
+    def member_of(self, run: Run) -> Run:
+        """Give the run of a sweep that this view has gone down to, or else `run` itself."""
+        return self.member.within(run) if self.member else run
 
     def task(self, run: Run) -> Task:
         return task_of(run, self.chosen_threshold, None if run.binary else self.positive, self.value)

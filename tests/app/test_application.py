@@ -17,11 +17,14 @@ from fedvis.app.elements import CommandButton, Pane, SceneView, Text, Widget
 from fedvis.app.file_dialogs import readings_dialog
 from fedvis.app.pointer import PointerEvent
 from fedvis.app.workspace import MAIN
-from fedvis.features.tabs import TITLES
+from fedvis.features.tabs import TITLES, layout_of
 from fedvis.importers.options import AmbiguousSource, Options, Plan, reading
-from fedvis.importers.sources import plan_of
-from fedvis.view.saved import load_view
+from fedvis.importers.sources import open_run, plan_of
+from fedvis.run.compare import members
+from fedvis.sample import sample_path
+from fedvis.view.saved import load_view, save_view
 from fedvis.view.state import change, first_state
+from tests.features.compare.sweeps import write_sweep
 from tests.runs import write_run
 
 
@@ -264,3 +267,34 @@ def test_every_tab_is_made_of_what_a_front_end_paints_and_lies_within_its_pane(f
     }
     assert charts == {name: slot.scene for name, slot in front.app.session.slots.items()}
     assert all(charts.values())
+
+
+def test_a_view_that_is_opened_in_one_run_of_a_sweep_leads_to_where_it_belongs(front, tmp_path, command):
+    sweep = open_run(write_sweep(tmp_path / "sweep"))
+    one = members(sweep)["fedavg_2"]
+    down = first_state(sweep).with_member("fedavg_2", 2)
+    views = {
+        "down": down,
+        "own": replace(first_state(one), k=5),
+        "methods": first_state(sweep),
+        "runs": first_state(sweep).with_tab("overview").with_parties(("fedprox_1",)),
+    }
+    front.show(sweep)
+    for name, shown in {"down": one, "own": one, "methods": sweep, "runs": sweep}.items():
+        save_view(views[name], path := tmp_path / f"{name}.json")
+        front.app.session.apply(lambda _: replace(down, epoch=1))
+        front.use("File")
+        front.use("Open a view…")
+        front.enter("Path", path)
+        assert front.app.session.run is shown
+        assert replace(front.app.session.state, member=None) == replace(views[name], member=None)
+    for source in (tmp_path / "sweep", one.path):
+        assert command("export", source, "--view", "down.json", "-o", f"{source.stem}.csv").code == 0
+    assert (tmp_path / "sweep.csv").read_text() == (tmp_path / "fedavg_2.csv").read_text() != ""
+
+
+@pytest.mark.parametrize("name, tab", [("hospitals", "time"), ("hospitals", "seeds"), ("sweep", "audit")])
+def test_a_page_with_nothing_to_show_says_so_once(name, tab):
+    run = open_run(sample_path(name))
+    said = " ".join(layout_of(tab)(run, first_state(run)).scene(run, first_state(run)).texts)
+    assert ("Click a run under Compare" if name == "sweep" else "Each site can see it") in said

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from fedvis.cli.sources import takes_run
 from fedvis.cli.terminal import AsJson, Epoch, print_json, print_table
-from fedvis.cli.views import K, Positive, Site, Threshold, Value, View, chosen_view, shown_run
+from fedvis.cli.views import K, Positive, Site, Threshold, Value, View, chosen_view
 from fedvis.words import counted, percent
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ def command(
     from fedvis.evaluation.joint import rows_for
     from fedvis.features.clusters.compute import clustering
     from fedvis.features.clusters.summaries import descriptions
+    from fedvis.features.shown import shown_run
 
     state = chosen_view(run, view, epoch, k, threshold, positive, site, value=value)
     run, task = rows_for(shown_run(run, state), state.epoch, state.task(run), state.selected())

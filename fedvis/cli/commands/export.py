@@ -8,7 +8,7 @@ import typer
 from fedvis.cli.outputs import Force, clear_output
 from fedvis.cli.sources import takes_run
 from fedvis.cli.terminal import AsJson, Epoch, print_json, printable
-from fedvis.cli.views import K, Positive, Site, Value, View, chosen_view, shown_run
+from fedvis.cli.views import K, Positive, Site, Value, View, chosen_view
 
 if TYPE_CHECKING:
     from fedvis.run import Run
@@ -28,6 +28,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Write the instances with their scores and clusters. --site and --view select some."""
+    from fedvis.features.shown import shown_run
     from fedvis.report.export import SUFFIXES, export_instances
     from fedvis.words import counted
 

@@ -63,6 +63,7 @@ def command(
     clear_output(output, run, force, SUFFIXES)
     run = informed_run(run, known, clean)
     state = chosen_view(run, view, epoch, k, threshold, positive, site, metric, value)
+    run = state.member_of(run)
     target, gate = decision_rule(run, threshold, at), None
     if require or baseline:
         gate = check(

@@ -13,7 +13,7 @@ from fedvis.importers.options import Options, Plan
 from fedvis.importers.sources import RunSource
 from fedvis.run import Run
 from fedvis.view import saved
-from fedvis.view.state import ViewState
+from fedvis.view.state import Member, ViewState
 
 _MAX_BYTES = 1 << 20  # once unpacked
 _view_converter = cache(saved._converter)
@@ -40,9 +40,9 @@ class ViewDocument:
     def read_bytes(self) -> bytes:
         return self.text.encode()
 
-    def state(self, run: Run) -> ViewState:
+    def state(self, run: Run, member: Member | None = None) -> ViewState:
         """Check it as a file is checked."""
-        return saved.load_view(cast(Path, self), run)
+        return saved.load_view(cast(Path, self), run, member)
 
 
 def encode_address(state: ViewState, source: RunSource | None) -> str:

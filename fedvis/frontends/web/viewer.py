@@ -110,7 +110,7 @@ class Viewer:
             self._first_step, session.prepare = self._step + 1, encode_scene
         self._view, self._step = (session, session.state), self._first_step + session.history.position
         if self._on_view:
-            self._on_view(session.run, session.state)
+            self._on_view(session.recorded, session.state)
 
     def _status(self) -> Json:
         app = self.app
@@ -154,7 +154,7 @@ class Viewer:
             case events.Upload(name, None):
                 raise FedvisError(f"{name}: a saved view of 1 MB or more cannot be sent to the server.")
             case events.Upload(name, str(text)) if app.workspace:
-                state = ViewDocument(name, text).state(app.session.run)
+                state = ViewDocument(name, text).state(app.session.recorded, app.session.state.member)
                 app.session.apply(lambda _: state)
 
     def _key(self, name: str) -> Key:

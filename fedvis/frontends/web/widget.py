@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fedvis.errors import FedvisError
 from fedvis.evaluation.masks import mask
+from fedvis.features.shown import shown_run
 from fedvis.frontends.web.address import ViewDocument
 from fedvis.frontends.web.events import ProtocolError
 from fedvis.frontends.web.library import RunLibrary
@@ -69,7 +70,7 @@ class NotebookApp(anywidget.AnyWidget):
         if isinstance(view, ViewState):  # It is checked against the run as a saved one is.
             self._show(ViewDocument.of(view, "view").state(self._run))
         else:
-            self._show(load_view(Path(view), self._run))
+            self._show(load_view(Path(view), self._run, self._state.member))
 
     @property
     def selection(self) -> Selection | None:
@@ -79,20 +80,20 @@ class NotebookApp(anywidget.AnyWidget):
     @selection.setter
     def selection(self, selection: Selection | ArrayLike | None) -> None:
         if not isinstance(selection, Selection | None):
-            rows, size = np.asarray(selection), self._run.size
+            rows, size = np.asarray(selection), self._shown.size
             rows = np.flatnonzero(rows) if rows.dtype == bool and rows.shape == (size,) else rows
             if rows.ndim != 1 or (
                 rows.size and not (rows.dtype.kind in "iu" and 0 <= rows.min() <= rows.max() < size)
             ):
                 raise FedvisError(f"selection takes a Selection, a mask of {size:,} booleans, or positions.")
             selection = Instances(tuple(rows.tolist()))
-        mask(self._run, selection)  # A mistake in it is raised here, and not shown in every panel.
+        mask(self._shown, selection)  # A mistake in it is raised here, and not shown in every panel.
         self._show(self._state.with_scope(selection))
 
     @property
     def rows(self) -> NDArray[np.intp]:
         """The numbers of the selected instances."""
-        return np.flatnonzero(mask(self._run, self.selection))
+        return np.flatnonzero(mask(self._shown, self.selection))
 
     def to_pandas(self) -> "pandas.DataFrame":
         """Give the selected instances as a data frame, with the columns of `fedvis export`."""
@@ -101,7 +102,7 @@ class NotebookApp(anywidget.AnyWidget):
         from fedvis.report.export import export_instances
 
         with tempfile.TemporaryDirectory() as folder:
-            export_instances(self._run, self._state, path := Path(folder, "selection.parquet"))
+            export_instances(self._shown, self._state, path := Path(folder, "selection.parquet"))
             return parquet.read_table(path).to_pandas()
 
     def close(self) -> None:
@@ -109,6 +110,10 @@ class NotebookApp(anywidget.AnyWidget):
         while self._viewers:
             self._viewers.popitem()[1].close()
         super().close()
+
+    @property
+    def _shown(self) -> Run:
+        return shown_run(self._run, self._state)
 
     def _show(self, state: ViewState) -> None:
         self._state = state
