@@ -31,6 +31,15 @@ def percent(share: float, digits: int = 1) -> str:
     return f"{100 * share:.{digits}f}%"
 
 
+def byte_size(size: float) -> str:
+    """Spell a number of bytes with three digits at most, as in "480 MB" or "2.2 GB"."""
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.{1 if size < 9.95 and unit != 'bytes' else 0}f} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"
+
+
 def counted(count: int, one: str, many: str | None = None) -> str:
     """Write a count with its noun, as in "1 party" or "2 parties", from both of its forms."""
     return f"{count:,} {one if count == 1 else many or one + 's'}"

@@ -9,6 +9,7 @@ from fedvis.run.compare import side_by_side
 from fedvis.run.encoding import TextEncoding
 from fedvis.run.epochs import Party, Role
 from fedvis.run.kinds import Kind
+from fedvis.run.recording.compact_copy import save_compact
 from fedvis.run.recording.recorder import Recorder
 from fedvis.run.scores import EpochScores
 from fedvis.run.snapshot import Run
@@ -29,6 +30,7 @@ __all__ = [
     "Texts",
     "is_run_file",
     "read_run",
+    "save_compact",
     "save_run",
     "scored_by",
     "side_by_side",

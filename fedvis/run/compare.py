@@ -173,7 +173,7 @@ class _Compared(Run):
         self.higher_is_better = dict(ChainMap(*(dict(run.higher_is_better) for run in runs.values())))
         self.sources = tuple(path for run in runs.values() for path in run.sources or (run.path,))
         unfinished = (f"in {name}, {run.interruption}" for name, run in runs.items() if run.interruption)
-        self.interruption = next(unfinished, None)
+        self.interruption, self.compact = next(unfinished, None), any(run.compact for run in runs.values())
         self.notes = {"compared": {name: dict(run.notes) for name, run in runs.items()}}
 
     def _share_instances(

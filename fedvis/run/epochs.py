@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,6 +63,19 @@ def main_global_of(roles: Iterable[tuple[str, Role]]) -> str | None:
     return {role: name for name, role in roles}.get(Role.GLOBAL)
 
 
+class Blob(StrEnum):
+    """What is stored for a party as one string of bytes. The value names an epoch's dataset of them."""
+
+    WEIGHTS = "weights"
+    COMPACT_WEIGHTS = "compact_weights"
+    COMPACT_SCORES = "compact_scores"
+
+    @property
+    def offsets(self) -> str:
+        """The name of the dataset that divides those bytes among the parties."""
+        return f"{self.removesuffix('s')}_offsets"
+
+
 class StaleRead(Exception):
     """The bytes are no longer where a snapshot saw them."""
 
@@ -103,10 +117,14 @@ class Epoch(ABC):
         """Put what it knows into `out`, which has the shape of one party's scores. The rest is NaN."""
         raise NotImplementedError
 
-    def weights_size(self, name: str) -> int:
-        """How many bytes the party's packed weights take."""
+    def blob_size(self, blob: Blob, name: str) -> int:
+        """How many bytes the party's blob takes; 0 if it has none."""
+        return 0
+
+    def read_blob(self, blob: Blob, name: str, start: int, stop: int) -> NDArray[np.uint8]:
+        """A stretch of the party's blob."""
         raise NotImplementedError
 
-    def read_weights(self, name: str, start: int, stop: int) -> NDArray[np.uint8]:
-        """A stretch of the party's packed weights."""
-        raise NotImplementedError
+    def borrowed_weights(self, name: str) -> Mapping[str, NDArray[Any]] | None:
+        """The party's weights, if they are another run's."""
+        return None

@@ -17,8 +17,9 @@ from numpy.typing import NDArray
 from fedvis.errors import FedvisError
 from fedvis.progress import steps
 from fedvis.run.columns import Column
+from fedvis.run.compact.scores import MAX_EXACT_CLASSES, detailed_instances
 from fedvis.run.encoding import TextEncoding
-from fedvis.run.epochs import SCORES, Epoch, Party, Role
+from fedvis.run.epochs import SCORES, Blob, Epoch, Party, Role
 from fedvis.run.kinds import Kind
 from fedvis.run.limits import check_limit
 from fedvis.run.log_odds import logit
@@ -60,6 +61,7 @@ class Run(ABC):
     name: str
     interruption: str | None = None  # why the run is not finished, as in "its job ended with ValueError"
     until: int | None = None  # the last epoch of a view that hides the later ones; None for a whole run
+    compact: bool = False  # Its weights, and its scores of many classes, were recorded with a loss.
     kind: Kind = Kind.CLASSIFICATION
     # (instances,), -1 where the class is unknown, and so throughout a run of another kind.
     labels: NDArray[np.int16] = np.empty(0, np.int16)
@@ -186,6 +188,16 @@ class Run(ABC):
         return len(self.classes) == 2 and self.kind is Kind.CLASSIFICATION
 
     @property
+    def has_compact_scores(self) -> bool:
+        """Whether only the scores of each instance's likeliest classes and of its true one are exact."""
+        return self.compact and self.kind is Kind.CLASSIFICATION and len(self.classes) > MAX_EXACT_CLASSES
+
+    @cached_property
+    def detailed(self) -> NDArray[np.bool_]:
+        """(instances,): those that have a score of their own for every class, and not a mean of the rest."""
+        return detailed_instances(self.labels) if self.has_compact_scores else np.ones(self.size, bool)
+
+    @property
     def named(self) -> bool:
         """Whether the classes have names, other than their indices."""
         return self.classes != [str(index) for index in range(len(self.classes))]
@@ -256,13 +268,16 @@ class Run(ABC):
     def weights(self, epoch: int, party: str) -> Mapping[str, NDArray[Any]] | None:
         """A party's weights in logged order, or None where the epoch has none for it."""
         member = self._roster(epoch).get(party)
-        if not (member and member.has_weights):
-            return None
+        return self._weights(epoch, party) if member and member.has_weights else None
+
+    def _weights(self, epoch: int, party: str) -> Mapping[str, NDArray[Any]]:
+        if (borrowed := self._epoch(epoch).borrowed_weights(party)) is not None:
+            return borrowed
 
         def read(start: int, stop: int) -> NDArray[np.uint8]:
-            return self._read(epoch, lambda stored: stored.read_weights(party, start, stop))
+            return self._read(epoch, lambda stored: stored.read_blob(Blob.WEIGHTS, party, start, stop))
 
-        return Weights(read, self._epoch(epoch).weights_size(party), self._place(epoch, party))
+        return Weights(read, self._epoch(epoch).blob_size(Blob.WEIGHTS, party), self._place(epoch, party))
 
     @property
     def has_text(self) -> bool:

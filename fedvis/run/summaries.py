@@ -147,7 +147,7 @@ class PooledSummaries(Run):
         self.higher_is_better = dict(server.higher_is_better if server else {})
         self.higher_is_better |= {name: up for name, up in directions.items() if name and up is not None}
         if server:
-            self.notes, self.interruption = server.notes, server.interruption
+            self.notes, self.interruption, self.compact = server.notes, server.interruption, server.compact
         if unfinished := [counts.site for counts in sites if not counts.finished]:
             self.interruption = f"the job had not come to its end at {listed(unfinished)}"
 

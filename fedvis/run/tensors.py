@@ -20,6 +20,11 @@ _CODES = {dtype: code for code, dtype in DTYPES.items()}
 MAX_HEADER_SIZE = 64 << 20
 
 
+def dtype_code(tensor: NDArray[Any]) -> str:
+    """The key in `DTYPES` of a tensor that `pack` has taken."""
+    return _CODES[tensor.dtype.newbyteorder("<")]
+
+
 def pack(tensors: Mapping[str, NDArray[Any]], place: str) -> list[NDArray[np.uint8]]:
     """Serialise `tensors` into buffers that are to be written one after another."""
     header, buffers, end = {}, [], 0

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
 from fedvis.run.columns import Column
-from fedvis.run.epochs import SCORES, Epoch, Party, Role
+from fedvis.run.epochs import SCORES, Blob, Epoch, Party, Role
 from fedvis.run.log_odds import of_logits
 from fedvis.run.scores import EpochScores, narrow
 from fedvis.run.snapshot import Run, T
@@ -62,6 +62,7 @@ _INHERITED = (
         "path",
         "sources",
         "interruption",
+        "compact",
         "notes",
         "labels",
         "classes",
@@ -178,13 +179,19 @@ class BorrowedEpoch(Epoch):
         run, party = self.origins[name]
         run._read(self.number, lambda epoch: epoch.read_log_odds(party, out))
 
-    def weights_size(self, name: str) -> int:
+    def blob_size(self, blob: Blob, name: str) -> int:
         run, party = self.origins[name]
-        return run._epoch(self.number).weights_size(party)
+        return run._epoch(self.number).blob_size(blob, party)
 
-    def read_weights(self, name: str, start: int, stop: int) -> NDArray[np.uint8]:
+    def read_blob(self, blob: Blob, name: str, start: int, stop: int) -> NDArray[np.uint8]:
         run, party = self.origins[name]
-        return run._read(self.number, lambda epoch: epoch.read_weights(party, start, stop))
+        return run._read(self.number, lambda epoch: epoch.read_blob(blob, party, start, stop))
+
+    def borrowed_weights(self, name: str) -> Mapping[str, NDArray] | None:
+        if name not in self.origins:
+            return None
+        run, party = self.origins[name]
+        return run.weights(self.number, party)
 
 
 def _packed_weights(run: Run, extra: Extra | None, epoch: int) -> NDArray[np.uint8]:
@@ -268,12 +275,14 @@ class _ViewEpoch(BorrowedEpoch):
         assert view.scorer
         return partial(view.scorer, *at, name), partial(view.logits or (lambda *_: None), *at, name)
 
-    def weights_size(self, name: str) -> int:
-        return super().weights_size(name) if name in self.origins else len(self._packed(self.number))
-
-    def read_weights(self, name: str, start: int, stop: int) -> NDArray[np.uint8]:
+    def blob_size(self, blob: Blob, name: str) -> int:
         if name in self.origins:
-            return super().read_weights(name, start, stop)
+            return super().blob_size(blob, name)
+        return len(self._packed(self.number)) if blob is Blob.WEIGHTS else 0
+
+    def read_blob(self, blob: Blob, name: str, start: int, stop: int) -> NDArray[np.uint8]:
+        if name in self.origins:
+            return super().read_blob(blob, name, start, stop)
         return self._packed(self.number)[start:stop].copy()
 
 
@@ -317,6 +326,10 @@ class RunView(Run):
         return self._source.known if self._own is None else self._source.known & self._own
 
     @cached_property
+    def detailed(self) -> NDArray[np.bool_]:
+        return self._source.detailed
+
+    @cached_property
     def targets(self) -> NDArray[np.float64] | None:
         targets = self._source.targets
         return targets if targets is None or self._own is None else np.where(self._own, targets, np.nan)
@@ -352,6 +365,10 @@ class RunView(Run):
     def _check_size(self, place: str, size: int) -> None:
         computed = self.view.extra or self.view.scorer  # Such scores may be far larger than the file.
         (super()._check_size if computed else self._source._check_size)(place, size)
+
+    def _weights(self, epoch: int, party: str) -> Mapping[str, NDArray[Any]]:
+        is_own = isinstance(self._epoch(epoch), _ViewEpoch)
+        return (super()._weights if is_own else self._source._weights)(epoch, party)
 
     def _read(self, epoch: int, action: Callable[[Epoch], T]) -> T:
         own = self._epoch(epoch)

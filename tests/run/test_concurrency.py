@@ -210,7 +210,7 @@ def test_the_lock_outlasts_a_copy_of_the_folder_and_a_forked_worker_does_not_kee
         os._exit(0)
     try:
         assert "is being recorded by another process" in resume_elsewhere(path)
-        recorder._lock.release()  # as when the job is killed
+        recorder._session.lock.release()  # as when the job is killed
         assert resume_elsewhere(path) == ""
     finally:
         os.write(writing, b"x")

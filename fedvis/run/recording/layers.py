@@ -41,11 +41,13 @@ class Layer:
     log_odds: NDArray[np.float32] | None = None
     classes: int | None = None  # how many the scores of a classifier are for
     hard: bool = False
+    frame: list[NDArray[np.uint8]] | None = None  # In a compact run, this is stored in place of the values.
 
     @property
     def arrays(self) -> list[NDArray[Any]]:
         """The arrays in the order in which the log stores them."""
-        return [array for array in (self.rows, self.values, self.log_odds) if array is not None]
+        stored = self.frame or (self.values, self.log_odds)
+        return [array for array in (self.rows, *stored) if array is not None]
 
 
 @dataclass

@@ -10,11 +10,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from fedvis.run.epochs import SCORES
+from fedvis.run.epochs import SCORES, Blob
 from fedvis.run.instances import EvaluationSet
 from fedvis.run.recording.records import PartyRecord
 from fedvis.run.storage.disk import FileRef, copy_file, fsync, fsync_file, fsync_folder, write_all
-from fedvis.run.storage.hdf5_writer import edit_hdf5, write_header
+from fedvis.run.storage.hdf5_writer import edit_hdf5, mark_compact, write_header
 from fedvis.run.storage.lock import WriterLock
 from fedvis.run.storage.reading import NOT_CLOSED, read_for_writing
 from fedvis.run.storage.replay import RunState
@@ -50,12 +50,15 @@ class LogWriter:
                 extents[-1][name] = extent = Extent(
                     self._segment, start, end, rows, layer.log_odds is not None
                 )
-                if name == SCORES:
+                if layer.frame:  # The positions before it serve only to find rows that are logged twice.
+                    fields[Blob.COMPACT_SCORES] = end - _size(layer.frame), end
+                elif name == SCORES:
                     fields["scores"] = extent[1:]
                 else:
                     fields.setdefault("values", {})[name] = extent[1:]
             if record.weights:
-                fields["weights"] = end, (end := end + _size(record.weights))
+                blob = Blob.COMPACT_WEIGHTS if record.compact else Blob.WEIGHTS
+                fields[blob] = end, (end := end + _size(record.weights))
             parties.append(fields)
         self.commit({"epoch": epoch, "parties": parties, **change})
         return extents
@@ -112,11 +115,12 @@ def _existing(path: str, flags: int) -> int:
     return os.open(path, flags & ~os.O_CREAT)
 
 
-def create_run(lock: WriterLock, instances: EvaluationSet) -> tuple[RunState, LogWriter]:
+def create_run(lock: WriterLock, instances: EvaluationSet, compact: bool) -> tuple[RunState, LogWriter]:
     """Publish a new run file with an empty log."""
     with lock.temporary() as temp:
         with edit_hdf5(temp, "w") as file:
             edition = write_header(file, token_hex(8), finished=False)
+            mark_compact(file, compact)
             instances.write(file)
         return _publish(temp, edition, lock)
 

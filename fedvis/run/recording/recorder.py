@@ -1,19 +1,11 @@
 """`Recorder`: writing a run from inside a training job."""
 
-import json
-import logging
 import os
 import re
-import signal
-import sys
-import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from threading import RLock
-from types import FrameType
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
@@ -21,28 +13,21 @@ from numpy.typing import ArrayLike
 from fedvis.errors import FedvisError
 from fedvis.run.columns import Column, name_of
 from fedvis.run.encoding import TextEncoding
-from fedvis.run.epochs import StaleRead
 from fedvis.run.instances import EvaluationSet
 from fedvis.run.kinds import Kind
 from fedvis.run.limits import check_limit
-from fedvis.run.recording.constraints import Constraints
 from fedvis.run.recording.evaluation_set import as_instances, as_site, check_resumable, difference_from
 from fedvis.run.recording.layers import Layer, LayerValidator
-from fedvis.run.recording.log_writer import create_run, resume_run
-from fedvis.run.recording.records import PartyRecord, as_directions, as_record, whole_number
-from fedvis.run.recording.rollback import RollbackTracker
+from fedvis.run.recording.records import PartyRecord, as_directions, as_notes, as_record, whole_number
+from fedvis.run.recording.session import Session, refuse_existing
 from fedvis.run.recording.sites import Sites
 from fedvis.run.recording.truth import LabelEncoder, as_truth
-from fedvis.run.storage.disk import write_errors
 from fedvis.run.storage.hdf5_writer import edit_hdf5
 from fedvis.run.storage.joined_instances import JoinedInstances
-from fedvis.run.storage.lock import WriterLock
-from fedvis.run.storage.reading import Follower, StoredRun, class_names, read_for_writing, read_state
+from fedvis.run.storage.reading import StoredRun, class_names, read_state
 from fedvis.run.storage.replay import read_site
-from fedvis.run.storage.saving import merge_log
 
 Tensors = Mapping[str, ArrayLike] | Sequence[ArrayLike]
-DISK_ADVICE = "All that was logged before is safe. Make room, then go on, or use resume=True."
 
 
 class Recorder:
@@ -86,6 +71,9 @@ class Recorder:
         Go on with the run if it exists, or replace it. With neither, an existing file is refused.
     notes
         Anything that JSON can hold, such as `{"settings": {...}}`.
+    compact
+        Store weights, and scores of more than 20 classes, with a loss in about a tenth of the room. By
+        default a new run is exact, and a resumed one stays as it is.
 
     Raises
     ------
@@ -123,13 +111,19 @@ class Recorder:
         groups: Any = None,
         sample_weight: ArrayLike | None = None,
         higher_is_better: Mapping[str, bool] | None = None,
+        compact: bool | None = None,
     ) -> None:
         self.path = Path(path).resolve()
         self._label = label = os.fspath(path)
         if resume and overwrite:
             raise FedvisError(f"{label}: pass resume=True or overwrite=True, not both.")
-        self._refuse_existing(resume or overwrite)
+        refuse_existing(self.path, label, resume or overwrite)
         old = StoredRun(read_state(self.path, label)) if resume and self.path.exists() else None
+        if old and compact is not None and bool(compact) != old.compact:
+            raise FedvisError(
+                f"{label} is {'a compact' if old.compact else 'an exact'} run, and goes on as one.\n"
+                "Leave compact= out. For a compact copy of a run, use: fedvis compact RUN -o SMALL.h5"
+            )
         if old and old.named and classes is None:
             classes = _as_label_values(old.classes)
         if old and task is None and targets is None and old.kind is Kind.MULTILABEL:
@@ -150,49 +144,26 @@ class Recorder:
             "sample_weight": sample_weight,
         }
         instances = as_instances(label, truth, arguments)
-        notes, directions = _as_json(notes or {}, label), self._directions(higher_is_better)
+        notes, directions = as_notes(notes or {}, label), self._directions(higher_is_better)
         if old:
             check_resumable(old, instances, truth, label)
 
-        with write_errors(label):
-            self._lock = WriterLock(self.path, label)
-            try:
-                self._refuse_existing(bool(old) or overwrite)
-                state, self._writer = (
-                    resume_run(self._lock, old._state) if old else create_run(self._lock, instances)
-                )
-                self._lock.check()
-            except BaseException:
-                self._lock.close()
-                raise
-        self._follower = Follower(state)
-        earlier, self._sites = StoredRun(state, self._follower), Sites(label, self._follower)
-        self._validator = LayerValidator.of(state, encoder)
+        self._session = session = Session(
+            self.path, label, old, instances, overwrite=overwrite, compact=bool(compact)
+        )
+        self.was_finished = session.was_finished  # whether it resumes a run whose job came to its end
+        self._sites = Sites(label, session.follower)
+        self._validator = LayerValidator.of(session.follower.latest, encoder)
         self._validator.kind = self._validator.kind or truth.kind
-        self._constraints = Constraints(label, self._writer.wal, earlier)
-        self.was_finished = bool(old and old.finished)  # whether it resumes a run whose job came to its end
-        self._rollback = RollbackTracker(earlier, self.was_finished)
-        self._mutex = RLock()  # A signal handler may log or close in the middle of another call.
-        self._closed = self._closing = False
-        self._interruption: str | None = None
-        self._older_error = sys.exception()  # One that is older than the recorder did not end its job.
         for key, value in notes.items():
             self.note(key, value)
         if directions:
-            with self._committing():
-                self._writer.commit(directions)
+            session.commit(directions)
 
     def _directions(self, higher_is_better: Mapping[str, bool] | None) -> dict[str, Any]:
         if higher_is_better is None:
             return {}
         return {"higher_is_better": as_directions(higher_is_better, self._label)}
-
-    def _refuse_existing(self, allowed: bool) -> None:
-        if self.path.exists() and not (allowed and self.path.is_file()):
-            raise FedvisError(
-                f"{self._label} exists already.\n"
-                "Choose another name, or pass resume=True to go on with it or overwrite=True to replace it."
-            )
 
     def add_site(
         self,
@@ -251,7 +222,7 @@ class Recorder:
             "groups": groups,
             "sample_weight": sample_weight,
         }
-        with self._committing():
+        with self._session.committing():
             known = self._validator
             if targets is None and known.kind is not Kind.REGRESSION:
                 classes = known.encoder.classes if classes is None else classes
@@ -269,8 +240,8 @@ class Recorder:
             self._validator.kind = self._validator.kind or truth.kind
 
     def _attach_site(self, site: str, instances: EvaluationSet) -> None:
-        state = self._follower.advance()
-        with self._writer.attaching({"site": site}) as attachment:
+        state = self._session.follower.advance()
+        with self._session.writer.attaching({"site": site}) as attachment:
             with edit_hdf5(attachment.path, "w") as file:
                 instances.write(file)
             joined = JoinedInstances(state.instances, {site: read_site(attachment)}, self._label)
@@ -278,12 +249,12 @@ class Recorder:
 
     def _take_new_instances(self, encoder: LabelEncoder) -> None:
         """Catch up with the sites in the log, of which a signal handler may have added another."""
-        state, known = self._follower.advance(), self._validator
+        state, known = self._session.follower.advance(), self._validator
         if state.instances.size == known.size:
             return
         validator = LayerValidator.of(state, known.encoder if known.encoder.names else encoder)
         validator.kind = validator.kind or known.kind
-        self._constraints.resize(validator.size)
+        self._session.constraints.resize(validator.size)
         self._validator = validator
 
     @property
@@ -306,8 +277,7 @@ class Recorder:
         """
         name = self._site_name(site)
         check_limit(f'{self._label}: the site "{name}"', len(content), "bytes in a site's summary")
-        with self._committing(), self._writer.attaching({"summary": name}) as attachment:
-            attachment.path.write_bytes(content)
+        self._session.add_summary(name, content)
 
     def log(
         self,
@@ -366,7 +336,7 @@ class Recorder:
             full. Nothing is recorded then.
         """
         epoch = self._epoch(epoch)
-        with self._mutex:
+        with self._session.mutex:
             place = self._place(epoch, party)
             layers = self._layers(place, on, scores, logits, predictions, values, rows)
             record = as_record(
@@ -426,7 +396,7 @@ class Recorder:
         lists = {key: items for key, items in lists.items() if items is not None}
         if any(len(items) != len(parties) for items in lists.values()):
             raise FedvisError(f"{self._label}: epoch {epoch} needs one item of each list for each party.")
-        with self._mutex:
+        with self._session.mutex:
             records = []
             for position, party in enumerate(parties):
                 place = self._place(epoch, party)
@@ -440,7 +410,7 @@ class Recorder:
     @property
     def has_logged(self) -> bool:
         """Whether this recorder has logged anything, as against an earlier one of the same run."""
-        return self._constraints.latest() is not None
+        return self._session.constraints.latest() is not None
 
     def note(self, key: str, value: Any) -> None:
         """Store a value with the run, such as its settings.
@@ -450,9 +420,22 @@ class Recorder:
         key, value
             The note's name, and anything that JSON can hold. It replaces an earlier note of that name.
         """
-        notes = _as_json({key: value}, self._label)
-        with self._committing():
-            self._writer.commit({"notes": notes})
+        self._session.commit({"notes": as_notes({key: value}, self._label)})
+
+    def announce_size(self, epochs: int | None = None) -> None:
+        """Say now, and only once, what the run will weigh if each epoch is like the last one logged.
+
+        Otherwise the recorder says so when a second epoch begins. The message goes to the logger "fedvis":
+        as a warning from 1 GB on or if the disk is too small, and else as information.
+
+        Parameters
+        ----------
+        epochs
+            How many epochs there will be from that one on. By default the figure is for 100.
+        """
+        with self._session.mutex:
+            count = None if epochs is None else whole_number(epochs, f"{self._label}: epochs=", 1)
+            self._session.forecast.announce(count)
 
     def resume_from(self, epoch: int) -> None:
         """Declare that the federation goes on from a checkpoint, and abandon its later epochs.
@@ -467,16 +450,7 @@ class Recorder:
         FedvisError
             If this recorder has logged a later epoch already.
         """
-        epoch = self._epoch(epoch)
-        with self._mutex:
-            if (latest := self._constraints.latest()) is not None and latest > epoch:
-                raise FedvisError(
-                    f"{self._label}: this recorder has logged epoch {latest}, and cannot go back.\n"
-                    "Make a new Recorder with resume=True, and call resume_from before logging."
-                )
-            self._rollback.resume_from(epoch)
-            with self._committing():
-                self._record_abandoned()
+        self._session.resume_from(self._epoch(epoch))
 
     def close(self) -> None:
         """Merge the write-ahead log into the run file.
@@ -488,73 +462,17 @@ class Recorder:
         FedvisError
             If the disk is full, in which case make room and call this again, or if the run was taken over.
         """
-        error = sys.exception()
-        self.__exit__(None, None if error is self._older_error else error, None)
+        self._session.close()
 
     def detach(self) -> None:
         """Stop recording and leave the run unfinished, for another process to resume. Nothing is copied."""
-        with self._mutex:
-            self._closed = True
-            self._lock.release()
+        self._session.detach()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        with self._mutex, write_errors(self._label, DISK_ADVICE):
-            if self._closing or not self._lock.held:
-                return
-            try:
-                self._closing = True
-                if not self._closed:
-                    only_adds = self.has_logged and not (self._rollback.trains or self.was_finished)
-                    earlier = "its job did not come to its end" if only_adds else None
-                    self._interruption, self._closed = _interruption_cause(error) or earlier, True
-                self._merge()
-            finally:
-                self._closing = False
-
-    def _merge(self) -> None:
-        self._lock.check()
-        if not self._writer.wal.merged.path.exists():
-            self._rollback.finish(interrupted=bool(self._interruption))
-            self._record_abandoned()
-        state = read_for_writing(self.path, self._label, self._follower.latest)
-        merge_log(state, self._lock, self._interruption)
-        self._lock.close()
-
-    @contextmanager
-    def _committing(self) -> Iterator[None]:
-        """Guard a commit, which counts only if the run is still this recorder's after it was written."""
-        with self._mutex, write_errors(self._label, DISK_ADVICE):
-            self._check_open()
-            try:
-                yield
-            except (FileNotFoundError, StaleRead):
-                self._check_open()
-                raise
-            self._check_open()
-
-    def _record_abandoned(self) -> None:
-        with self._rollback.abandoning() as abandoned:
-            if abandoned:
-                self._writer.commit({"abandon": abandoned})
-                logging.getLogger("fedvis").warning(
-                    "%s: the job has gone back to an earlier epoch. Its earlier results from epoch %d on are "
-                    "kept as abandoned, and no longer count.",
-                    self._label,
-                    min(abandoned),
-                )
-
-    def _check_open(self) -> None:
-        if self._closed:
-            raise FedvisError(f"{self._label} is closed. To go on with it, make a Recorder with resume=True.")
-        if not self._lock.held:
-            raise FedvisError(
-                f"{self._label} belongs to a newer Recorder or to the process that made this one.\n"
-                "A run has one recorder: log through that."
-            )
-        self._lock.check()
+        self._session.end(error)
 
     def _epoch(self, epoch: object) -> int:
         return whole_number(epoch, f"{self._label}: the epoch", 1 - 10**18)
@@ -572,47 +490,12 @@ class Recorder:
         return f'{self._label}: epoch {epoch}, party "{name_of(party)}"'
 
     def _commit(self, epoch: int, records: Sequence[PartyRecord], change: Mapping[str, Any]) -> None:
-        classes = {record.fields["classes"] for record in records if "classes" in record.fields}
-        with self._committing():
-            self._constraints.check(epoch, records)
-            if len(classes) > 1:
-                raise FedvisError(
-                    f"{self._label}: the parties of epoch {epoch} differ in their number of classes."
-                )
-            self._rollback.observe(epoch, records)
-            self._record_abandoned()  # first, so that no crash leaves an epoch with parties of two jobs
-            extents = self._writer.log(epoch, records, change)
-        self._validator.classes = next(iter(classes), self._validator.classes)
-        for record, extent in zip(records, extents, strict=True):
-            self._constraints.add(epoch, record, extent)
+        self._session.log(epoch, records, change)
+        classes = (record.fields["classes"] for record in records if "classes" in record.fields)
+        self._validator.classes = next(classes, self._validator.classes)
 
 
 def _as_label_values(names: list[str]) -> list[str] | list[int]:
     """Turn stored classes such as "-1" and "1" back into the numbers that labels and predictions use."""
     numbered = all(re.fullmatch("0|-?[1-9][0-9]{0,17}", name) for name in names)
     return [int(name) for name in names] if numbered else names
-
-
-def _as_json(notes: Mapping[str, Any], label: str) -> dict[str, Any]:
-    try:
-        return json.loads(
-            json.dumps(dict(notes), default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
-        )
-    except (TypeError, ValueError) as error:
-        raise FedvisError(f"{label}: a note must be something that JSON can hold: {error}.") from error
-
-
-def _interruption_cause(error: BaseException | None) -> str | None:
-    """Say why the job did not come to its end, if so. An exception's message may quote data, so omit it."""
-    frames = [*traceback.walk_stack(None), *traceback.walk_tb(error.__traceback__ if error else None)]
-    if _in_signal_handler(frame for frame, _ in frames):
-        return "its job was stopped by a signal"
-    if error is None or (isinstance(error, SystemExit) and not error.code):
-        return None
-    return f"its job ended with {type(error).__name__}"
-
-
-def _in_signal_handler(frames: Iterable[FrameType]) -> bool:
-    handlers = (getattr(h, "func", h) for h in map(signal.getsignal, signal.valid_signals()))
-    codes = {getattr(handler, "__code__", None) for handler in handlers}
-    return any(frame.f_code in codes for frame in frames)

@@ -1,9 +1,10 @@
 """`PartyRecord`: one party's scores, values, weights and metrics in one epoch, ready to store."""
 
+import json
 import math
 import operator
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,9 @@ class PartyRecord:
     party: str
     fields: Mapping[str, Any]  # its JSON in the index, without the extents of its arrays
     layers: Mapping[str, Layer]
-    weights: list[NDArray[np.uint8]]
+    weights: list[NDArray[np.uint8]]  # as they are stored
+    tensors: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # the same by name
+    compact: bool = False  # Its `weights` are a frame.
 
     @property
     def names(self) -> set[str]:
@@ -67,11 +70,13 @@ def as_record(
         fields["examples"] = whole_number(examples, f"{place}: examples=", 0)
     if metrics is not None:
         fields["metrics"] = _as_metrics(metrics, place)
-    packed = [] if weights is None else _packed_weights(weights, place)
-    return PartyRecord(place, names["party"], fields, layers, packed)
+    if weights is None:
+        return PartyRecord(place, names["party"], fields, layers, [])
+    tensors = _as_tensors(weights, place)
+    return PartyRecord(place, names["party"], fields, layers, pack(tensors, place), tensors)
 
 
-def _packed_weights(weights: Any, place: str) -> list[NDArray[np.uint8]]:
+def _as_tensors(weights: Any, place: str) -> dict[str, NDArray[Any]]:
     if not isinstance(weights, Mapping | list | tuple):
         raise FedvisError(
             f"{place}: weights= must map names to arrays, as a state_dict() does, or be a list of arrays."
@@ -79,7 +84,16 @@ def _packed_weights(weights: Any, place: str) -> list[NDArray[np.uint8]]:
     named = weights.items() if isinstance(weights, Mapping) else enumerate(weights)
     tensors = {name_of(name): as_array(tensor, f'{place}: the weight "{name}"') for name, tensor in named}
     check_limit(f"{place}: weights=", sum(tensor.nbytes for tensor in tensors.values()), "bytes in one array")
-    return pack(tensors, place)
+    return tensors
+
+
+def as_notes(notes: Mapping[str, Any], label: str) -> dict[str, Any]:
+    try:
+        return json.loads(
+            json.dumps(dict(notes), default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
+        )
+    except (TypeError, ValueError) as error:
+        raise FedvisError(f"{label}: a note must be something that JSON can hold: {error}.") from error
 
 
 def as_directions(directions: Any, place: str) -> dict[str, bool]:

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
 from fedvis.run.columns import name_of
-from fedvis.run.epochs import SCORES, Epoch, Party, Role, StaleRead, main_global_of, role_named
+from fedvis.run.compact.scores import read_compact_scores
+from fedvis.run.epochs import SCORES, Blob, Epoch, Party, Role, StaleRead, main_global_of, role_named
 from fedvis.run.limits import check_limit
 from fedvis.run.log_odds import log_odds_from_probabilities
 from fedvis.run.scores import narrow
@@ -92,11 +93,18 @@ class LayerDataset(NamedTuple):
     rows: Mapping[str, int]
 
 
+class BlobDataset(NamedTuple):
+    """The bytes of one kind of blob, and where each party's begin and end."""
+
+    array: LazyArray
+    offsets: Sequence[int]
+
+
 class StoredEpoch(Epoch):
     """One epoch's group. All but the scores, the weights and the metrics is read at once."""
 
     def __init__(self, group: Group, size: int) -> None:
-        self.names, self.size = _party_names(group), size
+        self.names, self.size, self._place = _party_names(group), size, group.place
         self.revision = group.word("revision")
         count = len(self.names)
         roles = _per_party(group, "roles", "text", count, "local")
@@ -112,12 +120,15 @@ class StoredEpoch(Epoch):
             _per_party(group, "scored", "whole numbers", count, True) if self.scores else [0] * count
         )
         self.classes = max(2, math.prod(self.scores.shape[2:])) if self.scores else None
+        self.blobs = {blob: table for blob in Blob if (table := _blobs(group, blob, count))}
+        if Blob.COMPACT_SCORES in self.blobs:
+            self.classes = _compact_classes(group)
+            self._scored = [self.blob_size(Blob.COMPACT_SCORES, name) for name in self.names]
         self._values = _values(group.group("values"), self.names, size)
         self.value_names = list(self._values)
         self.log_odds, self.log_odds_rows = _log_odds(group, self.names, self.scores)
-        self.weights, self.weight_offsets = _weights(group, count)
         self._metric_names, self._metrics = _metrics(group, count)
-        self._on_sites = _SiteMetrics(table) if (table := group.group("site_metrics")) else None
+        self._on_sites = _SiteMetrics(sites) if (sites := group.group("site_metrics")) else None
 
     @cached_property
     def positions(self) -> Mapping[str, int]:
@@ -129,6 +140,7 @@ class StoredEpoch(Epoch):
     def parties(self) -> list[Party]:
         metrics = self._metrics.read().astype(float).tolist() if self._metrics else [()] * len(self.names)
         on_sites = self._on_sites.read() if self._on_sites else {}
+        weights = [table.offsets for blob, table in self.blobs.items() if blob is not Blob.COMPACT_SCORES]
         return [
             Party(
                 name,
@@ -137,7 +149,7 @@ class StoredEpoch(Epoch):
                 self._parents[i] or None,
                 hard=bool(self._hard[i]),
                 scored=bool(self._scored[i]),
-                has_weights=self.weight_offsets[i + 1] > self.weight_offsets[i],
+                has_weights=any(offsets[i + 1] > offsets[i] for offsets in weights),
                 examples=int(self._examples[i]) if self._examples[i] >= 0 else None,
                 metrics={k: v for k, v in zip(self._metric_names, metrics[i], strict=True) if v == v},
                 site_metrics=on_sites.get(name, {}),
@@ -153,6 +165,9 @@ class StoredEpoch(Epoch):
         return table.array, [table.rows[name] for name in names]
 
     def read_layer(self, layer: str, names: Sequence[str], out: NDArray[np.float32]) -> None:
+        if layer == SCORES and Blob.COMPACT_SCORES in self.blobs:
+            read_compact_scores(self, names, out, 0, self._place)
+            return
         with resized(out, self.size) as own:
             self._read_rows(*self._locate(layer, names), own)
 
@@ -171,6 +186,9 @@ class StoredEpoch(Epoch):
     def read_instance(
         self, layer: str, names: Sequence[str], row: int, size: int, out: NDArray[np.float32]
     ) -> None:
+        if layer == SCORES and Blob.COMPACT_SCORES in self.blobs:
+            read_compact_scores(self, names, out, row, self._place)
+            return
         scores, positions = self._locate(layer, names)
         if row < self.size:
             _narrow(scores.read_column(row)[positions], out)
@@ -192,15 +210,18 @@ class StoredEpoch(Epoch):
                 _narrow(exact, own)
                 own[...] = log_odds_from_probabilities(exact, own)
 
-    def weights_size(self, name: str) -> int:
-        position = self.positions[name]
-        return self.weight_offsets[position + 1] - self.weight_offsets[position]
+    def blob_size(self, blob: Blob, name: str) -> int:
+        if blob not in self.blobs or name not in self.positions:
+            return 0
+        offsets, position = self.blobs[blob].offsets, self.positions[name]
+        return offsets[position + 1] - offsets[position]
 
-    def read_weights(self, name: str, start: int, stop: int) -> NDArray[np.uint8]:
-        if not self.weights or name not in self.positions or stop > self.weights_size(name):
+    def read_blob(self, blob: Blob, name: str, start: int, stop: int) -> NDArray[np.uint8]:
+        if not (size := self.blob_size(blob, name)) or stop > size:
             raise StaleRead
-        base = self.weight_offsets[self.positions[name]]
-        return self.weights.read(base + start, base + stop)
+        array, offsets = self.blobs[blob]
+        base = offsets[self.positions[name]]
+        return array.read(base + start, base + stop)
 
 
 class _SiteMetrics:
@@ -309,16 +330,24 @@ def _log_odds(
     return array.later(), {name: row for row, name in enumerate(owners)}
 
 
-def _weights(group: Group, count: int) -> tuple[LazyArray | None, list[int]]:
-    array = group.dataset("weights", "whole numbers", 1)
+def _blobs(group: Group, blob: Blob, count: int) -> BlobDataset | None:
+    array = group.dataset(blob, "whole numbers", 1)
     if not array:
-        return None, [0] * (count + 1)
-    bounds = group.dataset("weight_offsets", "whole numbers", 1)
+        return None
+    bounds = group.dataset(blob.offsets, "whole numbers", 1)
     offsets = bounds.read().tolist() if bounds and bounds.shape == (count + 1,) else []
     edges = [0, *offsets, array.shape[0]]
     if array.dtype != np.uint8 or not offsets or edges != sorted(edges):
-        raise FedvisError(f'{array.place} must be bytes that "weight_offsets" divides among the parties.')
-    return array.later(), offsets
+        raise FedvisError(f'{array.place} must be bytes that "{blob.offsets}" divides among the parties.')
+    return BlobDataset(array.later(), offsets)
+
+
+def _compact_classes(group: Group) -> int:
+    classes = group.word("classes")
+    if not re.fullmatch("[0-9]{1,9}", classes) or int(classes) < 3:
+        raise FedvisError(f'{group.place} has compact scores, and needs their number of "classes".')
+    check_limit(group.place, int(classes), "classes")
+    return int(classes)
 
 
 def _metrics(group: Group, count: int) -> tuple[list[str], LazyArray | None]:
@@ -356,10 +385,21 @@ def lay_out_epoch(
         group["examples"] = [-1 if party.examples is None else party.examples for party in parties]
     _write_metrics(group, [party.metrics for party in parties])
     _SiteMetrics.write(group, parties)
-    if len({party.scored for party in parties}) > 1:
-        group["scored"] = [party.scored for party in parties]
-    if any(party.scored for party in parties):
+    for blob in Blob:
+        is_scores = blob is Blob.COMPACT_SCORES
+        sizes = [
+            epoch.blob_size(blob, p.name) if (p.scored if is_scores else p.has_weights) else 0
+            for p in parties
+        ]
+        if any(sizes):
+            group[blob.offsets] = np.cumsum([0, *sizes])
+            preallocate(group, blob, (sum(sizes),), np.uint8)
+    if Blob.COMPACT_SCORES in group:
+        group.attrs["classes"] = shape[-1]
+    elif any(party.scored for party in parties):
         preallocate(group, "scores", (len(parties), *shape), np.float32)
+        if not all(party.scored for party in parties):
+            group["scored"] = [party.scored for party in parties]
     for position, name in enumerate(dict.fromkeys(name for party in parties for name in party.values)):
         logged, path = [name in party.values for party in parties], f"values/{link_name(name)}"
         preallocate(group.require_group("values"), link_name(name), (sum(logged), shape[0]), np.float32)
@@ -367,10 +407,6 @@ def lay_out_epoch(
     if any(has_log_odds):
         group["has_log_odds"] = has_log_odds
         preallocate(group, "log_odds", (sum(has_log_odds), *shape), np.float32)
-    if any(party.has_weights for party in parties):
-        offsets = np.cumsum([0] + [epoch.weights_size(p.name) if p.has_weights else 0 for p in parties])
-        group["weight_offsets"] = offsets
-        preallocate(group, "weights", (int(offsets[-1]),), np.uint8)
 
 
 def _write_metrics(group: h5py.Group, rows: Sequence[Mapping[str, float]]) -> None:

@@ -63,6 +63,11 @@ def write_header(file: h5py.File, identity: str, *, finished: bool, interruption
     return edition
 
 
+def mark_compact(file: h5py.File, compact: bool) -> None:
+    if compact:
+        file.attrs["compact"] = 1
+
+
 def fixed_strings(strings: str | Sequence[str]) -> NDArray[np.bytes_]:
     """Encode text as HDF5 strings of a fixed length, which are the quickest to read."""
     encoded = np.array(strings.encode() if isinstance(strings, str) else [s.encode() for s in strings], "S")

@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
-from fedvis.run.epochs import Epoch, Party, Role, StaleRead
+from fedvis.run.compact.frames import decoding
+from fedvis.run.compact.models import CompactWeights, DecodeCache, Model, ModelId, ModelStore
+from fedvis.run.epochs import Blob, Epoch, Party, Role, StaleRead
 from fedvis.run.joining import recode, take
 from fedvis.run.kinds import Kind
-from fedvis.run.limits import check_unpacked
+from fedvis.run.limits import check_limit, check_unpacked
 from fedvis.run.snapshot import LoadCache, Run
 from fedvis.run.storage.disk import FileRef
 from fedvis.run.storage.epoch_groups import StoredEpoch
@@ -26,6 +29,7 @@ from fedvis.run.storage.wal import parts_folder
 
 T = TypeVar("T")
 NOT_CLOSED = "its recorder has not closed it"
+_COMPACT_GAIN = 64  # the most by which a compact row of scores is smaller
 MAX_TRIES = 5  # A recorder replaces the file only when it closes or resumes, so two tries nearly always do.
 
 
@@ -85,6 +89,7 @@ class Follower:
         self.latest = state
         self.key: Hashable = (state.file.source.path, state.file.source.signature)
         self._loaded: tuple[int, LoadCache] | None = None
+        self._decoded = DecodeCache()
 
     def loaded(self, state: RunState) -> LoadCache:
         """Snapshots share their arrays until a site adds its instances."""
@@ -107,6 +112,18 @@ class Follower:
             )
 
         return self.read(self.latest, load)
+
+    def models(self, state: RunState) -> ModelStore:
+        return ModelStore([state.epochs, *state.abandoned], self._decoded)
+
+    def weights(self, model: Model, place: str) -> CompactWeights:
+        """Open a compact model. A run never loses one, so any later state serves."""
+
+        def decode(name: ModelId, tensor: str) -> NDArray[Any]:
+            with decoding(f"{place}: its weights"):
+                return self.read(self.latest, lambda state: self.models(state).tensor(name, tensor))
+
+        return CompactWeights(model, decode)
 
     def read(self, state: RunState, action: Callable[[RunState], T]) -> T:
         """Call `action`, and if the recorder has moved the bytes meanwhile, retry it on the new state."""
@@ -195,6 +212,7 @@ class StoredRun(Run):
         self.labels, self.classes = instances.labels, class_names(state)
         self.feature_names, self.categories = instances.feature_names, instances.categories
         self.column_names, self.encoding = instances.column_names, instances.encoding
+        self.compact = file.compact
         self.received = _Received(state, self._follower)
         if attempt is None:
             self.interruption = NOT_CLOSED if state.wal else file.interruption
@@ -220,7 +238,17 @@ class StoredRun(Run):
 
     def _check_size(self, place: str, size: int) -> None:
         files = sum(part.file_size for part in self._state.instances.parts)
-        check_unpacked(place, size, files + self._state.wal_size)
+        check_unpacked(place, size // (_COMPACT_GAIN if self.compact else 1), files + self._state.wal_size)
+        check_limit(place, size, "bytes in one array")
+
+    def _weights(self, epoch: int, party: str) -> Mapping[str, NDArray[Any]]:
+        if not self._epoch(epoch).blob_size(Blob.COMPACT_WEIGHTS, party):
+            return super()._weights(epoch, party)
+        place, store = self._place(epoch, party), self._follower.models(self._state)
+        with decoding(f"{place}: its weights"):
+            return self._follower.weights(
+                self._read(epoch, lambda e: store.logged(e, party))[-1].model, place
+            )
 
     def _logged(self, epoch: int) -> dict[str, Party]:
         parties, main = super()._logged(epoch), self.main_global(epoch)

@@ -28,7 +28,7 @@ from fedvis.run.storage.hdf5 import opened
 from fedvis.run.storage.joined_instances import JoinedInstances
 from fedvis.run.storage.run_file import RunFile
 from fedvis.run.storage.stored_instances import InstanceCatalog, StoredInstances
-from fedvis.run.storage.wal import Extent, LoggedEpoch, WriteAheadLog, layer_extents
+from fedvis.run.storage.wal import LoggedEpoch, WriteAheadLog, blob_extents, layer_extents
 
 UNMERGED = "unmerged"  # in a merged file: how many bytes the data files still had when it was last written
 Epochs = Mapping[int, Epoch]
@@ -260,7 +260,7 @@ def _parse_commit(line: bytes, wal: WriteAheadLog, segment: int) -> _Commit:
     fields = json.loads(line)
     records = fields.get("parties", ())
     extents = [extent for record in records for extent in layer_extents(record, segment).values()]
-    extents += [Extent.parse(segment, record["weights"]) for record in records if "weights" in record]
+    extents += [extent for record in records for extent in blob_extents(record, segment).values()]
     attachment = wal.attachment(fields["attachment"]) if "attachment" in fields else None
     return _Commit(fields, len(line) + 1, max((extent.stop for extent in extents), default=0), attachment)
 

@@ -22,6 +22,7 @@ class RunFile:
             self.edition = root.word("edition")
             self.finished = root.word("finished") not in ("0", "False")
             self.interruption = root.word("interruption") or None
+            self.compact = root.word("compact") not in ("", "0", "False")
             self.notes = root.json("notes")
             self.higher_is_better = root.json("higher_is_better")
             if not all(isinstance(value, bool) for value in self.higher_is_better.values()):

@@ -14,18 +14,26 @@ import numpy as np
 from fedvis.errors import FedvisError
 from fedvis.progress import steps
 from fedvis.run.differences import instances_of
-from fedvis.run.epochs import SCORES, Epoch, Party, StaleRead
+from fedvis.run.epochs import SCORES, Blob, Epoch, Party, StaleRead
 from fedvis.run.instances import ROOT_MEMBERS
 from fedvis.run.scores import score_shape
 from fedvis.run.snapshot import Run
 from fedvis.run.storage.disk import FileRef, copy_file, fsync, write_all, write_errors
 from fedvis.run.storage.epoch_groups import StoredEpoch, epoch_at, epoch_path, lay_out_epoch, numbered_groups
 from fedvis.run.storage.hdf5 import opened, root_attribute
-from fedvis.run.storage.hdf5_writer import edit_hdf5, fixed_strings, link_name, write_header, write_json
+from fedvis.run.storage.hdf5_writer import (
+    edit_hdf5,
+    fixed_strings,
+    link_name,
+    mark_compact,
+    write_header,
+    write_json,
+)
 from fedvis.run.storage.lock import WriterLock
-from fedvis.run.storage.reading import class_names, kind_of
+from fedvis.run.storage.reading import StoredRun, class_names, kind_of
 from fedvis.run.storage.replay import UNMERGED, RunState
 from fedvis.run.storage.wal import LoggedEpoch
+from fedvis.run.views import RunView
 
 BLOCK = 8 << 20  # bytes that are copied before the data files are truncated
 
@@ -36,7 +44,7 @@ class _Hole:
 
     path: str  # of its epoch
     party: str
-    kind: Literal["layer", "log_odds", "weights"]
+    kind: Literal["layer", "log_odds"] | Blob
     offset: int
     layer: str = SCORES
 
@@ -48,8 +56,9 @@ def _holes(path: str, epoch: StoredEpoch) -> Iterator[_Hole]:
     for position, name in enumerate(epoch.names):
         if epoch.log_odds and name in epoch.log_odds_rows:
             yield _Hole(path, name, "log_odds", epoch.log_odds.offset_of(epoch.log_odds_rows[name]))
-        if epoch.weights and epoch.weights_size(name):
-            yield _Hole(path, name, "weights", epoch.weights.offset_of(epoch.weight_offsets[position]))
+        for blob, (array, offsets) in epoch.blobs.items():
+            if epoch.blob_size(blob, name):
+                yield _Hole(path, name, blob, array.offset_of(offsets[position]))
 
 
 def _find_holes(source: FileRef, size: int, paths: Iterable[str]) -> list[_Hole]:
@@ -59,10 +68,10 @@ def _find_holes(source: FileRef, size: int, paths: Iterable[str]) -> list[_Hole]
 
 def _fill(file: IO[bytes], hole: _Hole, epoch: Epoch, shape: tuple[int, ...]) -> None:
     file.seek(hole.offset)
-    if hole.kind == "weights":
-        size = epoch.weights_size(hole.party)
+    if isinstance(hole.kind, Blob):
+        size = epoch.blob_size(hole.kind, hole.party)
         for start in range(0, size, BLOCK):
-            write_all(file, epoch.read_weights(hole.party, start, min(start + BLOCK, size)))
+            write_all(file, epoch.read_blob(hole.kind, hole.party, start, min(start + BLOCK, size)))
         return
     values = np.empty(shape if hole.layer == SCORES else shape[0], np.float32)
     if hole.kind == "layer":
@@ -77,6 +86,8 @@ def save_run(run: Run, path: str | os.PathLike[str], *, overwrite: bool = False)
     label, target = os.fspath(path), Path(path).resolve()
     if target.exists() and not overwrite:
         raise FedvisError(f"{label} exists already. Choose another name, or pass --force to replace it.")
+    if run.compact:
+        run = _whole(run)
     with write_errors(label):
         lock = WriterLock(target, label)
         try:
@@ -86,6 +97,14 @@ def save_run(run: Run, path: str | os.PathLike[str], *, overwrite: bool = False)
             lock.close()
 
 
+def _whole(run: Run) -> StoredRun:
+    """Compact models are made of each other, so they are copied together. Computed scores are left out."""
+    stored = run.base if isinstance(run, RunView) and run.view.scorer else run
+    if not isinstance(stored, StoredRun):
+        raise FedvisError(f"{run.name} is a view of a compact run, which can only be copied whole.")
+    return stored
+
+
 def _copy(run: Run, target: FileRef) -> str:
     """Write the run with its abandoned attempts, and return the new file's edition."""
     shape = score_shape(run.size, len(run.classes), run.kind)
@@ -93,6 +112,7 @@ def _copy(run: Run, target: FileRef) -> str:
     epochs = {epoch_path(n, attempt): (source, n) for attempt, source in attempts for n in source.epochs}
     with edit_hdf5(target.path, "w") as hdf5:
         edition = write_header(hdf5, token_hex(8), finished=True, interruption=run.interruption)
+        mark_compact(hdf5, run.compact)
         instances_of(run).write(hdf5)
         write_json(hdf5, "notes", dict(run.notes))
         write_json(hdf5, "higher_is_better", dict(run.higher_is_better))
@@ -215,7 +235,7 @@ def _fill_merged(
     def end(hole: _Hole) -> tuple[int, int]:
         """Return the segment and the offset at which the last extent for this hole ends."""
         entry = logged[hole.path].entries[hole.party]
-        extents = [entry.weights] if hole.kind == "weights" else entry.layers.get(hole.layer, ())
+        extents = entry.blobs[hole.kind] if isinstance(hole.kind, Blob) else entry.layers.get(hole.layer, ())
         return max(((extent.segment, extent.stop) for extent in extents if extent), default=(0, 0))
 
     with opened(wal.merged) as root:

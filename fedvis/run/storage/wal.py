@@ -18,7 +18,8 @@ from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
 from fedvis.run.columns import name_of
-from fedvis.run.epochs import SCORES, Epoch, Party, Role, StaleRead, main_global_of
+from fedvis.run.compact.scores import read_compact_scores
+from fedvis.run.epochs import SCORES, Blob, Epoch, Party, Role, StaleRead, main_global_of
 from fedvis.run.storage.disk import FileRef
 from fedvis.run.storage.epoch_groups import StoredEpoch, epoch_at, resized
 from fedvis.run.storage.hdf5 import opened
@@ -87,18 +88,25 @@ class LoggedParty:
 
     party: Party
     layers: Mapping[str, tuple[Extent, ...]] = field(default_factory=dict)  # later ones lie on top
-    weights: Extent | None = None
+    # Each is the run file's blob, which None stands for, and then these extents, one after another.
+    blobs: Mapping[Blob, tuple[Extent | None, ...]] = field(default_factory=dict)
     stored: frozenset[str] = frozenset()  # the layers that the run file has, which lie under the extents
 
     @classmethod
     def of_stored(cls, party: Party) -> "LoggedParty":
-        return cls(party, stored=frozenset(filter(party.has, (SCORES, *party.values))))
+        layers = frozenset(filter(party.has, (SCORES, *party.values)))
+        return cls(party, blobs=dict.fromkeys(Blob, (None,)), stored=layers)
 
 
 def layer_extents(record: Mapping[str, Any], segment: int) -> dict[str, Extent]:
     """Parse where the scores and values of one party's record in an index lie."""
     layers = ({SCORES: record["scores"]} if "scores" in record else {}) | record.get("values", {})
     return {name_of(layer): Extent.parse(segment, fields) for layer, fields in layers.items()}
+
+
+def blob_extents(record: Mapping[str, Any], segment: int) -> dict[Blob, Extent]:
+    """Parse where the weights and the compact arrays of one party's record in an index lie."""
+    return {blob: Extent.parse(segment, record[blob]) for blob in Blob if blob in record}
 
 
 class LoggedEpoch(Epoch):
@@ -147,6 +155,9 @@ class LoggedEpoch(Epoch):
             if extent.rows is None:
                 layers[layer], stored = (), stored - {layer}
             layers[layer] = (*layers.get(layer, ()), extent)
+        blobs, added = dict(entry.blobs), blob_extents(record, segment)
+        for blob, extent in added.items():  # Other frames may refer to a compact one, so none is dropped.
+            blobs[blob] = (extent,) if blob is Blob.WEIGHTS else (*blobs.get(blob, ()), extent)
         if "classes" in record:
             self.classes = int(record["classes"])
         metrics = {name_of(key): float(value) for key, value in record.get("metrics", {}).items()}
@@ -161,15 +172,14 @@ class LoggedEpoch(Epoch):
             name_of(record.get("site", old.site)) or None,
             name_of(record.get("parent", old.parent)) or None,
             hard=bool(record.get("hard", old.hard)),
-            scored=old.scored or SCORES in layers,
-            has_weights=old.has_weights or "weights" in record,
+            scored=old.scored or SCORES in layers or Blob.COMPACT_SCORES in added,
+            has_weights=old.has_weights or Blob.WEIGHTS in added or Blob.COMPACT_WEIGHTS in added,
             examples=int(record["examples"]) if "examples" in record else old.examples,
             metrics=old.metrics if on else {**old.metrics, **metrics},
             site_metrics=self._site_metrics.get(name, old.site_metrics),
             values=tuple(layer for layer in dict.fromkeys((*old.values, *layers)) if layer != SCORES),
         )
-        weights = Extent.parse(segment, record["weights"]) if "weights" in record else entry.weights
-        self.entries[name] = LoggedParty(party, layers, weights, stored)
+        self.entries[name] = LoggedParty(party, layers, blobs, stored)
 
     def parties(self) -> list[Party]:
         return [entry.party for entry in self.entries.values()]
@@ -178,7 +188,9 @@ class LoggedEpoch(Epoch):
         for position, name in enumerate(names):
             entry, row = self.entries[name], out[position : position + 1]
             extents = entry.layers.get(layer, ())
-            if layer in entry.stored and self.stored:
+            if layer == SCORES and self.blob_size(Blob.COMPACT_SCORES, name):
+                read_compact_scores(self, [name], row, 0, f"{self.wal.label}: /{self.path}")
+            elif layer in entry.stored and self.stored:
                 self.stored.read_layer(layer, [name], row)
             elif not extents or extents[0].rows is not None:
                 row.fill(np.nan)
@@ -229,20 +241,29 @@ class LoggedEpoch(Epoch):
             known = rows < len(out) if len(out) < self.size else slice(None)
             out[rows[known]] = values[known]
 
-    def weights_size(self, name: str) -> int:
-        if extent := self.entries[name].weights:
-            return extent.stop - extent.start
-        return self.stored.weights_size(name) if self.stored else 0
+    def _pieces(self, blob: Blob, name: str) -> list[tuple[Extent | None, int]]:
+        """List the pieces of a blob with their sizes."""
+        stored = self.stored.blob_size(blob, name) if self.stored else 0
+        pieces = self.entries[name].blobs.get(blob, ()) if name in self.entries else ()
+        return [(extent, extent.stop - extent.start if extent else stored) for extent in pieces]
 
-    def read_weights(self, name: str, start: int, stop: int) -> NDArray[np.uint8]:
-        if not (extent := self.entries[name].weights):
-            assert self.stored
-            return self.stored.read_weights(name, start, stop)
-        out = np.empty(stop - start, np.uint8)
-        try:
-            self.wal.data(extent.segment).read_into(out, extent.start + start)
-        except StaleRead:
-            return self._merged().read_weights(name, start, stop)
+    def blob_size(self, blob: Blob, name: str) -> int:
+        return sum(size for _, size in self._pieces(blob, name))
+
+    def read_blob(self, blob: Blob, name: str, start: int, stop: int) -> NDArray[np.uint8]:
+        out, base = np.empty(stop - start, np.uint8), 0
+        for extent, size in self._pieces(blob, name):
+            low, high = max(start - base, 0), min(stop - base, size)
+            part, base = out[base + low - start :][: max(high - low, 0)], base + size
+            if len(part) and extent:
+                try:
+                    self.wal.data(extent.segment).read_into(part, extent.start + low)
+                except StaleRead:
+                    return self._merged().read_blob(blob, name, start, stop)
+            elif len(part) and self.stored:
+                part[...] = self.stored.read_blob(blob, name, low, high)
+        if stop > base:
+            raise StaleRead
         return out
 
     def _merged(self) -> StoredEpoch:
