@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from safetensors.numpy import save
 
 from fedvis.errors import FedvisError
-from fedvis.run import Run
+from fedvis.run import Run, approximate_tensors
 
 _PREFIX = "ledger."
 KEYS = _PREFIX + "keys"
@@ -58,6 +58,7 @@ class LedgerCheck:
     blocks: int
     head: str  # the last block's hash; a copy kept elsewhere shows up a ledger that was rewritten whole
     faults: tuple[Fault, ...]
+    unchecked: int = 0  # models of a compact run, whose approximations no hash can match
 
 
 def digest(weights: Mapping[str, NDArray]) -> str:
@@ -117,7 +118,11 @@ def verify_ledger(run: Run) -> LedgerCheck | None:
         if block.previous != head:
             faults.append(Fault(block.epoch, block.party, "has a block that does not follow the one before"))
         head = block.hash()
-    return LedgerCheck(len(blocks), head, (*faults, *_mismatches(run, blocks, newest)))
+    stored = (
+        run.weights(block.epoch, block.party) for block in blocks if run.compact and block.epoch in run.epochs
+    )
+    unchecked = sum(bool(approximate_tensors(weights)) for weights in stored)
+    return LedgerCheck(len(blocks), head, (*faults, *_mismatches(run, blocks, newest)), unchecked)
 
 
 def _read(run: Run) -> tuple[dict[str, str], list[Block], int | None]:
@@ -143,7 +148,7 @@ def _mismatches(run: Run, blocks: list[Block], newest: int | None) -> Iterator[F
                 continue
             if (expected := signed.pop((epoch, party.name), None)) is None:
                 yield Fault(epoch, party.name, "has weights that are not on the ledger")
-            elif digest(weights) != expected:
+            elif not approximate_tensors(weights) and digest(weights) != expected:
                 yield Fault(epoch, party.name, "has weights that differ from those it signed")
     for epoch, name in signed:
         # Blocks are written just before their weights, so an unfinished run may lack its newest.

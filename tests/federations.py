@@ -1,5 +1,7 @@
 """A small federation in plain numpy, with attackers. It shares no code with the simulator."""
 
+from string import ascii_letters
+
 import numpy as np
 
 from fedvis.run import Recorder, read_run
@@ -36,6 +38,7 @@ def trained(weights, rows, labels, steps=5, rate=0.15):
 def federate(
     path, attack=None, *, classes=4, parties=5, epochs=6, since=1, mix=None, seed=0,
     keep=("scores", "weights", "model", "examples"), combine=None, instances=400, widths=WIDTHS,
+    compact=False,
 ):  # fmt: skip
     """Party "p1" attacks from epoch `since`; "p0" holds the classes in the shares `mix`."""
     rng = np.random.default_rng(seed)
@@ -49,7 +52,8 @@ def federate(
     held = [draw(100 + 20 * party, None if party else mix) for party in range(parties)]
     start = before = random_weights([*widths, classes], seed)
     model = {"model": mlp(start), "features": rows} if "model" in keep else {}
-    with Recorder(path, labels=labels, classes=list("abcdefgh"[:classes]), **model) as recorder:
+    names = list(ascii_letters[:classes])
+    with Recorder(path, labels=labels, classes=names, compact=compact, **model) as recorder:
 
         def log(epoch, name, weights, **more):
             logits = np.nan_to_num(forward(weights, rows)[-1]) if "scores" in keep else None
@@ -63,7 +67,7 @@ def federate(
                 taught = {"flip": (y + 1) % classes, "relabel": np.where(y == 1, 0, y)}.get(doing, y)
                 own = trained(start, x, taught, 30 if doing == "longer" else 5)
                 sent.append({name: _sent(doing, own[name], start[name], before[name], rng) for name in own})
-                counts = {f"class_count/{'abcdefgh'[c]}": int((y == c).sum()) for c in range(classes)}
+                counts = {f"class_count/{names[c]}": int((y == c).sum()) for c in range(classes)}
                 log(
                     epoch, f"p{party}", sent[-1],
                     examples=len(y) if "examples" in keep else None,

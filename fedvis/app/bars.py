@@ -16,7 +16,7 @@ from fedvis.app.elements import (
 )
 from fedvis.app.session import Session
 from fedvis.app.toolbar import filter_controls, shared_controls
-from fedvis.features.federation.compute import size_summary
+from fedvis.features.federation.compute import compaction, size_summary
 from fedvis.features.tabs import GROUPS
 from fedvis.importers.sources import RunSource
 from fedvis.plot.canvas import NORMAL, Canvas
@@ -75,8 +75,14 @@ def _run_name(run: Run, room: Rect, theme: Theme) -> Scene:
     summary, right = size_summary(run), canvas.rect.right
     if not run.finished:
         right = canvas.text(right, 12, "unfinished", theme.warning, at="right").left - 10
+    if run.compact:
+        right = canvas.text(right, 12, "compact", theme.warning, at="right").left - 10
     if width(f"{summary} {run.name}", NORMAL) < right:
         right = canvas.note(right, 12, summary, at="right").left - 10
     canvas.text(right, 12, run.name, size=NORMAL, bold=True, at="right", room=right)
-    canvas.target(canvas.rect, tip="\n".join([run.name, summary, *run.mapping]), outlined=False)
+    canvas.target(
+        canvas.rect,
+        tip="\n".join(filter(None, [run.name, summary, compaction(run), *run.mapping])),
+        outlined=False,
+    )
     return canvas.scene()

@@ -16,10 +16,12 @@ from fedvis.evaluation.scores import (
     correctness,
     decisions,
     ground_truth,
+    lacks_low_scores,
     own_outputs,
     party_row,
     passing_scores,
     predictions,
+    require_low_scores,
     scored_parties,
     target_bits,
     task_labels,
@@ -75,6 +77,10 @@ class InstanceEvaluation(Evaluation):
             f"No party has {outputs} in epoch {self.epoch}. "
             f"Log {outputs}=, or weights= with the Recorder's model=."
         )
+
+    def answers(self, metric: Metric) -> bool:
+        lacks = isinstance(metric, Area | Loss | Calibration) and lacks_low_scores(self.run, self.task)
+        return not lacks and super().answers(metric)
 
     @property
     def independent(self) -> bool:
@@ -193,6 +199,8 @@ class InstanceEvaluation(Evaluation):
 
     def _ranked(self, metric: Metric, outputs: Floats, models: Sequence[tuple[int, str]]) -> Floats:
         """For a metric of ranks, log-odds replace the scores that single precision has made equal."""
+        if isinstance(metric, Area | Loss | Calibration):
+            require_low_scores(self.run, self.task)
         if not isinstance(metric, Area):
             return outputs
         known = [self.run.log_odds(*model, own) for model, own in zip(models, outputs, strict=True)]
@@ -300,6 +308,7 @@ class InstanceEvaluation(Evaluation):
         return np.bincount(cells, minlength=size**2).reshape(size, size)
 
     def curves(self, digest: Callable[[Curve], R]) -> list[R]:
+        require_low_scores(self.run, self.task)
         scores, target = self._scores, self.task.target(self.labels)
 
         def digests(start: int, stop: int) -> list[R]:
@@ -309,6 +318,7 @@ class InstanceEvaluation(Evaluation):
         return [each for part in parallel_chunks(digests, len(scores), at_a_time) for each in part]
 
     def score_bins(self) -> ScoreBins:
+        require_low_scores(self.run, self.task)
         if not self.independent:
             return self.observe(self._all_scores.values).score_bins()
         if isinstance(self.task, Binary):

@@ -4,6 +4,7 @@ from fedvis.errors import FedvisError
 from fedvis.evaluation.cache import cached
 from fedvis.evaluation.evaluation import Evaluation, task_for
 from fedvis.evaluation.instances import InstanceEvaluation
+from fedvis.evaluation.scores import require_low_scores
 from fedvis.evaluation.summaries import SummaryEvaluation
 from fedvis.run import Run
 from fedvis.run.metrics import ACCURACY, F1, LOGGED, METRICS, Area, Logged, Metric
@@ -98,6 +99,8 @@ def metric_of(run: Run, name: str, task: Task) -> Metric:
                 return Logged.named(logged, run)
     if computed and (evaluation(run, task=task).answers(computed) or (computed.applies(own) and not scored)):
         return computed
+    if computed and computed.applies(own):
+        require_low_scores(run, own)
     two_sided = computed and run.classes and Binary in computed.tasks and not computed.applies(own)
     hint = " Set one class against the rest to get it." if two_sided else ""
     offered = ", ".join(offered_metrics(run, task)) or "none"

@@ -10,8 +10,19 @@ from fedvis.kernels.arrays import Bits, Floats
 from fedvis.kernels.outcomes import Decisions
 from fedvis.kernels.threads import CHUNK, parallel_map
 from fedvis.run import EpochScores, Kind, Run
+from fedvis.run.compact.scores import top_classes
 from fedvis.run.metrics import LOG_LOSS
-from fedvis.run.task import Classification, Labels, Multilabel, Quantity, Regression, Task, Truth, task_of
+from fedvis.run.task import (
+    Classification,
+    Labels,
+    Multilabel,
+    OneVsRest,
+    Quantity,
+    Regression,
+    Task,
+    Truth,
+    task_of,
+)
 from fedvis.view.state import MOST_CLUSTERS
 
 _LARGEST = np.finfo(np.float32).max
@@ -161,10 +172,26 @@ def hard_parties(run: Run, epoch: int) -> frozenset[str]:
     return frozenset(party.name for party in run.roster(epoch) if party.hard)
 
 
+def lacks_low_scores(run: Run, task: Task) -> bool:
+    """Whether the task is about a class whose low scores the run holds only approximately."""
+    return isinstance(task, OneVsRest) and run.has_compact_scores
+
+
+def require_low_scores(run: Run, task: Task, above: float = 0) -> None:
+    """Stop a query that needs the exact value of every score of the task's class from `above` on."""
+    top = top_classes(len(run.classes))
+    if lacks_low_scores(run, task) and above <= 1 / (top + 1):
+        raise MissingData(
+            f"This run is compact: it keeps each instance's {top} likeliest classes and its true one. That "
+            f"gives one class no curve, calibration or loss, and no threshold up to {1 / (top + 1):.3g}."
+        )
+
+
 @cached_by_epoch
 def decisions(run: Run, epoch: int, task: Task) -> Decisions:
     if isinstance(task, Classification) and task.threshold is None:
         return task.by_likeliest_class(predictions(run, epoch), run.labels)
+    require_low_scores(run, task, task.threshold or 0)
     if isinstance(task, Multilabel) and task.lines and (scores := _task_scores.peek(run, epoch, task)):
         return outcomes.decide(scores.values, task.lines[0], scores.complete)
     return task.decide(passing_scores(run, epoch, task), ground_truth(run, task))

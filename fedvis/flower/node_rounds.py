@@ -54,7 +54,6 @@ class NodeRounds(RoundRecorder):
         self._earlier: Mapping[str, LocalRound] = {}  # by party, for nodes that come back with a new id
         self.registered: Mapping[str, str] = {}  # names that the SuperLink knows, by node
         self.total: int | None = None  # the rounds of the whole training, if the user has said
-        self.last_round: int | None = None  # as the strategy counts at present, if it is known
         self.owns_recorder = False
 
     def dispatch_to_nodes(

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from fedvis.errors import FedvisError, missing_extra
 from fedvis.flower.node_rounds import NodeRounds
-from fedvis.run import Recorder
+from fedvis.run import Recorder, read_run
 from fedvis.words import natural
 
 StrategyT = TypeVar("StrategyT")
@@ -21,6 +21,7 @@ def record(
     *,
     names: Mapping[int | str, str] | None = None,
     rounds: int | None = None,
+    compact: bool = False,
 ) -> StrategyT:
     """Make a Flower strategy record every round: each node's model and metrics, and the global model.
 
@@ -41,6 +42,8 @@ def record(
     rounds : int, optional
         How many rounds the training has, if `start` is called several times, or if the strategy is of the
         legacy API. The sites report on the last, and a run that was given by its path is then closed.
+    compact : bool, default False
+        Record with a loss, in about a tenth of the room. A `Recorder` takes this argument itself.
 
     Returns
     -------
@@ -65,12 +68,14 @@ def record(
         raise FedvisError("This strategy is being recorded already.")
     if rounds is not None and not (isinstance(rounds, int) and rounds > 0):
         raise FedvisError(f"rounds= is the number of rounds, and cannot be {rounds!r}.")
+    if compact and isinstance(recorder, Recorder) and not read_run(recorder.path).compact:
+        raise FedvisError(f"{recorder.path} is being recorded exactly. Give compact=True to its Recorder.")
     owns_recorder = not isinstance(recorder, Recorder)
     if not isinstance(recorder, Recorder):
         if predict or not (rounds or hasattr(strategy, "start")):
             lack = "a Recorder that has instances for predict" if predict else "rounds=, to know when it ends"
             raise FedvisError(f"To record this strategy, record() needs {lack}.")
-        recorder = Recorder(recorder)
+        recorder = Recorder(recorder, compact=compact)
         logging.getLogger("flwr").info("fedvis records to %s", recorder.path)  # Flower shows its own log.
     node_rounds = NodeRounds(recorder, predict, names or {})
     node_rounds.total = node_rounds.last_round = rounds

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError, MissingData
-from fedvis.run import Kind, Run
+from fedvis.run import Kind, Run, approximate_tensors
 from fedvis.run.metrics import by_class
 from fedvis.run.recording.validation import as_array
 
@@ -154,6 +154,11 @@ def party_network(run: Run, epoch: int, party: str, source: Run | None = None) -
         return network
     if not record.has_weights:
         raise _no_weights(source, epoch, party)
+    if approximate_tensors(run.weights(epoch, party)):
+        raise MissingData(
+            f'This run is compact, and its approximate weights of epoch {epoch}, party "{party}" miss the '
+            f"recorded scores by up to {errors.max():.3g}. The last global model is exact."
+        )
     raise FedvisError(
         f'The model does not give the recorded scores of epoch {epoch}, party "{party}": '
         f"{(errors > tolerance).sum()} of {len(probes)} checked differ, by up to {errors.max():.3g}.\n"

@@ -62,6 +62,9 @@ class RecordedJob:
                 request = replace(request, party="")  # such as another site's model, in cyclic training
             self._requests[site], self._starts[site] = request, dxo.data
             self._training_task = task, dxo.meta, data.get_header(AppConstants.NUM_ROUNDS)
+            rounds.last_round = rounds.last_round or (
+                number + total if (total := self._training_task[2]) else None
+            )
 
     def add_request(self, client: str, data: Shareable) -> None:
         """Put the request where the Client API shows it. All sites' tasks share one DXO, so it is copied."""

@@ -17,6 +17,7 @@ def record(
     resume: bool = False,
     overwrite: bool = False,
     final_evaluation: bool = True,
+    compact: bool = False,
 ) -> RecipeT:
     """Make an NVFlare job record every round: each site's model and metrics, and the global model.
 
@@ -33,6 +34,8 @@ def record(
         Go on with the run if it exists, or replace it. With neither, an existing file is refused.
     final_evaluation
         Send the final model once more to the sites that call `fedvis.site.log` and have not evaluated it.
+    compact
+        Record with a loss, in about a tenth of the room, as `Recorder` does.
 
     Returns
     -------
@@ -66,7 +69,8 @@ def record(
     job._is_recorded = True
     # Otherwise a few of our modules would be copied into the job, and would hide the installed package.
     job.set_app_packages([*job.job.app_packages, "fedvis"])
-    job.to_server(RecordingWidget(os.fspath(path), str(Path.cwd()), resume, overwrite), id=COMPONENT_ID)
+    widget = RecordingWidget(os.fspath(path), str(Path.cwd()), resume, overwrite, compact)
+    job.to_server(widget, id=COMPONENT_ID)
     if final_evaluation:
         _append_workflow(recipe, job, FinalEvaluation())
     return recipe

@@ -22,9 +22,17 @@ _SIMULATED_JOB = "simulate_job"  # the id of every job in the simulator, whose s
 class RecordingWidget(Widget):
     """NVFlare writes the arguments into the job as JSON, and builds the widget again on the server."""
 
-    def __init__(self, path: str, origin: str = "", resume: bool = False, overwrite: bool = False) -> None:
+    def __init__(
+        self,
+        path: str,
+        origin: str = "",
+        resume: bool = False,
+        overwrite: bool = False,
+        compact: bool = False,
+    ) -> None:
         super().__init__()
         self.path, self.origin, self.resume, self.overwrite = path, origin, resume, overwrite
+        self.compact = compact
         self.job: RecordedJob | None = None
         self._lock = RLock()  # Each site's messages come on a thread of their own.
 
@@ -40,7 +48,12 @@ class RecordingWidget(Widget):
         is_simulated = fl_ctx.get_job_id() == _SIMULATED_JOB
         folder = self.origin if is_simulated else fl_ctx.get_workspace().get_run_dir(fl_ctx.get_job_id())
         try:
-            recorder = Recorder(Path(folder, self.path), resume=self.resume, overwrite=self.overwrite)
+            recorder = Recorder(
+                Path(folder, self.path),
+                resume=self.resume,
+                overwrite=self.overwrite,
+                compact=self.compact or None,
+            )
             self.job = RecordedJob(recorder)
         except FedvisError as error:
             self.system_panic(str(error), fl_ctx)

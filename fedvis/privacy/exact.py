@@ -45,6 +45,8 @@ FEWEST = 10  # labelled instances; counts of fewer are as good as the instances
 def exact_counts(run: Run, site: str, own: Mask, finished: bool) -> SiteCounts:
     """Count the site's `own` instances."""
     _check_size(run)
+    if run.has_compact_scores:
+        raise FedvisError(f"{run.name} is compact, and exact counts need the exact score of every class.")
     rows = np.flatnonzero(own & (run.labels >= 0))
     if len(rows) < FEWEST:
         raise FedvisError(

@@ -14,7 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from fedvis.errors import FedvisError, MissingData
 from fedvis.evaluation.results import evaluation, metric_of
 from fedvis.features.contributions.replay import with_dropped
-from fedvis.features.federation.compute import constituent_runs, reconstruction, size_summary
+from fedvis.features.federation.compute import compaction, constituent_runs, reconstruction, size_summary
 from fedvis.features.findings.compute import Findings, findings, summary
 from fedvis.features.findings.deployed import as_deployed
 from fedvis.features.findings.final_model import final_model
@@ -192,6 +192,7 @@ def _page(
         name=run.name,
         about=size_summary(as_recorded(run), by_number=True),
         reconstruction=reconstruction(run),
+        compaction=compaction(run),
         instances=options.instances and run.size > 0,
         one_site=options.one_site,
         conclusions=_conclusions(result, evidence, control, options, gate, compared_at),

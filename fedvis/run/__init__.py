@@ -5,6 +5,7 @@
 """
 
 from fedvis.run.columns import Column
+from fedvis.run.compact.models import approximate_tensors
 from fedvis.run.compare import side_by_side
 from fedvis.run.encoding import TextEncoding
 from fedvis.run.epochs import Party, Role
@@ -28,6 +29,7 @@ __all__ = [
     "Run",
     "TextEncoding",
     "Texts",
+    "approximate_tensors",
     "is_run_file",
     "read_run",
     "save_compact",

@@ -121,6 +121,8 @@ def train_and_record(
                 log_epoch(recorder, federation, epoch, results)
                 if epoch == 0 and on_start:
                     on_start()
+                elif epoch == 1:
+                    recorder.announce_size(settings.epochs)
 
 
 def new_recorder(federation: Federation, path: Path, overwrite: bool) -> Recorder:
@@ -146,6 +148,7 @@ def new_recorder(federation: Federation, path: Path, overwrite: bool) -> Recorde
         encoding=task.encoding,
         notes=notes,
         overwrite=overwrite,
+        compact=federation.settings.compact,
     )
 
 
@@ -153,7 +156,8 @@ def _settings_note(federation: Federation) -> dict[str, Any]:
     """List the settings that apply, and what was drawn or fitted. Only here does a run name its attackers."""
     settings, clients = federation.settings, federation.clients
     note = {name: value for name, value in asdict(settings).items() if value is not None}
-    note.pop("threads", None)  # It changes nothing in the run.
+    for name in ("threads", "compact"):  # They change nothing in the training.
+        note.pop(name, None)
     note["device"] = federation.trainer.device.type
     note["attacking"] = [client.name for client in clients if client.malicious]
     if settings.data:

@@ -157,6 +157,7 @@ class Settings:
     experiment: int = _option("Which of the four route-leaks set-ups to use (4).", least=1, most=4)
 
     weights: bool = _option("Record every model's weights.", True)
+    compact: bool = _option("Record the weights with a loss, in about a tenth of the room.", False)
     device: Literal["auto", "cpu", "cuda"] = _option("Where to train; auto prefers a GPU.", "auto")
     threads: int | None = _option("Parties to train at once (one for each core).", least=1)
 

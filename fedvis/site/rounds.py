@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
-from fedvis.run import Kind, Recorder, Role, Run, read_run
+from fedvis.run import Kind, Recorder, Role, Run, approximate_tensors, read_run
+from fedvis.run.compact.models import CompactWeights
 from fedvis.site.messages import GLOBAL, Request
 from fedvis.site.reports import SiteReports, warn_on_error
 
@@ -54,6 +55,7 @@ class RoundRecorder:
         self._bytes_sent: dict[str, int] = {}  # to each site that was asked to train and has not answered
         self.completed = 0  # rounds
         self.pending_round: int | None = None  # the round that has gone out and is not aggregated yet
+        self.last_round: int | None = None  # as the framework counts at present, if it is known
 
     def epoch_of(self, server_round: int) -> int:
         return server_round + self._epoch_offset
@@ -123,6 +125,7 @@ class RoundRecorder:
         }
         numbers = self._metrics(averages) | ({} if model else {"failed": 1})
         self._log(server_round, GLOBAL, self._global, role="global", metrics=numbers)
+        self.recorder.announce_size(max(self.last_round - server_round + 1, 1) if self.last_round else None)
 
     def record_evaluations(
         self,
@@ -207,7 +210,10 @@ def _last_with(run: Run, epochs: list[int], weights: Arrays | None) -> int | Non
 def equal(stored: Mapping[str, NDArray[Any]] | None, weights: Arrays | None) -> bool:
     if not stored or not weights or list(stored) != list(named := by_name(weights)):
         return False
-    return all(_same_values(stored[name], array) for name, array in named.items())
+    approximate = approximate_tensors(stored)
+    if isinstance(stored, CompactWeights) and not all(stored.was_logged_as(n, named[n]) for n in approximate):
+        return False
+    return all(_same_values(stored[name], array) for name, array in named.items() if name not in approximate)
 
 
 def _same_values(one: NDArray[Any], other: NDArray[Any]) -> bool:

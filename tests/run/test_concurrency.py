@@ -16,7 +16,7 @@ import pytest
 from fedvis.errors import FedvisError
 from fedvis.progress import listening
 from fedvis.run import Recorder, read_run
-from fedvis.run.recording import constraints, log_writer
+from fedvis.run.recording import compaction, constraints, log_writer, session
 from fedvis.run.recording import recorder as recorder_module
 from fedvis.run.storage import lock, saving
 from fedvis.run.storage.wal import parts_folder
@@ -24,7 +24,7 @@ from fedvis.run.storage.wal import parts_folder
 SIZE = 20_000
 LABELS = np.arange(SIZE) % 2
 VALUES = {"old": 0.125, "first": 0.25, "second": 0.5, "third": 0.75}
-WATCHED = {module.__file__ for module in (constraints, lock, log_writer, recorder_module, saving)}
+WATCHED = {m.__file__ for m in (compaction, constraints, lock, log_writer, recorder_module, saving, session)}
 STRIDE = int(os.environ.get("FEDVIS_INTERRUPT_STRIDE", "7"))  # With 1, every line is tried.
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals, fork or flock")
 

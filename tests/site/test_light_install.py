@@ -46,4 +46,5 @@ def test_a_site_records_and_releases_and_other_commands_say_what_is_missing(tmp_
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     done = subprocess.run([sys.executable, "-c", SITE, *absent], cwd=tmp_path, capture_output=True, text=True)
     assert fedvis.open_run(tmp_path / "north.counts").site_names == ("north",)
+    assert fedvis.open_run(tmp_path / "compact.h5").weights(1, "north")["0"].mean() == 1
     assert done.returncode == 2 and "without --no-deps" in done.stderr

@@ -200,6 +200,7 @@ def _print_json(
             "roles": {name: run.party(name).role for name in run.parties},
             "finished": run.finished,
             "interruption": run.interruption,
+            "compact": run.compact,
             "abandoned": [attempt.epochs for attempt in run.abandoned],
             "threshold": task.threshold if isinstance(task, Quantity) else state.cutoff,
             "metrics": {result.metric: by_epoch(result) for result in results},
@@ -222,12 +223,11 @@ def _personal_json(result: Personalisation) -> dict[str, object]:
 
 
 def _print_contents(run: Run) -> None:
-    from fedvis.features.federation.compute import abandonments, reconstruction, size_summary
+    from fedvis.features.federation.compute import abandonments, compaction, reconstruction, size_summary
 
     span = f" ({run.epochs[0]} to {run.epochs[-1]})" if len(run.epochs) > 1 else ""
     lines = [f"{run.name}: {size_summary(run)}{span}"]
-    if remark := reconstruction(run):
-        lines.append(remark)
+    lines += filter(None, (reconstruction(run), compaction(run)))
     if not run.finished:
         lines.append(f"Unfinished: {run.interruption}.")
     lines += abandonments(run)

@@ -56,6 +56,11 @@ class Audit(Result):
             return ()
         if faults := self.ledger.faults:
             return tuple(f"Epoch {fault.epoch}: {fault.party} {fault.reason}." for fault in faults)
+        if unchecked := self.ledger.unchecked:
+            return (
+                f"All {self.ledger.blocks:,} blocks are signed and linked. The run is compact, so the "
+                f"weights of {unchecked:,} of them cannot be checked.",
+            )
         return (f"All {self.ledger.blocks:,} blocks are signed, linked and match the weights.",)
 
     def columns(self) -> Columns:

@@ -41,7 +41,7 @@ class _Step(NamedTuple):
 
 def balanced_sample(run: Run) -> NDArray[np.int64]:
     """Choose labelled instances, sorted by class: all, or equally many of each if all cost too much."""
-    shuffled = np.random.default_rng(0).permutation(np.flatnonzero(run.labels >= 0))
+    shuffled = np.random.default_rng(0).permutation(np.flatnonzero((run.labels >= 0) & run.detailed))
     by_class = shuffled[np.argsort(run.labels[shuffled], kind="stable")]
     updates = sum(len(local_parties(run, epoch)) for epoch in run.epochs)
     most = min(_MAX_INSTANCES, max(_MAX_COMPARED // max(updates, 1), _MIN_INSTANCES))

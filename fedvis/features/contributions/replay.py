@@ -1,5 +1,6 @@
 """An epoch's average, taken again without some parties. It replays that one epoch, and retrains nothing."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
@@ -16,7 +17,7 @@ from fedvis.features.weights.compute import layer_shapes, local_parties, previou
 from fedvis.inference.runs import logits_of, model_rows, party_network, scores_of
 from fedvis.kernels.arrays import Mask
 from fedvis.kernels.tensors import combined, gram_around, moved
-from fedvis.run import Party, Run
+from fedvis.run import Party, Run, approximate_tensors
 from fedvis.run.metrics import ACCURACY, Metric
 from fedvis.run.task import Classification, task_of
 from fedvis.run.views import Extra, as_recorded, viewed
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from fedvis.inference.model import Network
 
 _TOLERANCE = 0.01  # of the parties' distance from the global model
+_APPROXIMATE = "The run is compact, so replayed models are approximate."
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,7 @@ class Averaging:
     shares: NDArray[np.float64]
     rule: str
     gap: float  # from that average to the recorded model, as a share of the parties' distance from it
+    approximate: bool = False  # The run is compact, so only its small tensors were compared.
 
     @property
     def exact(self) -> bool:
@@ -45,6 +48,8 @@ class Averaging:
 
     @property
     def check(self) -> str:
+        if self.exact and self.approximate:
+            return f"Averaging everyone {self.rule} gives the small tensors of {self.result}. {_APPROXIMATE}"
         if self.exact:
             return f"Averaging everyone {self.rule} gives the recorded {self.result}."
         return (
@@ -75,19 +80,26 @@ def averaging(run: Run, epoch: int) -> Averaging:
             'and for their average with role="global".'
         )
     models = [weights_of(run, epoch, party.name) for party in parties]
-    gram = gram_around(weights_of(run, epoch, result), models, layer_shapes(run, epoch, result))
+    centre, shapes = weights_of(run, epoch, result), layer_shapes(run, epoch, result)
+    if approximate := set().union(*map(approximate_tensors, (centre, *models))):
+        shapes = {name: shape for name, shape in shapes.items() if name not in approximate}
+    gram = gram_around(centre, models, shapes)
+    if approximate and not (gram.any() and sum(map(math.prod, shapes.values())) >= 2 * len(parties)):
+        raise MissingData(
+            f"This run is compact, and keeps too little exactly to check epoch {epoch}'s average."
+        )
     fitted = np.linalg.eigh(gram)[1][:, 0]  # The offsets from a true average cancel.
     rules = {
         "by example counts": np.array([party.examples or 0 for party in parties], float),
         "equally": np.ones(len(parties)),
         "by shares fitted to the weights": fitted * np.sign(fitted.sum()),
     }
-    tried = []
+    names, tried = tuple(party.name for party in parties), []
     for rule, sizes in rules.items():
         if (sizes > 1e-6).all():
             shares = sizes / sizes.sum()
             gap = (max(shares @ gram @ shares, 0) / (shares @ gram.diagonal() or 1)) ** 0.5
-            tried.append(Averaging(result, tuple(party.name for party in parties), shares, rule, gap))
+            tried.append(Averaging(result, names, shares, rule, gap, bool(approximate)))
     return next((candidate for candidate in tried if candidate.exact), tried[0])
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from fedvis.errors import FedvisError, MissingData
 from fedvis.evaluation.cache import cached
 from fedvis.evaluation.results import evaluation
-from fedvis.evaluation.scores import hard_parties
+from fedvis.evaluation.scores import hard_parties, require_low_scores
 from fedvis.features.result import Columns, Result
 from fedvis.kernels.calibration import EDGES, ScoreBins
 from fedvis.kernels.curves import Curve, OperatingPoint, areas
@@ -138,6 +138,7 @@ def calibration(run: Run, epoch: int, task: Task, selection: Selection | None) -
     results.require()
     if not isinstance(task, Classification):
         raise MissingData("Calibration needs the scores of classes, or those of one label.")
+    require_low_scores(run, task)
     if not results.answers(ECE):
         raise MissingData(results.lack)
     hard = hard_parties(run, epoch)

@@ -15,6 +15,7 @@ from fedvis.features.performance.compute import Performance, performance
 from fedvis.features.weights.compute import local_parties
 from fedvis.kernels.arrays import Mask
 from fedvis.run import Party, Role, Run
+from fedvis.run.compact.scores import top_classes
 from fedvis.run.metrics import Metric
 from fedvis.run.task import Task
 from fedvis.words import counted
@@ -62,6 +63,17 @@ def reconstruction(run: Run) -> str:
     """What a run says of being the reconstruction of someone's system; empty if it is none."""
     notes = [source.notes.get("reconstruction") for source in constituent_runs(run).values()]
     return " ".join(dict.fromkeys(sentence for sentence in notes if isinstance(sentence, str)))
+
+
+def compaction(run: Run) -> str:
+    """What a compact run has given up; empty for an exact one."""
+    lost = []
+    if run.compact and any(run.party(name).has_weights for name in run.parties):
+        lost.append("its weights are approximate, and so is what a model computes from them")
+    if run.has_compact_scores:
+        top = top_classes(len(run.classes))
+        lost.append(f"only the scores of each instance's {top} likeliest classes and its true one are exact")
+    return f"The run is compact: {'; '.join(lost) or 'so far it has lost nothing'}." if run.compact else ""
 
 
 def cost_name(run: Run, metric: str) -> str:

@@ -16,6 +16,7 @@ from fedvis.run.tensors import MAX_HEADER_SIZE
 
 Bytes = NDArray[np.uint8]
 ReadBytes = Callable[[int, int], Bytes]  # from a start to a stop
+_MALFORMED = ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError, zlib.error
 _PREFIX = 16  # bytes, for the sizes of the header and the body
 
 
@@ -66,13 +67,5 @@ def decoding(place: str) -> Iterator[None]:
     try:
         with np.errstate(all="ignore"):
             yield
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        OverflowError,
-        RecursionError,
-        zlib.error,
-    ) as e:
-        raise FedvisError(f"{place} are damaged.") from e
+    except _MALFORMED as error:
+        raise FedvisError(f"{place} are damaged.") from error

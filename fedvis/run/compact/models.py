@@ -194,14 +194,12 @@ class CompactWeights(Mapping[str, NDArray[Any]]):
         self._model, self._decode = model, decode
 
     @property
-    def is_exact(self) -> bool:
-        return all(coding.factors is None for coding in self._model.tensors.values())
+    def approximate(self) -> set[str]:
+        return {name for name, coding in self._model.tensors.items() if coding.factors is not None}
 
     def was_logged_as(self, name: str, tensor: NDArray[Any]) -> bool:
-        """Whether this is the tensor that was logged, of which the run may hold only an approximation."""
+        """Whether an approximate tensor was made of this one."""
         coding = self._model.tensors[name]
-        if DTYPES[coding.dtype].kind != "f" or coding.factors is None:
-            return False
         return (tuple(coding.shape), coding.checksum) == (tensor.shape, checksum(tensor))
 
     def __getitem__(self, name: str) -> NDArray[Any]:
@@ -219,6 +217,6 @@ class CompactWeights(Mapping[str, NDArray[Any]]):
         return len(self._model.tensors)
 
 
-def is_approximate(weights: Mapping[str, NDArray[Any]] | None) -> bool:
-    """Whether these weights, as `Run.weights` gave them, may differ from those that were logged."""
-    return isinstance(weights, CompactWeights) and not weights.is_exact
+def approximate_tensors(weights: Mapping[str, NDArray[Any]] | None) -> set[str]:
+    """Name those of the tensors that `Run.weights` gave which may differ from what was logged."""
+    return weights.approximate if isinstance(weights, CompactWeights) else set()

@@ -9,7 +9,7 @@ import numpy as np
 
 from fedvis.run.compact import updates
 from fedvis.run.compact.frames import decoding
-from fedvis.run.compact.models import Model, ModelId, is_approximate
+from fedvis.run.compact.models import Model, ModelId, approximate_tensors
 from fedvis.run.compact.scores import MAX_EXACT_CLASSES, detailed_instances, encode_scores
 from fedvis.run.compact.updates import Encoded, Start, Tensors
 from fedvis.run.epochs import SCORES, Party, Role
@@ -51,8 +51,8 @@ class Compactor:
         if not any(record.weights or SCORES in record.layers for record in records):
             yield records
             return
-        call = _Call(self._follower.advance(), epoch, self._starts, self._final)
-        self._starts = {}
+        starts, self._starts = self._starts, {}
+        call = _Call(self._follower.advance(), epoch, starts, self._final)
         with decoding(f"{self._label}: the weights before epoch {epoch}"):
             encoded = [self._with_weights(call, self._with_scores(call, record)) for record in records]
         yield encoded
@@ -102,7 +102,7 @@ class Compactor:
     def _remember(self, call: _Call, model: Model, weights: Tensors, earlier: Start | None) -> None:
         own = {name: tensor.copy() for name, tensor in weights.items()}  # Training changes them in place.
         call.starts[model.id] = Start(model, own)
-        if earlier and not is_approximate(earlier.weights):
+        if earlier and not approximate_tensors(earlier.weights):
             call.starts[model.id] = Start.after(earlier, self._decoded(call, earlier.model), model, own)
         if not call.final or call.final.model.id.epoch <= call.epoch:
             call.final = call.starts[model.id]
