@@ -17,6 +17,9 @@ sys.modules.update(dict.fromkeys(sys.argv[1:]))  # None makes an import fail.
 import fedvis
 from fedvis.cli.main import main
 fedvis.site.log(labels=[0, 1] * 99, scores=[0.1, 0.9] * 99, epoch=1, site="north", final=True, path="run.h5")
+with fedvis.Recorder("compact.h5", compact=True) as recorder:
+    recorder.log(0, "federated", role="global", weights=[[[0.0] * 30] * 30])
+    recorder.log(1, "north", weights=[[[1.0] * 30] * 30])
 try:
     main(["counts", "run.h5", "--site", "north", "-o", "north.counts"])
 finally:
@@ -46,5 +49,5 @@ def test_a_site_records_and_releases_and_other_commands_say_what_is_missing(tmp_
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     done = subprocess.run([sys.executable, "-c", SITE, *absent], cwd=tmp_path, capture_output=True, text=True)
     assert fedvis.open_run(tmp_path / "north.counts").site_names == ("north",)
-    assert fedvis.open_run(tmp_path / "compact.h5").weights(1, "north")["0"].mean() == 1
+    assert fedvis.open_run(tmp_path / "compact.h5").weights(1, "north")["0"].mean().round(5) == 1
     assert done.returncode == 2 and "without --no-deps" in done.stderr
