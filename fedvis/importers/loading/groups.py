@@ -15,6 +15,7 @@ from fedvis.importers.names.vocabulary import DataKind
 from fedvis.importers.options import KEEP_CASE, Options
 from fedvis.importers.report import ImportReport
 from fedvis.importers.values import Factors, Values, as_text, casefold, equal, factorize
+from fedvis.kernels.threads import parallel_map
 from fedvis.words import listed
 
 Keys = dict[str, Arrays]  # by what they state: epoch, party or class
@@ -99,9 +100,10 @@ def _split_table(columns: Arrays, keys: Keys, plan: Options, report: ImportRepor
     groups = [(slice(*rows), name("party", rows[0]) or None, name("class", rows[0])) for rows in bounds]
     kinds = {v.kind_of(column.name) for column in columns}
     is_log = len(bounds) == bounds[-1][1] and not kinds & {DataKind.LABEL, DataKind.SCORE}
-    for column in columns:
-        kind = v.array_kind(column)
-        column = column.take(slice(None) if order is None else order)  # The pieces share one reading of it.
+    ordered = [column.take(slice(None) if order is None else order) for column in columns]
+    if order is not None:  # The pieces of a column share one reading of it, which is slow in this order.
+        parallel_map(lambda a: a.factors if a.is_text and a.ndim == 1 else a.load(), ordered)
+    for kind, column in zip(map(v.array_kind, columns), ordered, strict=True):
         is_logged = column.ndim == 1 and (is_log or _is_logged(column, kind, bounds))
         shared: dict[object, NamedArray] = {}  # what the rows of all classes repeat, such as ids and labels
         for epoch, (rows, party, class_name) in zip(epochs, groups, strict=True):

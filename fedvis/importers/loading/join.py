@@ -277,7 +277,9 @@ def _comparable(ids: Values) -> Values:
     fits = ids.dtype != object and -(2**62) < ids.min(initial=0).item() <= ids.max(initial=0).item() < 2**62
     if fits and equal(whole := ids.astype(np.int64, copy=False), ids):
         return whole
-    return np.array(list(map(as_text, ids.tolist())), object)
+    cells = ids.tolist()
+    is_plain = ids.dtype == object and list(map(str.strip, cells)) == cells and "b'" not in "".join(cells)
+    return ids if is_plain else np.array(list(map(as_text, cells)), object)
 
 
 def _aliases(scored: set[str], labelled: set[str]) -> dict[str, str]:
