@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from fedvis.errors import FedvisError
-from fedvis.importers.values import Factors, Values, as_text, class_key, factorize, is_integer, native
+from fedvis.importers.values import Factors, Values, as_text, class_key, equal, factorize, is_integer, native
 from fedvis.run.limits import MOST
 
 MAX_ARRAYS = 1_000_000
@@ -42,6 +42,11 @@ class NamedArray:
     def with_values(self, values: Values, **changes: Any) -> Self:
         is_text = values.dtype == object
         return replace(self, shape=values.shape, is_text=is_text, load=lambda: values, encode=None, **changes)
+
+    def with_texts(self, factors: Factors) -> Self:
+        """Hold texts as codes. They are spelled out only if `load` is called."""
+        load = cache(lambda: np.append(factors.levels, np.array([None]))[factors.codes])
+        return replace(self, shape=factors.codes.shape, is_text=True, load=load, encode=lambda: factors)
 
     def take(self, rows: Values | slice, **changes: Any) -> Self:
         """Select rows lazily. They share this array's levels, so that ids are looked up only once."""
@@ -90,6 +95,12 @@ class NamedArray:
         if self.party:
             keys.append(f'"{self.party}"')
         return f"{self.where} ({', '.join(keys)})" if keys else self.where
+
+    def equals(self, other: "NamedArray") -> bool:
+        """Whether both hold the same values in the same order."""
+        if self.is_text and self.encode and other.encode and self.factors.levels is other.factors.levels:
+            return self.factors.repeats(other.factors)
+        return equal(self.load(), other.load())
 
     def texts(self) -> list[str]:
         return [as_text(value) for value in self.load().ravel().tolist()]

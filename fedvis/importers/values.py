@@ -62,6 +62,16 @@ def _factorize_by_sorting(values: Values) -> Factors:
     return Factors(codes, levels)
 
 
+def in_order_of_appearance(factors: Factors) -> Factors:
+    """Keep only the levels that occur, in the order of their first rows. No value may be missing."""
+    rows = np.arange(len(factors.codes))
+    first = np.full(len(factors.levels), len(rows))
+    np.minimum.at(first, factors.codes, rows)
+    order = np.argsort(first)
+    ranks = np.argsort(order).astype(np.int32)
+    return Factors(ranks[factors.codes], factors.levels[order[: np.count_nonzero(first < len(rows))]])
+
+
 def determines(key: Factors, codes: Values) -> bool:
     """Whether rows that agree in `key` also agree in `codes`."""
     if np.ptp(codes[key.codes == key.codes[0]].astype(np.int64)):

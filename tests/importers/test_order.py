@@ -80,6 +80,21 @@ def test_a_feature_that_never_repeats_can_align_the_rows(tmp_path):
         )
 
 
+def test_a_text_that_comes_twice_is_two_instances_in_a_shuffled_long_table(tmp_path):
+    texts = np.array([f"name{row % 50}.example" for row in range(N)])
+    rows = [
+        {"client": p, "domain": t, "label": len(t) % 2, "prob": s}
+        for p in SCORES
+        for t, s in zip(texts, SCORES[p], strict=True)
+    ]
+    rows = shuffled(rows)
+    run = imported(tmp_path, {"r.csv": rows}, class_names="0,1")
+    assert list(run.text) == [row["domain"] for row in rows if row["client"] == rows[0]["client"]]
+    for party, scores in SCORES.items():
+        found = sorted(zip(run.text, run.scores(1, party), strict=True))
+        assert found == sorted(zip(texts, scores.astype(np.float32), strict=True))
+
+
 def test_features_beside_labels_in_another_order_are_not_joined(tmp_path):
     source = files({"label": Y}, orders=ALIKE) | {"data.csv": {"label": Y, "age": AGES}}
     assert readings(tmp_path, source) == [{"ignore": "data"}, ROW]

@@ -26,6 +26,7 @@ from fedvis.importers.names.selectors import (
 from fedvis.importers.options import Options
 from fedvis.importers.paths import is_note, scan
 from fedvis.importers.report import ImportReport
+from fedvis.importers.values import Factors, Values
 from fedvis.progress import steps
 from fedvis.run import is_run_file
 from fedvis.run.limits import check_compression
@@ -46,6 +47,7 @@ def read_arrays(paths: Sequence[Path], options: Options, report: ImportReport) -
         report.leave_out(link.absolute().relative_to(root).as_posix(), OUTSIDE)
     arrays: Arrays = []
     values, size = 0, sum(location.stat().st_size for location in locations)
+    levels: dict[str, Values] = {}
     latest = lru_cache(1)(call)  # Several questions in a row are often about one array.
     for location in steps(locations, "Reading files"):
         name = location.absolute().relative_to(root)
@@ -58,6 +60,8 @@ def read_arrays(paths: Sequence[Path], options: Options, report: ImportReport) -
         for array in _arrays_in(file):
             values += 0 if array.is_column else math.prod(array.shape)
             check_compression(f"The source, up to {location},", 4 * values, size)  # as in a run
+            if array.is_column and array.is_text:
+                array = _with_shared_levels(array, levels)
             if 0 in array.shape:
                 report.leave_out(array.where, "empty")
             else:
@@ -108,6 +112,14 @@ def _arrays_in(file: DataFile) -> Iterator[NamedArray]:
                 yield from columns_of(item, file.report)
         else:
             yield replace(item, load=file.errors_named()(item.load))
+
+
+def _with_shared_levels(column: NamedArray, latest: dict[str, Values]) -> NamedArray:
+    """Keep once the texts that each file repeats, such as its ids. `latest` has them by column name."""
+    codes, levels = column.factors
+    if not np.array_equal(levels, latest.setdefault(column.name, levels)):
+        latest[column.name] = levels
+    return column.with_texts(Factors(codes, latest[column.name]))
 
 
 def _reason_to_skip(file: DataFile, in_folder: bool, options: Options) -> str | None:

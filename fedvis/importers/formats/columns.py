@@ -1,7 +1,6 @@
 """The columns of an Arrow table as named arrays: numbers, text as codes, or lists of one length."""
 
 from collections.abc import Iterator
-from functools import cache
 from statistics import mode
 
 import numpy as np
@@ -59,9 +58,7 @@ def _array(path: ArrayPath, column: pa.ChunkedArray) -> NamedArray | None:
         return NamedArray.of(path, values, is_column=True)
     if pa.types.is_nested(column.type):
         return None
-    factors = _text_factors(column)
-    load = cache(lambda: np.append(factors.levels, np.array([None]))[factors.codes])
-    return NamedArray(path, (len(column),), True, load, is_column=True, encode=lambda: factors)
+    return NamedArray.of(path, np.empty(0), is_column=True).with_texts(_text_factors(column))
 
 
 def _is_numeric(kind: pa.DataType) -> bool:

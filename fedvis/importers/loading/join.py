@@ -1,19 +1,27 @@
 """The instances of the run, and which of them each array's rows stand for: by id, or else by position."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
 
 from fedvis.errors import FedvisError
-from fedvis.importers.arrays import Arrays, NamedArray
+from fedvis.importers.arrays import Arrays, NamedArray, grouped
 from fedvis.importers.names import vocabulary as v
 from fedvis.importers.names.companions import Companions
 from fedvis.importers.options import AmbiguousSource, reading
-from fedvis.importers.values import Factors, Values, as_text, class_key, equal
+from fedvis.importers.values import (
+    Factors,
+    Values,
+    as_text,
+    class_key,
+    equal,
+    factorize,
+    in_order_of_appearance,
+)
 from fedvis.words import listed
 
 Rows = Values | slice  # positions in the run; -1 for a row that is no instance of it
@@ -83,7 +91,9 @@ class InstanceIndex:
 def index_instances(scores: Sequence[NamedArray], labels: Sequence[NamedArray], ids: Arrays) -> InstanceIndex:
     label_companions = Companions(labels, scores, "label_column")
     label_of = cache(lambda array: label_companions.of(array, len(array)))
-    ids = [_numbered(array) if v.kind_of(array.name) is v.DataKind.TEXT else array for array in ids]
+    texts = grouped((a for a in ids if v.kind_of(a.name) is v.DataKind.TEXT), lambda a: id(a.factors.levels))
+    numbered = {piece: each for pieces in texts.values() for piece, each in _numbered(pieces)}
+    ids = [numbered.get(array, array) for array in ids]
     beside = {array.frame: array for array in ids if array.is_column}
     loose = Companions(
         [array for array in ids if not array.is_column and array.ndim == 1], scores, "id_column"
@@ -109,14 +119,27 @@ def _shown(key: object) -> str:
     return as_text(key).partition("\0")[0]
 
 
-def _numbered(texts: NamedArray) -> NamedArray:
-    """A text that comes again is another instance, so each is numbered behind a null character."""
-    seen: Counter[str] = Counter()
-    keys = []
-    for text in texts.texts():
-        keys.append(f"{text}\0{seen[text]}")
-        seen[text] += 1
-    return texts.with_values(np.array(keys, object))
+def _numbered(pieces: Arrays) -> Iterator[tuple[NamedArray, NamedArray]]:
+    """A text that a piece has again is another instance, so each is numbered behind a null character."""
+    texts = [*map(as_text, pieces[0].factors.levels.tolist()), "None"]
+    keys = np.concatenate([p.factors.codes + len(texts) * _occurrences(p) + 1 for p in pieces])
+    codes, levels = in_order_of_appearance(factorize(keys))
+    counts, places = divmod(levels, len(texts))
+    names = np.array(
+        [f"{texts[at - 1]}\0{n}" for at, n in zip(places.tolist(), counts.tolist(), strict=True)], object
+    )
+    for piece, own in zip(pieces, np.split(codes, np.cumsum(list(map(len, pieces)))), strict=False):
+        yield piece, piece.with_texts(Factors(own, names))
+
+
+def _occurrences(array: NamedArray) -> Values:
+    """Count for each row the earlier ones that have its value."""
+    counts = np.zeros(len(array), np.int64)
+    if not array.is_unique:
+        order = np.argsort(array.factors.codes, kind="stable")
+        ordered = array.factors.codes[order]
+        counts[order] = np.arange(len(order)) - np.searchsorted(ordered, ordered)
+    return counts
 
 
 def _by_position(
@@ -174,7 +197,7 @@ def _by_id(
         """The scores' ids are positions if they can be, and else they must all be in one order."""
         if all(not ids.is_text and 0 <= ids.bounds[0] <= ids.bounds[1] < length for ids in score_ids):
             return NamedArray.of(("row",), np.arange(length)) if score_ids else None
-        alike = all(len(ids) == length and equal(ids.load(), score_ids[0].load()) for ids in score_ids)
+        alike = all(len(ids) == length and ids.equals(score_ids[0]) for ids in score_ids)
         return score_ids[0] if alike else None
 
     def ids_of(array: NamedArray) -> NamedArray | None:

@@ -1,5 +1,7 @@
 """Infer the ids by which rows are joined, and ask where a join by position is in doubt."""
 
+from collections.abc import Callable
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
@@ -82,11 +84,11 @@ def _with_shared_keys(ids: Arrays, tables: dict[object, Arrays], used: ByFrame, 
     bare = {frame: _possible_keys(table) for frame, table in tables.items() if frame not in keyed}
     first = next((bare[frame] for frame in used if bare.get(frame)), [])
     for known in [true_ids] if true_ids and any(bare.values()) else [[key] for key in first]:
-        wanted = {core for array in known[:: len(known) // 20 + 1] for core in _cores(array)}
+        holds_known = _key_test(known)
         keys = {}
         for frame, candidates in bare.items():
             for key in reversed(candidates):
-                if len(wanted & _cores(key)) > 0.8 * min(len(wanted), len(key.distinct)):
+                if holds_known(key):
                     keys[frame] = key
             unmatched = [a for a in candidates if a.is_column and array_kind(a) is not DataKind.TEXT]
             # Labels with a key of their own need not be in the scores' order. Among several it is a feature.
@@ -94,9 +96,22 @@ def _with_shared_keys(ids: Arrays, tables: dict[object, Arrays], used: ByFrame, 
                 are_positions = not known[0].is_text and known[0].bounds[1] < len(unmatched[0])
                 if not (are_positions and tables[frame][1:]):
                     raise unmatched_ids(unmatched[0], known[0])
-        if true_ids or any(not equal(key.load(), known[0].load()) for key in keys.values()):
+        if true_ids or any(not key.equals(known[0]) for key in keys.values()):
             return [array for array in ids if array.frame not in keys] + list(keys.values())
     return ids
+
+
+def _key_test(known: Arrays) -> Callable[[NamedArray], bool]:
+    """Make the test of whether most values of an array are among the `known` ids."""
+    wanted = cache(lambda: {core for array in known[:: len(known) // 20 + 1] for core in _cores(array)})
+
+    def holds_known(key: NamedArray) -> bool:
+        ours, theirs = key.factors, known[0].factors
+        if ours.levels is theirs.levels and theirs.used()[ours.codes].mean() > 0.8:
+            return True  # Pieces of one column need not be spelled out.
+        return len(wanted() & _cores(key)) > 0.8 * min(len(wanted()), len(key.distinct))
+
+    return holds_known
 
 
 def _possible_keys(table: Arrays) -> Arrays:
@@ -112,7 +127,7 @@ def _check_row_numbers(keyed: ByFrame, ids: NamedArray, label: NamedArray, optio
     theirs = keyed.get(label.frame)
     if ids.is_text or len(ids) != len(label) or (theirs and id_rank(theirs.name) is not IdRank.ROW_INDEX):
         return
-    are_alike = all(equal(other.load(), ids.load()) for other in keyed.values() if other is not theirs)
+    are_alike = all(other.equals(ids) for other in keyed.values() if other is not theirs)
     if (
         are_alike
         and ids.bounds[1] < len(ids) + bool(theirs)

@@ -108,7 +108,7 @@ def _check_copies(copies: Arrays) -> None:
     """What comes with the same values in every file describes the instances, and so has their order."""
     first, reordered = copies[0], None
     for other in copies[1:]:
-        if not equal(first.load(), other.load()):
+        if not first.equals(other):
             if not _is_reordered(*(np.array(a.texts()) if a.is_text else a.load() for a in (first, other))):
                 return
             reordered = other
