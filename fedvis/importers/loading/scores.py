@@ -223,7 +223,7 @@ def place_scores(
     arrays: Arrays, lengths: set[int], coordinates: Coordinates, plan: Options, report: ImportReport
 ) -> list[ScoreArray]:
     """Give each array, or each slice of a cube, its epoch and party. Whole numbers and text become hard."""
-    slices = []
+    slices: Arrays = []
     for array in arrays:
         axes = planned_axes(array, plan, lengths)
         if not axes and array.ndim > 1 and not array.classes:

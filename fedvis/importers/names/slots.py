@@ -185,7 +185,7 @@ def _with_parties(paths: list[ParsedPath], arrays: Sequence[NamedArray]) -> list
     counts = Counter(part for path in paths for part in set(path.rest))
 
     # A folder that holds one whole epoch and nothing else, such as a time stamp, names no party.
-    sizes = Counter(path.epoch for path in paths if path.epoch is not None)
+    sizes = Counter[int | None](path.epoch for path in paths if path.epoch is not None)
     within = Counter((part, path.epoch) for path in paths for part in set(path.rest[:-1]))
     of_an_epoch = {part for (part, epoch), count in within.items() if count == sizes[epoch] == counts[part]}
 

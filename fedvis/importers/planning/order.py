@@ -66,7 +66,8 @@ def check_fit(loaded: LoadedScores, arrays: Arrays) -> None:
         values, labels = loaded.values(score)[known], loaded.labels[known].astype(np.intp)
         if len(known) < _FEWEST_ROWS or np.isnan(values).any():
             continue
-        shares = by_class(probabilities(values) if score.scale is ScoreScale.LOGITS else values)
+        values = probabilities(values) if score.scale is ScoreScale.LOGITS else values
+        shares = by_class(np.asarray(values, np.float32))
         predicted, confidence = shares.argmax(axis=1), np.sort(shares.max(axis=1))
         chance = np.bincount(labels, minlength=shares.shape[1])[predicted].mean() / len(labels)
         gain = np.mean(predicted == labels) - chance
