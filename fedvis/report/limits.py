@@ -7,7 +7,7 @@ from fedvis.features.findings.deployed import deployed_name
 from fedvis.features.personalisation.compute import is_personalised
 from fedvis.report.evidence import ReportEvidence
 from fedvis.run import Role
-from fedvis.run.task import Binary, Multilabel
+from fedvis.run.task import Binary, Multilabel, Regression
 
 _ENOUGH_EVENTS = 100  # of each side: the usual rule of thumb for validating a model
 
@@ -136,6 +136,8 @@ def _not_measured(evidence: ReportEvidence) -> Iterator[str]:
         yield f"Sensitivity, specificity and net benefit take two sides, which this task does not have.{one}"
     if not evidence.has_calibration and isinstance(model.task, Multilabel):
         yield "There is no calibration of all labels together. A report on one label has it."
+    elif isinstance(model.task, Regression):
+        yield "Of the calibration, only the bias is measured: the mean of the prediction less the true value."
     elif not evidence.has_calibration:
         yield (
             "There is no calibration: it takes one probability for each prediction, and these results "

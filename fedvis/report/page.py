@@ -56,6 +56,7 @@ _SHOWN_BY = {
     "label-errors": ("instances", "threshold"),
     "worst-class": ("slices", "threshold"),
     "calibration": ("calibration",),
+    "bias": ("results",),
     "trivial": ("results",),
     "worst-site": ("results",),
     "worst-slice": ("subgroups", "slices"),

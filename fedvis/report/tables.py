@@ -8,6 +8,7 @@ import numpy as np
 
 from fedvis.errors import MissingData
 from fedvis.evaluation.results import computed_metrics, metric_title
+from fedvis.features.findings.finding import shared_decimals
 from fedvis.features.gate.thresholds import JudgedModel
 from fedvis.kernels.statistics import Estimate
 from fedvis.report.cohorts import Cohort
@@ -22,7 +23,7 @@ from fedvis.run.metrics import (
     Metric,
     Recalibration,
 )
-from fedvis.run.quantity_metrics import PassRate, WorstTenth
+from fedvis.run.quantity_metrics import PassRate, Statistic, WorstTenth
 from fedvis.run.task import Binary
 from fedvis.words import class_words, listed, percent
 
@@ -85,6 +86,12 @@ def estimate_cell(metric: Metric, estimate: Estimate) -> Cell:
     value, low, high = (format_value(metric, float(end)) for end in estimate.arrays[:3])
     if math.isnan(estimate.low):
         return Cell(value)
+    if (
+        isinstance(metric, Statistic)
+        and metric.bounds != (0, 1)
+        and (decimals := shared_decimals(metric, estimate)) is not None
+    ):
+        value, low, high = (f"{end:z,.{decimals}f}" for end in estimate.arrays[:3])
     bar = (
         (float(estimate.value), float(estimate.low), float(estimate.high))
         if metric.bounds == (0, 1)

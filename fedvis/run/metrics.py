@@ -279,6 +279,12 @@ class Recalibration(Metric):
                 mass[model, rows] = weights / weights.sum()
         return Linearised(value, influence, mass, np.count_nonzero(mass, axis=1))
 
+    def estimate(self, observed: Observations) -> Estimate:
+        """Give the symmetric sandwich interval. The skew of the influences is not that of a coefficient."""
+        own = self.linearise(observed)
+        error = observed.sampling_error(own)
+        return replace(error, skewness=0 * error.skewness).interval(own.value, own.n)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Logged(Metric):

@@ -28,7 +28,7 @@ from fedvis.features.findings.finding import (
     gap_words,
 )
 from fedvis.features.findings.leads import SliceLead, concentrated_lead, lead_basis, only_right, slice_metric
-from fedvis.features.findings.significance import detectable
+from fedvis.features.findings.significance import detectable, missable_words
 from fedvis.features.findings.suspects import accusations
 from fedvis.features.slices.search import SliceCondition
 from fedvis.kernels.influence import mean_difference
@@ -127,8 +127,8 @@ def _null_result(run: Run, final: FinalModel, locals_: list[str], searched: int)
     text = f"In no slice does {rival} beat {final.party} clearly more than elsewhere{prior}"
     text += f" ({counted(searched, 'test')})."
     if gap > 0:
-        lead = f"{gap_words(metric, gap)} in {final.title(run, metric)}"
-        text += f" On a tenth of the instances, a lead of about {lead} could go unseen."
+        lead = f"{'about ' * (gap < np.inf)}{missable_words(metric, gap)} in {final.title(run, metric)}"
+        text += f" On a tenth of the instances, a lead of {lead} could go unseen."
     return NullResult(text, kind="averaging-loss", tests=searched, missable=gap)
 
 

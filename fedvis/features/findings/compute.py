@@ -11,6 +11,7 @@ from fedvis.evaluation.results import metric_of
 from fedvis.evaluation.scores import chosen_epoch
 from fedvis.features.findings import gaps, sites, suspects
 from fedvis.features.findings.averaging import averaging_loss
+from fedvis.features.findings.bias import systematic_bias
 from fedvis.features.findings.calibration import miscalibration
 from fedvis.features.findings.deployed import as_deployed
 from fedvis.features.findings.final_model import FinalModel, final_model
@@ -20,6 +21,7 @@ from fedvis.features.findings.headline import summary, trivial_model
 from fedvis.features.findings.history import decline
 from fedvis.features.findings.label_errors import label_errors
 from fedvis.features.findings.logged import logged_findings
+from fedvis.features.findings.methods import better_method
 from fedvis.features.findings.personal import personal_models
 from fedvis.features.findings.rivals import best_model, partial_models
 from fedvis.features.findings.sites import PartyComparison
@@ -31,12 +33,13 @@ from fedvis.run.task import Task, task_of
 from fedvis.run.views import as_recorded, at_epoch, at_site
 
 MOST_FINDINGS = 5
-_MOST_OF_A_SITE = 2  # among those: one site's trouble shows in many ways
+_MOST_OF_A_SITE = 2  # among those: one site's trouble shows in many ways. That it lost is never a repeat.
 
 Question = Callable[[Run, FinalModel], Iterable[Finding | NullResult]]
 
 # Findings of equal cost keep this order.
 _QUESTIONS: tuple[Question, ...] = (
+    better_method,
     sites.better_run,
     best_model,
     gaps.major_gaps,
@@ -52,10 +55,11 @@ _QUESTIONS: tuple[Question, ...] = (
     worst_class,
     worst_site,
     miscalibration,
+    systematic_bias,
     label_errors,
     sites.better_party,
 )
-_ALIKE_AT_ANY_THRESHOLD = miscalibration, label_errors
+_ALIKE_AT_ANY_THRESHOLD = miscalibration, systematic_bias, label_errors
 _OF_THE_MODEL_ALONE = gaps.major_gaps, trivial_model, worst_slice, worst_class, worst_site
 _FOR_ONE_SITE = "site-loses", "site-gains"  # To decide for one site is to ask whether federating paid there.
 
@@ -158,6 +162,6 @@ def _ranked(run: Run, candidates: list[Finding]) -> tuple[tuple[Finding, ...], t
         groups = finding.discloses.groups if finding.discloses else ()
         site = groups if len(groups) == 1 and groups[0].by == "site" and not one_site else ()
         sites.update(site)
-        is_repeat = any(sites[each] > _MOST_OF_A_SITE for each in site)
+        is_repeat = finding.kind != "site-loses" and any(sites[each] > _MOST_OF_A_SITE for each in site)
         (further if is_repeat or len(leading) == MOST_FINDINGS else leading).append(finding)
     return tuple(leading), tuple(further)

@@ -140,7 +140,7 @@ def is_material(metric: Metric, gap: float, reference: float) -> bool:
     return abs(gap) >= (MIN_EFFECT if bounded else MIN_RATIO * abs(reference))
 
 
-def _decimals(metric: Metric, estimate: Estimate) -> int | None:
+def shared_decimals(metric: Metric, estimate: Estimate) -> int | None:
     """Give the decimals that a value and its interval's ends share, unless it is a percentage or extreme."""
     typical = sorted(abs(float(each)) for each in estimate.arrays[:3])[1]
     is_plain = not metric.percent and 1e-4 <= typical < 999 and not math.isnan(estimate.low)
@@ -148,7 +148,7 @@ def _decimals(metric: Metric, estimate: Estimate) -> int | None:
 
 
 def estimate_words(metric: Metric, estimate: Estimate) -> str:
-    decimals = _decimals(metric, estimate)
+    decimals = shared_decimals(metric, estimate)
     value, low, high = (
         metric.format(float(each), 1) if decimals is None else f"{each:z,.{decimals}f}"
         for each in estimate.arrays[:3]
@@ -169,7 +169,7 @@ def gap_number(metric: Metric, gap: Any, sign: str = "") -> str:
 
 def gap_numbers(metric: Metric, gap: Estimate, sign: str = "") -> list[str]:
     """Write a difference and the ends of its interval as bare numbers."""
-    decimals = _decimals(metric, gap)
+    decimals = shared_decimals(metric, gap)
     return [
         gap_number(metric, each, sign) if decimals is None else f"{each:{sign}z,.{decimals}f}"
         for each in gap.arrays[:3]

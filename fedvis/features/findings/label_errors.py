@@ -139,7 +139,7 @@ def label_errors(run: Run, final: FinalModel) -> Iterator[Finding | NullResult]:
         return
     most = min(max(noise.rate + 2 * noise.error * np.sqrt(copies), _LEAST_RATE), 1)
     text = (
-        f"The labels contradict {final.words} no more than its uncertainty and a few hard instances explain."
+        f"The labels contradict {final.words} no more than its uncertainty and some hard instances explain."
     )
     yield NullResult(
         f"{text} Up to about {percent(most)} of them could be wrong unseen.",

@@ -75,8 +75,8 @@ def label_noise(
 ) -> LabelNoise:
     """Fit (instances, classes) scores. Below `least_rate` nothing is tested or listed.
 
-    The rate and its test rest on `scores` alone. `other_scores` gives other models' scores of the second of
-    two classes, for the ranking; it is called only if there is something to list.
+    The test rests on `scores` alone. `other_scores` gives other models' scores of the second of two classes,
+    which refine the ranking and can only lower the rate. It is called only if there is something to list.
     """
     from scipy.special import expit
 
@@ -103,7 +103,8 @@ def label_noise(
             regression = _Regression.of(logs := with_others(sample), classes)
             parameters, _ = _fit(regression, logs, labels[sample], noisy=True)
             chances = regression.chances(parameters, logs, regression.inputs(logs))
-        transitions = _transitions(chances, labels[sample], max(float(expit(parameters[1])), least_rate))
+            rate = min(rate, float(expit(parameters[1])))
+        transitions = _transitions(chances, labels[sample], max(rate, least_rate))
         doubts = np.empty(size)
         for part in (slice(start, start + fitted) for start in range(0, size, fitted)):
             logs = with_others(part)

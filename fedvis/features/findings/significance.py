@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from fedvis.evaluation.evaluation import Checkpoint, Evaluation, site_of
-from fedvis.features.findings.finding import ALPHA, MIN_EFFECT, MIN_RATIO, gap_words, is_material
+from fedvis.features.findings.finding import ALPHA, FEWEST, MIN_EFFECT, MIN_RATIO, gap_words, is_material
 from fedvis.kernels.statistics import Difference, Estimate, Z, holm
 from fedvis.run.metrics import Metric
 
@@ -81,14 +81,21 @@ def not_ruled_out(metric: Metric, lead: float) -> str:
     return f" A lead of up to {gap_words(metric, max(lead, 0.001 * metric.percent))} is not ruled out."
 
 
+def missable_words(metric: Metric, gap: float) -> str:
+    return gap_words(metric, gap) if math.isfinite(gap) else "any amount"
+
+
 def detectable(metric: Metric, whole: Estimate, share: float, tests: int) -> float:
     """Give the shortfall that a slice with this share of the instances needs to be found four times in five.
 
     It scales the interval of the whole, so it allows for groups and noise as that does. A share is taken on
-    the arcsine scale, where its variance does not depend on its value.
+    the arcsine scale, where its variance does not depend on its value. It is infinite if such a slice would
+    be too small to test.
     """
     from scipy.special import ndtri
 
+    if 0 < share * whole.n < FEWEST:
+        return math.inf
     reach = (ndtri(_POWER) - ndtri(ALPHA / max(tests, 1))) / math.sqrt(share * (1 - share))
     if not metric.percent:
         return float(reach * (whole.high - whole.low) / (2 * Z))

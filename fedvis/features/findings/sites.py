@@ -25,6 +25,7 @@ from fedvis.features.findings.finding import (
     difference_words,
     gap_numbers,
 )
+from fedvis.features.findings.methods import has_seeds
 from fedvis.features.findings.significance import bar_words, negated, not_ruled_out, paired_test, verdicts
 from fedvis.features.sites.compute import has_one_class
 from fedvis.kernels.statistics import Difference, Estimate
@@ -268,8 +269,8 @@ def gaining_sites(run: Run, final: FinalModel) -> Iterator[Finding | NullResult]
 
 
 def better_run(run: Run, final: FinalModel) -> Iterator[Finding | NullResult]:
-    """Compare runs side by side. The final model is the last run's."""
-    if not run.compared or not (rows := list(comparisons(run, final))):
+    """Compare runs side by side, unless they repeat methods. The final model is the last run's."""
+    if not run.compared or has_seeds(run) or not (rows := list(comparisons(run, final))):
         return
     if not (clear := [row for row in rows if row.verdict]):
         null = _null_result(

@@ -26,7 +26,7 @@ from fedvis.features.findings.finding import (
     p_words,
     site_words,
 )
-from fedvis.features.findings.significance import detectable
+from fedvis.features.findings.significance import detectable, missable_words
 from fedvis.features.slices.search import (
     MOST_KEYS,
     SliceCondition,
@@ -149,36 +149,47 @@ def _answers(
         if parts := [part for part in clear if part.metric is metric]:
             finding = _finding(run, final, kind, parts[0], parts[1:])
             yield replace(finding, detail=finding.detail + _too_small(run, kind, search, [metric]))
-        else:
+        elif search.singles_by_metric[metric]:
             silent.append(metric)
+        else:
+            yield _untestable(run, final, kind, search, metric)
     if silent:
         yield _null_result(run, final, kind, search, silent, share)
+
+
+def _untestable(run: Run, final: FinalModel, kind: str, search: SliceSearch, metric: Metric) -> NullResult:
+    """If the other of two sides could be tested, it names this one."""
+    side, unit = (
+        (f" in {_name(run, final, metric, kind)}", f"{metric.among}s")
+        if search.singles
+        else ("", "instances")
+    )
+    lack = f"No {kind} can be judged{side}: that takes {FEWEST} {unit} in it, and as many outside."
+    if run.summaries and final != final.at_default_threshold:
+        lack += f" The sites must also have counted them at this {final.task.threshold_name}."
+    return NullResult(lack, False, kind=f"worst-{kind}")
 
 
 def _null_result(
     run: Run, final: FinalModel, kind: str, search: SliceSearch, metrics: list[Metric], share: float
 ) -> NullResult:
-    if not (tests := search.singles + search.pairs):
-        lack = f"No {kind} can be judged: that takes {FEWEST} instances in it, and as many outside."
-        if run.summaries and final.task != final.task.at(None):
-            lack += f" The sites must also have counted them at this {final.task.threshold_name}."
-        return NullResult(lack, False, kind=f"worst-{kind}")
+    tests = search.singles + search.pairs
     names, results = {metric: _name(run, final, metric, kind) for metric in metrics}, final.results(run)
     pairs = f", {search.pairs:,} of them of pairs" * bool(search.pairs)
     small = [part for part in search.slices if part.metric in metrics and part.p < ALPHA]
     text = (
         f"No {kind} is {'much' if small else 'clearly'} worse than the rest in {' or '.join(names.values())}"
     )
-    sides = " over both sides" * (len(metrics) < len(_metrics(final, kind)))
+    sides = " over both sides" * (len(metrics) < sum(map(bool, search.singles_by_metric.values())))
     text += f" ({counted(tests, 'test')}{sides}{pairs})."
     if widest := max(small, key=lambda part: abs(float(part.difference.gap.value)), default=None):
         gap = gap_words(widest.metric, abs(widest.difference.gap.value))
         text += f" A gap of {gap} is real, but too small to be a finding."
-    gaps = {
-        m: detectable(m, results.estimate(m, final.party), share, search.singles or tests) for m in metrics
-    }
+    gaps = {m: detectable(m, results.estimate(m, final.party), share, search.singles) for m in metrics}
     if not small and (
-        missed := [f"{gap_words(metric, gap)} in {names[metric]}" for metric, gap in gaps.items() if gap > 0]
+        missed := [
+            f"{missable_words(metric, gap)} in {names[metric]}" for metric, gap in gaps.items() if gap > 0
+        ]
     ):
         size = "with a tenth of the instances" if kind == "slice" else "of average size"
         text += f" One {size} could be worse by {listed(missed)}, and go unseen."

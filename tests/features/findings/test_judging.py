@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from scipy.stats import ttest_1samp
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 import fedvis
@@ -336,3 +337,62 @@ def test_in_a_crowd_only_the_last_epoch_s_local_models_are_compared_on_all_insta
     result = findings(read_run(recorder.path))
     assert [row.party for row in result.comparisons] == names
     assert any("no local model of epoch 2 clearly beats" in null.text for null in result.null_results)
+
+
+@pytest.mark.parametrize("offset", [0, 2])
+def test_a_site_where_a_regression_is_biased_is_named(tmp_path, offset):
+    rng, site = np.random.default_rng(0), np.repeat(["a", "b", "c"], [450, 450, 100])
+    targets, errors = rng.normal(0, 10, 1000), rng.normal(size=1000) - offset * (site == "c")
+    with Recorder(tmp_path / "r.h5", targets=targets, columns={"site": site}) as recorder:
+        recorder.log(1, "all", role="global", predictions=targets + errors)
+    finding = by_kind(read_run(recorder.path)).get("bias")
+    assert bool(finding) == bool(offset)
+    if finding:
+        own = errors[site == "c"]
+        assert finding.headline == "On average, all predicts too little at c."
+        assert finding.evidence.bias.value == pytest.approx(own.mean(), abs=1e-4)
+        assert np.log(finding.evidence.p) == pytest.approx(np.log(4 * ttest_1samp(own, 0).pvalue), rel=0.1)
+        mended = errors - own.mean() * (site == "c")
+        assert finding.cost == pytest.approx(
+            np.sqrt(np.mean(errors**2)) - np.sqrt(np.mean(mended**2)), abs=1e-4
+        )
+
+
+def test_that_a_site_lost_is_not_crowded_out_by_its_other_troubles(tmp_path):
+    rng, site = np.random.default_rng(0), np.repeat(["a", "b"], [800, 200])
+    targets, noise = rng.normal(0, 10, (2, 1000))
+    with Recorder(tmp_path / "r.h5", targets=targets, columns={"site": site}) as recorder:
+        recorder.log(1, "all", role="global", predictions=targets + noise / 10 + 4 * (site == "b"))
+        recorder.log(1, "own", role="standalone", site="b", predictions=targets + noise / 10 + 3.5)
+    leading = [finding.kind for finding in findings(read_run(recorder.path)).findings]
+    assert leading == ["bias", "worst-site", "site-loses"]
+
+
+def test_a_side_that_no_slice_has_enough_of_is_not_called_tested(tmp_path):
+    labels, ward = (ROWS[:130] >= 30).astype(int), np.array(["x", "y"])[ROWS[:130] % 2]
+    with Recorder(tmp_path / "r.h5", labels=labels, columns={"ward": ward}) as recorder:
+        recorder.log(1, "all", role="global", scores=labels ^ (ROWS[:130] % 7 == 0))
+    lack, null = (
+        each for each in findings(read_run(recorder.path)).null_results if each.kind == "worst-slice"
+    )
+    assert not lack.answered and "in specificity: that takes 20 negatives" in lack.text
+    assert "rest in sensitivity (2 tests)" in null.text and "worse by any amount" in null.text
+
+
+def test_a_sweep_is_judged_over_its_seeds(tmp_path):
+    def one(method, seed):
+        notes, path = {"settings": {"method": method, "seed": seed}}, tmp_path / f"{method}{seed}.h5"
+        with Recorder(
+            path, labels=ROWS % 2, columns={"site": np.where(ROWS < 500, "a", "b")}, notes=notes
+        ) as recorder:
+            for epoch in (1, 2):
+                wrong = 100 // epoch + seed**2 * (1 + (method == "poor")) + 50 * (method == "poor")
+                recorder.log(epoch, "all", role="global", scores=ROWS % 2 ^ (wrong > ROWS))
+        return path
+
+    sweep = fedvis.open_run(*(one(method, seed) for method in ("good", "poor") for seed in range(3)))
+    first = findings(sweep).findings[0]
+    assert first.headline == "In accuracy, good is better than poor." and "better-run" not in kinds(sweep)
+    assert first.evidence.means["good"] == pytest.approx(1 - (50 + 5 / 3) / 1000)
+    earlier = findings(sweep, epoch=1, site="a").findings[0]
+    assert earlier.evidence.means["good"] == pytest.approx(1 - (100 + 5 / 3) / 500)
