@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -76,6 +76,29 @@ class Blob(StrEnum):
         return f"{self.removesuffix('s')}_offsets"
 
 
+class Span(NamedTuple):
+    """Consecutive instances."""
+
+    start: int
+    stop: int
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+    def within(self, first: int, count: int) -> "Span":
+        """The part that lies among the `count` instances from `first` on."""
+        start = min(max(self.start, first), first + count)
+        return Span(start, max(start, min(self.stop, first + count)))
+
+    def cut(self, out: NDArray[np.float32], first: int) -> NDArray[np.float32]:
+        """Its part of an array whose first axis runs over the instances from `first` on."""
+        return out[self.start - first : self.stop - first]
+
+    def blank_around(self, out: NDArray[np.float32], first: int) -> None:
+        out[: self.start - first] = out[self.stop - first :] = np.nan
+
+
 class StaleRead(Exception):
     """The bytes are no longer where a snapshot saw them."""
 
@@ -91,6 +114,7 @@ class Epoch(ABC):
     revision: Hashable  # changes with the content
     classes: int | None  # what its scores say of the number of classes
     value_names: Sequence[str] = ()
+    is_sparse: bool = False  # Some layer is stored for only some of the instances.
 
     @abstractmethod
     def parties(self) -> Sequence[Party]:
@@ -100,14 +124,18 @@ class Epoch(ABC):
         """Put the unchecked scores or values of the named parties into the rows of `out`."""
         raise NotImplementedError
 
-    def read_instance(
-        self, layer: str, names: Sequence[str], row: int, size: int, out: NDArray[np.float32]
+    def read_window(
+        self, layer: str, names: Sequence[str], first: int, size: int, out: NDArray[np.float32]
     ) -> None:
-        """The same for one of the `size` instances. Storage that can do better than read them all does."""
+        """The same for as many of the `size` instances from `first` on as `out` has room for."""
         whole = np.empty((1, size, *out.shape[2:]), np.float32)
         for position, name in enumerate(names):
             self.read_layer(layer, [name], whole)
-            out[position] = whole[0, row]
+            out[position] = whole[0, first : first + out.shape[1]]
+
+    def span(self, layer: str, name: str) -> Span | None:
+        """The instances outside which the party's layer is NaN. None stands for all."""
+        return None
 
     def has_log_odds(self, name: str) -> bool:
         """Whether the storage may know more of the order of the party's scores than float32 does."""

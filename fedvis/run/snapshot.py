@@ -19,7 +19,7 @@ from fedvis.progress import steps
 from fedvis.run.columns import Column
 from fedvis.run.compact.scores import MAX_EXACT_CLASSES, detailed_instances
 from fedvis.run.encoding import TextEncoding
-from fedvis.run.epochs import SCORES, Blob, Epoch, Party, Role
+from fedvis.run.epochs import SCORES, Blob, Epoch, Party, Role, Span
 from fedvis.run.kinds import Kind
 from fedvis.run.limits import check_limit
 from fedvis.run.log_odds import logit
@@ -227,7 +227,7 @@ class Run(ABC):
 
     def instance_scores(self, epoch: int, row: int) -> EpochScores:
         """The same for one instance, with an axis of length 1 for it. Only its own scores are read."""
-        return self._layer(epoch, SCORES, row=self._row(row))
+        return self._layer(epoch, SCORES, rows=self._row(row))
 
     def epoch_values(self, epoch: int, name: str) -> EpochScores:
         """One of `value_names`, as (parties, instances) for the parties that have it in the epoch."""
@@ -235,19 +235,29 @@ class Run(ABC):
 
     def instance_values(self, epoch: int, name: str, row: int) -> EpochScores:
         """The same for one instance, with an axis of length 1 for it."""
-        return self._layer(epoch, self._value(name), row=self._row(row))
+        return self._layer(epoch, self._value(name), rows=self._row(row))
 
-    def values(self, epoch: int, party: str, name: str) -> NDArray[np.float32]:
-        """One party's values of that name, (instances,)."""
+    def values(self, epoch: int, party: str, name: str, rows: slice | None = None) -> NDArray[np.float32]:
+        """One party's values of that name, (instances,). Only the consecutive `rows` are read, if given."""
         if name not in self._member(epoch, party).values:
             raise FedvisError(f'{self._place(epoch, party)} has no values "{name}".')
-        return self._layer(epoch, name, (party,)).values[0]
+        return self._layer(epoch, name, (party,), self._window(rows)).values[0]
 
-    def scores(self, epoch: int, party: str) -> NDArray[np.float32]:
-        """One party's scores: (instances,), with a second axis for many classes or for labels."""
+    def scores(self, epoch: int, party: str, rows: slice | None = None) -> NDArray[np.float32]:
+        """One party's scores: (instances,), with a second axis for many classes or for labels.
+
+        Only the consecutive `rows` are read, if given.
+        """
         if not self._member(epoch, party).scored:
             raise FedvisError(f"{self._place(epoch, party)} has no scores.")
-        return self._layer(epoch, SCORES, (party,)).values[0]
+        return self._layer(epoch, SCORES, (party,), self._window(rows)).values[0]
+
+    def span(self, epoch: int, party: str, value: str | None = None) -> slice:
+        """The instances outside which the party's scores, or those values, are NaN. It may hold NaN too."""
+        layer = value or SCORES
+        if not self._member(epoch, party).has(layer):
+            return slice(0, 0)
+        return slice(*(self._epoch(epoch).span(layer, party) or Span(0, self.size)).within(0, self.size))
 
     def log_odds(self, epoch: int, party: str, scores: NDArray[np.float32]) -> NDArray[np.float32] | None:
         """What ranks the party's equal `scores` among each other, in their shape.
@@ -363,10 +373,18 @@ class Run(ABC):
             self._rosters[epoch] = {name: _with_defaults(p, main, earlier) for name, p in logged.items()}
         return self._rosters[epoch]
 
-    def _row(self, row: int) -> int:
+    def _row(self, row: int) -> Span:
         if not 0 <= row < self.size:
             raise FedvisError(f"{self._label} has no instance {row}. It has {self.size:,}, counted from 0.")
-        return int(row)
+        return Span(int(row), int(row) + 1)
+
+    def _window(self, rows: slice | None) -> Span | None:
+        if rows is None:
+            return None
+        start, stop, step = rows.indices(self.size)
+        if step != 1:
+            raise FedvisError(f"{self._label}: rows= must be consecutive instances, without a step.")
+        return Span(start, max(start, stop))
 
     def _value(self, name: str) -> str:
         if name not in self.value_names:
@@ -374,15 +392,16 @@ class Run(ABC):
         return name
 
     def _layer(
-        self, epoch: int, layer: str, parties: tuple[str, ...] | None = None, row: int | None = None
+        self, epoch: int, layer: str, parties: tuple[str, ...] | None = None, rows: Span | None = None
     ) -> EpochScores:
         """Read and check scores or values, by default of all parties that have them and of all instances."""
         if parties is None:
             parties = tuple(party.name for party in self.roster(epoch) if party.has(layer))
-        count, is_probability = (
-            self.size if row is None else 1,
+        (first, stop), is_probability = (
+            rows or (0, self.size),
             layer == SCORES and self.kind.has_probabilities,
         )
+        count = stop - first
         shape = (
             len(parties),
             *(score_shape(count, len(self.classes), self.kind) if is_probability else [count]),
@@ -390,10 +409,10 @@ class Run(ABC):
         self._check_size(f"{self._label}: epoch {epoch}", 4 * math.prod(shape))
         try:
             values = np.empty(shape, np.float32)
-            if parties and row is None:
+            if parties and rows is None:
                 self._read(epoch, lambda stored: stored.read_layer(layer, parties, values))
-            elif parties and row is not None:
-                self._read(epoch, lambda stored: stored.read_instance(layer, parties, row, self.size, values))
+            elif parties and count:
+                self._read(epoch, lambda stored: stored.read_window(layer, parties, first, self.size, values))
         except MemoryError:
             raise FedvisError(f"{self._label}: the scores of epoch {epoch} do not fit into memory.") from None
         if not is_probability:
@@ -401,7 +420,7 @@ class Run(ABC):
         if plainly_valid(values):
             return EpochScores(parties, values, complete=True)
         places = [self._place(epoch, name) for name in parties]
-        complete = [settle(scores, place, row or 0) for scores, place in zip(values, places, strict=True)]
+        complete = [settle(scores, place, first) for scores, place in zip(values, places, strict=True)]
         return EpochScores(parties, values, all(complete))
 
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
 from fedvis.run.columns import Column
-from fedvis.run.epochs import SCORES, Blob, Epoch, Party, Role
+from fedvis.run.epochs import SCORES, Blob, Epoch, Party, Role, Span
 from fedvis.run.log_odds import of_logits
 from fedvis.run.scores import EpochScores, narrow
 from fedvis.run.snapshot import Run, T
@@ -164,12 +164,18 @@ class BorrowedEpoch(Epoch):
             run, party = self.origins[name]
             out[position] = run._layer(self.number, layer, (party,)).values[0]
 
-    def read_instance(
-        self, layer: str, names: Sequence[str], row: int, size: int, out: NDArray[np.float32]
+    def read_window(
+        self, layer: str, names: Sequence[str], first: int, size: int, out: NDArray[np.float32]
     ) -> None:
         for position, name in enumerate(names):
             run, party = self.origins[name]
-            out[position] = run._layer(self.number, layer, (party,), row).values[0]
+            out[position] = run._layer(
+                self.number, layer, (party,), Span(first, first + out.shape[1])
+            ).values[0]
+
+    def span(self, layer: str, name: str) -> Span | None:
+        run, party = self.origins[name]
+        return run._epoch(self.number).span(layer, party)
 
     def has_log_odds(self, name: str) -> bool:
         run, party = self.origins[name]
@@ -246,13 +252,17 @@ class _ViewEpoch(BorrowedEpoch):
                 )
             narrow(scores, row)
 
-    def read_instance(
-        self, layer: str, names: Sequence[str], row: int, size: int, out: NDArray[np.float32]
+    def read_window(
+        self, layer: str, names: Sequence[str], first: int, size: int, out: NDArray[np.float32]
     ) -> None:
         if all(self._is_stored(layer, name) for name in names):
-            out[...] = self._run._layer(self.number, layer, tuple(names), row).values
+            rows = Span(first, first + out.shape[1])
+            out[...] = self._run._layer(self.number, layer, tuple(names), rows).values
         else:
-            Epoch.read_instance(self, layer, names, row, size, out)
+            Epoch.read_window(self, layer, names, first, size, out)
+
+    def span(self, layer: str, name: str) -> Span | None:
+        return super().span(layer, name) if self._is_stored(layer, name) else None
 
     def has_log_odds(self, name: str) -> bool:
         view = self._view
@@ -340,12 +350,12 @@ class RunView(Run):
         return matrix if matrix is None or self._own is None else np.where(self._own[:, None], matrix, -1)
 
     def _layer(
-        self, epoch: int, layer: str, parties: tuple[str, ...] | None = None, row: int | None = None
+        self, epoch: int, layer: str, parties: tuple[str, ...] | None = None, rows: Span | None = None
     ) -> EpochScores:
-        whole = super()._layer(epoch, layer, parties, row)
+        whole = super()._layer(epoch, layer, parties, rows)
         if layer == SCORES or self._own is None:
             return whole
-        own = self._own if row is None else self._own[row : row + 1]
+        own = self._own if rows is None else self._own[rows.start : rows.stop]
         np.copyto(whole.values, np.nan, where=~own)
         return replace(whole, complete=whole.complete and bool(own.all()))
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -51,11 +52,13 @@ def _log_all(run: Run, session: Session) -> None:
 
 
 def _record(run: Run, epoch: int, party: Party) -> PartyRecord:
-    layers = {name: Layer(run.values(epoch, party.name, name), None) for name in party.values}
+    layers = {name: _known(Layer(run.values(epoch, party.name, name), None)) for name in party.values}
     if party.scored:
         scores = run.scores(epoch, party.name)
         classes = len(run.classes) if run.kind is Kind.CLASSIFICATION else None
-        layers[SCORES] = Layer(scores, None, run.log_odds(epoch, party.name, scores), classes, party.hard)
+        layers[SCORES] = _known(
+            Layer(scores, None, run.log_odds(epoch, party.name, scores), classes, party.hard)
+        )
     return as_record(
         run._place(epoch, party.name),
         party.name,
@@ -67,6 +70,15 @@ def _record(run: Run, epoch: int, party: Party) -> PartyRecord:
         examples=party.examples,
         metrics=party.metrics,
     )
+
+
+def _known(layer: Layer) -> Layer:
+    """Leave out the instances that a party has not scored."""
+    rows = np.flatnonzero(~np.isnan(layer.values.reshape(len(layer.values), -1)[:, 0]))
+    if len(rows) == len(layer.values):
+        return layer
+    log_odds = None if layer.log_odds is None else layer.log_odds[rows]
+    return replace(layer, values=layer.values[rows], rows=rows, log_odds=log_odds)
 
 
 def _site_records(run: Run, epoch: int, party: Party) -> Iterator[PartyRecord]:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
-from fedvis.run.epochs import SCORES
+from fedvis.run.epochs import SCORES, Span
 from fedvis.run.kinds import FEW_CLASSES, FEW_INSTANCES, VALUES_ADVICE, Kind, could_be_quantity
 from fedvis.run.limits import check_limit
 from fedvis.run.log_odds import log_odds_from_probabilities, of_logits
@@ -43,11 +44,22 @@ class Layer:
     hard: bool = False
     frame: list[NDArray[np.uint8]] | None = None  # In a compact run, this is stored in place of the values.
 
+    @cached_property
+    def span(self) -> Span | None:
+        if self.rows is None:
+            return None
+        return Span(int(self.rows.min()), int(self.rows.max()) + 1) if len(self.rows) else Span(0, 0)
+
+    @cached_property
+    def is_listed(self) -> bool:
+        """Whether its span does not tell its rows."""
+        return self.rows is None or not self.span or not np.array_equal(self.rows, np.arange(*self.span))
+
     @property
     def arrays(self) -> list[NDArray[Any]]:
         """The arrays in the order in which the log stores them."""
         stored = self.frame or (self.values, self.log_odds)
-        return [array for array in (self.rows, *stored) if array is not None]
+        return [array for array in (self.rows if self.is_listed else None, *stored) if array is not None]
 
 
 @dataclass

@@ -48,7 +48,7 @@ class LogWriter:
                 rows = None if layer.rows is None else len(layer.rows)
                 start, end = end, end + _size(layer.arrays)
                 extents[-1][name] = extent = Extent(
-                    self._segment, start, end, rows, layer.log_odds is not None
+                    self._segment, start, end, rows, layer.log_odds is not None, layer.span, layer.is_listed
                 )
                 if layer.frame:  # The positions before it serve only to find rows that are logged twice.
                     fields[Blob.COMPACT_SCORES] = end - _size(layer.frame), end

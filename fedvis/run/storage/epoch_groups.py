@@ -2,10 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import compress, groupby
+from itertools import compress
 from typing import Any, NamedTuple
 
 import h5py
@@ -15,12 +14,12 @@ from numpy.typing import NDArray
 from fedvis.errors import FedvisError
 from fedvis.run.columns import name_of
 from fedvis.run.compact.scores import read_compact_scores
-from fedvis.run.epochs import SCORES, Blob, Epoch, Party, Role, StaleRead, main_global_of, role_named
+from fedvis.run.epochs import SCORES, Blob, Epoch, Party, Role, Span, StaleRead, main_global_of, role_named
 from fedvis.run.limits import check_limit
 from fedvis.run.log_odds import log_odds_from_probabilities
-from fedvis.run.scores import narrow
-from fedvis.run.storage.hdf5 import Group, LazyArray
+from fedvis.run.storage.hdf5 import Array, Group, LazyArray
 from fedvis.run.storage.hdf5_writer import fixed_strings, link_name, preallocate
+from fedvis.run.storage.layer_datasets import LayerDataset, lay_out_layer, narrow_last
 
 
 def epoch_path(number: int, attempt: int | None = None) -> str:
@@ -71,28 +70,6 @@ def epoch_at(root: Group, path: str, size: int) -> "StoredEpoch":
     return StoredEpoch(group, size)
 
 
-@contextmanager
-def resized(out: NDArray[np.float32], size: int) -> Iterator[NDArray[np.float32]]:
-    """Yield what to fill in place of (parties, instances, ...) `out`, for an epoch of `size` instances.
-
-    Sites add their instances at the end. So an older epoch has not scored them, and an older snapshot ends
-    before them.
-    """
-    if out.shape[1] == size:
-        yield out
-        return
-    own, shared = np.empty((len(out), size, *out.shape[2:]), np.float32), min(size, out.shape[1])
-    yield own
-    out[:, :shared], out[:, shared:] = own[:, :shared], np.nan
-
-
-class LayerDataset(NamedTuple):
-    """The dataset of one layer, and each party's row in it."""
-
-    array: LazyArray
-    rows: Mapping[str, int]
-
-
 class BlobDataset(NamedTuple):
     """The bytes of one kind of blob, and where each party's begin and end."""
 
@@ -115,18 +92,19 @@ class StoredEpoch(Epoch):
         self._parents = _per_party(group, "parents", "names", count, "")
         self._hard = _per_party(group, "hard", "whole numbers", count, False)
         self._examples = _per_party(group, "examples", "whole numbers", count, -1)
-        self.scores = _scores(group, count, size)
+        self.scores = _scores(group, self.names, size)
         self._scored = (
             _per_party(group, "scored", "whole numbers", count, True) if self.scores else [0] * count
         )
-        self.classes = max(2, math.prod(self.scores.shape[2:])) if self.scores else None
+        self.classes = max(2, math.prod(self.scores.axes)) if self.scores else None
         self.blobs = {blob: table for blob in Blob if (table := _blobs(group, blob, count))}
         if Blob.COMPACT_SCORES in self.blobs:
             self.classes = _compact_classes(group)
             self._scored = [self.blob_size(Blob.COMPACT_SCORES, name) for name in self.names]
         self._values = _values(group.group("values"), self.names, size)
         self.value_names = list(self._values)
-        self.log_odds, self.log_odds_rows = _log_odds(group, self.names, self.scores)
+        self.log_odds = _log_odds(group, self.names, self.scores)
+        self.is_sparse = Blob.COMPACT_SCORES in self.blobs or any(t.spans for t in self.layers().values())
         self._metric_names, self._metrics = _metrics(group, count)
         self._on_sites = _SiteMetrics(sites) if (sites := group.group("site_metrics")) else None
 
@@ -135,7 +113,7 @@ class StoredEpoch(Epoch):
         return {name: position for position, name in enumerate(self.names)}
 
     def layers(self) -> dict[str, LayerDataset]:
-        return ({SCORES: LayerDataset(self.scores, self.positions)} if self.scores else {}) | self._values
+        return ({SCORES: self.scores} if self.scores else {}) | self._values
 
     def parties(self) -> list[Party]:
         metrics = self._metrics.read().astype(float).tolist() if self._metrics else [()] * len(self.names)
@@ -158,57 +136,38 @@ class StoredEpoch(Epoch):
             for i, name in enumerate(self.names)
         ]
 
-    def _locate(self, layer: str, names: Sequence[str]) -> tuple[LazyArray, list[int]]:
-        table = self.layers().get(layer)
-        if not table or any(name not in table.rows for name in names):
-            raise StaleRead
-        return table.array, [table.rows[name] for name in names]
-
     def read_layer(self, layer: str, names: Sequence[str], out: NDArray[np.float32]) -> None:
-        if layer == SCORES and Blob.COMPACT_SCORES in self.blobs:
-            read_compact_scores(self, names, out, 0, self._place)
-            return
-        with resized(out, self.size) as own:
-            self._read_rows(*self._locate(layer, names), own)
+        self.read_window(layer, names, 0, out.shape[1], out)
 
-    def _read_rows(self, scores: LazyArray, positions: list[int], out: NDArray[np.float32]) -> None:
-        row = 0
-        as_stored = scores.dtype == np.float32 and scores.shape[1:] == out.shape[1:]
-        for _, neighbours in groupby(position - i for i, position in enumerate(positions)):
-            first, count = positions[row], len(list(neighbours))
-            block = out[row : row + count]
-            if as_stored and scores.offset is not None:
-                scores.read_into(block, first)
-            else:
-                _narrow(scores.read(first, first + count), block)
-            row += count
-
-    def read_instance(
-        self, layer: str, names: Sequence[str], row: int, size: int, out: NDArray[np.float32]
+    def read_window(
+        self, layer: str, names: Sequence[str], first: int, size: int, out: NDArray[np.float32]
     ) -> None:
         if layer == SCORES and Blob.COMPACT_SCORES in self.blobs:
-            read_compact_scores(self, names, out, row, self._place)
-            return
-        scores, positions = self._locate(layer, names)
-        if row < self.size:
-            _narrow(scores.read_column(row)[positions], out)
+            read_compact_scores(self, names, out, first, self._place)
+        elif table := self.layers().get(layer):
+            table.read(names, first, out)
         else:
-            out.fill(np.nan)
+            raise StaleRead
+
+    def span(self, layer: str, name: str) -> Span | None:
+        table = self.layers().get(layer)
+        return table.span(name) if table and name in table.rows else None
 
     def has_log_odds(self, name: str) -> bool:
-        return name in self.log_odds_rows or bool(self.scores and self.scores.dtype.itemsize > 4)
+        is_double = bool(self.scores and self.scores.array.dtype.itemsize > 4)
+        return is_double or bool(self.log_odds and name in self.log_odds.rows)
 
     def read_log_odds(self, name: str, out: NDArray[np.float32]) -> None:
         if not self.scores or name not in self.positions:
             raise StaleRead
-        with resized(out[None], self.size) as (own,):
-            if self.log_odds and name in self.log_odds_rows:
-                row = self.log_odds_rows[name]
-                _narrow(self.log_odds.read(row, row + 1)[0], own)
-            else:
-                exact = self.scores.read(self.positions[name], self.positions[name] + 1)[0]
-                _narrow(exact, own)
-                own[...] = log_odds_from_probabilities(exact, own)
+        if self.log_odds and name in self.log_odds.rows:
+            self.log_odds.read([name], 0, out[None])
+            return
+        part = self.scores.span(name).within(0, len(out))
+        part.blank_around(out, 0)
+        exact, own = self.scores.read_exactly(name)[: part.size], part.cut(out, 0)
+        narrow_last(exact, own)
+        own[...] = log_odds_from_probabilities(exact, own)
 
     def blob_size(self, blob: Blob, name: str) -> int:
         if blob not in self.blobs or name not in self.positions:
@@ -256,11 +215,6 @@ class _SiteMetrics:
             _write_metrics(group, list(rows.values()))
 
 
-def _narrow(stored: NDArray[Any], out: NDArray[np.float32]) -> None:
-    """Round to float32. With two classes, keep only the last column of a stored axis of classes."""
-    narrow(stored[..., -1] if stored.ndim > out.ndim else stored, out)
-
-
 def _party_names(group: Group) -> list[str]:
     array = group.dataset("parties", "names", 1)
     if not array:
@@ -282,18 +236,26 @@ def _per_party(group: Group, name: str, kind: str, count: int, default: Any) -> 
     return array.strings() if isinstance(default, str) else array.read().tolist()
 
 
-def _scores(group: Group, count: int, size: int) -> LazyArray | None:
-    array = group.dataset("scores", "numbers", 2, 3)
+def _layer_array(group: Group, name: str | bytes, *dimensions: int) -> Array | None:
+    """Open a layer. With spans, one axis stands for both the parties and the instances."""
+    array = group.dataset(name, "numbers")
+    if array:
+        array.check_axes(tuple(n - (array.attribute("spans") is not None) for n in dimensions))
+    return array
+
+
+def _scores(group: Group, names: Sequence[str], size: int) -> LayerDataset | None:
+    array, count = _layer_array(group, "scores", 2, 3), len(names)
     if not array:
         return None
-    if array.shape[:2] != (count, size) or 0 in array.shape[2:]:
+    if not (table := LayerDataset.open(array, names, size)) or 0 in table.axes:
         raise FedvisError(
             f"{array.place} has the shape {array.shape}, "
             f"but the epoch has {count:,} parties and the run has {size:,} labels.\n"
             "The axes are party, instance and, optionally, class."
         )
-    check_limit(array.place, math.prod(array.shape[2:]), "classes")
-    return array.later()
+    check_limit(array.place, math.prod(table.axes), "classes")
+    return table
 
 
 def _values(group: Group | None, names: Sequence[str], size: int) -> dict[str, LayerDataset]:
@@ -302,32 +264,30 @@ def _values(group: Group | None, names: Sequence[str], size: int) -> dict[str, L
     check_limit(group.place, group.id.get_num_objs(), "columns")
     tables, order = {}, {}
     for link in sorted(group.members):
-        array = group.dataset(link, "numbers", 2)
+        array = _layer_array(group, link, 2)
         assert array
         flags = array.attribute("logged") or ["1"] * len(names)
         owners = list(compress(names, (flag not in ("0", "False") for flag in flags)))
-        if len(flags) != len(names) or array.shape != (len(owners), size):
+        if len(flags) != len(names) or not (table := LayerDataset.open(array, owners, size)):
             raise FedvisError(
                 f"{array.place} has the shape {array.shape}, "
                 f"but {len(owners):,} parties have it and the run has {size:,} instances."
             )
         name = array.word("name") or name_of(link)
-        tables[name] = LayerDataset(array.later(), {party: row for row, party in enumerate(owners)})
+        tables[name] = table
         order[name] = int(array.word("position") or len(group.members))
     return {name: tables[name] for name in sorted(order, key=order.__getitem__)}
 
 
-def _log_odds(
-    group: Group, names: Sequence[str], scores: LazyArray | None
-) -> tuple[LazyArray | None, dict[str, int]]:
-    """Return the dataset of log-odds, and the row in it of each party that has one."""
-    array = group.dataset("log_odds", "numbers", 2, 3)
+def _log_odds(group: Group, names: Sequence[str], scores: LayerDataset | None) -> LayerDataset | None:
+    array = _layer_array(group, "log_odds", 2, 3)
     if not array:
-        return None, {}
+        return None
     owners = list(compress(names, _per_party(group, "has_log_odds", "whole numbers", len(names), True)))
-    if not scores or array.shape != (len(owners), *scores.shape[1:]):
+    table = scores and LayerDataset.open(array, owners, scores.size)
+    if not (scores and table and table.axes == scores.axes):
         raise FedvisError(f'{array.place} must have a row like those of "scores" for each of "has_log_odds".')
-    return array.later(), {name: row for row, name in enumerate(owners)}
+    return table
 
 
 def _blobs(group: Group, blob: Blob, count: int) -> BlobDataset | None:
@@ -372,6 +332,11 @@ def lay_out_epoch(
     has_log_odds: Sequence[bool],
 ) -> None:
     """Write an epoch's group, with holes for its large arrays. `shape` is that of one party's scores."""
+
+    def spans(layer: str, owners: Iterable[Party]) -> list[Span | None]:
+        whole = Span(0, shape[0])
+        return [(epoch.span(layer, p.name) or whole).within(*whole) if p.has(layer) else None for p in owners]
+
     group.attrs["revision"] = fixed_strings(revision)
     group["parties"] = fixed_strings([party.name for party in parties])
     group["roles"] = fixed_strings([party.role.value for party in parties])
@@ -397,16 +362,18 @@ def lay_out_epoch(
     if Blob.COMPACT_SCORES in group:
         group.attrs["classes"] = shape[-1]
     elif any(party.scored for party in parties):
-        preallocate(group, "scores", (len(parties), *shape), np.float32)
+        lay_out_layer(group, "scores", spans(SCORES, parties), shape)
         if not all(party.scored for party in parties):
             group["scored"] = [party.scored for party in parties]
     for position, name in enumerate(dict.fromkeys(name for party in parties for name in party.values)):
         logged, path = [name in party.values for party in parties], f"values/{link_name(name)}"
-        preallocate(group.require_group("values"), link_name(name), (sum(logged), shape[0]), np.float32)
+        lay_out_layer(
+            group.require_group("values"), link_name(name), spans(name, compress(parties, logged)), shape[:1]
+        )
         group[path].attrs.update(name=fixed_strings(name), position=position, logged=logged)
     if any(has_log_odds):
         group["has_log_odds"] = has_log_odds
-        preallocate(group, "log_odds", (sum(has_log_odds), *shape), np.float32)
+        lay_out_layer(group, "log_odds", spans(SCORES, compress(parties, has_log_odds)), shape)
 
 
 def _write_metrics(group: h5py.Group, rows: Sequence[Mapping[str, float]]) -> None:

@@ -5,7 +5,7 @@ It uses h5py's low-level calls, which open an object several times faster than t
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -207,6 +207,11 @@ class Array(Node):
     def is_text(self) -> bool:
         return _kind(self.dtype) == "S"
 
+    def check_axes(self, dimensions: tuple[int, ...]) -> None:
+        if self.shape is None or (dimensions and len(self.shape) not in dimensions):
+            wanted = " or ".join(map(str, dimensions))
+            raise FedvisError(f"{self.place} has the shape {self.shape}, but its axes must number {wanted}.")
+
     def check(self, kind: str, dimensions: tuple[int, ...]) -> None:
         creation = self.id.get_create_plist()
         layout = creation.get_layout()
@@ -214,9 +219,7 @@ class Array(Node):
             raise _points_outside(self.place, "a virtual dataset")
         if creation.get_external_count():
             raise _points_outside(self.place, "external storage")
-        if self.shape is None or (dimensions and len(self.shape) not in dimensions):
-            wanted = " or ".join(map(str, dimensions))
-            raise FedvisError(f"{self.place} has the shape {self.shape}, but its axes must number {wanted}.")
+        self.check_axes(dimensions)
         if _kind(self.dtype) not in KINDS[kind] and 0 not in self.shape:
             held = "text" if self.is_text else self.dtype
             raise FedvisError(f"{self.place} holds {held}, but it must hold {kind}.")
@@ -308,15 +311,17 @@ class LazyArray:
         self.read_into(rows, start)
         return rows.astype(native, copy=False)
 
-    def read_column(self, column: int) -> NDArray[Any]:
-        """Read one position on the second axis, which is kept with length 1."""
+    def read_block(self, rows: Sequence[int], start: int, stop: int) -> NDArray[Any]:
+        """Read a stretch of the second axis, in some rows."""
         if self.offset is None:
             with reopen_dataset(self.source, self.name) as array:
-                return h5py.Dataset(array.id, readonly=True)[:, column : column + 1]
-        cells = np.empty((self.shape[0], 1, *self.shape[2:]), self.dtype)
-        for row, cell in enumerate(cells):
-            self.source.read_into(cell, self.offset_of(row) + column * cell.nbytes)
-        return cells
+                block = h5py.Dataset(array.id, readonly=True)[min(rows) : max(rows) + 1, start:stop]
+            return block[np.subtract(rows, min(rows))]
+        block = np.empty((len(rows), stop - start, *self.shape[2:]), self.dtype)
+        skipped = start * math.prod(self.shape[2:]) * self.dtype.itemsize
+        for row, part in zip(rows, block, strict=True):
+            self.source.read_into(part, self.offset_of(row) + skipped)
+        return block
 
     def read_into(self, out: NDArray[Any], start: int) -> None:
         """Read rows straight from the disk. `out` has this array's type, and the offset is known."""

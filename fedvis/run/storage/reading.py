@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,7 +29,7 @@ from fedvis.run.storage.wal import parts_folder
 
 T = TypeVar("T")
 NOT_CLOSED = "its recorder has not closed it"
-_COMPACT_GAIN = 64  # the most by which a compact row of scores is smaller
+_SPARSE_GAIN = 16  # lets each of the most parties that an epoch may have score only its own instances
 MAX_TRIES = 5  # A recorder replaces the file only when it closes or resumes, so two tries nearly always do.
 
 
@@ -236,9 +236,13 @@ class StoredRun(Run):
         revision = self._epoch(epoch).revision or self._state.file.identity
         return self._follower.key, self._attempt, self.size, epoch, revision
 
+    @cached_property
+    def _is_sparse(self) -> bool:
+        return any(epoch.is_sparse for epoch in self._epochs.values())
+
     def _check_size(self, place: str, size: int) -> None:
         files = sum(part.file_size for part in self._state.instances.parts)
-        check_unpacked(place, size // (_COMPACT_GAIN if self.compact else 1), files + self._state.wal_size)
+        check_unpacked(place, size // (_SPARSE_GAIN if self._is_sparse else 1), files + self._state.wal_size)
         check_limit(place, size, "bytes in one array")
 
     def _weights(self, epoch: int, party: str) -> Mapping[str, NDArray[Any]]:
@@ -301,9 +305,9 @@ def class_names(state: RunState) -> list[str]:
         names = (instances.classes or []) if kind is Kind.MULTILABEL else []
         axes: list[tuple[int, ...]] = [(), (1,)] if kind is Kind.REGRESSION else [(len(names),)]
         for number, epoch in epochs:
-            if isinstance(epoch, StoredEpoch) and epoch.scores and epoch.scores.shape[2:] not in axes:
+            if isinstance(epoch, StoredEpoch) and epoch.scores and epoch.scores.axes not in axes:
                 raise FedvisError(
-                    f"{label}: the scores of epoch {number} have the shape {epoch.scores.shape}, "
+                    f"{label}: the scores of epoch {number} have the shape {epoch.scores.array.shape}, "
                     f"which does not fit its task, {kind}."
                 )
         return names

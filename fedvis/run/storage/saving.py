@@ -14,7 +14,7 @@ import numpy as np
 from fedvis.errors import FedvisError
 from fedvis.progress import steps
 from fedvis.run.differences import instances_of
-from fedvis.run.epochs import SCORES, Blob, Epoch, Party, StaleRead
+from fedvis.run.epochs import SCORES, Blob, Epoch, Party, Span, StaleRead
 from fedvis.run.instances import ROOT_MEMBERS
 from fedvis.run.scores import score_shape
 from fedvis.run.snapshot import Run
@@ -47,15 +47,16 @@ class _Hole:
     kind: Literal["layer", "log_odds"] | Blob
     offset: int
     layer: str = SCORES
+    span: Span | None = None  # of a layer or log-odds
 
 
 def _holes(path: str, epoch: StoredEpoch) -> Iterator[_Hole]:
-    for layer, (array, rows) in epoch.layers().items():
-        if array.offset is not None:
-            yield from (_Hole(path, name, "layer", array.offset_of(row), layer) for name, row in rows.items())
+    for layer, table in epoch.layers().items():
+        if table.array.offset is not None:
+            yield from (_Hole(path, n, "layer", table.offset_of(n), layer, table.span(n)) for n in table.rows)
     for position, name in enumerate(epoch.names):
-        if epoch.log_odds and name in epoch.log_odds_rows:
-            yield _Hole(path, name, "log_odds", epoch.log_odds.offset_of(epoch.log_odds_rows[name]))
+        if (odds := epoch.log_odds) and odds.array.offset is not None and name in odds.rows:
+            yield _Hole(path, name, "log_odds", odds.offset_of(name), SCORES, odds.span(name))
         for blob, (array, offsets) in epoch.blobs.items():
             if epoch.blob_size(blob, name):
                 yield _Hole(path, name, blob, array.offset_of(offsets[position]))
@@ -73,11 +74,13 @@ def _fill(file: IO[bytes], hole: _Hole, epoch: Epoch, shape: tuple[int, ...]) ->
         for start in range(0, size, BLOCK):
             write_all(file, epoch.read_blob(hole.kind, hole.party, start, min(start + BLOCK, size)))
         return
-    values = np.empty(shape if hole.layer == SCORES else shape[0], np.float32)
+    assert hole.span
     if hole.kind == "layer":
-        epoch.read_layer(hole.layer, [hole.party], values[None])
+        values = np.empty((hole.span.size, *(shape[1:] if hole.layer == SCORES else ())), np.float32)
+        epoch.read_window(hole.layer, [hole.party], hole.span.start, shape[0], values[None])
     else:
-        epoch.read_log_odds(hole.party, values)
+        epoch.read_log_odds(hole.party, whole := np.empty(shape, np.float32))
+        values = hole.span.cut(whole, 0)
     write_all(file, values)
 
 
@@ -129,8 +132,8 @@ def _copy(run: Run, target: FileRef) -> str:
             if hole.kind != "layer":
                 source._read(number, partial(_fill, file, hole, shape=shape))
             elif source._member(number, hole.party).has(hole.layer):
-                write_all(file, source._layer(number, hole.layer, (hole.party,)).values)
-            else:
+                write_all(file, source._layer(number, hole.layer, (hole.party,), hole.span).values)
+            elif hole.span and hole.span.size:
                 write_all(file, np.full(shape, np.nan, np.float32))
     return edition
 

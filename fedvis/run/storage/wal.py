@@ -19,9 +19,9 @@ from numpy.typing import NDArray
 from fedvis.errors import FedvisError
 from fedvis.run.columns import name_of
 from fedvis.run.compact.scores import read_compact_scores
-from fedvis.run.epochs import SCORES, Blob, Epoch, Party, Role, StaleRead, main_global_of
+from fedvis.run.epochs import SCORES, Blob, Epoch, Party, Role, Span, StaleRead, main_global_of
 from fedvis.run.storage.disk import FileRef
-from fedvis.run.storage.epoch_groups import StoredEpoch, epoch_at, resized
+from fedvis.run.storage.epoch_groups import StoredEpoch, epoch_at
 from fedvis.run.storage.hdf5 import opened
 from fedvis.run.storage.stored_instances import instance_count
 
@@ -71,14 +71,19 @@ class Extent(NamedTuple):
     stop: int
     rows: int | None = None  # how many positions there are; None where all instances so far were scored
     log_odds: bool = False
+    span: Span | None = None  # around those positions, if it is known
+    listed: bool = True  # Otherwise the positions are those of the span, and are not stored.
 
     @classmethod
     def parse(cls, segment: int, fields: Sequence[Any]) -> "Extent":
         """Build an extent from the fields that a line of the segment's index holds."""
         extent = cls(segment, *fields)
-        sizes = extent.start, extent.stop, 0 if extent.rows is None else extent.rows
+        extent = extent._replace(span=extent.span and Span(*extent.span))
+        sizes = extent.start, extent.stop, 0 if extent.rows is None else extent.rows, *(extent.span or ())
         if not all(type(n) is int and 0 <= n < 2**62 for n in sizes) or extent.start > extent.stop:
             raise ValueError("not a stretch of bytes")
+        if not extent.listed and not (extent.span and extent.span.size == extent.rows):
+            raise ValueError("neither positions nor their span")
         return extent
 
 
@@ -184,21 +189,41 @@ class LoggedEpoch(Epoch):
     def parties(self) -> list[Party]:
         return [entry.party for entry in self.entries.values()]
 
+    @cached_property
+    def is_sparse(self) -> bool:  # type: ignore[override]
+        extents = (e for entry in self.entries.values() for own in entry.layers.values() for e in own)
+        is_compact = any(self.blob_size(Blob.COMPACT_SCORES, name) for name in self.entries)
+        return is_compact or any(e.span for e in extents) or bool(self.stored and self.stored.is_sparse)
+
+    def span(self, layer: str, name: str) -> Span | None:
+        entry = self.entries[name]
+        spans = [extent.span for extent in entry.layers.get(layer, ())]
+        spans += [self.stored.span(layer, name)] if layer in entry.stored and self.stored else []
+        if not spans or None in spans:
+            return None
+        filled = [span for span in spans if span and span.size] or [Span(0, 0)]
+        return Span(min(span.start for span in filled), max(span.stop for span in filled))
+
     def read_layer(self, layer: str, names: Sequence[str], out: NDArray[np.float32]) -> None:
+        self.read_window(layer, names, 0, out.shape[1], out)
+
+    def read_window(
+        self, layer: str, names: Sequence[str], first: int, size: int, out: NDArray[np.float32]
+    ) -> None:
         for position, name in enumerate(names):
             entry, row = self.entries[name], out[position : position + 1]
             extents = entry.layers.get(layer, ())
             if layer == SCORES and self.blob_size(Blob.COMPACT_SCORES, name):
-                read_compact_scores(self, [name], row, 0, f"{self.wal.label}: /{self.path}")
+                read_compact_scores(self, [name], row, first, f"{self.wal.label}: /{self.path}")
             elif layer in entry.stored and self.stored:
-                self.stored.read_layer(layer, [name], row)
+                self.stored.read_window(layer, [name], first, size, row)
             elif not extents or extents[0].rows is not None:
                 row.fill(np.nan)
             try:
                 for extent in extents:
-                    self._read_extent(extent, row[0])
+                    self._read_extent(extent, row[0], first)
             except StaleRead:
-                self._merged().read_layer(layer, [name], row)
+                self._merged().read_window(layer, [name], first, size, row)
 
     def has_log_odds(self, name: str) -> bool:
         entry = self.entries[name]
@@ -212,34 +237,41 @@ class LoggedEpoch(Epoch):
             self.stored.read_log_odds(name, out)
         try:
             for extent in entry.layers.get(SCORES, ()):
-                self._read_extent(extent, out, log_odds=True)
+                self._read_extent(extent, out, 0, log_odds=True)
         except StaleRead:
             self._merged().read_log_odds(name, out)
 
-    def _read_extent(self, extent: Extent, out: NDArray[np.float32], log_odds: bool = False) -> None:
-        """Overlay `out` with the extent's scores, or with its log-odds."""
+    def _read_extent(
+        self, extent: Extent, out: NDArray[np.float32], first: int, log_odds: bool = False
+    ) -> None:
+        """Overlay `out`, which begins at the instance `first`, with the extent's scores or its log-odds."""
         damaged = FedvisError(f"{self.wal.label}: the parts of /{self.path} are damaged.")
-        start, width = extent.start + 8 * (extent.rows or 0), 4 * math.prod(out.shape[1:])
+        start, width = extent.start + 8 * extent.listed * (extent.rows or 0), 4 * math.prod(out.shape[1:])
         count, rest = divmod(extent.stop - start, 2 * width if extent.log_odds else width)
-        if rest or not 0 <= count <= self.size or extent.rows not in (None, count):
+        span = extent.span or Span(0, count if extent.rows is None else self.size)
+        if rest or count < 0 or max(count, span.stop) > self.size or extent.rows not in (None, count):
             raise damaged
 
-        def read(values: NDArray[np.float32]) -> None:
+        def read(values: NDArray[np.float32], skipped: int) -> None:
             if log_odds and not extent.log_odds:
                 values.fill(np.nan)
             else:
-                self.wal.data(extent.segment).read_into(values, start + count * width if log_odds else start)
+                self.wal.data(extent.segment).read_into(values, start + (count * log_odds + skipped) * width)
 
+        part = span.within(first, len(out))
         if extent.rows is None:
-            with resized(out[None], count) as (own,):
-                read(own)
-        elif count:
-            read(values := np.empty((count, *out.shape[1:]), np.float32))
-            rows = read_rows(self.wal, extent)
-            if rows.min() < 0 or rows.max() >= self.size:
-                raise damaged
-            known = rows < len(out) if len(out) < self.size else slice(None)
-            out[rows[known]] = values[known]
+            part.blank_around(out, first)
+        if not (part.size and count):
+            return
+        if extent.rows is None or not extent.listed:
+            read(part.cut(out, first), part.start - span.start)
+            return
+        read(values := np.empty((count, *out.shape[1:]), np.float32), 0)
+        rows = read_rows(self.wal, extent)
+        if rows.min() < span.start or rows.max() >= span.stop:
+            raise damaged
+        wanted = (rows >= part.start) & (rows < part.stop) if part != span else slice(None)
+        out[rows[wanted] - first] = values[wanted]
 
     def _pieces(self, blob: Blob, name: str) -> list[tuple[Extent | None, int]]:
         """List the pieces of a blob with their sizes."""
@@ -273,6 +305,8 @@ class LoggedEpoch(Epoch):
 
 
 def read_rows(wal: WriteAheadLog, extent: Extent) -> NDArray[np.int64]:
+    if extent.span and not extent.listed:
+        return np.arange(*extent.span)
     rows = np.empty(extent.rows or 0, np.int64)
     wal.data(extent.segment).read_into(rows, extent.start)
     return rows
