@@ -1,6 +1,7 @@
 """A site's own run, which stays at the site. Each call may come from a new process."""
 
 import logging
+from collections import deque
 from collections.abc import Mapping
 from hashlib import sha256
 from itertools import count
@@ -9,11 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from fedvis.run import Recorder, read_run
+from fedvis.run import Recorder, Run
+from fedvis.run.storage.reading import read_to_resume
 from fedvis.site.messages import to_bytes
 
 DIGESTS = "instance digests"  # the note by which a later call tells whether its instances are the same
 logger = logging.getLogger("fedvis.site")
+# They keep the runs' files in memory, so that the next call of a process reads only the log.
+_recent: deque[Run | None] = deque(maxlen=16)
 
 
 def digests_of(instances: Mapping[str, Any]) -> dict[str, str]:
@@ -54,7 +58,8 @@ class HomeRun:
         Epochs after `latest` belong to a job that has since gone back to a checkpoint, and are abandoned.
         """
         digests = digests_of(instances)
-        earlier = read_run(self.path) if self.path.exists() else None
+        earlier = read_to_resume(self.path.resolve(), str(self.path)) if self.path.exists() else None
+        _recent.append(earlier)
         self.digests = earlier.notes.get(DIGESTS, digests) if earlier else digests
         if any(self.digests.get(name, digest) != digest for name, digest in digests.items()):
             earlier, self.digests, self._number = None, digests, self._number + 1

@@ -24,7 +24,7 @@ from fedvis.run.recording.sites import Sites
 from fedvis.run.recording.truth import LabelEncoder, as_truth
 from fedvis.run.storage.hdf5_writer import edit_hdf5
 from fedvis.run.storage.joined_instances import JoinedInstances
-from fedvis.run.storage.reading import StoredRun, class_names, read_state
+from fedvis.run.storage.reading import class_names, read_to_resume
 from fedvis.run.storage.replay import read_site
 
 Tensors = Mapping[str, ArrayLike] | Sequence[ArrayLike]
@@ -118,7 +118,7 @@ class Recorder:
         if resume and overwrite:
             raise FedvisError(f"{label}: pass resume=True or overwrite=True, not both.")
         refuse_existing(self.path, label, resume or overwrite)
-        old = StoredRun(read_state(self.path, label)) if resume and self.path.exists() else None
+        old = read_to_resume(self.path, label) if resume and self.path.exists() else None
         if old and compact is not None and bool(compact) != old.compact:
             raise FedvisError(
                 f"{label} is {'a compact' if old.compact else 'an exact'} run, and goes on as one.\n"

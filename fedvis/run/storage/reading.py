@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +32,7 @@ T = TypeVar("T")
 NOT_CLOSED = "its recorder has not closed it"
 _SPARSE_GAIN = 16  # lets each of the most parties that an epoch may have score only its own instances
 MAX_TRIES = 5  # A recorder replaces the file only when it closes or resumes, so two tries nearly always do.
+_resumed: "WeakValueDictionary[tuple[FileRef, str], RunFile]" = WeakValueDictionary()
 
 
 def read_run(path: str | os.PathLike[str]) -> Run:
@@ -58,6 +60,18 @@ def read_state(path: Path, label: str, source: FileRef | None = None) -> RunStat
                     "Copy that too, or first make one file of both with: fedvis import RUN -o WHOLE.h5"
                 ) from None
     raise FedvisError(f"{label} keeps changing while it is read. Try again when its writer has finished.")
+
+
+def read_to_resume(path: Path, label: str) -> "StoredRun":
+    """Open a run to resume it. While its file is in memory and unchanged, only the log is read."""
+    source = _source(path, label, None)
+    key = source, root_attribute(source, "edition")
+    with suppress(StaleRead):
+        if key[1] and (file := _resumed.get(key)):
+            return StoredRun(RunState.of(file))
+    state = read_state(path, label)
+    _resumed[state.file.source, state.file.edition] = state.file
+    return StoredRun(state)
 
 
 def read_for_writing(path: Path, label: str, known: RunState | None = None) -> RunState:
