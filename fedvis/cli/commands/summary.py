@@ -145,7 +145,7 @@ def _by_site(run: Run, epoch: int, results: list[Performance]) -> dict[str, dict
     from fedvis.evaluation.results import logged_metrics
     from fedvis.features.performance.compute import site_values
 
-    tables = {
+    tables: dict[str, dict[int, dict[str, dict]]] = {
         name: {at: {party: dict(on) for party, on in parties.items()} for at, parties in logged.items()}
         for name in logged_metrics(run)
         if (logged := site_metrics(run, name))

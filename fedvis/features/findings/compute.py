@@ -123,7 +123,7 @@ def _findings(run: Run, task: Task, metric: Metric | None, tuned: bool) -> Findi
     )
     comparisons: tuple[PartyComparison, ...] = ()
     if judged and compared and judged.metric.sign and not judged.is_infinite(joined):
-        models = dict.fromkeys(_OF_THE_MODEL_ALONE, judged)
+        models: dict[Question, FinalModel] = dict.fromkeys(_OF_THE_MODEL_ALONE, judged)
         models |= dict.fromkeys(_ALIKE_AT_ANY_THRESHOLD, judged.at_default_threshold)
         for question in _QUESTIONS:
             answers += _asked(joined, question, models.get(question, compared))

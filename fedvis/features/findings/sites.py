@@ -91,7 +91,7 @@ def comparisons(run: Run, final: FinalModel) -> tuple[PartyComparison, ...]:
     """
     rivals, sites = _rivals(run, final), set(run.site_names)
     tabled = sites or {party.site for party, _ in rivals if party.site}
-    rows = []
+    rows: list[tuple[PartyComparison, Difference]] = []
     for party, epoch in steps(rivals, "Comparing the sites"):
         is_stale = len(rivals) > _CROWD and party.role is Role.LOCAL and epoch < final.epoch
         scopes = [party.site] * (party.site in sites) + [None] * (not is_stale)

@@ -160,7 +160,7 @@ def _answers(
 def _untestable(run: Run, final: FinalModel, kind: str, search: SliceSearch, metric: Metric) -> NullResult:
     """If the other of two sides could be tested, it names this one."""
     side, unit = (
-        (f" in {_name(run, final, metric, kind)}", f"{metric.among}s")
+        (f" in {_name(run, final, metric, kind)}", f"{'positive' if metric is _SIDES[0] else 'negative'}s")
         if search.singles
         else ("", "instances")
     )

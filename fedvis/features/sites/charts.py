@@ -157,14 +157,14 @@ def _gain_summary(result: SiteGains, rows: Sequence[_Row]) -> str:
     else:
         above, below = sum(row.estimate.low > 0 for row in rows), sum(row.estimate.high < 0 for row in rows)
         text = f"By each site's own interval, the federation is {up} at {above} of {sites}"
-        text += f" and {down} at {below or 'none'}.{_by_chance(above + below, len(rows))}"
+        text += f" and {down} at {below or 'none'}.{_by_chance(int(above + below), len(rows))}"
     return (
         text if result.rival is Role.STANDALONE else f"{text} None trained alone, so local models stand in."
     )
 
 
 def _by_chance(marked: int, sites: int) -> str:
-    return " Chance alone marks 1 site in 20." * bool(marked and sites > 1)
+    return " Chance alone marks 1 site in 20." * (marked > 0 and sites > 1)
 
 
 def offset_forest(canvas: Canvas, result: SiteValues, *, sites: tuple[str, ...]) -> None:

@@ -365,7 +365,7 @@ def test_that_a_site_lost_is_not_crowded_out_by_its_other_troubles(tmp_path):
         recorder.log(1, "all", role="global", predictions=targets + noise / 10 + 4 * (site == "b"))
         recorder.log(1, "own", role="standalone", site="b", predictions=targets + noise / 10 + 3.5)
     leading = [finding.kind for finding in findings(read_run(recorder.path)).findings]
-    assert leading == ["bias", "worst-site", "site-loses"]
+    assert leading == ["bias", "worst-site", "bias", "site-loses"]  # The second bias is that of all.
 
 
 def test_a_side_that_no_slice_has_enough_of_is_not_called_tested(tmp_path):
