@@ -12,7 +12,7 @@ import sys
 import threading
 from _thread import interrupt_main, start_new_thread
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
@@ -128,9 +128,11 @@ def _run(arguments: list[str] | None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _exiting_at_ctrl_c(then_ignore=arguments is None):  # The program is left only to clean up.
+            from fedvis.cli.compiling import compiling_ahead
             from fedvis.cli.terminal import progress_bars
 
-            with progress_bars():  # Typer would expand options' values too; `sources` expands only RUN.
+            with progress_bars(), compiling_ahead() if arguments is None else nullcontext():
+                # Typer would expand options' values too; `sources` expands only RUN.
                 application()(arguments, prog_name="fedvis", windows_expand_args=False)
     except (FedvisError, OSError) as error:
         _refuse(str(error))

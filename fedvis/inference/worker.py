@@ -6,15 +6,12 @@ hours or all memory. A process can, and a crash in it costs one result instead o
 
 import os
 import pickle
-import subprocess
-import sys
 import time
 import weakref
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import count, islice
-from pathlib import Path
 from threading import Lock, Thread
 from typing import Any
 
@@ -22,9 +19,10 @@ import psutil
 from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
-from fedvis.inference.worker_main import READY, RemoteCall, WorkerResponse
+from fedvis.inference.worker_main import READY, RemoteCall, WorkerResponse, serve
 from fedvis.kernels.tensors import Tensors
 from fedvis.kernels.threads import CORES
+from fedvis.processes import kill, start_python
 from fedvis.progress import report
 
 MAX_BYTES = 4 << 30  # for all models together
@@ -106,18 +104,8 @@ def _worker_of(process: int) -> InferenceWorker:
 
 class _WorkerProcess:
     def __init__(self) -> None:
-        # It finds the packages that we found, and none in the current folder, which may be a stranger's.
-        path, home = list(filter(os.path.isabs, sys.path)), str(Path(__file__).parents[2])
-        if home not in path:
-            path.insert(0, home)
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", "from fedvis.inference.worker_main import serve; serve()"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(path), "OPENBLAS_NUM_THREADS": "1"},
-        )
-        self._kill = weakref.finalize(self, _kill, self._process)
+        self._process = start_python(serve)
+        self._kill = weakref.finalize(self, kill, self._process)
         self._monitored: psutil.Process | None = None
         self._arena = RemoteObject("fedvis.inference.runtime:register_shared_arena", MAX_BYTES)
         self._objects: dict[int, weakref.ref[RemoteObject]] = {}
@@ -169,11 +157,6 @@ class _WorkerProcess:
                 raise TimeLimitError
             if seconds > _GRACE_SECONDS:
                 report("", 1, 1)
-
-
-def _kill(process: subprocess.Popen) -> None:
-    with suppress(OSError), process:  # Leaving closes the pipes, and waits.
-        process.kill()
 
 
 def remote_tensors(feed: Tensors) -> RemoteObject:

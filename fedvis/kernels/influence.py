@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fedvis.kernels.arrays import Counts, Floats, Groups, Reals
-from fedvis.kernels.jit import kernel
+from fedvis.kernels.jit import In1, In2, In3, Out1, Out2, Out3, kernel
 from fedvis.kernels.statistics import Estimate, Z, ratio, wilson
 
 
@@ -30,22 +30,24 @@ class Linearised:
 
 
 @kernel
-def _group_sums(values: Floats, groups: Groups, size: int) -> Floats:
-    sums = np.zeros((len(values), size))
+def _group_sums(values: In2[np.float32], groups: In1[np.int32], sums: Out2[np.float64]) -> None:
     for row in range(len(values)):
         for i in range(len(groups)):
             sums[row, groups[i]] += values[row, i]
-    return sums.astype(np.float32)
 
 
 def by_unit(values: Floats, groups: Groups | None) -> Floats:
     """Sum (models, instances) values within each group."""
-    return values if groups is None else _group_sums(values, groups, int(groups.max(initial=0)) + 1)
+    if groups is None:
+        return values
+    sums = np.zeros((len(values), int(groups.max(initial=0)) + 1))
+    _group_sums(values, groups, sums)
+    with np.errstate(over="ignore"):
+        return sums.astype(np.float32)
 
 
 @kernel
-def _power_sums(influence: Floats, leverage: Floats) -> Reals:
-    sums = np.zeros((4, len(influence)))
+def _power_sums(influence: In2[np.float32], leverage: In2[np.float32], sums: Out2[np.float64]) -> None:
     for row in range(len(influence)):
         shares = second = third = fourth = 0.0
         for i in range(influence.shape[1]):
@@ -57,7 +59,6 @@ def _power_sums(influence: Floats, leverage: Floats) -> Reals:
             third += moved * moved * moved
             fourth += moved * moved * moved * moved
         sums[0, row], sums[1, row], sums[2, row], sums[3, row] = shares, second, third, fourth
-    return sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +72,9 @@ class SamplingError:
 
     @classmethod
     def of(cls, influence: Floats, leverage: Floats, groups: Groups | None) -> "SamplingError":
-        shares, second, third, fourth = _power_sums(by_unit(influence, groups), by_unit(leverage, groups))
+        sums = np.empty((4, len(influence)))
+        _power_sums(by_unit(influence, groups), by_unit(leverage, groups), sums)
+        shares, second, third, fourth = sums
         units = ratio(1, shares)
         with np.errstate(all="ignore"):
             degrees = np.fmin(units - 1, ratio(2, fourth / second**2 - shares))
@@ -116,28 +119,29 @@ _SKEW = 1 / 4
 
 
 @kernel
-def _centre(terms: NDArray, weights: Reals, influence: Floats, leverage: Floats) -> Reals:
-    sums = np.zeros((2, len(terms)))
-    for row in range(len(terms)):
-        total = mass = count = 0.0
-        for i in range(len(weights)):
-            counts = (terms[row, i] == terms[row, i]) & (weights[i] > 0)
-            total += weights[i] * terms[row, i] if counts else 0.0
-            mass += weights[i] if counts else 0.0
-            count += 1.0 if counts else 0.0
-        mean, scale = total / mass, 1 / mass
-        for i in range(len(weights)):
-            counts = (terms[row, i] == terms[row, i]) & (weights[i] > 0)
-            leverage[row, i] = weights[i] * scale if counts else 0.0
-            influence[row, i] = weights[i] * scale * (terms[row, i] - mean) if counts else 0.0
-        sums[0, row], sums[1, row] = mean, count
-    return sums
+def _centre(
+    terms: In1[np.float64], weights: In1[np.float64], influence: Out1[np.float32], leverage: Out1[np.float32]
+) -> tuple[float, float]:
+    total = mass = count = 0.0
+    for i in range(len(weights)):
+        counts = (terms[i] == terms[i]) & (weights[i] > 0)
+        total += weights[i] * terms[i] if counts else 0.0
+        mass += weights[i] if counts else 0.0
+        count += 1.0 if counts else 0.0
+    mean, scale = total / mass, 1 / mass
+    for i in range(len(weights)):
+        counts = (terms[i] == terms[i]) & (weights[i] > 0)
+        leverage[i] = weights[i] * scale if counts else 0.0
+        influence[i] = weights[i] * scale * (terms[i] - mean) if counts else 0.0
+    return mean, count
 
 
 def weighted_mean(terms: NDArray, weights: Reals) -> Linearised:
     """The mean of each row of (models, instances) terms. NaN is left out."""
     influence, leverage = np.empty((2, *terms.shape), np.float32)
-    value, n = _centre(np.ascontiguousarray(terms), weights, influence, leverage)
+    value, n = np.empty((2, len(terms)))
+    for row, own in enumerate(terms):
+        value[row], n[row] = _centre(own, weights, influence[row], leverage[row])
     return Linearised(value, influence, leverage, n.astype(np.int64))
 
 
@@ -204,17 +208,20 @@ _SIDES = 1 - 1e-12, 1 + 1e-12
 
 
 @kernel
-def outcome_weights(outcomes: NDArray[np.int8], weights: Reals, size: int) -> Reals:
-    """Sum the weights of (models, instances, labels) outcomes, as (models, labels, size). -1 is left out."""
-    sums = np.zeros((len(outcomes), outcomes.shape[2], size + 1))
+def _outcome_weights(outcomes: In3[np.int8], weights: In1[np.float64], sums: Out3[np.float64]) -> None:
     for row in range(len(outcomes)):
         for i in range(len(weights)):
             for label in range(outcomes.shape[2]):
                 sums[row, label, np.uint8(outcomes[row, i, label] + 1)] += weights[i]
+
+
+def outcome_weights(outcomes: NDArray[np.int8], weights: Reals, size: int) -> Reals:
+    """Sum the weights of (models, instances, labels) outcomes, as (models, labels, size). -1 is left out."""
+    sums = np.zeros((len(outcomes), outcomes.shape[2], size + 1))
+    _outcome_weights(outcomes, weights, sums)
     return sums[:, :, 1:]
 
 
-@kernel
 def outcome_influence(
     outcomes: NDArray[np.int8], weights: Reals, gradient: Reals, matters: Reals
 ) -> tuple[Floats, Floats]:
@@ -223,6 +230,19 @@ def outcome_influence(
     `gradient` and `matters` are (models, labels, 1 + outcomes), with the outcome -1 first.
     """
     influence, mass = np.empty((2, len(outcomes), len(weights)), np.float32)
+    _outcome_influence(outcomes, weights, gradient, matters, influence, mass)
+    return influence, mass
+
+
+@kernel
+def _outcome_influence(
+    outcomes: In3[np.int8],
+    weights: In1[np.float64],
+    gradient: In3[np.float64],
+    matters: In3[np.float64],
+    influence: Out2[np.float32],
+    mass: Out2[np.float32],
+) -> None:
     for row in range(len(outcomes)):
         for i in range(len(weights)):
             moved = counts = 0.0
@@ -231,7 +251,6 @@ def outcome_influence(
                 moved += gradient[row, label, outcome]
                 counts += matters[row, label, outcome]
             influence[row, i], mass[row, i] = moved * weights[i], weights[i] if counts else 0.0
-    return influence, mass
 
 
 def ranking_influence(
@@ -247,22 +266,30 @@ def ranking_influence(
     keys = np.sort(((bits ^ ((bits >> 31) & 0x7FFF_FFFF)) << 32) | rows)
     signed = np.where(sides == 1, weights, -weights)[keys & 0xFFFF_FFFF]
     influence = np.zeros(len(scores), np.float32)
-    return _rank(keys, signed, precision, influence), influence
+    positives, negatives = np.maximum(signed, 0).sum(), np.maximum(-signed, 0).sum()
+    if not positives or not (negatives or precision):
+        return np.nan, influence
+    return _rank(keys, signed, positives, negatives, precision, np.empty(len(keys)), influence), influence
 
 
 @kernel
-def _rank(keys: NDArray[np.int64], signed: Reals, precision: bool, influence: Floats) -> float:
+def _rank(
+    keys: In1[np.int64],
+    signed: In1[np.float64],
+    positives: float,
+    negatives: float,
+    precision: bool,
+    pulls: Out1[np.float64],
+    influence: Out1[np.float32],
+) -> float:
     """Walk up the sorted scores, a stretch of equals at a time. A negative's weight has a minus sign."""
-    positives, negatives = np.maximum(signed, 0).sum(), np.maximum(-signed, 0).sum()
-    if not positives or not (negatives or precision):
-        return np.nan
-    pulls, tp, fp = np.empty(len(keys)), positives, negatives
+    tp, fp = positives, negatives
     total = by_positive = by_negative = 0.0
     start = 0
     while start < len(keys):
         stop, gained, lost = start, 0.0, 0.0
         while stop < len(keys) and keys[stop] >> 32 == keys[start] >> 32:
-            gained, lost, stop = gained + max(signed[stop], 0), lost + max(-signed[stop], 0), stop + 1
+            gained, lost, stop = gained + max(signed[stop], 0.0), lost + max(-signed[stop], 0.0), stop + 1
         if not precision:
             own = (negatives - fp + lost / 2) / negatives
             as_positive, as_negative = own, (tp - gained / 2) / positives

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.kernels.arrays import Floats, Mask
-from fedvis.kernels.jit import kernel
+from fedvis.kernels.jit import In1, Out1, kernel
 from fedvis.kernels.threads import parallel_chunks
 
 _LAST = np.iinfo(np.int32).max
@@ -20,7 +20,8 @@ def sorted_page(
 
     def leaders(first: int, last: int) -> NDArray[np.int64]:
         mask = np.ones(last - first, bool) if chosen is None else chosen[first:last]
-        packed = _packed(keys[first:last].view(np.int32), keys.dtype.kind == "f", mask, first, descending)
+        bits, packed = keys[first:last].view(np.int32), np.empty(last - first, np.int64)
+        packed = packed[: _pack(bits, keys.dtype.kind == "f", mask, first, descending, packed)]
         if len(packed) > stop:
             packed.partition(stop)
         return packed[:stop]
@@ -29,11 +30,16 @@ def sorted_page(
 
 
 @kernel
-def _packed(
-    keys: NDArray[np.int32], floats: bool, chosen: Mask, first: int, descending: bool
-) -> NDArray[np.int64]:
-    """Pack each chosen row's key and position into one integer that sorts as wanted."""
-    packed, size = np.empty(len(keys), np.int64), 0
+def _pack(
+    keys: In1[np.int32],
+    floats: bool,
+    chosen: In1[np.bool_],
+    first: int,
+    descending: bool,
+    packed: Out1[np.int64],
+) -> int:
+    """Pack each chosen row's key and position into one integer that sorts as wanted. Return their number."""
+    size = 0
     for i in range(len(keys)):
         key = np.int64(keys[i])
         magnitude = key & _LAST
@@ -44,28 +50,34 @@ def _packed(
             key = np.int64(_LAST)
         packed[np.uint64(size)] = (key << 32) | (first + i)
         size += chosen[i]
-    return packed[:size]
+    return size
 
 
 @kernel
-def _spread(values: Floats, counted: Mask, start: int, stop: int, out: Floats) -> None:
+def _welford(
+    x: In1[np.float32], count: Out1[np.float32], mean: Out1[np.float32], squares: Out1[np.float32]
+) -> None:
+    """Add one row to each column's count, mean and sum of squared deviations."""
     zero, one = np.float32(0), np.float32(1)
-    count, mean, squares = np.zeros((3, stop - start), np.float32)
-    for row in np.flatnonzero(counted):  # Welford's updates
-        x = values[row, start:stop]
-        for i in range(len(x)):
-            gap = x[i] - mean[i]
-            gap = gap if gap == gap else zero
-            count[i] += one if x[i] == x[i] else zero
-            step = gap / max(count[i], one)
-            mean[i] += step
-            squares[i] += gap * (gap - step)
-    for i in range(len(out)):
-        out[i] = np.sqrt(squares[i] / count[i])
+    for i in range(len(x)):
+        gap = x[i] - mean[i]
+        gap = gap if gap == gap else zero
+        count[i] += one if x[i] == x[i] else zero
+        step = gap / max(count[i], one)
+        mean[i] += step
+        squares[i] += gap * (gap - step)
 
 
 def spread(values: Floats, counted: Mask) -> Floats:
     """Compute each column's standard deviation over the counted rows, leaving NaN out."""
     out = np.empty(values.shape[1], np.float32)
-    parallel_chunks(lambda a, b: _spread(values, counted, a, b, out[a:b]), len(out), 1 << 15)
+
+    def fill(start: int, stop: int) -> None:
+        count, mean, squares = np.zeros((3, stop - start), np.float32)
+        for row in np.flatnonzero(counted):
+            _welford(values[row, start:stop], count, mean, squares)
+        with np.errstate(invalid="ignore"):
+            np.sqrt(squares / count, out=out[start:stop])
+
+    parallel_chunks(fill, len(out), 1 << 16)
     return out

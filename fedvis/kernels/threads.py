@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from functools import cache
 from threading import Lock
@@ -45,6 +45,8 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 def parallel_map(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """Call `work` on every item in parallel. The caller takes items too, so calls may nest or overlap."""
+    if len(items) == 1:
+        return [work(items[0])]
     results: dict[int, R] = {}
     waiting = iter(range(len(items)))
 
@@ -54,7 +56,9 @@ def parallel_map(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
     try:
         with deferred_interrupt():  # Ctrl-C could leave one of the pool's locks held.
-            others = [_pool(os.getpid()).submit(drain) for _ in range(min(CORES, len(items)) - 1)]
+            others: list[Future[None]] = []
+            with suppress(RuntimeError):  # No thread starts once Python is shutting down.
+                others.extend(_pool(os.getpid()).submit(drain) for _ in range(min(CORES, len(items)) - 1))
         drain()
         with deferred_interrupt():
             for other in others:

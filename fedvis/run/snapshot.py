@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
+from fedvis.kernels.threads import parallel_chunks
 from fedvis.progress import steps
 from fedvis.run.columns import Column
 from fedvis.run.compact.scores import MAX_EXACT_CLASSES, detailed_instances
@@ -417,7 +418,8 @@ class Run(ABC):
             raise FedvisError(f"{self._label}: the scores of epoch {epoch} do not fit into memory.") from None
         if not is_probability:
             return EpochScores(parties, values, complete=not np.isnan(values.min(initial=0)))
-        if plainly_valid(values):
+        flat = values.reshape(-1)
+        if all(parallel_chunks(lambda a, b: plainly_valid(flat[a:b]), len(flat), 1 << 20)):
             return EpochScores(parties, values, complete=True)
         places = [self._place(epoch, name) for name in parties]
         complete = [settle(scores, place, first) for scores, place in zip(values, places, strict=True)]

@@ -22,7 +22,7 @@ def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         run, grouping = large_run(Path(folder, "run.h5"), 10 * MILLION, True, epochs=1), Grouping(0, 4)
         space, fit, text, n = points(run, grouping), clustering(run, grouping).fit, run.text, run.size
-        scores, everyone = space.scores, np.arange(n)
+        scores, everyone = space.scores, np.ones(n, bool)
         levels, flat = list(density.quantised(scores, 0, 1)), scores.reshape(-1).view(np.uint32)
 
         def speed(work: Work, size: int) -> float:
@@ -40,7 +40,7 @@ def rows() -> Iterator[Row]:
             "count lines": (lambda: density.line_counts(levels, fit.members, 4, 720), 16 * n),
             "count characters": (
                 lambda: characters.character_counts(text.data, text.offsets, everyone, fit.members, 4, 253),
-                text.data.nbytes + 18 * n,
+                text.data.nbytes + 11 * n,
             ),
             "search the text": (
                 lambda: characters.contains(text.data, text.offsets, "an"),

@@ -1,6 +1,7 @@
 from itertools import pairwise
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -38,6 +39,23 @@ def test_counts_equal_lines_drawn_one_by_one(seed, size):
     counts, means = tinted_line_counts(axes, members, 2, 16, tints)
     assert np.array_equal(counts, drawn(halved, members, 2, 8, 128, [1] * size))
     assert np.abs(means - drawn(halved, members, 2, 8, 128, tints) / np.maximum(counts, 1)).max() <= 0.5
+
+
+@pytest.mark.parametrize("width", [3, 4, 7, 104, 144, 720])
+def test_every_slope_is_drawn_exactly_at_any_width(width):
+    random, slopes = np.random.default_rng(width), np.arange(1 - LEVELS, LEVELS)
+    left = random.integers(np.maximum(-slopes, 0), LEVELS - np.maximum(slopes, 0))
+    axes, times = np.array([left, left + slopes], np.uint8), random.choice([1, 2, 900], len(slopes))
+    members = random.integers(-1, 2, len(slopes), np.int16)
+    counts = line_counts(list(axes.repeat(times, axis=1)), members.repeat(times), 2, width)
+    assert np.array_equal(counts, drawn(axes, members, 2, width, LEVELS, times))
+
+
+def test_tints_stay_right_where_their_sum_passes_32_bits():
+    size = 17_000_000
+    axis, members = np.zeros(size, np.uint8), np.zeros(size, np.int16)
+    counts, means = tinted_line_counts([axis, axis], members, 1, 3, np.full(size, 254, np.uint8))
+    assert (counts[0, 1, 0], means[0, 1, 0]) == (size, 254)
 
 
 def test_a_line_breaks_at_a_missing_value_and_leaves_stubs():

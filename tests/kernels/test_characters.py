@@ -16,15 +16,16 @@ def symbol(character):
     return character if character in ALPHABET else "other"
 
 
-@given(TEXTS)
-def test_counts_are_by_character_not_by_byte(texts):
+@given(TEXTS, st.lists(st.text("aZ9-", max_size=70), max_size=9), st.sampled_from([1, 6, 33, 253]))
+def test_counts_are_by_character_not_by_byte(mixed, plain, width):
+    texts = (plain + mixed + plain) * 9
     packed, rows = Texts.of(texts), np.arange(len(texts))
     members = (rows % 3 - 1).astype(np.int16)
-    counts = characters.character_counts(packed.data, packed.offsets, rows, members, 2, 6)
+    counts = characters.character_counts(packed.data, packed.offsets, rows % 7 != 1, members, 2, width)
     expected = Counter(
         (members[row] % 3, place, SYMBOLS.index(symbol(c)))
-        for row in rows
-        for place, c in enumerate(texts[row][:6])
+        for row in rows[rows % 7 != 1]
+        for place, c in enumerate(texts[row][:width])
     )
     assert {tuple(cell): counts[tuple(cell)] for cell in np.argwhere(counts)} == expected
 

@@ -178,7 +178,6 @@ def own_distances(run: Run, grouping: Grouping) -> Floats:
     return apart
 
 
-@cached
 def focused_members(run: Run, grouping: Grouping, focus: Selection | None) -> NDArray[np.int16]:
     """Each instance's cluster, or -1 if it is out of focus."""
     members = clustering(run, grouping).members

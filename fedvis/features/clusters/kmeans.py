@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from fedvis.kernels import counting as groups
 from fedvis.kernels.arrays import Floats, Rows
 from fedvis.kernels.counting import relabelled, within
-from fedvis.kernels.jit import kernel
+from fedvis.kernels.jit import In1, In2, Out1, Out2, kernel
 from fedvis.kernels.threads import parallel_chunks, parallel_map
 
 BLOCK = 512  # instances at a time: their coordinates and distances stay in the first cache
@@ -35,110 +36,83 @@ class Points:
         return np.concatenate([self.scores.take(rows, axis=1), self.truth.take(rows, axis=1)])
 
 
-@kernel
-def _gap(value: np.float32, centre: np.float32) -> np.float32:
-    return value - centre if value == value else np.float32(0)
+def _scratch(k: int) -> Floats:
+    return np.empty((k + 1, BLOCK), np.float32)
 
 
 @kernel
-def squared_distances(
-    scores: Floats, truth: Floats, centres: Floats, start: int, stop: int, out: Floats
+def _assign(
+    scores: In2[np.float32],
+    truth: In2[np.float32],
+    centres: In2[np.float32],
+    start: int,
+    scratch: Out2[np.float32],
+    members: Out1[np.int16],
+    nearest: Out1[np.float32],
+    squares: Out2[np.float32],
 ) -> None:
-    """Fill `out[c]` with the squared distances of one block to centre c, before they are scaled up.
+    """From instance `start` on, write each one's nearest centre and squared distance, or -1 and NaN.
 
-    The factor that scales them goes in `out[-2]`; it is NaN for an instance with no score. The last row is
-    for working.
+    A distance is scaled up for the missing coordinates. `squares` has no rows, or gets those to every centre.
     """
-    zero, one, size = np.float32(0), np.float32(1), stop - start
-    dimensions, have, absent = len(scores) + len(truth), out[-2], out[-1]
-    for i in range(size):
-        have[i], absent[i] = zero, np.nan
-    for d in range(len(scores)):
-        x = scores[d, start:stop]
-        for i in range(size):
-            have[i] += one if x[i] == x[i] else zero
-    for i in range(size):
-        have[i] += zero if have[i] > zero else np.float32(np.nan)
-    for d in range(len(truth)):
-        x = truth[d, start:stop]
-        for i in range(size):
-            have[i] += one if x[i] == x[i] else zero
-    for i in range(size):
-        have[i] = np.float32(dimensions) / have[i]
-    for d in range(0, dimensions, 3):  # Three at a time, as the sums' loads and stores are the cost.
-        x = _coordinate(scores, truth, d, start, stop, absent)
-        y = _coordinate(scores, truth, d + 1, start, stop, absent)
-        z = _coordinate(scores, truth, d + 2, start, stop, absent)
-        for c in range(len(centres)):
-            last = dimensions - 1
-            u, v, w = centres[c, d], centres[c, min(d + 1, last)], centres[c, min(d + 2, last)]
+    zero, one, nan = np.float32(0), np.float32(1), np.float32(np.nan)
+    k, dimensions = len(centres), len(scores) + len(truth)
+    for first in range(0, len(members), BLOCK):
+        size = BLOCK if first + BLOCK < len(members) else len(members) - first
+        for row in range(k + 1):  # Each centre's sums of squares, and the number of coordinates.
             for i in range(size):
-                total = _gap(x[i], u) ** 2 + _gap(y[i], v) ** 2 + _gap(z[i], w) ** 2
-                out[c, i] = out[c, i] + total if d else total
+                scratch[row, i] = zero if len(scores) else nan
+        for d in range(dimensions):
+            x = scores[d] if d < len(scores) else truth[d - len(scores)]
+            unscored = nan if d == len(scores) - 1 else zero
+            for i in range(size):
+                value = x[np.uint64(start + first + i)]
+                have = scratch[k, i] + (one if value == value else zero)
+                scratch[k, i] = unscored if have == zero else have
+            for c in range(k):
+                centre = centres[c, d]
+                for i in range(size):
+                    gap = x[np.uint64(start + first + i)] - centre
+                    scratch[c, i] += gap * gap if gap == gap else zero
+        for c in range(k):
+            for i in range(size):
+                at, square = np.uint64(first + i), scratch[c, i] * (np.float32(dimensions) / scratch[k, i])
+                least, which = nearest[at], members[at]
+                closer = (square < least) | (c == 0)
+                nearest[at] = square if closer else least
+                members[at] = (np.int16(c) if square == square else np.int16(-1)) if closer else which
+                scratch[c, i] = square
+        for c in range(len(squares)):
+            for i in range(size):
+                squares[c, np.uint64(first + i)] = scratch[c, i]
 
 
-@kernel
-def _coordinate(scores: Floats, truth: Floats, d: int, start: int, stop: int, absent: Floats) -> Floats:
-    if d < len(scores):
-        return scores[d, start:stop]
-    return truth[d - len(scores), start:stop] if d < len(scores) + len(truth) else absent
-
-
-@kernel
-def assign(
-    scores: Floats,
-    truth: Floats,
-    centres: Floats,
-    start: int | np.int64,
-    stop: int,
-    members: NDArray[np.int16],
-    nearest: Floats,
-) -> None:
-    """Write each instance's nearest centre and its squared distance; -1 and NaN where it has no score."""
-    block = np.empty((len(centres) + 2, BLOCK), np.float32)
-    ordered = block.view(np.int32)  # Floats from 0 up sort as their bits do, and integers need no branch.
-    least, which = np.empty(BLOCK, np.int32), np.empty(BLOCK, np.int32)
-    for first in range(start, stop, BLOCK):
-        last = min(first + BLOCK, stop)
-        squared_distances(scores, truth, centres, first, last, block)
-        for i in range(last - first):
-            least[i], which[i] = ordered[0, i], 0
-        for c in range(1, len(centres)):
-            for i in range(last - first):
-                which[i] = max(which[i], np.int32(c) & np.int32(np.int32(ordered[c, i] - least[i]) >> 31))
-                least[i] = min(least[i], ordered[c, i])
-        best, chosen, scale = nearest[first:last], members[first:last], block[-2]
-        for i in range(len(best)):
-            best[i] = np.int32(least[i]).view(np.float32) * scale[i]
-            chosen[i] = which[i] if scale[i] == scale[i] else -1
+_NO_DISTANCES = np.empty((0, 0), np.float32)
 
 
 def nearest_centres(points: Points, centres: Floats) -> tuple[NDArray[np.int16], Floats]:
     """Every instance's nearest centre, and its squared distance."""
     members, nearest = np.empty(points.size, np.int16), np.empty(points.size, np.float32)
-    parallel_chunks(
-        lambda a, b: assign(points.scores, points.truth, centres, a, b, members, nearest), points.size
-    )
+
+    def fill(a: int, b: int) -> None:
+        scratch = _scratch(len(centres))
+        _assign(points.scores, points.truth, centres, a, scratch, members[a:b], nearest[a:b], _NO_DISTANCES)
+
+    parallel_chunks(fill, points.size)
     return members, nearest
 
 
-@kernel
-def _measure(scores: Floats, truth: Floats, centres: Floats, start: int, stop: int, out: Floats) -> None:
-    block = np.empty((len(centres) + 2, BLOCK), np.float32)
-    for first in range(start, stop, BLOCK):
-        last = min(first + BLOCK, stop)
-        squared_distances(scores, truth, centres, first, last, block)
-        for c in range(len(centres)):
-            row = out[c, first - start : last - start]
-            for i in range(len(row)):
-                row[i] = np.sqrt(block[c, i] * block[-2, i])
+def _squared_distances(points: Points, centres: Floats, start: int, stop: int) -> Floats:
+    members, nearest = np.empty(stop - start, np.int16), np.empty(stop - start, np.float32)
+    squares = np.empty((len(centres), stop - start), np.float32)
+    _assign(points.scores, points.truth, centres, start, _scratch(len(centres)), members, nearest, squares)
+    return squares
 
 
 def distances_between(points: Points, centres: Floats, start: int, stop: int) -> Floats:
     """Give the (centres, stop - start) distances of a range of instances."""
-    out = np.empty((len(centres), stop - start), np.float32)
-    _measure(points.scores, points.truth, centres, start, stop, out)
-    return out
+    squares = _squared_distances(points, centres, start, stop)
+    return np.sqrt(squares, out=squares)
 
 
 def distances(points: Points, centres: Floats) -> Floats:
@@ -173,8 +147,8 @@ class _Sample:
     weights: Weights  # how many instances each stands for
 
     def means(self) -> Floats:
-        sums, mass = _sums(self.points, self.weights, np.zeros(len(self.rows), np.int16), 1)
-        return np.divide(sums, mass, out=np.full_like(sums, 0.5), where=mass > 0)[0].astype(np.float32)
+        middle = np.full(len(self.points), 0.5, np.float32)
+        return _lloyd(self, middle[None], middle, 1, np.inf)[0][0]
 
 
 def kmeans(points: Points, k: int, scope: NDArray[np.bool_] | None = None, seeds: Rows | None = None) -> Fit:
@@ -208,15 +182,16 @@ def inertias(points: Points, most: int, scope: NDArray[np.bool_] | None) -> Weig
     return np.array([_best_start(sample, means, k)[0] for k in range(1, most + 1)])
 
 
+@cache
+def _places() -> Weights:
+    return np.arange(_SAMPLE) + np.random.default_rng(0).random(_SAMPLE)
+
+
 def _stratified_sample(points: Points, scope: NDArray[np.bool_] | None) -> _Sample:
     """Draw a stratified sample: all in scope, or one instance from each of `_SAMPLE` equal ranges."""
     inside = None if scope is None else np.flatnonzero(scope)
     size = points.size if inside is None else len(inside)
-    if size <= EXACT:
-        rows = np.arange(size)
-    else:
-        places = np.arange(_SAMPLE) + np.random.default_rng(0).random(_SAMPLE)
-        rows = (places * (size / _SAMPLE)).astype(np.int64)
+    rows = np.arange(size) if size <= EXACT else (_places() * (size / _SAMPLE)).astype(np.int64)
     rows = rows if inside is None else inside[rows]
     return _Sample(rows, points.take(rows), np.full(len(rows), size / max(len(rows), 1)))
 
@@ -231,7 +206,7 @@ def _fit_and_assign(
         _, centres, seeds = _best_start(sample, means, k)
     else:
         centres = _imputed(points.take(seeds), means)
-    centres, mass, fitted = _lloyd(sample.points, sample.weights, centres, means, steps, 0.0)
+    centres, mass, fitted = _lloyd(sample, centres, means, steps, 0.0)
     members, squares = nearest_centres(points, centres)
     if scope is not None:
         members = within(members, scope)
@@ -262,10 +237,10 @@ def _best_start(sample: _Sample, means: Floats, k: int) -> tuple[float, Floats, 
     coreset = _coreset(sample, means, k, random)
 
     def start(draws: Weights) -> tuple[float, Floats, Rows]:
-        chosen, _, _ = _kmeans_plus_plus(coreset.points, coreset.weights, means, draws)
+        chosen, _, _ = _kmeans_plus_plus(coreset, means, draws)
         centres = _imputed(coreset.points[:, chosen], means)
-        centres, _, _ = _lloyd(coreset.points, coreset.weights, centres, means, 30, 1e-3)
-        _, _, squares = _lloyd(sample.points, sample.weights, centres, means, 0, 0.0)
+        centres, _, _ = _lloyd(coreset, centres, means, 30, 1e-3)
+        _, _, squares = _lloyd(sample, centres, means, 0, 0.0)
         return float((squares * sample.weights).sum()), centres, coreset.rows[chosen]
 
     trials = 2 + int(np.log(k))
@@ -276,7 +251,7 @@ def _coreset(sample: _Sample, means: Floats, k: int, random: np.random.Generator
     """A few thousand points, drawn more often where a rough clustering finds them rare or far out."""
     if len(sample.rows) <= 2 * _CORESET:
         return sample
-    _, members, squares = _kmeans_plus_plus(sample.points, sample.weights, means, random.random((k, 1)))
+    _, members, squares = _kmeans_plus_plus(sample, means, random.random((k, 1)))
     mass, cost = np.bincount(members, sample.weights), sample.weights * squares
     chance = sample.weights / (mass[members] * len(mass)) + cost / max(cost.sum(), 1e-30)
     edges = np.cumsum(chance)
@@ -292,75 +267,111 @@ def _imputed(columns: Floats, means: Floats) -> Floats:
     return np.ascontiguousarray(np.where(np.isnan(columns.T), means, columns.T))
 
 
-@kernel
 def _kmeans_plus_plus(
-    points: Floats, weights: Weights, means: Floats, draws: Weights
-) -> tuple[Rows, NDArray, Floats]:
+    sample: _Sample, means: Floats, draws: Weights
+) -> tuple[Rows, NDArray[np.int16], Floats]:
     """Greedy k-means++ from (k, trials) uniform draws: the seeds, and each point's seed and its distance."""
-    size = points.shape[1]
+    size, trials = len(sample.rows), draws.shape[1]
     seeds, members = np.empty(len(draws), np.int64), np.zeros(size, np.int16)
-    nearest = np.full(size, np.float32(2.0**126))
-    trial, kept = np.empty(size, np.float32), np.empty(size, np.float32)
-    centre, unused = np.empty((1, len(points)), np.float32), np.empty(size, np.int16)
-    total = 0.0
+    nearest = np.full(size, 2.0**126, np.float32)
+    picks, centres = np.empty(trials, np.int64), np.empty((trials, len(means)), np.float32)
+    work = _scratch(trials), members.copy(), nearest.copy(), np.empty((trials, size), np.float32)
+    found = _choose_seeds(
+        sample.points, sample.weights, means, draws, picks, centres, *work, seeds, members, nearest
+    )
+    return seeds[:found], members, nearest
+
+
+@kernel
+def _choose_seeds(
+    points: In2[np.float32],
+    weights: In1[np.float64],
+    means: In1[np.float32],
+    draws: In2[np.float64],
+    picks: Out1[np.int64],
+    centres: Out2[np.float32],
+    scratch: Out2[np.float32],
+    unused: Out1[np.int16],
+    ignored: Out1[np.float32],
+    squares: Out2[np.float32],
+    seeds: Out1[np.int64],
+    members: Out1[np.int16],
+    nearest: Out1[np.float32],
+) -> int:
+    size, total = len(weights), 0.0
     for i in range(size):
         total += weights[i] * nearest[i]
     for c in range(len(draws)):
         if total <= 0:
-            return seeds[:c], members, nearest
-        least = np.inf
-        for draw in draws[c, : draws.shape[1] if c else 1]:
-            left, pick = draw * total, 0
+            return c
+        for trial in range(len(picks)):
+            left, pick = draws[c, trial if c else 0] * total, 0
             for i in range(size):
                 if nearest[i] > 0:
                     left, pick = left - weights[i] * nearest[i], i
                     if left < 0:
                         break
+            picks[trial] = pick
             for d in range(len(points)):
-                centre[0, d] = means[d] if np.isnan(points[d, pick]) else points[d, pick]
-            assign(points, points[:0], centre, np.int64(0), size, unused, trial)
+                centres[trial, d] = points[d, pick] if points[d, pick] == points[d, pick] else means[d]
+        _assign(points, points[:0], centres, 0, scratch, unused, ignored, squares)
+        best, total = 0, np.inf
+        for trial in range(len(picks)):
             cost = 0.0
             for i in range(size):
-                cost += weights[i] * min(trial[i], nearest[i])
-            if cost < least:
-                least, seeds[c], trial, kept = cost, pick, kept, trial
+                cost += weights[i] * (squares[trial, i] if squares[trial, i] < nearest[i] else nearest[i])
+            if cost < total:
+                best, total = trial, cost
+        seeds[c] = picks[best]
         for i in range(size):
-            members[i] = c if kept[i] < nearest[i] else members[i]
-            nearest[i] = min(kept[i], nearest[i])
-        total = least
-    return seeds, members, nearest
+            if squares[best, i] < nearest[i]:
+                members[i], nearest[i] = c, squares[best, i]
+    return len(draws)
 
 
-@kernel
-def _sums(points: Floats, weights: Weights, members: NDArray[np.int16], k: int) -> tuple[Weights, Weights]:
-    """For each cluster and coordinate, the weighted sum and the weight of those who have it."""
-    sums, mass = np.zeros((k, len(points))), np.zeros((k, len(points)))
-    for i in range(points.shape[1]):
-        c, weight = np.uint16(members[i]), weights[i]
-        for d in range(len(points)):
-            if points[d, i] == points[d, i]:
-                sums[c, d] += weight * points[d, i]
-                mass[c, d] += weight
-    return sums, mass
-
-
-@kernel
 def _lloyd(
-    points: Floats, weights: Weights, centres: Floats, means: Floats, steps: int, tolerance: float
+    sample: _Sample, centres: Floats, means: Floats, steps: int, tolerance: float
 ) -> tuple[Floats, Weights, Floats]:
     """Move centres to their members' means: the centres, their mass, and each point's squared distance."""
-    size, centres = points.shape[1], centres.copy()
-    members, squares = np.empty(size, np.int16), np.empty(size, np.float32)
-    mass = np.ones(centres.shape)
-    assign(points, points[:0], centres, np.int64(0), size, members, squares)
-    for _ in range(steps):
-        sums, mass = _sums(points, weights, members, len(centres))
-        moved = 0.0
+    centres, (sums, mass) = centres.copy(), np.ones((2, *centres.shape))
+    members, squares = np.empty(len(sample.rows), np.int16), np.empty(len(sample.rows), np.float32)
+    work = _scratch(len(centres)), members, _NO_DISTANCES, sums
+    _iterate(sample.points, sample.weights, means, steps, tolerance, *work, centres, mass, squares)
+    return centres, mass, squares
+
+
+@kernel
+def _iterate(
+    points: In2[np.float32],
+    weights: In1[np.float64],
+    means: In1[np.float32],
+    steps: int,
+    tolerance: float,
+    scratch: Out2[np.float32],
+    members: Out1[np.int16],
+    no_distances: Out2[np.float32],
+    sums: Out2[np.float64],
+    centres: Out2[np.float32],
+    mass: Out2[np.float64],
+    squares: Out1[np.float32],
+) -> None:
+    for step in range(steps + 1):
+        _assign(points, points[:0], centres, 0, scratch, members, squares, no_distances)
+        if step == steps:
+            break
+        for c in range(len(centres)):
+            for d in range(len(points)):
+                sums[c, d] = mass[c, d] = 0
+        for i in range(points.shape[1]):
+            own, weight = np.uint16(members[i]), weights[i]
+            for d in range(len(points)):
+                if points[d, i] == points[d, i]:
+                    sums[own, d] += weight * points[d, i]
+                    mass[own, d] += weight
+        settled = True
         for c in range(len(centres)):
             for d in range(len(points)):
                 mean = np.float32(sums[c, d] / mass[c, d]) if mass[c, d] > 0 else means[d]
-                moved, centres[c, d] = max(moved, abs(mean - centres[c, d])), mean
-        if moved <= tolerance:
+                settled, centres[c, d] = settled & (abs(mean - centres[c, d]) <= tolerance), mean
+        if settled:
             break
-        assign(points, points[:0], centres, np.int64(0), size, members, squares)
-    return centres, mass, squares

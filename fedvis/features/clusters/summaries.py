@@ -17,7 +17,7 @@ from fedvis.evaluation.scores import decisions, party_scores, scored_parties, ta
 from fedvis.evaluation.values import Binned, number, value_bins
 from fedvis.features.clusters.compute import Clustering, clustering, focused_members, focused_sizes
 from fedvis.kernels import characters
-from fedvis.kernels.arrays import Counts, Floats, Mask
+from fedvis.kernels.arrays import Bits, Counts, Floats, Mask
 from fedvis.kernels.characters import ALPHABET
 from fedvis.kernels.counting import histograms, mean_and_deviation, row_sums
 from fedvis.kernels.outcomes import count, pack
@@ -126,11 +126,11 @@ def _summaries(
 
 @cached
 def _all_characters(run: Run, whole: Selection | None) -> Counts:
-    text, rows = run.text, np.flatnonzero(mask(run, whole))
+    text, chosen = run.text, mask(run, whole)
     assert text is not None
     width = min(max(int(np.diff(text.offsets).max()), 1), characters.POSITIONS)
     counts = characters.character_counts(
-        text.data, text.offsets, rows, np.zeros(run.size, np.int16), 1, width
+        text.data, text.offsets, chosen, np.zeros(run.size, np.int16), 1, width
     )
     return counts[0, : max(np.count_nonzero(counts[0].any(axis=1)), 1)]
 
@@ -140,8 +140,8 @@ def _characters(run: Run, members: NDArray[np.int16], sizes: Counts, whole: Sele
     text, overall, k, size = run.text, _all_characters(run, whole), len(sizes), selecting.count(run, whole)
     assert text is not None
     largest = int(np.argmax([size - sizes.sum(), *sizes])) - 1
-    rows = np.flatnonzero((members != largest) & mask(run, whole))
-    counts = characters.character_counts(text.data, text.offsets, rows, members, k, len(overall))
+    chosen = (members != largest) & mask(run, whole)
+    counts = characters.character_counts(text.data, text.offsets, chosen, members, k, len(overall))
     counts[largest] = overall - counts.sum(axis=0)
     return Characters(sizes, counts[:k], overall, size)
 
@@ -196,8 +196,7 @@ def _images(run: Run, members: NDArray[np.int16], sizes: Counts) -> ImageMeans:
     images = run.images
     assert images is not None
     darkest, span = intensity_range(run)
-    flat = images.reshape(run.size, -1)
-    sums = row_sums(flat.astype(np.float32) if flat.dtype == np.float16 else flat, members, len(sizes))
+    sums = row_sums(images.reshape(run.size, -1), members, len(sizes))
     sums = np.nan_to_num((sums - darkest * sizes[:, None]) / span).reshape(len(sizes), *images.shape[1:])
     rows = [np.flatnonzero(members == cluster) for cluster in range(len(sizes))]
     rows = [each[:: max(len(each) // _THUMBNAILS, 1)][:_THUMBNAILS].copy() for each in rows]
@@ -255,9 +254,13 @@ def descriptions(run: Run, grouping: Grouping, task: Task) -> ClusterDescription
     found, look = clustering(run, grouping), portrait(run, grouping, None)
     words = []
     for cluster in range(found.k):
-        inside = found.members == cluster
-        lead = _level(run, task, found, cluster) if isinstance(task, Quantity) else _truth(run, task, inside)
-        parts = [lead, _majority_decisions(run, found, inside, task)]
+        bits = pack(inside := found.members == cluster)
+        lead = (
+            _level(run, task, found, cluster)
+            if isinstance(task, Quantity)
+            else _truth(run, task, inside, bits)
+        )
+        parts = [lead, _majority_decisions(run, found, bits, task)]
         if isinstance(task, Regression):
             parts.append(_true_values(run, inside))
         if isinstance(look, Characters):
@@ -317,11 +320,11 @@ def _labels(run: Run, inside: Mask) -> str:
     )
 
 
-def _truth(run: Run, task: Task, inside: Mask) -> str:
+def _truth(run: Run, task: Task, inside: Mask, bits: Bits) -> str:
     if isinstance(task, Multilabel):
         return _labels(run, inside)
     if isinstance(task, Binary):  # Bits are quicker to count than labels.
-        counts = count(np.stack(target_bits(run, task)[::-1]) & pack(inside))
+        counts = count(np.stack(target_bits(run, task)[::-1]) & bits)
     else:
         counts = np.bincount(run.labels[inside] + 1, minlength=len(run.classes) + 1)[1:]
     names = [class_words(name) for name in task.truth_names]
@@ -335,17 +338,19 @@ def _truth(run: Run, task: Task, inside: Mask) -> str:
     return "many classes"
 
 
-def _majority_decisions(run: Run, found: Clustering, inside: Mask, task: Task) -> str:
+def _majority_decisions(run: Run, found: Clustering, bits: Bits, task: Task) -> str:
     """A party "flags" a cluster, or "gets most right", if that holds for half of what it scored there."""
     epoch = found.epoch
     if isinstance(task, Binary):
-        bits, verbs = pack(inside), ("flags it", "flag it")
+        verbs = "flags it", "flag it"
     else:
-        bits, verbs = pack(inside) & target_bits(run, task)[0], ("gets most right", "get most right")
+        bits, verbs = bits & target_bits(run, task)[0], ("gets most right", "get most right")
     if isinstance(task, Quantity):
         does, do = ("has", "have") if task.value else ("is", "are")
         verbs = f"{does} {task.condition()} on most", f"{do} {task.condition()} on most"
-    yeses, _, _, noes = decisions(run, epoch, task).confusion(bits, np.zeros_like(bits)).T
+    decided = decisions(run, epoch, task)
+    yeses = count(decided.yes & bits)
+    noes = count(bits if decided.scored is None else decided.scored & bits) - yeses
     shown, tallies = set(found.parties), zip(scored_parties(run, epoch, task), yeses, noes, strict=True)
     return _who({party: bool(yes >= no) for party, yes, no in tallies if yes + no and party in shown}, *verbs)
 

@@ -1,5 +1,8 @@
 """The overlap matrix."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -124,8 +127,9 @@ def _ramp(canvas: Canvas, outcome: str) -> NDArray[np.float32]:
     return orange[::-1] if outcome in _DIFFERING else blue
 
 
-def _scope(selection: Selection) -> Action:
-    return lambda state: state.with_scope(None if state.scope == selection else selection)
+def _scope(selection: Callable[[], Selection]) -> Action:
+    """The selection is made at the click, since making one for every cell would slow each step."""
+    return lambda state: state.with_scope(None if state.scope == selection() else selection())
 
 
 def _pair(result: Overlap, cell: Rect, row: int, column: int) -> Target:
@@ -135,7 +139,7 @@ def _pair(result: Overlap, cell: Rect, row: int, column: int) -> Target:
     if alike == compared:
         return Target(cell, tip)
     tip += f"\nClick to cluster the other {compared - alike:,}."
-    return Target(cell, tip, _scope(result.disagreement(row, column)))
+    return Target(cell, tip, _scope(partial(result.disagreement, row, column)))
 
 
 def _cell(
@@ -179,8 +183,8 @@ def _cell(
             bar = track.inset(top=track.height - 2, right=track.width - max(track.width * focused / count, 2))
             canvas.box(bar, ink_on(colour))
             tip += f"\n{focused:,} of them selected (the bar)"
-        selection = whole.selection(*pair, index)
-        if selection == scope:
+        selection = partial(whole.selection, *pair, index)
+        if scope and selection() == scope:
             canvas.box(rect.grown(1), edge=canvas.theme.text, rounding=2, width=2)
         canvas.target(rect, tip=f"{tip}\nClick to cluster them.", click=_scope(selection))
 

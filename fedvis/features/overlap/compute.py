@@ -14,7 +14,7 @@ from fedvis.evaluation.scales import bounded_scores
 from fedvis.evaluation.scores import decisions, predictions, scored_parties
 from fedvis.features.result import Columns, Result, product_columns
 from fedvis.kernels.arrays import Bits, Counts, Floats
-from fedvis.kernels.jit import kernel
+from fedvis.kernels.jit import In1, In2, Out2, kernel
 from fedvis.kernels.paging import sorted_page, spread
 from fedvis.kernels.statistics import ratio
 from fedvis.kernels.threads import parallel_chunks
@@ -47,36 +47,39 @@ def _ones(word: np.uint64) -> np.uint64:
 
 @kernel
 def _intersections(
-    first: Bits, second: Bits, sides: tuple[Bits, Bits], start: int, stop: int, mirrored: bool
-) -> NDArray[np.int64]:
-    counts = np.zeros((len(first), len(second), 2), np.int64)
-    one, other = sides[0][start:stop], sides[1][start:stop]
+    first: In2[np.uint64],
+    second: In2[np.uint64],
+    side: In1[np.uint64],
+    start: int,
+    stop: int,
+    mirrored: bool,
+    counts: Out2[np.int64],
+) -> None:
     for row in range(len(first)):
-        a = first[row, start:stop]
         for column in range(row if mirrored else 0, len(second)):
-            b = second[column, start:stop]
-            in_one = in_other = np.uint64(0)
-            for word in range(len(a)):
-                in_one += _ones(a[word] & b[word] & one[word])
-                in_other += _ones(a[word] & b[word] & other[word])
-            counts[row, column, 0], counts[row, column, 1] = in_one, in_other
+            total = np.uint64(0)
+            for word in range(np.uint64(start), np.uint64(stop)):
+                total += _ones(first[row, word] & second[column, word] & side[word])
+            counts[row, column] = total
             if mirrored:
-                counts[column, row, 0], counts[column, row, 1] = in_one, in_other
-    return counts
+                counts[column, row] = total
 
 
 def intersections(first: Bits, second: Bits, sides: tuple[Bits, Bits]) -> NDArray[np.int64]:
     """Count every `first[i] & second[j] & sides[side]`, as an array of (i, j, side)."""
     words = _WORDS if len(first) > 12 else _WORDS * 32  # With few parties, a task costs more than it does.
-    parts = parallel_chunks(
-        lambda a, b: _intersections(first, second, sides, a, b, first is second), first.shape[1], words
-    )
-    return np.sum(parts, axis=0)
+
+    def part(start: int, stop: int) -> NDArray[np.int64]:
+        counts = np.empty((len(sides), len(first), len(second)), np.int64)
+        for side, out in zip(sides, counts, strict=True):
+            _intersections(first, second, side, start, stop, first is second, out)
+        return counts
+
+    return np.moveaxis(np.sum(parallel_chunks(part, first.shape[1], words), axis=0), 0, -1)
 
 
 @kernel
-def _equal(classes: NDArray[np.int16], start: int, stop: int) -> NDArray[np.int64]:
-    counts = np.zeros((len(classes), len(classes)), np.int64)
+def _equal(classes: In2[np.int16], start: int, stop: int, counts: Out2[np.int64]) -> None:
     for row in range(len(classes)):
         a = classes[row, start:stop]
         for column in range(row, len(classes)):
@@ -85,12 +88,17 @@ def _equal(classes: NDArray[np.int16], start: int, stop: int) -> NDArray[np.int6
             for i in range(len(a)):
                 total = np.int16(total + ((a[i] == b[i]) & (a[i] >= 0)))
             counts[row, column] = counts[column, row] = total
-    return counts
 
 
 def same_class(classes: NDArray[np.int16]) -> NDArray[np.int64]:
     """Count how often each pair of (parties, instances) classes is the same. -1 matches nothing."""
-    return np.sum(parallel_chunks(lambda a, b: _equal(classes, a, b), classes.shape[1], 1 << 14), axis=0)
+
+    def part(start: int, stop: int) -> NDArray[np.int64]:
+        counts = np.empty((len(classes), len(classes)), np.int64)
+        _equal(classes, start, stop, counts)
+        return counts
+
+    return np.sum(parallel_chunks(part, classes.shape[1], 1 << 14), axis=0)
 
 
 @dataclass(frozen=True, eq=False)

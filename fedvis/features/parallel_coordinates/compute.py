@@ -219,7 +219,7 @@ def _density(run: Run, layout: AxisLayout, focus: Selection | None) -> Density:
     members, sizes = focused_members(run, grouping, focus), focused_sizes(run, grouping, focus)
     axes, k = [_levels(run, layout, scale) for scale in _scales(run, layout)], len(sizes)
     if not layout.distances:
-        if sizes.sum() < run.size / 4:  # Gathering a few costs less than passing over all.
+        if sizes.sum() < run.size / 16:  # Gathering a few costs less than passing over all.
             rows = np.flatnonzero(members >= 0)
             members, axes = members.take(rows), parallel_map(lambda levels: levels.take(rows), axes)
         columns = _COLUMNS if focus is None else _DETAIL_COLUMNS

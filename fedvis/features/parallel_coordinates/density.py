@@ -1,24 +1,29 @@
 """Parallel coordinates as a density: how many lines of each group pass through each pixel, and its colour."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.kernels.arrays import Floats
-from fedvis.kernels.jit import kernel
+from fedvis.kernels.jit import In1, In2, In3, Out1, Out2, Out3, kernel
 from fedvis.kernels.threads import parallel_chunks, parallel_map
 
 Bins = NDArray[np.uint8]
+Counts = NDArray[np.int32]
 
 MISSING = 255
 LEVELS = 255
 _TINT_BITS = 36  # a tinted cell holds its count above these bits and the sum of its tints within them
+_HALF_LEVELS = LEVELS // 2 + 1  # of tinted lines, so that their cells stay in the cache
+_BLOCK = 1_024
+_MARGIN = 4
+_LANES = 64  # A loop over a multiple of this many values runs in whole vectors.
 
 
 @kernel
-def quantise(values: NDArray[np.float32], low: float, high: float, out: Bins) -> None:
+def quantise(values: In1[np.float32], low: float, high: float, out: Out1[np.uint8]) -> None:
     """Write the nearest of `LEVELS` even levels from `low` to `high`, or `MISSING` for NaN."""
     origin, scale = np.float32(low), np.float32((LEVELS - 1) / (high - low))
     for i in range(len(values)):
@@ -31,153 +36,222 @@ def quantise(values: NDArray[np.float32], low: float, high: float, out: Bins) ->
 def quantised(values: NDArray[np.float32], low: float, high: float) -> Bins:
     """(axes, instances) values as levels."""
     out = np.empty(values.shape, np.uint8)
-    parallel_map(lambda axis: quantise(values[axis], float(low), float(high), out[axis]), range(len(values)))
+    parallel_map(lambda axis: quantise(values[axis], low, high, out[axis]), range(len(values)))
     return out
 
 
 @kernel
-def _count(a: Bins, b: Bins, members: NDArray[np.int16], tints: Bins | None, cells: NDArray) -> None:
-    """Add each line to `cells[group, a, b]`. Tinted lines have half the levels, to stay in the cache."""
-    for i in range(len(members)):
-        if tints is None:
-            cells[members[i], a[i], b[i]] += 1
-        else:
-            left, right = (np.uint32(a[i]) + 1) >> 1, (np.uint32(b[i]) + 1) >> 1
-            cells[members[i], left, right] += (1 << _TINT_BITS) + tints[i]
+def _count(
+    a: In1[np.uint8], b: In1[np.uint8], members: In1[np.int16], queue: Out1[np.uint32], cells: Out1[np.int32]
+) -> None:
+    """Add each line to the flat cell [group + 1, slope, a]. A falling slope counts back from the end.
+
+    Increments of one cell wait for each other, and most lines often share one. So those like a block's first
+    are counted apart, and are spread over spare cells along with the lines of no group.
+    """
+    for start in range(0, len(members), _BLOCK):
+        size = min(_BLOCK, len(members) - start)
+        for i in range(size):
+            at = np.uint64(start + i)
+            queue[i] = (members[at] + 1) << 16 | np.uint8(b[at] - a[at]) << 8 | a[at]
+        common, alike = queue[0], np.int32(0)
+        for i in range(size):
+            alike = np.int32(alike + (queue[i] == common))
+            queue[i] = np.uint32(i) if (queue[i] == common) | (queue[i] < 1 << 16) else queue[i]
+        for i in range(size):
+            cells[queue[i]] += 1
+        cells[common] += alike
 
 
 @kernel
-def _rasterise(cells: NDArray, out: NDArray) -> None:
-    """Turn one group's cells, the missing level last, into (columns, levels) pixels."""
+def _count_tinted(
+    a: In1[np.uint8], b: In1[np.uint8], members: In1[np.int16], tints: In1[np.uint8], cells: Out3[np.int64]
+) -> None:
+    for i in range(len(members)):
+        left, right = (np.int64(a[i]) + 1) >> 1, (np.int64(b[i]) + 1) >> 1
+        cells[np.uint16(members[i] + 1), right - left, left] += (1 << _TINT_BITS) + tints[i]
+
+
+@kernel
+def _lines_below(cells: In2[np.int32], steeper: Out2[np.int32], below: Out3[np.int32]) -> None:
+    """Write to `below[falling, edge, y]` how many rising, or falling, lines pass a column's edge under y.
+
+    An edge is counted from the nearer axis. So near it, many slopes have moved a line by the same number of
+    levels, and are handled at once: `steeper[size, y]` counts the lines that leave the axis at y and move by
+    at least `size` in all. Each further level of movement takes one such row of lines across y. The rows
+    begin with `_MARGIN` zeros, and four are added in one pass.
+    """
+    columns, levels = below.shape[1] - 1, len(cells) - 1
+    for falling, right in (0, 0), (0, 1), (1, 0), (1, 1):
+        up, steepest = falling == right, 0
+        for size in range(levels - 1, -1, -1):
+            slope = -size if falling else size
+            row, shift = np.uint64(slope if slope >= 0 else slope + levels + 1), slope if right else 0
+            first = _MARGIN if up else _MARGIN + size
+            stop = first + levels - size if size or not falling else 0  # A level line counts as rising.
+            some = np.int32(0)
+            for y in range(steeper.shape[1]):
+                own = cells[row, np.uint64(y - _MARGIN - shift)] if (y >= first) & (y < stop) else np.int32(0)
+                steeper[np.uint64(size), y] = steeper[np.uint64(size + 1), y] + own
+                some = np.int32(some | own)
+            steepest = size if some and not steepest else steepest
+        side, axis = np.uint64(falling), np.uint64(columns if right else 0)
+        below[side, axis, 0] = 0
+        for y in range(levels):
+            below[side, axis, y + 1] = below[side, axis, y] + steeper[0, _MARGIN + y]
+        for away in range(1, (columns + 2 - right) // 2):
+            edge = np.uint64(columns - away if right else away)
+            for y in range(levels + 1):
+                below[side, edge, y] = below[side, axis, y]
+            apart = columns / away
+            for moved in range(0, levels, 4):
+                # The least sizes that move a line further than that, and 1 to 3 more. Halves round upwards.
+                least = ((2 * moved + 1) * columns - up + 0.5) / (2 * away) + 1
+                size = int(least)
+                if size > steepest:
+                    break
+                second = np.uint64(min(int(least + apart), levels))
+                third = np.uint64(min(int(least + 2 * apart), levels))
+                fourth = np.uint64(min(int(least + 3 * apart), levels))
+                source, target, by = (_MARGIN, moved + 1, -1) if up else (_MARGIN + size, size - moved, 1)
+                for i in range((levels - size + _LANES - 1) & -_LANES):
+                    at = source + i
+                    lines = steeper[np.uint64(size), np.uint64(at)] + steeper[second, np.uint64(at + by)]
+                    lines += steeper[third, np.uint64(at + 2 * by)] + steeper[fourth, np.uint64(at + 3 * by)]
+                    below[side, edge, np.uint64(target + i)] += -lines if up else lines
+
+
+@kernel
+def _crossing(cells: In2[np.int32], below: In3[np.int32], out: Out2[np.int32]) -> None:
+    """Count a line in each pixel from where it enters a column to where it leaves it."""
     columns, levels = out.shape
-    crossings = np.zeros((2, columns + 1, levels), cells.dtype)  # rising, falling; at each column's edges
-    starts = np.zeros(levels, cells.dtype)
-    for slope in range(1 - levels, levels):
-        low, high = levels, 0
-        for a in range(max(0, -slope), min(levels, levels - slope)):
-            starts[a] = cells[np.uint64(a), np.uint64(a + slope)]
-            if starts[a]:
-                low, high = min(low, a), a + 1
-        side, step, source = 1 if slope < 0 else 0, slope / columns, np.uint64(low)
-        for edge in range(columns + 1 if high else 0):
-            target = np.uint64(low + step * edge + 0.5)
-            for i in range(np.uint64(high - low)):
-                crossings[side, edge, target + i] += starts[source + i]
     for x in range(columns):
-        running = 0
         for y in range(levels):
-            running += crossings[0, x, y] + crossings[1, x + 1, y]
-            out[x, y] = running
-            running -= crossings[0, x + 1, y] + crossings[1, x, y]
+            out[x, y] = below[0, x, y + 1] - below[0, x + 1, y] + below[1, x + 1, y + 1] - below[1, x, y]
     # A line breaks at a missing value, and leaves a stub at its other end.
-    for x in range(max(columns // 10, 1)):
-        for y in range(levels):
-            out[x, y] += cells[y, levels]
-            out[columns - 1 - x, y] += cells[levels, y]
+    for y in range(levels):
+        left, right = cells[levels - y, y], cells[y - levels, levels]
+        for x in range(columns // 10 or 1 if left or right else 0):
+            out[x, y] += left
+            out[columns - 1 - x, y] += right
 
 
-def _strips(axes: Sequence[Bins], members: NDArray, k: int, columns: int, tints: Bins | None) -> NDArray:
-    levels, kind = (LEVELS, np.int32) if tints is None else (LEVELS // 2 + 1, np.int64)
+def _rasterise(cells: Counts, out: Counts) -> None:
+    """Turn one group's (slope, left level) cells, the missing level last, into (columns, levels) pixels."""
+    steeper = np.empty((len(cells), len(cells) + _LANES + 4 * _MARGIN), np.int32)
+    steeper[-1] = 0
+    below = np.empty((2, len(out) + 1, len(cells) + _LANES), np.int32)
+    _lines_below(cells, steeper, below)
+    _crossing(cells, below, out)
+
+
+def _strips(
+    axes: Sequence[Bins], columns: int, planes: int, levels: int, count: Callable[[Bins, Bins], Counts]
+) -> Counts:
+    """Draw the (planes, levels + 1, levels + 1) cells that `count` gives for each two neighbouring axes."""
     pairs = list(pairwise(axes)) or [(axes[0], axes[0])]
     width = max(columns // len(pairs), 3)
-    pixels = np.empty((k, len(pairs) * width, levels), kind)
+    pixels = np.empty((planes, len(pairs) * width, levels), np.int32)
 
     def strip(index: int) -> None:
-        cells = np.zeros((k + 1, levels + 1, levels + 1), kind)  # Group -1 lands in the spare last plane.
-        _count(*pairs[index], members, tints, cells)
-        parallel_map(lambda g: _rasterise(cells[g], pixels[g, index * width : (index + 1) * width]), range(k))
+        cells, own = count(*pairs[index]), pixels[:, index * width : (index + 1) * width]
+        parallel_map(lambda plane: _rasterise(cells[plane], own[plane]), range(planes))
 
     parallel_map(strip, range(len(pairs)))
     return pixels
 
 
-def line_counts(axes: Sequence[Bins], members: NDArray[np.int16], k: int, columns: int) -> NDArray[np.int32]:
+def line_counts(axes: Sequence[Bins], members: NDArray[np.int16], k: int, columns: int) -> Counts:
     """(k, about `columns`, levels): the lines of each group through each pixel, from the bottom up."""
-    return _strips(axes, members, k, columns, None)
+
+    def count(left: Bins, right: Bins) -> Counts:
+        cells = np.zeros((k + 1, LEVELS + 1, LEVELS + 1), np.int32)
+        _count(left, right, members, np.empty(_BLOCK, np.uint32), cells.reshape(-1))
+        return cells[1:]
+
+    return _strips(axes, columns, k, LEVELS, count)
 
 
 def tinted_line_counts(
     axes: Sequence[Bins], members: NDArray[np.int16], k: int, columns: int, tints: Bins
-) -> tuple[NDArray[np.int32], Bins]:
+) -> tuple[Counts, Bins]:
     """Like `line_counts` at half the levels, and the mean tint of the lines through each pixel."""
-    pixels = _strips(axes, members, k, columns, tints)
-    counts, means = np.empty(pixels.shape, np.int32), np.empty(pixels.shape, np.uint8)
-    parallel_map(lambda g: _untangle(pixels[g].ravel(), counts[g].ravel(), means[g].ravel()), range(k))
-    return counts, means
+    dropped = (LEVELS * len(members) >> 32).bit_length()  # bits, so that a pixel's sum of tints fits into 32
 
+    def count(left: Bins, right: Bins) -> Counts:
+        cells = np.zeros((k + 1, _HALF_LEVELS + 1, _HALF_LEVELS + 1), np.int64)
+        _count_tinted(left, right, members, tints, cells)
+        lines, sums = cells[1:] >> _TINT_BITS, (cells[1:] & (1 << _TINT_BITS) - 1) >> dropped
+        return np.concatenate([lines, sums], dtype=np.int32)
 
-@kernel
-def _untangle(pixels: NDArray[np.int64], counts: NDArray[np.int32], means: Bins) -> None:
-    for i in range(len(pixels)):
-        counts[i] = pixels[i] >> _TINT_BITS
-        means[i] = (pixels[i] & ((1 << _TINT_BITS) - 1)) / max(counts[i], 1) + 0.5
+    counts, sums = np.split(_strips(axes, columns, 2 * k, _HALF_LEVELS, count), 2)
+    means = sums.view(np.uint32) / np.maximum(counts, 1) * 2**dropped
+    return counts.copy(), (means + 0.5).astype(np.uint8)
 
 
 _FLOOR = 0.16
 _GAIN = 1.3  # The peak is where all lines meet at one point; full opacity comes well before it.
-
-
-@kernel
-def _opacity(counts: NDArray[np.int32], peak: np.int64, out: Floats) -> None:
-    """A float's bits, read as an integer, are its logarithm to within 0.09 bits."""
-    for i in range(len(counts)):
-        out[i] = counts[i]
-    bits, one = out.view(np.int32), np.float32(1).view(np.int32)
-    span = np.float32(np.maximum(np.float32(peak).view(np.int32) - one, 1))
-    # Of few lines, each is nearly solid.
-    floor = np.float32(max(_FLOOR, 0.9 / float(np.maximum(peak, 1)) ** 0.5))
-    for i in range(len(counts)):
-        level = min(np.float32(bits[i] - one) / span * np.float32(_GAIN), np.float32(1))
-        out[i] = floor + (np.float32(1) - floor) * level if counts[i] else np.float32(0)
+_ONE = int(np.float32(1).view(np.int32))
 
 
 @kernel
 def _blend(
-    counts: NDArray[np.int32], peak: np.int64, colours: Floats, start: int, stop: int, out: Floats
+    counts: In3[np.int32],
+    scale: np.float32,
+    floor: np.float32,
+    colours: In2[np.float32],
+    start: int,
+    stop: int,
+    sums: Out2[np.float32],
+    out: Out3[np.float32],
 ) -> None:
-    levels = counts.shape[2]
-    opacity, sums = np.empty(levels, np.float32), np.empty((5, levels), np.float32)
+    """Colour some columns. A float's bits, read as an integer, are its logarithm to within 0.09 bits."""
+    zero, one, levels = np.float32(0), np.float32(1), counts.shape[2]
     for x in range(start, stop):
-        sums[:] = 0
         for group in range(len(counts)):
-            _opacity(counts[group, x], peak, opacity)
-            red, green, blue, shown = colours[group]
+            red, green, blue, shown = (
+                colours[group, 0],
+                colours[group, 1],
+                colours[group, 2],
+                colours[group, 3],
+            )
             for y in range(levels):
-                alpha = opacity[y] * shown
-                # The densest group decides the hue, so that colours stay nameable.
-                say = alpha * alpha * alpha
+                level = np.float32(np.int32(np.float32(counts[group, x, y]).view(np.int32) - _ONE)) * scale
+                alpha = floor + (one - floor) * (level if level < one else one)
+                alpha *= shown if counts[group, x, y] else zero
+                say = (
+                    alpha * alpha * alpha
+                )  # The densest group decides the hue, so that colours stay nameable.
                 sums[0, y] += say * red
                 sums[1, y] += say * green
                 sums[2, y] += say * blue
-                sums[3, y] = max(sums[3, y], alpha)
+                sums[3, y] = alpha if alpha > sums[3, y] else sums[3, y]
                 sums[4, y] += say
         for y in range(levels):
-            scale = np.float32(1) / max(sums[4, y], np.float32(1e-12))
-            for channel in range(3):
-                out[levels - 1 - y, x, channel] = sums[channel, y] * scale
-            out[levels - 1 - y, x, 3] = sums[3, y]
+            share, row = one / (sums[4, y] + np.float32(1e-30)), np.uint64(levels - 1 - y)
+            for channel in range(4):
+                out[row, x, channel] = sums[channel, y] * (share if channel < 3 else one)
+                sums[channel, y] = zero
+            sums[4, y] = zero
 
 
-def by_group(counts: NDArray[np.int32], colours: Floats) -> Floats:
+def by_group(counts: Counts, colours: Floats) -> Floats:
     """(groups, columns, levels) counts in (groups, 4) colours, as an RGBA image with its top row first."""
-    out = np.empty((counts.shape[2], counts.shape[1], 4), np.float32)
-    peak = np.int64(
-        max((layer.max() for layer, colour in zip(counts, colours, strict=True) if colour[3]), default=1)
-    )
-    parallel_chunks(lambda a, b: _blend(counts, peak, colours, a, b, out), counts.shape[1], 192)
+    _, columns, levels = counts.shape
+    out = np.empty((levels, columns, 4), np.float32)
+    peak = max([1, *(layer.max() for layer, colour in zip(counts, colours, strict=True) if colour[3])])
+    scale = np.float32(_GAIN / max(int(np.float32(peak).view(np.int32)) - _ONE, 1))
+    floor = np.float32(max(_FLOOR, 0.9 / peak**0.5))  # Of few lines, each is nearly solid.
+
+    def blend(start: int, stop: int) -> None:
+        _blend(counts, scale, floor, colours, start, stop, np.zeros((5, levels), np.float32), out)
+
+    parallel_chunks(blend, columns, 136)
     return out
 
 
-@kernel
-def by_tint(counts: NDArray[np.int32], tints: NDArray[np.uint8], ramp: Floats) -> Floats:
+def by_tint(counts: Counts, tints: Bins, ramp: Floats) -> Floats:
     """(columns, levels) counts coloured by their tints through a (256, 4) ramp, as an RGBA image."""
-    columns, levels = counts.shape
-    out, opacity = np.empty((levels, columns, 4), np.float32), np.empty(levels, np.float32)
-    peak = counts.max()
-    for x in range(columns):
-        _opacity(counts[x], np.int64(peak), opacity)
-        for y in range(levels):
-            for channel in range(3):
-                out[levels - 1 - y, x, channel] = ramp[tints[x, y], channel]
-            out[levels - 1 - y, x, 3] = opacity[y]
+    out = ramp.take(tints.T[::-1], axis=0)
+    out[..., 3] = by_group(counts[None], np.ones((1, 4), np.float32))[..., 3]
     return out

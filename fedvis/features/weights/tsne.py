@@ -12,7 +12,7 @@ from fedvis.evaluation.masks import mask
 from fedvis.evaluation.results import require_scores
 from fedvis.evaluation.scores import epoch_scores, party_scores
 from fedvis.features.weights.compute import NEEDS_WEIGHTS, local_parties, update_epochs, updates
-from fedvis.kernels.jit import kernel
+from fedvis.kernels.jit import In1, In2, Out2, kernel
 from fedvis.progress import report, steps
 from fedvis.run import Run
 from fedvis.run.task import task_of
@@ -32,7 +32,7 @@ def tsne(points: NDArray, perplexity: float) -> NDArray[np.float32]:
     for exaggeration, momentum in _PHASES:
         step, gains = np.zeros_like(places), np.ones_like(places)
         for _ in range(_STEPS):
-            gradient = _gradient(places[0], places[1], joint, exaggeration)
+            gradient = _gradient(places, joint, exaggeration)
             gains = np.maximum(np.where(step * gradient < 0, gains + 0.2, gains * 0.8), 0.01)
             step = momentum * step - _LEARNING_RATE * gains * gradient
             places += step
@@ -43,7 +43,9 @@ def affinities(points: NDArray, perplexity: float) -> NDArray[np.float32]:
     """Compute the joint probabilities (points, points), from Gaussians of this `perplexity`."""
     count = len(points)
     others = ~np.eye(count, dtype=bool)
-    gaps = _squared_distances(np.ascontiguousarray(points, np.float64))[others].reshape(count, -1)
+    squares = np.zeros((count, count))
+    _squared_distances(points, squares)
+    gaps = squares[others].reshape(count, -1)
     gaps -= gaps.min(axis=1, keepdims=True)
     gaps = (gaps / (gaps.max() or 1)).astype(np.float32)
     precision = np.full((count, 1), 2.0**40, np.float32)
@@ -59,23 +61,34 @@ def affinities(points: NDArray, perplexity: float) -> NDArray[np.float32]:
 
 
 @kernel
-def _squared_distances(points: NDArray[np.float64]) -> NDArray[np.float64]:
-    squares = np.zeros((len(points), len(points)))
+def _squared_distances(points: In2[np.float64], squares: Out2[np.float64]) -> None:
     for i in range(len(points)):
         for j in range(i):
             total = 0.0
             for axis in range(points.shape[1]):
                 total += (points[i, axis] - points[j, axis]) ** 2
             squares[i, j] = squares[j, i] = total
-    return squares
+
+
+def _gradient(
+    places: NDArray[np.float32], joint: NDArray[np.float32], exaggeration: int
+) -> NDArray[np.float32]:
+    """Give the gradient, (2, points), of the Kullback-Leibler divergence from the `joint` probabilities."""
+    attraction, repulsion = np.empty((2, *places.shape))
+    total = _forces(places[0], places[1], joint, attraction, repulsion)
+    return (4 * (exaggeration * attraction - repulsion / total)).astype(np.float32)
 
 
 @kernel
-def _gradient(
-    x: NDArray[np.float32], y: NDArray[np.float32], joint: NDArray[np.float32], exaggeration: int
-) -> NDArray[np.float32]:
-    """Give the gradient, (2, points), of the Kullback-Leibler divergence from the `joint` probabilities."""
-    attraction, repulsion, total = np.empty((2, len(x))), np.empty((2, len(x))), 0.0
+def _forces(
+    x: In1[np.float32],
+    y: In1[np.float32],
+    joint: In2[np.float32],
+    attraction: Out2[np.float64],
+    repulsion: Out2[np.float64],
+) -> float:
+    """Write the forces on each point, and return the sum by which the repulsion is normalised."""
+    total = 0.0
     for i in range(len(x)):
         pull_x = pull_y = push_x = push_y = nearness = np.float32(0)
         for j in range(len(x)):
@@ -88,7 +101,7 @@ def _gradient(
             push_y += near * near * dy
         attraction[0, i], attraction[1, i], repulsion[0, i], repulsion[1, i] = pull_x, pull_y, push_x, push_y
         total += float(nearness) - 1  # less the point itself
-    return (4 * (exaggeration * attraction - repulsion / total)).astype(np.float32)
+    return total
 
 
 @dataclass(frozen=True, eq=False)
