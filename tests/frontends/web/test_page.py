@@ -399,3 +399,9 @@ def test_a_link_to_one_run_of_a_sweep_opens_it_and_back_leads_up(serve, visit, t
     tab.settle()
     tab.load()
     assert (tab.state, tab.session.run.parties) == (below, ["north", "all"])
+
+
+def test_the_start_screen_opens_a_sample_on_its_tab(serve, visit):
+    tab = visit(serve(RunLibrary()))
+    tab.press("sweep")
+    assert (tab.page.title(), tab.state.tab) == ("sweep · fedvis", "compare")
