@@ -41,15 +41,15 @@ def bar_elements(key: Key, rect: Rect, session: Session, imported_from: RunSourc
     play = COMMANDS["Play"].button("Pause" if session.playing else "Play", "Go through the epochs")
     shared = [*[play] * (len(run.epochs) > 1), *shared_controls(run, state)]
     lower = narrowed([*shared, *filters], row_width([*shared, *filters]) + GAP - right)
-    shared, filters = lower[: len(shared)], lower[len(shared) :]
+    leading, trailing = lower[: len(shared)], lower[len(shared) :]
     name = Rect(row_width(navigation), _UPPER, right - row_width(buttons), 32).inset(12, 0, 12)
     return {
         key: Element(rect, Pane()),
         **row(key, navigation, 0, _UPPER),
         (*key, "#name"): Element(name, SceneView(_run_name(run, name, THEMES[state.theme]))),
         **row(key, buttons, right - row_width(buttons), _UPPER),
-        **row(key, shared, 0, _LOWER),
-        **row(key, filters, right - row_width(filters), _LOWER),
+        **row(key, leading, 0, _LOWER),
+        **row(key, trailing, right - row_width(trailing), _LOWER),
     }
 
 

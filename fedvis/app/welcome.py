@@ -47,7 +47,7 @@ def welcome_elements(pane: Key, window: Rect, theme: Theme) -> Elements:
     """Lay out the heading, a card for the user's own results, and one for the samples."""
     browse = CommandButton("Open a run…", lambda app: app.files.browse(), lit=True, width=_NAME_WIDTH)
     formats = Text("Or results as you have them: HDF5, npz, CSV, Parquet or a folder.", "muted")
-    cards = {"Your results": [[browse, formats]], "Samples": _sample_rows()}
+    cards: dict[str, list[list[Widget]]] = {"Your results": [[browse, formats]], "Samples": _sample_rows()}
     left, top = (window.width - _WIDTH) // 2, (window.height - 520) // 2
     heading = Rect(left, top, left + _WIDTH, top := top + _HEADING_HEIGHT)
     elements = {(*pane, "#heading"): Element(heading, SceneView(_heading(theme)))}
