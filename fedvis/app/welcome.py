@@ -54,7 +54,8 @@ def welcome_elements(pane: Key, window: Rect, theme: Theme) -> Elements:
     for title, rows in cards.items():
         card, bottom = (*pane, title), top + _ROW_HEIGHT * (len(rows) + 1) + _PAD
         elements[card] = Element(Rect(left, top, left + _WIDTH, bottom), Pane("card"))
-        for index, widgets in enumerate([[Text(title, "bold")], *rows]):
+        elements |= row(card, [Text(title, "bold")], _PAD, 10)
+        for index, widgets in enumerate(rows, 1):
             elements |= row(card, widgets, _PAD, 10 + _ROW_HEIGHT * index)
         top = bottom + 10
     return elements
