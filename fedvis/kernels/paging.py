@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.kernels.arrays import Floats, Mask
-from fedvis.kernels.jit import In1, Out1, kernel
+from fedvis.kernels.jit import In1, In2, Out1, Out2, kernel
 from fedvis.kernels.threads import parallel_chunks
 
 _LAST = np.iinfo(np.int32).max
@@ -54,30 +54,28 @@ def _pack(
 
 
 @kernel
-def _welford(
-    x: In1[np.float32], count: Out1[np.float32], mean: Out1[np.float32], squares: Out1[np.float32]
+def _spread(
+    values: In2[np.float32], rows: In1[np.int64], start: int, sums: Out2[np.float32], out: Out1[np.float32]
 ) -> None:
-    """Add one row to each column's count, mean and sum of squared deviations."""
     zero, one = np.float32(0), np.float32(1)
-    for i in range(len(x)):
-        gap = x[i] - mean[i]
-        gap = gap if gap == gap else zero
-        count[i] += one if x[i] == x[i] else zero
-        step = gap / max(count[i], one)
-        mean[i] += step
-        squares[i] += gap * (gap - step)
+    count, mean, squares = sums[0], sums[1], sums[2]
+    for row in rows:  # Welford's updates
+        for i in range(len(out)):
+            x = values[np.uint64(row), np.uint64(start + i)]
+            gap = x - mean[i]
+            gap = gap if gap == gap else zero
+            count[i] += one if x == x else zero
+            step = gap / (count[i] if count[i] > one else one)
+            mean[i] += step
+            squares[i] += gap * (gap - step)
+    for i in range(len(out)):
+        out[i] = np.sqrt(squares[i] / count[i])
 
 
 def spread(values: Floats, counted: Mask) -> Floats:
     """Compute each column's standard deviation over the counted rows, leaving NaN out."""
-    out = np.empty(values.shape[1], np.float32)
-
-    def fill(start: int, stop: int) -> None:
-        count, mean, squares = np.zeros((3, stop - start), np.float32)
-        for row in np.flatnonzero(counted):
-            _welford(values[row, start:stop], count, mean, squares)
-        with np.errstate(invalid="ignore"):
-            np.sqrt(squares / count, out=out[start:stop])
-
-    parallel_chunks(fill, len(out), 1 << 16)
+    out, rows = np.empty(values.shape[1], np.float32), np.flatnonzero(counted)
+    parallel_chunks(
+        lambda a, b: _spread(values, rows, a, np.zeros((3, b - a), np.float32), out[a:b]), len(out), 1 << 15
+    )
     return out

@@ -49,11 +49,11 @@ def _assign(
     scratch: Out2[np.float32],
     members: Out1[np.int16],
     nearest: Out1[np.float32],
-    squares: Out2[np.float32],
+    apart: Out2[np.float32],
 ) -> None:
     """From instance `start` on, write each one's nearest centre and squared distance, or -1 and NaN.
 
-    A distance is scaled up for the missing coordinates. `squares` has no rows, or gets those to every centre.
+    A distance is scaled up for the missing coordinates. `apart` has no rows, or gets those to every centre.
     """
     zero, one, nan = np.float32(0), np.float32(1), np.float32(np.nan)
     k, dimensions = len(centres), len(scores) + len(truth)
@@ -82,9 +82,9 @@ def _assign(
                 nearest[at] = square if closer else least
                 members[at] = (np.int16(c) if square == square else np.int16(-1)) if closer else which
                 scratch[c, i] = square
-        for c in range(len(squares)):
+        for c in range(len(apart)):
             for i in range(size):
-                squares[c, np.uint64(first + i)] = scratch[c, i]
+                apart[c, np.uint64(first + i)] = np.sqrt(scratch[c, i])
 
 
 _NO_DISTANCES = np.empty((0, 0), np.float32)
@@ -102,17 +102,12 @@ def nearest_centres(points: Points, centres: Floats) -> tuple[NDArray[np.int16],
     return members, nearest
 
 
-def _squared_distances(points: Points, centres: Floats, start: int, stop: int) -> Floats:
-    members, nearest = np.empty(stop - start, np.int16), np.empty(stop - start, np.float32)
-    squares = np.empty((len(centres), stop - start), np.float32)
-    _assign(points.scores, points.truth, centres, start, _scratch(len(centres)), members, nearest, squares)
-    return squares
-
-
 def distances_between(points: Points, centres: Floats, start: int, stop: int) -> Floats:
     """Give the (centres, stop - start) distances of a range of instances."""
-    squares = _squared_distances(points, centres, start, stop)
-    return np.sqrt(squares, out=squares)
+    members, nearest = np.empty(stop - start, np.int16), np.empty(stop - start, np.float32)
+    apart = np.empty((len(centres), stop - start), np.float32)
+    _assign(points.scores, points.truth, centres, start, _scratch(len(centres)), members, nearest, apart)
+    return apart
 
 
 def distances(points: Points, centres: Floats) -> Floats:
@@ -293,7 +288,7 @@ def _choose_seeds(
     scratch: Out2[np.float32],
     unused: Out1[np.int16],
     ignored: Out1[np.float32],
-    squares: Out2[np.float32],
+    apart: Out2[np.float32],
     seeds: Out1[np.int64],
     members: Out1[np.int16],
     nearest: Out1[np.float32],
@@ -314,18 +309,20 @@ def _choose_seeds(
             picks[trial] = pick
             for d in range(len(points)):
                 centres[trial, d] = points[d, pick] if points[d, pick] == points[d, pick] else means[d]
-        _assign(points, points[:0], centres, 0, scratch, unused, ignored, squares)
+        _assign(points, points[:0], centres, 0, scratch, unused, ignored, apart)
         best, total = 0, np.inf
         for trial in range(len(picks)):
             cost = 0.0
             for i in range(size):
-                cost += weights[i] * (squares[trial, i] if squares[trial, i] < nearest[i] else nearest[i])
+                square = apart[trial, i] * apart[trial, i]
+                cost += weights[i] * (square if square < nearest[i] else nearest[i])
             if cost < total:
                 best, total = trial, cost
         seeds[c] = picks[best]
         for i in range(size):
-            if squares[best, i] < nearest[i]:
-                members[i], nearest[i] = c, squares[best, i]
+            square = apart[best, i] * apart[best, i]
+            if square < nearest[i]:
+                members[i], nearest[i] = c, square
     return len(draws)
 
 

@@ -260,7 +260,7 @@ def _distance_levels(run: Run, grouping: Grouping, to_seed: bool, reach: float) 
         for out, apart in zip(levels, distances_between(space, centres, start, stop), strict=True):
             density.quantise(apart, 0.0, reach, out[start:stop])
 
-    parallel_chunks(fill, run.size, 1 << 15)
+    parallel_chunks(fill, run.size, 1 << 16)
     return levels
 
 

@@ -1,6 +1,6 @@
 """Parallel coordinates as a density: how many lines of each group pass through each pixel, and its colour."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -15,8 +15,6 @@ Counts = NDArray[np.int32]
 
 MISSING = 255
 LEVELS = 255
-_TINT_BITS = 36  # a tinted cell holds its count above these bits and the sum of its tints within them
-_HALF_LEVELS = LEVELS // 2 + 1  # of tinted lines, so that their cells stay in the cache
 _BLOCK = 1_024
 _MARGIN = 4
 _LANES = 64  # A loop over a multiple of this many values runs in whole vectors.
@@ -42,34 +40,54 @@ def quantised(values: NDArray[np.float32], low: float, high: float) -> Bins:
 
 @kernel
 def _count(
-    a: In1[np.uint8], b: In1[np.uint8], members: In1[np.int16], queue: Out1[np.uint32], cells: Out1[np.int32]
+    a: In1[np.uint8],
+    b: In1[np.uint8],
+    members: In1[np.int16],
+    tints: In1[np.uint8],
+    side: np.int32,
+    queue: Out1[np.uint32],
+    cells: Out1[np.int32],
 ) -> None:
     """Add each line to the flat cell [group + 1, slope, a]. A falling slope counts back from the end.
 
+    With tints, the levels are halved to stay in the cache, and a cell is a count and then a sum of tints.
     Increments of one cell wait for each other, and most lines often share one. So those like a block's first
     are counted apart, and are spread over spare cells along with the lines of no group.
     """
+    tinted = np.int32(len(tints) > 0)
     for start in range(0, len(members), _BLOCK):
         size = min(_BLOCK, len(members) - start)
         for i in range(size):
             at = np.uint64(start + i)
-            queue[i] = (members[at] + 1) << 16 | np.uint8(b[at] - a[at]) << 8 | a[at]
-        common, alike = queue[0], np.int32(0)
+            left, right = np.int32(a[at] + tinted) >> tinted, np.int32(b[at] + tinted) >> tinted
+            row = np.int32(np.int32(members[at] + 1 + (right < left)) * side + right - left)
+            queue[i] = np.int32(row * side + left) << tinted
+        common, spare = queue[0], np.uint32(side * side << tinted)
+        alike = total = np.int32(0)
+        for i in range(size if tinted else 0):
+            total = np.int32(total + (queue[i] == common) * tints[np.uint64(start + i)])
         for i in range(size):
             alike = np.int32(alike + (queue[i] == common))
-            queue[i] = np.uint32(i) if (queue[i] == common) | (queue[i] < 1 << 16) else queue[i]
+            queue[i] = np.uint32(2 * i) if (queue[i] == common) | (queue[i] < spare) else queue[i]
         for i in range(size):
-            cells[queue[i]] += 1
+            cell = np.uint64(queue[i])
+            cells[cell] += 1
+            if tinted:
+                cells[cell + np.uint64(1)] += tints[np.uint64(start + i)]
         cells[common] += alike
+        cells[common + tinted] += total
 
 
-@kernel
-def _count_tinted(
-    a: In1[np.uint8], b: In1[np.uint8], members: In1[np.int16], tints: In1[np.uint8], cells: Out3[np.int64]
-) -> None:
-    for i in range(len(members)):
-        left, right = (np.int64(a[i]) + 1) >> 1, (np.int64(b[i]) + 1) >> 1
-        cells[np.uint16(members[i] + 1), right - left, left] += (1 << _TINT_BITS) + tints[i]
+def _cells(
+    a: Bins, b: Bins, members: NDArray[np.int16], k: int, side: int, tints: Bins | None
+) -> list[Counts]:
+    """Give each group's lines by (slope, left level). Each group's sums of tints follow, if there are any."""
+    cells, queue = (
+        np.zeros((k + 1, side, side, 1 if tints is None else 2), np.int32),
+        np.empty(_BLOCK, np.uint32),
+    )
+    _count(a, b, members, a[:0] if tints is None else tints, np.int32(side), queue, cells.reshape(-1))
+    return [plane for planes in np.ascontiguousarray(np.moveaxis(cells[1:], -1, 0)) for plane in planes]
 
 
 @kernel
@@ -146,15 +164,19 @@ def _rasterise(cells: Counts, out: Counts) -> None:
 
 
 def _strips(
-    axes: Sequence[Bins], columns: int, planes: int, levels: int, count: Callable[[Bins, Bins], Counts]
+    axes: Sequence[Bins], members: NDArray[np.int16], k: int, columns: int, tints: Bins | None
 ) -> Counts:
-    """Draw the (planes, levels + 1, levels + 1) cells that `count` gives for each two neighbouring axes."""
+    """Draw the `_cells` of each two neighbouring axes side by side."""
     pairs = list(pairwise(axes)) or [(axes[0], axes[0])]
     width = max(columns // len(pairs), 3)
+    planes, levels = (k, LEVELS) if tints is None else (2 * k, LEVELS // 2 + 1)
     pixels = np.empty((planes, len(pairs) * width, levels), np.int32)
 
     def strip(index: int) -> None:
-        cells, own = count(*pairs[index]), pixels[:, index * width : (index + 1) * width]
+        cells, own = (
+            _cells(*pairs[index], members, k, levels + 1, tints),
+            pixels[:, index * width : (index + 1) * width],
+        )
         parallel_map(lambda plane: _rasterise(cells[plane], own[plane]), range(planes))
 
     parallel_map(strip, range(len(pairs)))
@@ -163,13 +185,7 @@ def _strips(
 
 def line_counts(axes: Sequence[Bins], members: NDArray[np.int16], k: int, columns: int) -> Counts:
     """(k, about `columns`, levels): the lines of each group through each pixel, from the bottom up."""
-
-    def count(left: Bins, right: Bins) -> Counts:
-        cells = np.zeros((k + 1, LEVELS + 1, LEVELS + 1), np.int32)
-        _count(left, right, members, np.empty(_BLOCK, np.uint32), cells.reshape(-1))
-        return cells[1:]
-
-    return _strips(axes, columns, k, LEVELS, count)
+    return _strips(axes, members, k, columns, None)
 
 
 def tinted_line_counts(
@@ -177,16 +193,14 @@ def tinted_line_counts(
 ) -> tuple[Counts, Bins]:
     """Like `line_counts` at half the levels, and the mean tint of the lines through each pixel."""
     dropped = (LEVELS * len(members) >> 32).bit_length()  # bits, so that a pixel's sum of tints fits into 32
+    counts, sums = np.split(_strips(axes, members, k, columns, tints >> dropped if dropped else tints), 2)
+    means = np.empty(counts.shape, np.uint8)
 
-    def count(left: Bins, right: Bins) -> Counts:
-        cells = np.zeros((k + 1, _HALF_LEVELS + 1, _HALF_LEVELS + 1), np.int64)
-        _count_tinted(left, right, members, tints, cells)
-        lines, sums = cells[1:] >> _TINT_BITS, (cells[1:] & (1 << _TINT_BITS) - 1) >> dropped
-        return np.concatenate([lines, sums], dtype=np.int32)
+    def divide(group: int) -> None:
+        means[group] = sums[group].view(np.uint32) / np.maximum(counts[group], 1) * 2**dropped + 0.5
 
-    counts, sums = np.split(_strips(axes, columns, 2 * k, _HALF_LEVELS, count), 2)
-    means = sums.view(np.uint32) / np.maximum(counts, 1) * 2**dropped
-    return counts.copy(), (means + 0.5).astype(np.uint8)
+    parallel_map(divide, range(k))
+    return counts.copy(), means
 
 
 _FLOOR = 0.16
@@ -250,8 +264,16 @@ def by_group(counts: Counts, colours: Floats) -> Floats:
     return out
 
 
+@kernel
+def _recolour(tints: In2[np.uint8], ramp: In2[np.float32], out: Out3[np.float32]) -> None:
+    for row in range(len(out)):
+        for x in range(len(tints)):
+            tint = tints[x, np.uint64(len(out) - 1 - row)]
+            out[row, x, 0], out[row, x, 1], out[row, x, 2] = ramp[tint, 0], ramp[tint, 1], ramp[tint, 2]
+
+
 def by_tint(counts: Counts, tints: Bins, ramp: Floats) -> Floats:
     """(columns, levels) counts coloured by their tints through a (256, 4) ramp, as an RGBA image."""
-    out = ramp.take(tints.T[::-1], axis=0)
-    out[..., 3] = by_group(counts[None], np.ones((1, 4), np.float32))[..., 3]
+    out = by_group(counts[None], np.ones((1, 4), np.float32))
+    _recolour(tints, ramp, out)
     return out

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.errors import FedvisError
+from fedvis.kernels.threads import CHUNK, parallel_chunks
 from fedvis.run.epochs import Span, StaleRead
 from fedvis.run.scores import narrow
 from fedvis.run.storage.hdf5 import Array, LazyArray
@@ -91,10 +92,16 @@ class LayerDataset:
             first, count = rows[done], len(list(neighbours))
             block = out[done : done + count]
             if as_stored and array.offset is not None:
-                array.read_into(block, first)
+                _read_in_parallel(array, first, block)
             else:
                 narrow_last(array.read(first, first + count), block)
             done += count
+
+
+def _read_in_parallel(array: LazyArray, first: int, out: NDArray[np.float32]) -> None:
+    """Share out large rows. The recorder reads one at a time, and so starts no thread."""
+    rows = max(4 * CHUNK // max(out[0].size, 1), 1)
+    parallel_chunks(lambda a, b: array.read_into(out[a:b], first + a), len(out), rows)
 
 
 def narrow_last(stored: NDArray[Any], out: NDArray[np.float32]) -> None:
