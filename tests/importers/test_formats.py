@@ -312,3 +312,9 @@ def test_the_ways_for_a_large_table_give_the_same_run(spell, is_shuffled, either
         assert run.scores(row["round"], row["client"])[at] == pytest.approx(row["score"])
         assert (run.labels[at], wards.categories[wards.values[at]]) == (row["label"], row["ward"])
     assert np.isnan(run.scores(1, "borealis")).sum() == 1
+
+
+def test_an_import_forecasts_no_size(tmp_path, caplog):
+    caplog.set_level("INFO", "fedvis")
+    imported(tmp_path, {"r.csv": TWO.rows()})
+    assert not caplog.messages

@@ -18,7 +18,7 @@ from fedvis.importers.checkpoints.reversal import with_classes_reversed
 from fedvis.importers.checkpoints.weights import read_weights
 from fedvis.importers.loading.classes import ClassEncoder, flat_labels
 from fedvis.importers.loading.numbers import as_numbers
-from fedvis.importers.loading.writer import import_notes, party_roles
+from fedvis.importers.loading.writer import import_notes, party_roles, silent_recorder
 from fedvis.importers.names.selectors import split_names
 from fedvis.importers.names.slots import Slot, match_pattern, place_in_slots
 from fedvis.importers.options import AmbiguousSource, Options, flag, reading
@@ -29,7 +29,7 @@ from fedvis.inference.model import Model, Network, load_model
 from fedvis.inference.runs import OWN_MODEL, logits_of
 from fedvis.kernels.threads import prefetched
 from fedvis.progress import steps
-from fedvis.run import Recorder, Role
+from fedvis.run import Role
 from fedvis.run.kinds import Kind, kind_named
 from fedvis.words import listed
 
@@ -66,7 +66,7 @@ def score_into(folder: CheckpointFolder, target: Path, planner: Planner, report:
                 outputs = {name: network.scores(rows)} if logits is None else {"logits": logits}
             yield {"epoch": epoch, "party": party, "role": roles[party], "weights": weights, **outputs}
 
-    with Recorder(target, model=model, notes=notes, **truth, **evaluation.recorded) as recorder:
+    with silent_recorder(target, model=model, notes=notes, **truth, **evaluation.recorded) as recorder:
         # One is recorded while the next is scored. Scoring stays on this thread, where Ctrl-C stops it.
         list(prefetched(lambda arguments: recorder.log(**arguments), scored(), threads=1))
 

@@ -115,6 +115,13 @@ def check_size(scores: list[ScoreArray], instances: InstanceIndex) -> None:
         )
 
 
+def silent_recorder(target: Path, **arguments: Any) -> Recorder:
+    """Make a recorder that does not forecast the run's size, since an import has no epochs still to come."""
+    recorder = Recorder(target, **arguments)
+    recorder._session.forecast.silence()
+    return recorder
+
+
 def write_run(
     target: Path,
     loaded: Loaded | None,
@@ -147,7 +154,7 @@ def write_run(
     sites = party_sites(roles)
     slots = [(epoch, party) for epoch, parties in parties_of.items() for party in parties]
     ready = prefetched(results, slots, threads=2)  # More would hold more scores, and wait for the recorder.
-    with Recorder(target, notes=notes, **attributes) as recorder, closing(ready):
+    with silent_recorder(target, notes=notes, **attributes) as recorder, closing(ready):
         for epoch, parties in steps(parties_of.items(), "Writing the run"):
             logged = [logs.get((epoch, party), PartyLog()) for party in parties]
             outputs = list(islice(ready, len(parties)))
