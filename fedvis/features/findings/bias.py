@@ -48,15 +48,18 @@ class _Check:
     rmse: float
     units: int
 
-    @property
-    def p(self) -> float:
-        """The level at which its Student's interval would just reach 0."""
+    def p(self, spread: float) -> float:
+        """Give the level at which its Student's interval would just reach 0.
+
+        A small site often lacks the tail and looks too sure, so its errors have at least the `spread` of all.
+        """
         from scipy.special import stdtr, stdtrit
 
         value, low, high = map(float, self.bias.arrays[:3])
-        if not (margin := value - low if value > 0 else high - value):
+        own = (value - low if value > 0 else high - value) / stdtrit(self.units - 1, 0.975)
+        if not (error := max(own, spread / np.sqrt(self.bias.n))):
             return float(value == 0)
-        return float(2 * stdtr(self.units - 1, -abs(value) / margin * stdtrit(self.units - 1, 0.975)))
+        return float(2 * stdtr(self.units - 1, -abs(value) / error))
 
     @property
     def squared_error(self) -> float:
@@ -84,7 +87,8 @@ def systematic_bias(run: Run, final: FinalModel) -> Iterator[Finding | NullResul
     if not (checks := list(_checks(run, final))):
         yield NullResult(f"To judge the bias takes the predictions of {FEWEST} instances.", False, kind=_KIND)
         return
-    ps = dict(zip(checks, holm([check.p for check in checks]).tolist(), strict=True))
+    spread = max(checks[0].rmse ** 2 - float(checks[0].bias.value) ** 2, 0) ** 0.5
+    ps = dict(zip(checks, holm([check.p(spread) for check in checks]).tolist(), strict=True))
     clear = [c for c in checks if ps[c] < ALPHA and abs(c.bias.value) >= _TOLERATED * c.rmse]
     whole = [check for check in clear if check.site is None]
     sites = [c for c in clear if c.site and not any(c.bias.low <= w.bias.value <= c.bias.high for w in whole)]

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from scipy.stats import t as student
 from scipy.stats import ttest_1samp
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
@@ -351,11 +352,21 @@ def test_a_site_where_a_regression_is_biased_is_named(tmp_path, offset):
         own = errors[site == "c"]
         assert finding.headline == "On average, all predicts too little at c."
         assert finding.evidence.bias.value == pytest.approx(own.mean(), abs=1e-4)
-        assert np.log(finding.evidence.p) == pytest.approx(np.log(4 * ttest_1samp(own, 0).pvalue), rel=0.1)
+        p = 4 * 2 * student.sf(abs(own.mean()) / max(own.std(ddof=1), errors.std()) * 10, 99)
+        assert np.log(finding.evidence.p) == pytest.approx(np.log(p), rel=0.05)
         mended = errors - own.mean() * (site == "c")
         assert finding.cost == pytest.approx(
             np.sqrt(np.mean(errors**2)) - np.sqrt(np.mean(mended**2)), abs=1e-4
         )
+
+
+def test_skewed_errors_at_small_sites_are_no_bias(tmp_path):
+    rng, sites = np.random.default_rng(0), np.arange(8000) % 200
+    targets, errors = rng.normal(0, 5, 8000), rng.lognormal(0, 1.2, 8000) - np.exp(0.72)
+    assert min(ttest_1samp(errors[sites == site], 0).pvalue for site in range(200)) * 200 < 0.005
+    with Recorder(tmp_path / "r.h5", targets=targets, columns={"site": sites.astype(str)}) as recorder:
+        recorder.log(1, "all", role="global", predictions=targets + errors)
+    assert "bias" not in by_kind(read_run(recorder.path))
 
 
 def test_that_a_site_lost_is_not_crowded_out_by_its_other_troubles(tmp_path):
