@@ -26,6 +26,7 @@ from fedvis.run.task import (
 from fedvis.view.state import MOST_CLUSTERS
 
 _LARGEST = np.finfo(np.float32).max
+_LARGE_EPOCH = 8_000_000  # bytes. A smaller one is read whole sooner than party by party.
 _MOST_KEPT = 250  # epochs. If more fit into the cache, each is so small that it is read again in no time.
 
 
@@ -189,12 +190,37 @@ def require_low_scores(run: Run, task: Task, above: float = 0) -> None:
 
 @cached_by_epoch
 def decisions(run: Run, epoch: int, task: Task) -> Decisions:
+    if task.threshold is not None:
+        require_low_scores(run, task, task.threshold)
+    if isinstance(task, Classification) and _is_mostly_unscored(run, epoch):
+        return _decisions_by_span(run, epoch, task)
     if isinstance(task, Classification) and task.threshold is None:
         return task.by_likeliest_class(predictions(run, epoch), run.labels)
-    require_low_scores(run, task, task.threshold or 0)
     if isinstance(task, Multilabel) and task.lines and (scores := _task_scores.peek(run, epoch, task)):
         return outcomes.decide(scores.values, task.lines[0], scores.complete)
     return task.decide(passing_scores(run, epoch, task), ground_truth(run, task))
+
+
+def _is_mostly_unscored(run: Run, epoch: int) -> bool:
+    """Whether a large epoch's parties each scored few of the instances, as personal models do."""
+    if epoch_bytes(run, epoch) < _LARGE_EPOCH:
+        return False
+    spans = [run.span(epoch, party.name) for party in run.roster(epoch) if party.scored]
+    return 4 * sum(span.stop - span.start for span in spans) < len(spans) * run.size
+
+
+def _decisions_by_span(run: Run, epoch: int, task: Classification) -> Decisions:
+    """Read of each party only the 64-instance words in which it scored something."""
+    parties = task.parties(run, epoch)
+    yes, scored = np.zeros((2, len(parties), outcomes.words_for(run.size)), np.uint64)
+    for row, party in enumerate(parties):
+        span = run.span(epoch, party)
+        words = slice(span.start // 64, outcomes.words_for(span.stop))
+        rows = slice(64 * words.start, 64 * words.stop)
+        outputs = EpochScores((party,), run.scores(epoch, party, rows)[None], complete=False)
+        own = task.decide(outputs, ground_truth(run, task)[rows])
+        yes[row, words], scored[row, words] = own.yes, own.scored
+    return Decisions(yes, scored)
 
 
 def own_outputs(run: Run, epoch: int, party: str, task: Task) -> EpochScores:

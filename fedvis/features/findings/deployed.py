@@ -87,20 +87,24 @@ def _scores(run: Run, epoch: int) -> NDArray[np.float32]:
 def _joined(run: Run, epoch: int, value: str) -> NDArray[np.float32]:
     """Join the scores, or with `value` those values. An instance whose model gave none is NaN."""
 
-    def outputs(model: Checkpoint | None) -> NDArray[np.float32] | None:
+    def outputs(model: Checkpoint | None, rows: slice | None = None) -> NDArray[np.float32] | None:
         if model is None or not run._member(*model).has(value):
             return None
-        return run.values(*model, value) if value else run.scores(*model)
+        return run.values(*model, value, rows) if value else run.scores(*model, rows)
 
     template = outputs(_first_personal(run))
     assert template is not None
     shared = outputs(_latest(_histories(run).get(_ELSEWHERE, []), epoch))
-    joined, codes = (
-        np.full_like(template, np.nan) if shared is None else shared.copy(),
-        run.column("site").values,
-    )
-    for code, site in enumerate(run.site_names):
-        if model := personal_model(run, epoch, site):
-            own, rows = outputs(model), codes == code
-            joined[rows] = np.nan if own is None else own[rows]
+    joined = np.full_like(template, np.nan) if shared is None else shared.copy()
+    for site, rows in zip(run.site_names, _rows_by_site(run), strict=True):
+        if len(rows) and (model := personal_model(run, epoch, site)):
+            own = outputs(model, slice(rows[0], rows[-1] + 1))
+            joined[rows] = np.nan if own is None else own[rows - rows[0]]
     return joined
+
+
+@cached
+def _rows_by_site(run: Run) -> list[NDArray[np.intp]]:
+    codes = run.column("site").values
+    order = np.argsort(codes, kind="stable")
+    return np.split(order, np.searchsorted(codes[order], np.arange(len(run.site_names))))[1:]
