@@ -2,17 +2,23 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
-from fedvis.run import Recorder, Texts, read_run
+from fedvis.run import Recorder, Run, Texts, read_run
+from fedvis.run.storage.wal import parts_folder
 from scripts.benchmarks._inputs import MILLION
 from scripts.benchmarks._measuring import Row, Work, in_turns, python
+
+Results = dict[str, Any]  # arguments of `Recorder.log`
+_ROUND = ("size", "MB"), ("a call", "ms"), ("reading it", "ms")
 
 
 def race(work: str, ours: Work, peer: str, theirs: Work, most: float, repeats: int) -> Row:
@@ -42,6 +48,50 @@ def logging(folder: Path, random: np.random.Generator) -> Iterator[Row]:
             yield compared(f"log 1M {scores.dtype} scores", scores, 61, scores=scores)
         weights = random.random((110, 100_000), np.float32)
         yield compared("log 11M weights", weights, 5, weights=list(weights))
+
+
+def compacting(folder: Path, random: np.random.Generator) -> Iterator[Row]:
+    """Log a round of ten parties and their average, exactly and compactly, and read it back."""
+    start = random.standard_normal((20, 550, 1000), np.float32)
+    logits = 3 * random.standard_normal((50_000, 1000), np.float32)
+    scores = np.exp(logits, out=logits) / logits.sum(axis=1, keepdims=True)
+
+    def weights() -> Results:
+        return {"weights": list(start + 0.01 * random.standard_normal(start.shape, np.float32))}
+
+    def read_weights(run: Run) -> object:
+        return [[tensor.size for tensor in run.weights(1, party).values()] for party in run.parties]
+
+    cases = {
+        "11M weights": (weights, read_weights),
+        "50,000 by 1,000 scores": (lambda: {"scores": scores}, lambda run: run.epoch_scores(1)),
+    }
+    for work, (results, read) in cases.items():
+        exact, compact = (_round(folder / "run.h5", results, read, compact) for compact in (False, True))
+        figures = "; ".join(
+            f"{name} {ours:,.0f} {unit}, {ours / theirs:.2g} times the exact"
+            for (name, unit), ours, theirs in zip(_ROUND, compact, exact, strict=True)
+        )
+        yield Row(f"a compact round of {work}", figures, "a tenth of the size", compact[0] <= exact[0] / 10)
+
+
+def _round(
+    path: Path, results: Callable[[], Results], read: Callable[[Run], object], compact: bool
+) -> list[float]:
+    def size() -> int:
+        return sum(file.stat().st_size for file in parts_folder(path).iterdir())
+
+    recorder = Recorder(path, labels=np.arange(50_000) % 1000, compact=compact, overwrite=True)
+    recorder.log(0, "federated", role="global", **results())
+    before, logging = size(), 0.0
+    for party in (*"abcdefghij", "federated"):
+        arguments, began = results(), time.perf_counter()
+        recorder.log(1, party, role="global" if party == "federated" else "local", **arguments)
+        logging += time.perf_counter() - began
+    began = time.perf_counter()
+    read(read_run(path))
+    recorder.detach()
+    return [(size() - before) / 1e6, 1000 * logging / 11, 1000 * (time.perf_counter() - began)]
 
 
 def reading(folder: Path, random: np.random.Generator) -> Iterator[Row]:
@@ -82,7 +132,7 @@ def opening(folder: Path, random: np.random.Generator) -> Iterator[Row]:
 
 
 def rows() -> Iterator[Row]:
-    for part in (logging, reading, opening):
+    for part in (logging, compacting, reading, opening):
         with tempfile.TemporaryDirectory() as folder:
             yield from part(Path(folder), np.random.default_rng(0))
     line = "from fedvis import Recorder"

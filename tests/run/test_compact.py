@@ -97,6 +97,17 @@ def test_errors_do_not_pile_up_and_the_ends_and_key_frames_are_exact(path):
     assert np.array_equal(run.weights(60, "all")["w"], models[60, "all"]["w"])
 
 
+def test_a_short_step_after_a_long_one_keeps_its_length_and_the_error_fades(path):
+    recorder, model = begun(path)
+    for epoch, size in enumerate([0.2] + [0.01] * 14, 1):
+        recorder.log(epoch, "all", role="global", weights=(model := moved(model, epoch, size)))
+    run = read_run(path)
+    steps = np.diff([run.weights(epoch, "all")["w"] for epoch in range(1, 16)], axis=0)
+    np.testing.assert_allclose(steps.std(axis=(1, 2)), 0.01, rtol=0.05)
+    assert_near(run, {(15, "all"): model})
+    recorder.close()
+
+
 def test_ten_parties_take_a_tenth(tmp_path):
     for compact in (False, True):
         with Recorder(tmp_path / f"{compact}.h5", compact=compact) as recorder:

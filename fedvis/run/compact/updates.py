@@ -31,6 +31,7 @@ _MEAN_BITS = 2.7  # over the models of a usual federation, key frames included
 _SMALL_TENSOR, _SMALL_VECTOR = 256, 4096  # values. Vectors hold variances, which must not turn negative.
 _PEERS_MEMORY = 512 << 20
 _NEGLIGIBLE = 1e-8  # of an update's squared length
+_FEEDBACK = 0.15  # of a step's length: the most of an earlier error that it makes up for
 _STEP_ERROR = 0.02  # of a step's squared length
 _MIN_SQUARES = 1e-30  # below which float32 underflows
 
@@ -59,7 +60,7 @@ class Start:
         """Keep the step from the `earlier` start, wherever that is `decoded` well enough to show it."""
         steps = {}
         for name, tensor in weights.items():
-            if _is_quantised(tensor) and _fits(tensor, earlier.model.tensors.get(name)):
+            if _is_coded_against(tensor, earlier.model, name):
                 true = earlier.weights[name]
                 step, error = _direction(_difference(tensor, true)), _difference(decoded[name], true)
                 if step and _dot(error, error) < _STEP_ERROR * step.squares:
@@ -89,12 +90,24 @@ def key_frame(name: ModelId, weights: Tensors) -> Encoded:
     return body.encoded(Model(name, 1, body.codings))
 
 
-def chained(name: ModelId, weights: Tensors, start: Model, decoded: Tensors) -> Encoded:
-    """Code a model that others may start from, given its start as a reader decodes it."""
+def chained(name: ModelId, weights: Tensors, start: Model, decoded: Tensors, true: Tensors | None) -> Encoded:
+    """Code a model that others may start from, given its start as `decoded` and, if known, as it was."""
     if start.cost >= KEY_FRAME_EVERY:
         return key_frame(name, weights)
+    if true:
+        shared = (key for key, tensor in weights.items() if _is_coded_against(tensor, start, key))
+        decoded = {key: _with_feedback(weights[key], true[key], decoded[key]) for key in shared}
     body, _ = _encode(weights, Start(start, decoded), _CHAIN_BITS, keeps_length=False)
     return body.encoded(Model(name, start.cost + 1, body.codings, start.id))
+
+
+@np.errstate(all="ignore")
+def _with_feedback(tensor: NDArray[Any], true: NDArray[Any], decoded: NDArray[Any]) -> NDArray[Any]:
+    """Give what to code against. After a long step, its error would swamp a short one if all were undone."""
+    step, error = _direction(_difference(tensor, true)), _direction(_difference(decoded, true))
+    if not (step and error) or (share := _FEEDBACK * (step.squares / error.squares) ** 0.5) >= 1:
+        return decoded
+    return true + share * error.values.reshape(true.shape)
 
 
 def local(name: ModelId, weights: Tensors, start: Start) -> Encoded:
@@ -135,7 +148,7 @@ def _encode(
     fine = _smallest(weights)
     for name, tensor in weights.items():
         crc = checksum(tensor)
-        if not (_is_quantised(tensor) and _fits(tensor, start.model.tensors.get(name))):
+        if not _is_coded_against(tensor, start.model, name):
             body.add(name, tensor, crc, None, as_bytes(tensor))
         elif (factors := _as_copy(name, crc, start)) is not None:
             body.add(name, tensor, crc, factors, nothing)
@@ -187,8 +200,10 @@ def _is_quantised(tensor: NDArray[Any]) -> bool:
     return tensor.dtype.kind == "f" and tensor.size > (_SMALL_VECTOR if tensor.ndim == 1 else _SMALL_TENSOR)
 
 
-def _fits(tensor: NDArray[Any], coding: Coding | None) -> bool:
-    return coding is not None and (coding.dtype, tuple(coding.shape)) == (dtype_code(tensor), tensor.shape)
+def _is_coded_against(tensor: NDArray[Any], start: Model, name: str) -> bool:
+    if not (_is_quantised(tensor) and (coding := start.tensors.get(name))):
+        return False
+    return (coding.dtype, tuple(coding.shape)) == (dtype_code(tensor), tensor.shape)
 
 
 def _difference(tensor: NDArray[Any], start: NDArray[Any]) -> Vector:

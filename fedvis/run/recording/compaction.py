@@ -94,7 +94,8 @@ class Compactor:
                 call.starts[start.id] = Start(start, self._decoded(call, start))
             encoded = updates.local(name, weights, call.starts[start.id])
         else:
-            encoded = updates.chained(name, weights, start, self._decoded(call, start))
+            true = call.starts[start.id].weights if start.id in call.starts else None
+            encoded = updates.chained(name, weights, start, self._decoded(call, start), true)
         if party.role is Role.GLOBAL:
             self._remember(call, encoded.model, weights, call.starts.get(start.id) if start else None)
         return replace(record, weights=encoded.frame, compact=True)
