@@ -53,6 +53,17 @@ def federate(tmp_path, grid, x_test):
     return run
 
 
+def test_a_path_may_be_recorded_compactly_and_its_size_is_told_for_all_rounds(tmp_path, grid, caplog):
+    caplog.set_level("INFO", "fedvis")
+    recorded = record(strategies.FedAvg(), tmp_path / "run.h5", compact=True)
+    recorded.start(grid(NODES, reply), arrays(w=np.zeros((200, 2))), 3)
+    assert caplog.text.count("so 3 epochs will take") == 1
+    assert (run := read_run(tmp_path / "run.h5")).compact
+    assert_allclose(run.weights(3, "node-1")["w"][0], 2 * MEAN_STEP + 3, rtol=0.05)
+    with Recorder(tmp_path / "exact.h5") as recorder, pytest.raises(FedvisError, match="to its Recorder"):
+        record(strategies.FedAvg(), recorder, compact=True)
+
+
 def test_each_reply_and_each_global_model_is_recorded(federate, x_test):
     run, result = federate()
     assert (run.epochs, run.parties) == ([0, 1, 2], ["federated", "node-1", "node-2", "node-3"])

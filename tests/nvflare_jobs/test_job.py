@@ -204,6 +204,20 @@ def test_the_lines_in_the_manual_make_a_job_that_brings_no_copy_of_fedvis(monkey
     assert [summary.epsilon for summary in federation.finish().summaries.values()] == [3, 3]
 
 
+def test_a_job_carries_compact_to_its_server_and_is_told_its_size_for_all_rounds(monkeypatch, caplog):
+    caplog.set_level("INFO", "fedvis")
+    Path("client.py").write_text("import fedvis\n")
+    recipe = NumpyFedAvgRecipe(model=[0.0], min_clients=2, train_script="client.py")
+    fedvis.nvflare.record(recipe, "run.h5", compact=True).export("exported")
+    assert '"compact": true' in next(Path("exported").rglob("config_fed_server.json")).read_text()
+    federation = Federation(monkeypatch, compact=True)
+    model = flare.FLModel(params={"w": np.zeros(1)}, current_round=0, total_rounds=7)
+    federation.ask("east", "train", FLModelUtils.to_shareable(model))
+    federation.job.aggregated({"w": np.ones(1)})
+    federation.job.close(aborted=False)
+    assert caplog.text.count("so 7 epochs will take") == 1
+
+
 def test_what_cannot_be_recorded_is_refused_before_the_job_runs():
     Path("run.h5").touch()
     with pytest.raises(FedvisError, match="exists already"):
