@@ -146,6 +146,10 @@ def party_network(run: Run, epoch: int, party: str, source: Run | None = None) -
         raise _no_weights(source, epoch, party)
     probes = known[np.linspace(0, len(known) - 1, min(_PROBES, len(known))).astype(int)]
     live = scores_of(run, network, model_rows(run, probes))
+    if run.has_compact_scores and not record.hard:  # Low scores are approximate, so compare the highest.
+        live = np.where(
+            recorded[probes] == recorded[probes].max(axis=1, keepdims=True), live, recorded[probes]
+        )
     errors = _score_errors(run.kind, live, recorded[probes], record.hard)
     tolerance = _score_scale(run, recorded[probes]) * (
         _BFLOAT16_TOLERANCE if network.model.graph.bfloat16 else _TOLERANCE

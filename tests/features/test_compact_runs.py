@@ -7,7 +7,7 @@ import pytest
 
 import fedvis
 from fedvis.errors import FedvisError, MissingData
-from fedvis.features.contributions.replay import averaging
+from fedvis.features.contributions.replay import averaging, scores_without
 from fedvis.ledger import KEYS, Chain, verify_ledger
 from fedvis.run import Recorder, read_run, save_compact
 from tests.federations import federate
@@ -91,6 +91,14 @@ def test_the_small_tensors_tell_whether_the_server_averaged(tmp_path, combine):
     exact, compact = (averaging(run, 2) for run in both_ways(tmp_path, combine=combine, epochs=3))
     assert compact.exact == exact.exact == (combine is None)
     assert ("approximate" in compact.check) == compact.exact
+
+
+def test_a_model_is_checked_against_the_scores_that_are_exact(tmp_path):
+    exact, compact = both_ways(
+        tmp_path, classes=24, epochs=2, keep=("scores", "weights", "model", "examples")
+    )
+    ours, theirs = (scores_without(run, 2, ("p1",)) for run in (compact, exact))
+    np.testing.assert_allclose(ours, theirs, atol=0.01)
 
 
 def test_a_ledger_says_how_many_models_it_could_not_check(tmp_path):

@@ -58,7 +58,8 @@ def test_a_path_may_be_recorded_compactly_and_its_size_is_told_for_all_rounds(tm
     recorded = record(strategies.FedAvg(), tmp_path / "run.h5", compact=True)
     recorded.start(grid(NODES, reply), arrays(w=np.zeros((200, 2))), 3)
     assert caplog.text.count("so 3 epochs will take") == 1
-    assert (run := read_run(tmp_path / "run.h5")).compact
+    run = read_run(tmp_path / "run.h5")
+    assert run.compact
     assert_allclose(run.weights(3, "node-1")["w"][0], 2 * MEAN_STEP + 3, rtol=0.05)
     with Recorder(tmp_path / "exact.h5") as recorder, pytest.raises(FedvisError, match="to its Recorder"):
         record(strategies.FedAvg(), recorder, compact=True)
