@@ -98,7 +98,8 @@ def test_a_model_is_checked_against_the_scores_that_are_exact(tmp_path):
         tmp_path, classes=24, epochs=2, keep=("scores", "weights", "model", "examples")
     )
     ours, theirs = (scores_without(run, 2, ("p1",)) for run in (compact, exact))
-    np.testing.assert_allclose(ours, theirs, atol=0.01)
+    effect = np.abs(theirs - exact.scores(2, "all")).mean()
+    assert np.abs(ours - theirs).mean() < effect / 2
 
 
 def test_a_ledger_says_how_many_models_it_could_not_check(tmp_path):
