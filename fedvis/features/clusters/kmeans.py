@@ -33,11 +33,13 @@ class Points:
 
     def take(self, rows: NDArray[np.int64]) -> Floats:
         """Gather some instances as (dimensions, rows)."""
-        return np.concatenate([self.scores.take(rows, axis=1), self.truth.take(rows, axis=1)])
+        out, coordinates = np.empty((self.dimensions, len(rows)), np.float32), [*self.scores, *self.truth]
+        parallel_map(lambda d: coordinates[d].take(rows, out=out[d], mode="wrap"), range(len(out)))
+        return out
 
 
 def _scratch(k: int) -> Floats:
-    return np.empty((k + 1, BLOCK), np.float32)
+    return np.full((k + 1, BLOCK), np.nan, np.float32)
 
 
 @kernel
@@ -59,21 +61,25 @@ def _assign(
     k, dimensions = len(centres), len(scores) + len(truth)
     for first in range(0, len(members), BLOCK):
         size = BLOCK if first + BLOCK < len(members) else len(members) - first
-        for row in range(k + 1):  # Each centre's sums of squares, and the number of coordinates.
-            for i in range(size):
-                scratch[row, i] = zero if len(scores) else nan
-        for d in range(dimensions):
+        for d in range(dimensions):  # `scratch[k]` counts the coordinates, and is NaN if none is a score.
             x = scores[d] if d < len(scores) else truth[d - len(scores)]
-            unscored = nan if d == len(scores) - 1 else zero
+            initial, none = zero if len(scores) else nan, nan if d == len(scores) - 1 else zero
             for i in range(size):
                 value = x[np.uint64(start + first + i)]
-                have = scratch[k, i] + (one if value == value else zero)
-                scratch[k, i] = unscored if have == zero else have
+                have = (scratch[k, i] if d else initial) + (one if value == value else zero)
+                scratch[k, i] = none if have == zero else have
+        for d in range(0, dimensions, 3):  # Three at a time, as the sums' loads and stores are the cost.
+            e, f = d + 1 if d + 1 < dimensions else d, d + 2 if d + 2 < dimensions else d
+            x = scores[d] if d < len(scores) else truth[d - len(scores)]
+            y = scores[e] if e < len(scores) else truth[e - len(scores)]
+            z = scores[f] if f < len(scores) else truth[f - len(scores)]
             for c in range(k):
-                centre = centres[c, d]
+                u, v, w = centres[c, d], centres[c, e] if e > d else nan, centres[c, f] if f > d else nan
                 for i in range(size):
-                    gap = x[np.uint64(start + first + i)] - centre
-                    scratch[c, i] += gap * gap if gap == gap else zero
+                    at, total = np.uint64(start + first + i), scratch[c, i] if d else zero
+                    for gap in x[at] - u, y[at] - v, z[at] - w:
+                        total += gap * gap if gap == gap else zero
+                    scratch[c, i] = total
         for c in range(k):
             for i in range(size):
                 at, square = np.uint64(first + i), scratch[c, i] * (np.float32(dimensions) / scratch[k, i])

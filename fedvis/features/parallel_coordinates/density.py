@@ -51,10 +51,11 @@ def _count(
     """Add each line to the flat cell [group + 1, slope, a]. A falling slope counts back from the end.
 
     With tints, the levels are halved to stay in the cache, and a cell is a count and then a sum of tints.
-    Increments of one cell wait for each other, and most lines often share one. So those like a block's first
-    are counted apart, and are spread over spare cells along with the lines of no group.
+    Increments of one cell wait for each other, and most lines often share one. So those of a common
+    cell are counted apart, and are spread over spare cells along with the lines of no group.
     """
     tinted = np.int32(len(tints) > 0)
+    common, alike, spare = np.uint32(0), np.int32(0), np.uint32(side * side << tinted)
     for start in range(0, len(members), _BLOCK):
         size = min(_BLOCK, len(members) - start)
         for i in range(size):
@@ -62,7 +63,7 @@ def _count(
             left, right = np.int32(a[at] + tinted) >> tinted, np.int32(b[at] + tinted) >> tinted
             row = np.int32(np.int32(members[at] + 1 + (right < left)) * side + right - left)
             queue[i] = np.int32(row * side + left) << tinted
-        common, spare = queue[0], np.uint32(side * side << tinted)
+        common = common if alike > size // 4 else queue[0]
         alike = total = np.int32(0)
         for i in range(size if tinted else 0):
             total = np.int32(total + (queue[i] == common) * tints[np.uint64(start + i)])
