@@ -45,7 +45,7 @@ def steps(run: Run, kind: str) -> Iterator[Row]:
     ours, theirs = np.median(turns, axis=0).tolist()
     yield Row(f"the first of three rounds of steps, {kind}", f"{turns[0][0]:.0f} ms")
     measured = f"{ours:.0f} ms; the chain {theirs:,.0f} ms: {theirs / ours:.0f} times faster"
-    yield Row(f"an uncached step, {kind}", measured, "50 times faster", theirs >= 50 * ours)
+    yield Row(f"an uncached step, {kind}", measured, "100 times faster", theirs >= 100 * ours)
 
     points = [peers.vectors(run, peers.read(run, epoch)) for epoch in run.epochs[1:]]
     alone = milliseconds(lambda each: peers.faiss_clusters(each, K), points)
@@ -53,15 +53,15 @@ def steps(run: Run, kind: str) -> Iterator[Row]:
         "the same beside faiss's k-means alone",
         f"faiss {alone:.0f} ms: {ours / alone:.2f} times",
     )
-    yield Row(f"{work}, {kind}", measured, "at most 2.5 times", ours <= 2.5 * alone)
+    yield Row(f"{work}, {kind}", measured, "at most as long", ours <= alone)
 
     ours, full = step(run), step(run, (*OVERVIEW, DETAILS, TABLE))
     measured = f"{full:.0f} ms: {full / ours:.2f} steps"
     yield Row(f"with all details and a table page, {kind}", measured, "at most 2 steps", full <= 2 * ours)
 
     took = milliseconds(partial(brush, run), np.linspace(0.02, 0.9, 15).tolist())
-    measured = f"{took:.0f} ms: {took / ours:.2f} steps"
-    yield Row(f"a brush, to counts and picture, {kind}", measured, "at most 0.5 steps", took <= ours / 2)
+    measured = f"{took:.1f} ms: {took / ours:.2f} steps"
+    yield Row(f"a brush, to counts and picture, {kind}", measured, "at most a third", took <= ours / 3)
 
 
 def brush(run: Run, low: float) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 from fedvis.app.toolbar import stepped
 from fedvis.evaluation.cache import CACHE
 from fedvis.run import Run
+from fedvis.sample import SAMPLES, sample_path
 from scripts.benchmarks._inputs import MILLION, large_run
 from scripts.benchmarks._measuring import Row, in_turns, once, python
 from scripts.benchmarks.stepping import step
@@ -30,6 +31,21 @@ def frame():
         os._exit(0)
 dpg.render_dearpygui_frame = frame
 main(["open", "--sample"])
+"""
+# `fedvis open`, which prints a line and closes once every panel is drawn.
+ALL_PANELS = """
+import sys, dearpygui.dearpygui as dpg
+from fedvis.cli.main import main
+draw = dpg.render_dearpygui_frame
+def frame():
+    draw()
+    session = sys._getframe(1).f_locals["self"].app.session
+    if session.slots and not session.busy:
+        print(flush=True)
+        dpg.stop_dearpygui()
+dpg.render_dearpygui_frame = frame
+sys.argv[0] = "fedvis"
+main()
 """
 MEMORY = """
 import sys, fedvis
@@ -55,6 +71,37 @@ def starts() -> Iterator[Row]:
     ours, base = in_turns(python("-m", "fedvis", "--help"), python("-c", "import numpy, h5py"), repeats=7)
     measured = f"{ours:.0f} ms; numpy and h5py {base:.0f} ms: {ours / base:.2f} times"
     yield Row("`fedvis --help`", measured, "at most 2 times", ours <= 2 * base)
+
+
+def until_drawn(cache: Path, *arguments: object) -> float:
+    """The milliseconds from the command until every panel is drawn, with numba's cache in this folder."""
+    line = [sys.executable, "-c", ALL_PANELS, "open", *map(str, arguments)]
+    environment, began = os.environ | {"NUMBA_CACHE_DIR": str(cache)}, time.perf_counter()
+    with subprocess.Popen(line, stdout=subprocess.PIPE, env=environment) as window:
+        drawn, took = window.stdout.readline(), 1000 * (time.perf_counter() - began)
+    assert drawn == b"\n"
+    assert window.returncode == 0
+    return took
+
+
+def first_start(folder: Path) -> Iterator[Row]:
+    caches = [folder / f"kernels {turn}" for turn in range(5)]
+    turns = [[until_drawn(cache, "--sample") for _ in range(2)] for cache in caches]
+    first, later = np.median(turns, axis=0)
+    measured = f"{first:,.0f} ms; a later one {later:,.0f} ms: {first / later:.1f} times"
+    yield Row("the first start, until every panel is drawn", measured, "at most 3 times", first <= 3 * later)
+
+    cache, environment = caches[0], os.environ | {"NUMBA_CACHE_DIR": str(caches[0])}
+    before = set(cache.rglob("*.nbc"))
+    for sample in SAMPLES.values():
+        for tab in "overview", "clusters", sample.tab:
+            until_drawn(cache, sample.path, "--tab", tab)
+    for command in ["clusters"], ["findings"], ["report", "-o", folder / "report.html"]:
+        line = [sys.executable, "-m", "fedvis", *command, sample_path("poisoned")]
+        subprocess.run(line, env=environment, stdout=subprocess.DEVNULL, check=True)
+    more = set(cache.rglob("*.nbc")) - before
+    work = "kernels compiled later, by every sample and three commands"
+    yield Row(work, f"{len(more)}, after {len(before)} at the first start", "none", not more)
 
 
 def rested(driver: Driver, run: Run) -> None:
@@ -129,6 +176,7 @@ def ten_million(driver: Driver, small: Run, large: Run, huge: Run) -> Iterator[R
 def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name, driven_window() as driver:
         yield from starts()
+        yield from first_start(Path(name))
         small, large = (large_run(Path(name, f"{size}.h5"), size, True) for size in (10_000, MILLION))
         yield idling(small)
         yield read_ahead(driver, large)

@@ -216,6 +216,7 @@ def _axes(
     clause: Selection | None,
     within: InCluster | None,
 ) -> None:
+    lines = replace(lines, focus=None)  # The scene's actions keep it, and need no counts of a passing brush.
     theme, rect, order = canvas.theme, frame.rect, tuple(scale.axis for scale in frame.scales)
     names = [_name(lines, axis) for axis in order]
     colours = [

@@ -144,7 +144,10 @@ def lines(run: Run, layout: AxisLayout, focus: Selection | None) -> ParallelCoor
         rows = np.flatnonzero(focused_members(run, grouping, focus) >= 0)
         few = polylines(run, grouping, tuple(rows.tolist()), layout.distances == "seed")
     furthest = _tints(run, grouping)[1] if layout.distances else 0
-    whole, part = _density(run, layout, None), None if focus is None else _density(run, layout, focus)
+    whole, part = (
+        _whole_density(run, layout, None),
+        None if focus is None else _focus_density(run, layout, focus),
+    )
     task = grouping.task(run)
     clips = score_scale(run, grouping.epoch, task).clips
     return ParallelCoordinates(layout, _scales(run, layout), task, clips, furthest, whole, part, few)
@@ -213,7 +216,6 @@ def _max_distance(run: Run, grouping: Grouping, to_seed: bool) -> float:
     return rounded_outwards(0, float(bound))[1]
 
 
-@cached_recent(12)
 def _density(run: Run, layout: AxisLayout, focus: Selection | None) -> Density:
     grouping = layout.grouping
     members, sizes = focused_members(run, grouping, focus), focused_sizes(run, grouping, focus)
@@ -228,6 +230,10 @@ def _density(run: Run, layout: AxisLayout, focus: Selection | None) -> Density:
         members, k = np.minimum(members, np.int16(0)), 1
     counts, tints = density.tinted_line_counts(axes, members, k, _DETAIL_COLUMNS, _tints(run, grouping)[0])
     return Density(counts, tints, sizes)
+
+
+_whole_density = cached_recent(9)(_density)
+_focus_density = cached_recent(3)(_density)  # Each move of a brush makes one, and reuses another's memory.
 
 
 def _levels(run: Run, layout: AxisLayout, scale: AxisScale) -> Bins:
