@@ -10,6 +10,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
+from pathlib import Path
+from subprocess import Popen
 from threading import Thread
 from typing import TYPE_CHECKING
 
@@ -38,7 +40,7 @@ def kernels() -> Iterator["Kernel"]:
     from fedvis.kernels.jit import Kernel
 
     for name in MODULES:
-        yield from (value for value in vars(import_module(name)).values() if isinstance(value, Kernel))
+        yield from [value for value in vars(import_module(name)).values() if isinstance(value, Kernel)]
 
 
 def _finish() -> None:
@@ -59,6 +61,31 @@ def compile_behind() -> None:
         print(flush=True)
 
 
+def _accompany(second: Popen) -> None:
+    """Reap the second process. Until then put off collecting garbage, which slows the compiler."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000)
+    second.wait()
+    gc.set_threshold(*thresholds)
+
+
+def begin_if_cache_is_empty() -> None:
+    """Begin before numba has loaded and found a kernel missing, which takes a second.
+
+    This looks in numba's first two places. The user's cache, for a read-only package, is left to numba.
+    """
+    source = Path(__file__).parents[2].joinpath(*MODULES[-1].split(".")).with_suffix(".py")
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        indices = Path(chosen).glob(f"*/{source.stem}.*.nbi")
+    elif os.access(source.parent, os.W_OK):
+        indices = source.parent.glob(f"__pycache__/{source.stem}.*.nbi")
+    else:
+        return
+    with suppress(OSError):
+        if not any(index.stat().st_mtime >= source.stat().st_mtime for index in indices):
+            cache_misses.report()
+
+
 @contextmanager
 def compiling_ahead() -> Iterator[None]:
     """If a kernel is missing from the cache, compile the others meanwhile.
@@ -71,10 +98,9 @@ def compiling_ahead() -> Iterator[None]:
         nonlocal missed, second
         if not missed:
             missed = True
-            gc.set_threshold(200_000)  # Collecting garbage would take a tenth of the compiler's time.
             with suppress(OSError):
                 second = start_python(compile_behind)
-                Thread(target=second.wait).start()  # so that it does not linger as a zombie
+                Thread(target=_accompany, args=[second]).start()
 
     cache_misses.observers.append(start)
     try:

@@ -6,14 +6,18 @@ from contextlib import AbstractContextManager
 observers: list[Callable[[], None]] = []
 
 
+def report() -> None:
+    for observer in list(observers):
+        observer()
+
+
 def reported() -> AbstractContextManager:
-    """Call the observers whenever numba begins to compile within the block."""
+    """Report a miss whenever numba begins to compile within the block."""
     from numba.core.event import Listener, install_listener
 
     class CompileListener(Listener):
         def on_start(self, event: object) -> None:
-            for observer in list(observers):
-                observer()
+            report()
 
         def on_end(self, event: object) -> None:
             pass

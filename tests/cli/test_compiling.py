@@ -15,6 +15,7 @@ from fedvis.cli import compiling
 from fedvis.errors import MissingData
 from fedvis.features.panel import Lane, placed
 from fedvis.features.tabs import TITLES, layout_of
+from fedvis.kernels import cache_misses
 from fedvis.plot.scene import Rect
 from fedvis.sample import SAMPLES, sample_path
 from fedvis.view.state import ViewState
@@ -141,3 +142,17 @@ def test_the_second_process_stores_all_kernels_unless_the_program_has_gone(tmp_p
             second.stdout.close()
         second.wait(50)
     assert len(list(tmp_path.rglob("*.nbc"))) == stored
+
+
+def test_the_window_begins_to_compile_at_once_if_the_cache_is_empty_or_older(tmp_path, monkeypatch):
+    misses, index = [], tmp_path / "weights" / "tsne._forces-1.py311.nbi"
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache_misses, "observers", [lambda: misses.append(index.exists())])
+    compiling.begin_if_cache_is_empty()
+    index.parent.mkdir()
+    index.touch()
+    compiling.begin_if_cache_is_empty()
+    assert misses == [False]
+    os.utime(index, (0, 0))
+    compiling.begin_if_cache_is_empty()
+    assert misses == [False, True]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from fedvis.cli.audit_options import Clean, Known, informed_run
+from fedvis.cli.compiling import begin_if_cache_is_empty
 from fedvis.cli.outputs import Force, clear_output
 from fedvis.cli.sources import print_mapping, takes_source
 from fedvis.cli.terminal import Epoch
@@ -52,6 +53,7 @@ def command(
     force: Force = False,
 ) -> None:
     """Open the window. With no RUN, it offers a file picker and the samples."""
+    begin_if_cache_is_empty()
     from fedvis.frontends.dearpygui.display import find_screen
 
     pixels = _pixels(size) if size else None

@@ -10,6 +10,7 @@ import typer
 
 from fedvis.cli.audit_options import Clean, Known, informed_run
 from fedvis.cli.commands.open_ import Tab, ThemeName, asks_for_option, initial_view, open_checked
+from fedvis.cli.compiling import begin_if_cache_is_empty
 from fedvis.cli.sources import print_mapping, takes_source
 from fedvis.cli.terminal import Epoch
 from fedvis.cli.views import K, MetricName, Positive, Site, Threshold, Value, View
@@ -41,6 +42,7 @@ def command(
     clean: Clean = None,
 ) -> None:
     """Serve the window's app to a browser, until Ctrl-C. It needs no display."""
+    begin_if_cache_is_empty()
     from fedvis.frontends.web.library import RunLibrary
     from fedvis.frontends.web.server import WebServer
 

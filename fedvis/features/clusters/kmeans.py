@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -147,6 +147,11 @@ class _Sample:
     points: Floats  # (dimensions, rows)
     weights: Weights  # how many instances each stands for
 
+    @cached_property
+    def scales(self) -> Floats:
+        """What makes up for the missing coordinates in each point's squared distances."""
+        return np.float32(len(self.points)) / (self.points == self.points).sum(axis=0, dtype=np.float32)
+
     def means(self) -> Floats:
         middle = np.full(len(self.points), 0.5, np.float32)
         return _lloyd(self, middle[None], middle, 1, np.inf)[0][0]
@@ -272,63 +277,56 @@ def _kmeans_plus_plus(
     sample: _Sample, means: Floats, draws: Weights
 ) -> tuple[Rows, NDArray[np.int16], Floats]:
     """Greedy k-means++ from (k, trials) uniform draws: the seeds, and each point's seed and its distance."""
-    size, trials = len(sample.rows), draws.shape[1]
-    seeds, members = np.empty(len(draws), np.int64), np.zeros(size, np.int16)
-    nearest = np.full(size, 2.0**126, np.float32)
-    picks, centres = np.empty(trials, np.int64), np.empty((trials, len(means)), np.float32)
-    work = _scratch(trials), members.copy(), nearest.copy(), np.empty((trials, size), np.float32)
-    found = _choose_seeds(
-        sample.points, sample.weights, means, draws, picks, centres, *work, seeds, members, nearest
-    )
-    return seeds[:found], members, nearest
+    size, seeds = len(sample.rows), np.empty(len(draws), np.int64)
+    members, squares = np.zeros(size, np.int16), np.full((3, size), 2.0**126, np.float32)
+    found = _choose_seeds(sample.points, sample.weights, sample.scales, means, draws, seeds, members, squares)
+    return seeds[:found], members, squares[0]
 
 
 @kernel
 def _choose_seeds(
     points: In2[np.float32],
     weights: In1[np.float64],
+    scales: In1[np.float32],
     means: In1[np.float32],
     draws: In2[np.float64],
-    picks: Out1[np.int64],
-    centres: Out2[np.float32],
-    scratch: Out2[np.float32],
-    unused: Out1[np.int16],
-    ignored: Out1[np.float32],
-    apart: Out2[np.float32],
     seeds: Out1[np.int64],
     members: Out1[np.int16],
-    nearest: Out1[np.float32],
+    squares: Out2[np.float32],
 ) -> int:
-    size, total = len(weights), 0.0
+    """`squares` has the distances to the nearest seed, and to the best and the current candidate."""
+    zero, size, total, kept = np.float32(0), len(weights), 0.0, 1
     for i in range(size):
-        total += weights[i] * nearest[i]
+        total += weights[i] * squares[0, i]
     for c in range(len(draws)):
         if total <= 0:
             return c
-        for trial in range(len(picks)):
-            left, pick = draws[c, trial if c else 0] * total, 0
+        least = np.inf
+        for attempt in range(draws.shape[1] if c else 1):
+            left, pick, trial = draws[c, attempt] * total, 0, np.uint64(3 - kept)
             for i in range(size):
-                if nearest[i] > 0:
-                    left, pick = left - weights[i] * nearest[i], i
+                if squares[0, i] > 0:
+                    left, pick = left - weights[i] * squares[0, i], i
                     if left < 0:
                         break
-            picks[trial] = pick
             for d in range(len(points)):
-                centres[trial, d] = points[d, pick] if points[d, pick] == points[d, pick] else means[d]
-        _assign(points, points[:0], centres, 0, scratch, unused, ignored, apart)
-        best, total = 0, np.inf
-        for trial in range(len(picks)):
+                centre = points[d, pick] if points[d, pick] == points[d, pick] else means[d]
+                for i in range(size):
+                    gap = points[d, i] - centre
+                    squares[trial, i] = (squares[trial, i] if d else zero) + (
+                        gap * gap * scales[i] if gap == gap else zero
+                    )
             cost = 0.0
             for i in range(size):
-                square = apart[trial, i] * apart[trial, i]
-                cost += weights[i] * (square if square < nearest[i] else nearest[i])
-            if cost < total:
-                best, total = trial, cost
-        seeds[c] = picks[best]
+                cost += weights[i] * (
+                    squares[trial, i] if squares[trial, i] < squares[0, i] else squares[0, i]
+                )
+            if cost < least:
+                least, seeds[c], kept = cost, pick, 3 - kept
         for i in range(size):
-            square = apart[best, i] * apart[best, i]
-            if square < nearest[i]:
-                members[i], nearest[i] = c, square
+            if squares[kept, i] < squares[0, i]:
+                members[i], squares[0, i] = c, squares[kept, i]
+        total = least
     return len(draws)
 
 
