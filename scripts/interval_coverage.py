@@ -14,7 +14,7 @@ from scipy.special import expit, softmax
 from fedvis.kernels.curves import Curve
 from fedvis.kernels.influence import outcome_weights, paired_gap, unpaired_gap
 from fedvis.kernels.statistics import Estimate
-from fedvis.run.metrics import METRICS, Area, Calibration, Metric, Rate
+from fedvis.run.metrics import METRICS, Area, Calibration, Metric, Rate, Recalibration
 from fedvis.run.observations import Observations
 from fedvis.run.quantity_metrics import REGRESSION_METRICS, _value_metrics
 from fedvis.run.task import Binary, Classification, Multiclass, Multilabel, Regression, Task, Values
@@ -33,7 +33,11 @@ def metrics_of(task: Task) -> list[Metric]:
     if task.value:
         return list(_value_metrics(task.value, task.value, task.higher_is_better, ""))
     every = *METRICS, *REGRESSION_METRICS
-    return [metric for metric in every if metric.applies(task) and not isinstance(metric, Calibration)]
+    return [
+        metric
+        for metric in every
+        if metric.applies(task) and not isinstance(metric, Calibration | Recalibration)
+    ]
 
 
 def draw(task: Task, units: int, grouped: bool, rng: np.random.Generator) -> Observations:
