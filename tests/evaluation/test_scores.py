@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fedvis.evaluation import scores
-from fedvis.evaluation.evaluation import evaluation
+from fedvis.evaluation.results import evaluation
 from fedvis.run import Recorder, read_run
 from fedvis.run.storage import layer_datasets
 from fedvis.run.task import task_of
