@@ -99,7 +99,7 @@ def test_a_model_is_checked_against_the_scores_that_are_exact(tmp_path):
     )
     ours, theirs = (scores_without(run, 2, ("p1",)) for run in (compact, exact))
     effect = np.abs(theirs - exact.scores(2, "all")).mean()
-    assert np.abs(ours - theirs).mean() < effect / 2
+    assert np.abs(ours - theirs).mean() < effect / 3
 
 
 def test_a_ledger_says_how_many_models_it_could_not_check(tmp_path):

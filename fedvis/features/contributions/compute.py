@@ -14,7 +14,13 @@ from fedvis.errors import Choice, FedvisError, MissingData
 from fedvis.evaluation.cache import cached, cached_by_epoch
 from fedvis.evaluation.sampling import SAMPLE
 from fedvis.evaluation.scores import chosen_epoch
-from fedvis.features.contributions.replay import Averaging, averaged_parties, averaging, global_with_weights
+from fedvis.features.contributions.replay import (
+    APPROXIMATE,
+    Averaging,
+    averaged_parties,
+    averaging,
+    global_with_weights,
+)
 from fedvis.features.contributions.retraining import Retraining
 from fedvis.features.contributions.utility import Utility, UtilityFunction
 from fedvis.features.result import Columns, Result, product_columns
@@ -63,6 +69,10 @@ class Contributions(Result):
 
     @property
     def caveats(self) -> list[str]:
+        return [*self._method_caveats, *[APPROXIMATE] * self.averaging.approximate]
+
+    @property
+    def _method_caveats(self) -> list[str]:
         if self.method is ContributionMethod.WHOLE_RUN:
             return [
                 "The whole run's effect estimates what retraining without the party would lose. "

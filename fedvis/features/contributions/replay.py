@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from fedvis.inference.model import Network
 
 _TOLERANCE = 0.01  # of the parties' distance from the global model
-_APPROXIMATE = "The run is compact, so replayed models are approximate."
+APPROXIMATE = "The run is compact, so replayed models are approximate."
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,7 @@ class Averaging:
     @property
     def check(self) -> str:
         if self.exact and self.approximate:
-            return f"Averaging everyone {self.rule} gives the small tensors of {self.result}. {_APPROXIMATE}"
+            return f"Averaging everyone {self.rule} gives the small tensors of {self.result}. {APPROXIMATE}"
         if self.exact:
             return f"Averaging everyone {self.rule} gives the recorded {self.result}."
         return (
@@ -105,10 +105,13 @@ def averaging(run: Run, epoch: int) -> Averaging:
 
 def weights_without(run: Run, epoch: int, dropped: tuple[str, ...]) -> dict[str, NDArray]:
     averaged = averaging(run, epoch)
-    kept = [index for index, name in enumerate(averaged.parties) if name not in dropped]
-    centre = dict(weights_of(run, epoch, averaged.result))
-    models = [weights_of(run, epoch, averaged.parties[index]) for index in kept]
-    return moved(centre, combined(centre, models, averaged.shares[kept] / averaged.shares[kept].sum())[0])
+    shares = np.where(np.isin(averaged.parties, dropped), 0, averaged.shares)
+    shares /= shares.sum()
+    if averaged.approximate and averaged.exact:  # Everyone's offsets cancel, but for their errors.
+        shares -= averaged.shares
+    centre, used = dict(weights_of(run, epoch, averaged.result)), np.flatnonzero(shares)
+    models = [weights_of(run, epoch, averaged.parties[index]) for index in used]
+    return moved(centre, combined(centre, models, shares[used])[0])
 
 
 def _network_without(run: Run, epoch: int, dropped: tuple[str, ...]) -> "Network":
