@@ -73,9 +73,9 @@ class Span:
         first, last = math.ceil(self.low / step - 1e-9), math.floor(self.high / step + 1e-9)
         values = [n * step for n in range(first, last + 1)]
         if len(values) < 2 and most < 20:  # One tick is no scale.
-            finer = self.ticks(2.5 * most)
+            finer = self.ticks(1.3 * most)
             if len(finer) > 1:
-                return [finer[0], finer[-1]]
+                return finer if len(finer) <= most else [finer[0], finer[-1]]
         return [(value, f"{scale * value:{form}}{sign}") for value in values]
 
     def _log_ticks(self, most: float) -> list[float]:

@@ -112,3 +112,8 @@ def test_the_weights_follow_the_chosen_order(tmp_path):
         for panel in (LAYERS, SIMILARITY, LAYER_UPDATE):
             named = [text for text in panel.scene(run, state).texts if text in run.parties]
             assert list(dict.fromkeys(named)) == [expected[0], *expected[2:]]
+
+
+def test_an_axis_with_room_for_four_ticks_gets_more_than_its_two_ends():
+    ticks = Span("", 0.02, 0.98, percent=True).ticks(4.4)
+    assert [label for _, label in ticks] == ["20%", "40%", "60%", "80%"]
