@@ -17,6 +17,7 @@ from fedvis.run.snapshot import LoadCache, Run
 from fedvis.run.views import _INHERITED, BorrowedEpoch
 
 _FEW_RUNS = 12  # Of more, each is checked against the first alone.
+_Current = Callable[[Sequence[Run]], list[Run]]
 
 
 def side_by_side(runs: Sequence[Run]) -> Run:
@@ -38,13 +39,14 @@ def side_by_side(runs: Sequence[Run]) -> Run:
     return _Compared(dict(zip(_names(runs), runs, strict=True)))
 
 
-def as_sweep(runs: Sequence[Run], folder: Path | None = None) -> Run:
+def as_sweep(runs: Sequence[Run], folder: Path | None = None, current: _Current = list) -> Run:
     """Set any runs side by side. Unless all share their instances, the result has only their logged metrics.
 
-    The runs themselves stay whole, in its `compared`.
+    The runs themselves stay whole, in its `compared`. At each refresh, `current` is given the runs so far,
+    and gives those that the sweep has now.
     """
     named = dict(zip(_names(runs), runs, strict=True))
-    return _Compared(named, sweep=_Sweep(folder, shares_instances=not _instance_difference(runs)))
+    return _Compared(named, sweep=_Sweep(folder, not _instance_difference(runs), current))
 
 
 def members(run: Run) -> Mapping[str, Run]:
@@ -133,6 +135,7 @@ def _split_columns(runs: Mapping[str, Run]) -> dict[str, dict[str, str]]:
 class _Sweep(NamedTuple):
     folder: Path | None
     shares_instances: bool
+    current: _Current
 
 
 class _ComparedEpoch(BorrowedEpoch):
@@ -158,7 +161,7 @@ class _Compared(Run):
         sweep: _Sweep | None = None,
     ) -> None:
         self.compared, self._sweep = runs, sweep
-        folder, shared = sweep or (None, True)
+        folder, shared, _ = sweep or (None, True, list)
         self.name = folder.resolve().name if folder else f"{len(runs)} runs" if sweep else " vs ".join(runs)
         numbers = sorted({epoch for run in runs.values() for epoch in run.epochs})
         epochs = {n: epoch for n in numbers if (epoch := _ComparedEpoch(n, runs, shared)).names}
@@ -199,8 +202,15 @@ class _Compared(Run):
         return loaders
 
     def refreshed(self) -> Run:
-        runs = {name: run.refreshed() for name, run in self.compared.items()}
-        return self if runs == self.compared else _Compared(runs, self.split_columns, self._sweep)
+        sweep, before = self._sweep, list(self.compared.values())
+        current = sweep.current(before) if sweep else before
+        runs = [run.refreshed() for run in current]
+        if runs == before:
+            return self
+        # A run that has only begun may not have all of its sites yet, and come to share the instances.
+        if sweep and (current != before or not sweep.shares_instances):
+            return as_sweep(runs, sweep.folder, sweep.current)
+        return _Compared(dict(zip(self.compared, runs, strict=True)), self.split_columns, sweep)
 
     def stamp(self, epoch: int) -> Hashable:
         return self._epoch(epoch).revision
