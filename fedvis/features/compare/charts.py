@@ -54,13 +54,19 @@ def _mean_curve(method: MethodSummary) -> tuple[np.ndarray, np.ndarray, np.ndarr
 
 
 def method_curves(canvas: Canvas, result: Comparison, *, cursor: int | None = None) -> None:
-    """Draw each method's mean with a band of one sd. Runs that go on past it continue as thin lines."""
+    """Draw each method's mean with a band of one sd. Thin lines are runs past its end, or unfinished ones."""
     if not tables.has_curves(result):
         final_values(canvas, result)
         return
-    colours, methods = _colours(canvas, result), [method for method in result.methods if method.judged]
+    drawn = [
+        (trial, history)
+        for method in result.methods
+        for trial, history in method.histories.items()
+        if math.isfinite(history.final) or history.cut_short
+    ]
+    runs, short = {t: own.values for t, own in drawn}, {t for t, own in drawn if own.cut_short}
+    colours, methods = _colours(canvas, result), [m for m in result.methods if runs.keys() & m.histories]
     rect = legend(canvas, canvas.rect, [Entry(method.name, colours[method.name]) for method in methods], 3)
-    runs = {trial: method.histories[trial].values for method in methods for trial in method.judged}
     curves = {method.name: _mean_curve(method) for method in methods}
     epochs, values = np.array([point for own in runs.values() for point in own.items()], float).T
     ends = [means + side * sds for _, means, sds in curves.values() for side in (-1, 1)]
@@ -75,7 +81,8 @@ def method_curves(canvas: Canvas, result: Comparison, *, cursor: int | None = No
     for name, (xs, means, _) in reversed(curves.items()):
         canvas.line(plot.x(xs), plot.y(means), colours[name], 1.8)
     for trial, own in runs.items():
-        if len(later := [n for n in own if n >= max(curves[trial.method][0], default=-math.inf)]) > 1:
+        start = -math.inf if trial in short else max(curves[trial.method][0], default=-math.inf)
+        if len(later := [n for n in own if n >= start]) > 1:
             canvas.line(
                 plot.x(later), plot.y([own[n] for n in later]), faded(colours[trial.method], 0.6), 0.8
             )
@@ -239,6 +246,9 @@ def reasons(canvas: Canvas, result: Comparison, instances: Sequence[Disagreement
         return
     a, b = map(result.__getitem__, pair)
     y = canvas.paragraph(canvas.rect, f"{a.name} against {b.name}") + 4
+    if instances:
+        meaning = "Right on every seed of one, and on no seed of the other:"
+        y = canvas.paragraph(canvas.rect._replace(top=y), meaning, canvas.theme.muted, SMALL) + 4
     for own in instances:
         text = f"{counted(own.instances, 'instance')} right only under {own.right}"
         click = reveal(own.selection, epoch=own.epoch) if own.instances else None

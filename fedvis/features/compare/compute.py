@@ -147,11 +147,11 @@ class Comparison(Result):
         return tables.numbers(self)
 
     def to_latex(self) -> str:
-        """Give the methods and their differences as two `tabular`s. They need the package booktabs."""
+        """Give the results, costs and differences as a `tabular` each. They need the package booktabs."""
         return tables.latex(self)
 
     def to_markdown(self) -> str:
-        """Give the methods and their differences as two tables, followed by the caveats."""
+        """Give the results, costs and differences as a table each, followed by the caveats."""
         return tables.markdown(self)
 
     def to_csv(self) -> str:
@@ -218,7 +218,10 @@ def compare(run: Run, question: Question, weights: bool = False) -> Comparison:
     tests = corrected([pairwise_test(a.name, b.name, a.finals, b.finals) for a, b in pairs])
     leading = [(a, b) for a, b in pairs if weights and (against or a is methods[0])]
     title = metric_title(trial.run, history.metric, history.task).removeprefix(LOGGED)
-    title += "" if question.site is None else f" at {question.site}"
+    if question.site is not None:
+        title += f" at {question.site}"
+    elif all(own.basis == DEPLOYED for own in histories.values() if own.values):
+        title = f"mean {title} over sites"
     caveats = tuple(_caveats(methods, title, higher, question))
     whys = _drift_tests(leading, question.epoch), _path_cosines(leading, question.epoch)
     return Comparison(question, history.metric, title, higher, target, tuple(methods), tests, caveats, *whys)
@@ -245,8 +248,23 @@ def _histories(trials: Sequence[Trial], question: Question) -> dict[Trial, Metri
             f" at {question.site}" if question.site else ""
         )
         raise refusals[0] if refusals else MissingData(f"No run has a value of {name}{where}.")
+    found |= {trial: replace(found[trial], cut_short=True) for trial in _cut_short(found)}
     first = next(iter(found.values()))
     return {trial: found.get(trial) or MetricHistory(first.metric, first.task, {}, {}) for trial in trials}
+
+
+def _cut_short(histories: Mapping[Trial, MetricHistory]) -> list[Trial]:
+    """List the unfinished runs that are behind a finished one of their method or, if it has none, of any."""
+    ends: dict[str, int] = {}
+    for trial, history in histories.items():
+        if trial.run.finished:
+            ends[trial.method] = max(*history.values, ends.get(trial.method, -1))
+    longest = max(ends.values(), default=-1)
+    return [
+        trial
+        for trial, history in histories.items()
+        if not trial.run.finished and max(history.values) < ends.get(trial.method, longest)
+    ]
 
 
 def _summary(
@@ -335,6 +353,9 @@ def _path_cosines(pairs: Pairs, until: int | None) -> dict[tuple[str, str], Seed
 def unsound(methods: Sequence[MethodSummary], epoch: int | None) -> Iterator[str]:
     """Say what makes these methods' final values unfit for a verdict."""
     histories = {trial: history for method in methods for trial, history in method.histories.items()}
+    if short := [trial.name for trial, history in histories.items() if history.cut_short]:
+        yield f"Left out as unfinished, which may flatter their method: {listed(short)}."
+        histories = {trial: history for trial, history in histories.items() if not history.cut_short}
     if lost := [trial.name for trial, history in histories.items() if not math.isfinite(history.final)]:
         yield f"Left out for want of a final value, which may flatter their method: {listed(lost)}."
     if epoch is None and (unfinished := [trial.name for trial in histories if not trial.run.finished]):
@@ -406,13 +427,14 @@ def disagreements(run: Run, question: Question, a: str, b: str) -> tuple[Disagre
 
     A run stands for its global model here, so there are none where personal models are judged.
     """
-    names = {m: [t.name for t in trials_of(run, question.by) if t.method == m] for m in (a, b)}
+    names = {m: [trial.name for trial in compare(run, question, False)[m].judged] for m in (a, b)}
     epochs = [n for n in run.epochs if run.size and (question.epoch is None or n <= question.epoch)]
     epoch = next(
         (n for n in reversed(epochs) if {*names[a], *names[b]} <= set(counted_parties(run, n))), None
     )
     if (
         epoch is None
+        or not all(names.values())
         or run.kind is not Kind.CLASSIFICATION
         or (question.personal and any(is_personalised(t.run) for t in trials_of(run, question.by)))
     ):

@@ -43,10 +43,11 @@ class MetricHistory:
     basis: str = POOLED
     partial: bool = False  # in the end, some labelled instances have no score
     ends_early: bool = False  # The model is in later epochs too, but was not evaluated there.
+    cut_short: bool = False  # The run is unfinished and behind the others, so its last value is no result.
 
     @property
     def final(self) -> float:
-        return next(reversed(self.values.values()), math.nan)
+        return math.nan if self.cut_short else next(reversed(self.values.values()), math.nan)
 
 
 def metric_keys(runs: Collection[Run]) -> list[str]:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fedvis.features.compare.compute import Comparison
 
 Table = list[list[str]]  # The first row is the header.
+TextColumns = dict[str, list[str]]  # by title, a cell for each method
 MEASURES = (
     *("last_few", "best", "worst_sites", "epochs_to_target", "bytes_to_target", "seconds_to_target"),
     *("drift", "client_cosine"),
@@ -47,33 +48,52 @@ def _p_words(p: float) -> str:
 
 
 def method_table(result: Comparison) -> Table:
-    """Give a row for each method. A column that has no value, or repeats the first, is left out."""
-    methods, decimals, epoch = result.methods, digits(result), result.question.epoch
-    columns = {"method": [m.name for m in methods], "seeds": [str(m.final.n) for m in methods]}
+    """Give a row for each method, with its results and its costs."""
+    return _by_method(result, _result_columns(result) | _cost_columns(result))
 
-    def add(title: str, measure: str, decimals: int, unit: float = 1) -> None:
-        if any(getattr(method, measure).n for method in methods):
-            columns[title] = [mean_and_sd(getattr(method, measure), decimals, unit) for method in methods]
 
-    add(f"{result.metric_name}, {'last epoch' if epoch is None else f'epoch {epoch}'}", "final", decimals)
-    if has_curves(result):
-        add(f"mean of last {result.question.last}", "last_few", decimals)
-        add("best epoch (optimistic)", "best", decimals)
-    worst = "lowest" if result.higher_is_better is None else "worst"
-    add(
-        f"{worst} {'tenth of sites' if max(m.sites for m in methods) > 10 else 'site'}",
-        "worst_sites",
-        decimals,
-    )
-    if has_curves(result) and not math.isnan(result.target):
-        reached = [f"{method.epochs_to_target.n} of {method.final.n}" for method in methods]
-        columns[f"reach {result.target:,.{decimals}f}"] = reached
-        add("epochs to it", "epochs_to_target", 1)
-        add("MB to it", "bytes_to_target", 2, 1e6)
-        add(
-            "simulated " * any(m.simulated_seconds for m in methods) + "seconds to it", "seconds_to_target", 1
-        )
+def _by_method(result: Comparison, columns: TextColumns) -> Table:
+    columns = {"method": [method.name for method in result.methods]} | columns
     return [list(columns), *map(list, zip(*columns.values(), strict=True))]
+
+
+def _result_columns(result: Comparison) -> TextColumns:
+    """A column that has no value, or repeats the first, is left out."""
+    methods, decimals, epoch = result.methods, digits(result), result.question.epoch
+    columns = {"seeds": [str(method.final.n) for method in methods]}
+
+    def add(title: str, measure: str) -> None:
+        if any(getattr(method, measure).n for method in methods):
+            columns[title] = [mean_and_sd(getattr(method, measure), decimals) for method in methods]
+
+    add(f"{result.metric_name}, {'last epoch' if epoch is None else f'epoch {epoch}'}", "final")
+    if has_curves(result):
+        add(f"mean of last {result.question.last}", "last_few")
+        add("best epoch (optimistic)", "best")
+    worst = "lowest" if result.higher_is_better is None else "worst"
+    add(f"{worst} {'tenth of sites' if max(m.sites for m in methods) > 10 else 'site'}", "worst_sites")
+    return columns
+
+
+def _cost_columns(result: Comparison) -> TextColumns:
+    """Give what it takes to reach the target. The smallest mean of a column keeps two significant figures."""
+    if not has_curves(result) or math.isnan(result.target):
+        return {}
+    methods = result.methods
+    reached = [f"{method.epochs_to_target.n} of {method.final.n}" for method in methods]
+    columns = {f"reach {result.target:,.{digits(result)}f}": reached}
+    seconds = "simulated " * any(method.simulated_seconds for method in methods) + "seconds"
+    for name, cost, decimals, unit in (
+        ("epochs", "epochs", 1, 1),
+        ("MB", "bytes", 2, 1e6),
+        (seconds, "seconds", 1, 1),
+    ):
+        summaries = [getattr(method, f"{cost}_to_target") for method in methods]
+        if any(summary.n for summary in summaries):
+            least = min((summary.mean / unit for summary in summaries if summary.mean > 0), default=1)
+            shown = min(max(decimals, 1 - math.floor(math.log10(least))), 6)
+            columns[f"{name} to it"] = [mean_and_sd(summary, shown, unit) for summary in summaries]
+    return columns
 
 
 def has_curves(result: Comparison) -> bool:
@@ -86,7 +106,9 @@ def pair_table(result: Comparison, pairs: Sequence[PairwiseTest]) -> Table:
     for pair in pairs:
         tested = not math.isnan(pair.p)
         seeds = f", {listed(pair.seeds)} seeds" if tested else ""
-        interval = f"{pair.low:{form}} to {pair.high:{form}}" if tested else "n/a"
+        # An end that rounds to 0 keeps its sign, which tells whether the interval holds 0.
+        ends = (f"{round(end, 15) + 0.0:{form.replace('z', '')}}" for end in (pair.low, pair.high))
+        interval = " to ".join(ends) if tested else "n/a"
         difference = "n/a" if math.isnan(pair.difference) else f"{pair.difference:{form}}"
         rows.append([pair.a, pair.b, difference, interval, p_value(pair.p), pair.test + seeds])
     return rows
@@ -152,9 +174,13 @@ def csv_text(result: Comparison) -> str:
     return out.getvalue()
 
 
-def _both_tables(result: Comparison) -> list[tuple[Table, int]]:
-    """Give each table with the number of its first columns that hold names."""
-    return [(method_table(result), 1), *([(pair_table(result, result.pairs), 2)] if result.pairs else [])]
+def _paper_tables(result: Comparison) -> list[tuple[Table, int]]:
+    """Give each table with the number of its first columns that hold names.
+
+    The costs stand apart, since one table with the results would be wider than a page.
+    """
+    parts = [(_by_method(result, own), 1) for own in (_result_columns(result), _cost_columns(result)) if own]
+    return parts + ([(pair_table(result, result.pairs), 2)] if result.pairs else [])
 
 
 def _one_line(text: str) -> str:
@@ -166,7 +192,7 @@ def markdown(result: Comparison) -> str:
         return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", _one_line(text))
 
     lines = ["<!-- fedvis compare: mean ± sd over seeds -->"]
-    for (header, *rows), names in _both_tables(result):
+    for (header, *rows), names in _paper_tables(result):
         cells = [[escaped(cell) for cell in row] for row in (header, *rows)]
         cells.insert(1, ["---"] * names + ["---:"] * (len(header) - names))
         lines += ["", *(f"| {' | '.join(row)} |" for row in cells)]
@@ -180,7 +206,7 @@ def latex(result: Comparison) -> str:
 
     lines = ["% fedvis compare: mean and sd over seeds. It needs \\usepackage{booktabs}."]
     lines += [f"% {_one_line(caveat)}" for caveat in result.caveats]
-    for (header, *rows), names in _both_tables(result):
+    for (header, *rows), names in _paper_tables(result):
         lines += [
             rf"\begin{{tabular}}{{{'l' * names}{'r' * (len(header) - names)}}}",
             r"\toprule",

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fedvis.errors import FedvisError
-from fedvis.features.compare.compute import Question, compare, trials_of
+from fedvis.features.compare.compute import Question, compare, trials_of, unsound
 from fedvis.features.compare.tables import verdict
 from fedvis.features.findings.final_model import FinalModel
 from fedvis.features.findings.finding import GRAVE, Disclosure, Evidence, Finding, FindingView, NullResult
@@ -37,12 +37,14 @@ def better_method(run: Run, final: FinalModel) -> Iterator[Finding | NullResult]
         yield NullResult(str(error), False, kind=_KIND)
         return
     means = (
-        f"{final.metric.format(m.mean, 1)} for {m.name} ({counted(m.runs, 'run')})" for m in result.methods
+        f"{final.metric.format(m.mean, 1)} for {m.name} ({counted(len(m.judged), 'run')})"
+        for m in result.methods
     )
+    doubts = "".join(f"{doubt} " for doubt in unsound(result.methods, None))
     yield Finding(
         _KIND,
         verdict(result),
-        f"The means are {listed(means, 4)}. fedvis compare gives the tests. "
+        f"{doubts}The means are {listed(means, 4)}. fedvis compare gives the tests. "
         f"All else here is about one run, {final.party}.",
         FindingView("compare", final.epoch),
         MethodMeans(final.metric.key, {method.name: method.mean for method in result.methods}),

@@ -283,6 +283,7 @@ def test_a_personalised_sweep_is_judged_by_what_each_site_deploys(scored, tmp_pa
     result = fedvis.compare(tmp_path)
     assert (result["ditto"].mean, result["fedavg"].mean) == pytest.approx((0.95, 0.6))
     assert result["ditto"].worst_sites.mean == pytest.approx(0.9)
+    assert "mean accuracy over sites, last epoch" in result.to_latex()
     assert not list(unsound(result.methods, None))
     assert fedvis.compare(tmp_path, epoch=1)["ditto"].mean == pytest.approx(0.65)
     assert fedvis.compare(tmp_path, site="south")["ditto"].mean == pytest.approx(0.9)
@@ -308,3 +309,19 @@ def test_a_pass_line_is_for_the_value_that_the_metric_names(tmp_path):
     runs = [task_run(tmp_path / f"{method}_seed1.h5", "mixed") for method in "ab"]
     passing = np.mean(runs[0].values(3, "federated", "hd95") <= 5)
     assert fedvis.compare(tmp_path, "hd95_pass_rate", threshold=5)["a"].mean == pytest.approx(passing)
+
+
+def test_rounding_hides_neither_a_small_cost_nor_that_an_interval_holds_zero(tmp_path):
+    finals = {"a": [5.0, 6.0, 7.0], "b": [4.9997, 5.9995, 6.9999]}
+    for method, values in finals.items():
+        for seed, value in enumerate(values):
+            with Recorder(tmp_path / f"{method}_seed{seed}.h5") as recorder:
+                for epoch in (1, 2):
+                    recorder.log(
+                        epoch, "north", metrics={"bytes_up": 600, "bytes_down": 600, "seconds": 0.017}
+                    )
+                    recorder.log(epoch, "all", role="global", metrics={"psnr": value * (epoch - 1)})
+    text = fedvis.compare(tmp_path, "psnr", higher_is_better=True, target=1).to_markdown()
+    assert stats.ttest_rel(*finals.values()).confidence_interval().low < 0
+    assert "| -0.000 to +0.001 |" in text
+    assert "\n| a | 3 of 3 | 2.0 ± 0.0 | 0.0024 ± 0.0000 | 0.034 ± 0.000 |\n" in text
