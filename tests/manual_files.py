@@ -9,7 +9,6 @@ import numpy as np
 from fedvis import Recorder, open_run
 from fedvis.cli.main import application
 from fedvis.importers.sources import plan_of
-from fedvis.sample import sample_path
 from fedvis.simulate import Settings, simulate
 from fedvis.simulate.tasks.nsl_kdd import FEATURES
 from tests.conftest import ROOT
@@ -87,7 +86,6 @@ def _text(content):
 
 
 MAKERS = {
-    "sample_data/dga.h5": lambda path, _: shutil.copy(sample_path(), path),
     "domains.csv": _domains,
     "KDDTrain+.txt": _connections,
     "mnist.npz": _images,
