@@ -219,6 +219,7 @@ def _decisions_by_span(run: Run, epoch: int, task: Classification) -> Decisions:
         rows = slice(64 * words.start, 64 * words.stop)
         outputs = EpochScores((party,), run.scores(epoch, party, rows)[None], complete=False)
         own = task.decide(outputs, ground_truth(run, task)[rows])
+        assert own.scored is not None
         yes[row, words], scored[row, words] = own.yes, own.scored
     return Decisions(yes, scored)
 
