@@ -149,19 +149,6 @@ def within(members: Members, mask: NDArray[np.bool_]) -> Members:
 
 
 @kernel
-def _relabel(members: In1[np.int16], numbers: In1[np.int16], out: Out1[np.int16]) -> None:
-    for i in range(len(members)):
-        out[i] = numbers[members[i]]
-
-
-def relabelled(members: Members, numbers: Members) -> Members:
-    """`numbers[members]`, without widening `members` to an index first."""
-    out = np.empty_like(members)
-    parallel_chunks(lambda a, b: _relabel(members[a:b], numbers, out[a:b]), len(members), 1 << 19)
-    return out
-
-
-@kernel
 def _sizes(members: In1[np.int16], counts: Out1[np.int64]) -> None:
     for start in range(0, len(members), _BLOCK):
         block = members[start : start + _BLOCK]

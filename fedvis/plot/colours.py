@@ -2,6 +2,7 @@
 
 import colorsys
 from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ def faded(colour: Colour, opacity: float) -> Colour:
     return colour[0], colour[1], colour[2], int(colour[3] * opacity)
 
 
+@lru_cache(1 << 10)
 def ink_on(colour: Colour) -> Colour:
     """Choose black or white text, whichever reads better."""
     red, green, blue = ((channel / 255) ** 2.2 for channel in colour[:3])

@@ -75,10 +75,12 @@ def clustering(run: Run, grouping: Grouping) -> Clustering:
     if strangers := [row for row in grouping.seeds if not 0 <= row < run.size]:
         raise FedvisError(f"{run.name} has no instance {strangers[0]} to take as a seed.")
     seeds = np.array(grouping.seeds, np.int64) if grouping.seeds else None
-    fit = kmeans.kmeans(points(run, grouping), grouping.k, _clustered(run, grouping), seeds)
     parties = visible(run, grouping.epoch, grouping.hidden, grouping.task(run))
-    if seeds is None:
-        fit = kmeans.renumbered(fit, _numbering(run, grouping, fit.centres, len(parties)))
+
+    def order(centres: Floats) -> NDArray[np.int64]:
+        return _numbering(run, grouping, centres, len(parties)) if seeds is None else np.arange(len(centres))
+
+    fit = kmeans.kmeans(points(run, grouping), grouping.k, _clustered(run, grouping), seeds, order)
     return Clustering(grouping, parties, fit)
 
 

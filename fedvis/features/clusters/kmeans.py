@@ -1,6 +1,7 @@
 """k-means++ that fits on a weighted sample and assigns every instance exactly. Coordinates may be missing."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from fedvis.kernels import counting as groups
 from fedvis.kernels.arrays import Floats, Rows
-from fedvis.kernels.counting import relabelled, within
+from fedvis.kernels.counting import within
 from fedvis.kernels.jit import In1, In2, Out1, Out2, kernel
 from fedvis.kernels.threads import parallel_chunks, parallel_map
 
@@ -124,6 +125,7 @@ def distances(points: Points, centres: Floats) -> Floats:
 
 
 Weights = NDArray[np.float64]
+Order = Callable[[Floats], Rows]
 
 EXACT = 65_536  # up to this many instances, all are fitted until no centre moves
 _SAMPLE = 24_576
@@ -157,10 +159,21 @@ class _Sample:
         return _lloyd(self, middle[None], middle, 1, np.inf)[0][0]
 
 
-def kmeans(points: Points, k: int, scope: NDArray[np.bool_] | None = None, seeds: Rows | None = None) -> Fit:
+def _unchanged(centres: Floats) -> Rows:
+    return np.arange(len(centres))
+
+
+def kmeans(
+    points: Points,
+    k: int,
+    scope: NDArray[np.bool_] | None = None,
+    seeds: Rows | None = None,
+    order: Order = _unchanged,
+) -> Fit:
     """Fit at most `k` clusters, fewer if there are fewer distinct points. `seeds` replace k-means++'s.
 
-    `scope` must leave out instances with no score. The result depends on the arguments alone.
+    `scope` must leave out instances with no score. `order` numbers the clusters by their centres.
+    The result depends on the arguments alone.
     """
     sample = _stratified_sample(points, scope)
     if not len(sample.rows):
@@ -168,7 +181,7 @@ def kmeans(points: Points, k: int, scope: NDArray[np.bool_] | None = None, seeds
         outside = np.full(points.size, -1, np.int16), np.full(points.size, np.nan, np.float32)
         return Fit(*outside, nothing, nothing > 0, sample.rows, sample.rows)
     for _ in range(3):
-        fit, fitted = _fit_and_assign(points, sample, k, scope, seeds)
+        fit, fitted = _fit_and_assign(points, sample, k, scope, seeds, order)
         missed = _outliers(fit, sample, fitted, k) if seeds is None else sample.rows[:0]
         if not len(missed):
             break
@@ -203,7 +216,7 @@ def _stratified_sample(points: Points, scope: NDArray[np.bool_] | None) -> _Samp
 
 
 def _fit_and_assign(
-    points: Points, sample: _Sample, k: int, scope: NDArray[np.bool_] | None, seeds: Rows | None
+    points: Points, sample: _Sample, k: int, scope: NDArray[np.bool_] | None, seeds: Rows | None, order: Order
 ) -> tuple[Fit, Floats]:
     means = sample.means()
     whole = sample.weights[0] == 1
@@ -213,19 +226,22 @@ def _fit_and_assign(
     else:
         centres = _imputed(points.take(seeds), means)
     centres, mass, fitted = _lloyd(sample, centres, means, steps, 0.0)
+    ranking = order(centres)
+    centres, mass, seeds = centres[ranking], mass[ranking], seeds[ranking]
     members, squares = nearest_centres(points, centres)
     if scope is not None:
         members = within(members, scope)
     sizes = groups.sizes(members, len(centres))
     fit = Fit(members, squares, centres, mass > 0, seeds, sizes)
-    return (fit if sizes.all() else renumbered(fit, np.flatnonzero(sizes))), fitted
+    filled = np.flatnonzero(sizes)
+    return (fit if sizes.all() else _renumbered(fit, filled[order(centres[filled])])), fitted
 
 
-def renumbered(fit: Fit, order: Rows) -> Fit:
+def _renumbered(fit: Fit, order: Rows) -> Fit:
     """Cluster `order[i]` becomes cluster i."""
     numbers = np.full(len(fit.sizes) + 1, -1, np.int16)
     numbers[order] = np.arange(len(order))
-    members = relabelled(fit.members, numbers)
+    members = numbers[fit.members]
     return Fit(members, fit.squares, fit.centres[order], fit.held[order], fit.seeds[order], fit.sizes[order])
 
 
