@@ -76,7 +76,7 @@ def character_counts(
         return counts
 
     parts = parallel_chunks(count, len(chosen))
-    return np.sum(parts, axis=0, dtype=np.int64)[..., :_CONTINUATION]
+    return np.array(parts, np.int64).sum(axis=0)[..., :_CONTINUATION]
 
 
 @kernel

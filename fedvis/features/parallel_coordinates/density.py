@@ -194,7 +194,7 @@ def tinted_line_counts(
 ) -> tuple[Counts, Bins]:
     """Like `line_counts` at half the levels, and the mean tint of the lines through each pixel."""
     dropped = (LEVELS * len(members) >> 32).bit_length()  # bits, so that a pixel's sum of tints fits into 32
-    counts, sums = np.split(_strips(axes, members, k, columns, tints >> dropped if dropped else tints), 2)
+    counts, sums = np.split(_strips(axes, members, k, columns, np.right_shift(tints, dropped)), 2)
     means = np.empty(counts.shape, np.uint8)
 
     def divide(group: int) -> None:

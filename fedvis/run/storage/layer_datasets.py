@@ -99,9 +99,12 @@ class LayerDataset:
 
 
 def _read_in_parallel(array: LazyArray, first: int, out: NDArray[np.float32]) -> None:
-    """Share out large rows. The recorder reads one at a time, and so starts no thread."""
-    rows = max(4 * CHUNK // max(out[0].size, 1), 1)
-    parallel_chunks(lambda a, b: array.read_into(out[a:b], first + a), len(out), rows)
+    """Share out several large rows. The recorder reads one at a time, and so starts no thread."""
+    flat, offset = out.reshape(-1), array.offset_of(first)
+    chunk = max(len(flat), 1) if len(out) == 1 else 5 * CHUNK
+    parallel_chunks(
+        lambda a, b: array.source.read_into(flat[a:b], offset + a * flat.itemsize), len(flat), chunk
+    )
 
 
 def narrow_last(stored: NDArray[Any], out: NDArray[np.float32]) -> None:
