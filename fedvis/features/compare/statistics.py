@@ -42,8 +42,10 @@ class SeedSummary:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Student's 95% interval of the mean."""
-        reach = _critical(self.n - 1) * self.sd / math.sqrt(self.n) if self.n > 1 else math.nan
+        """Student's 95% interval of the mean. It is NaN unless the seeds' values vary."""
+        reach = math.nan
+        if _varies(self.sd, abs(self.mean)):
+            reach = _critical(self.n - 1) * self.sd / math.sqrt(self.n)
         return self.mean - reach, self.mean + reach
 
 
@@ -80,9 +82,8 @@ def pairwise_test(a: str, b: str, first: BySeed, second: BySeed) -> PairwiseTest
     result = PairwiseTest(a, b, difference, seeds=(len(x), len(y)))
     if min(result.seeds) < 2:
         return replace(result, test="one seed" if min(result.seeds) else "no value")
-    rounding = 1e-12 * max(np.abs(x).max(), np.abs(y).max())
-    # Equal values mean that the seed was not used, and two equal differences are often a tie in a count.
-    if max(np.ptp(x), np.ptp(y)) <= rounding or (paired and len(x) == 2 and np.ptp(x - y) <= rounding):
+    spread = np.ptp(x - y) if paired else max(np.ptp(x), np.ptp(y))
+    if not _varies(spread, max(np.abs(x).max(), np.abs(y).max())):
         return replace(result, test="no variation")
     if paired:
         estimate, p = paired_mean(x - y)
@@ -96,6 +97,14 @@ def pairwise_test(a: str, b: str, first: BySeed, second: BySeed) -> PairwiseTest
 def corrected(tests: Sequence[PairwiseTest]) -> tuple[PairwiseTest, ...]:
     adjusted = holm([test.uncorrected_p for test in tests]).tolist()
     return tuple(replace(test, p=p) for test, p in zip(tests, adjusted, strict=True))
+
+
+def _varies(spread: float, size: float) -> bool:
+    """Say whether values of this size differ by more than rounding, without which there is no t-test.
+
+    Equal values mean that the seed was not used. Equal differences are often ties in a count.
+    """
+    return spread > 1e-12 * size
 
 
 def _welch(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:

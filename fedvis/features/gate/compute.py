@@ -20,7 +20,7 @@ from fedvis.features.gate.measurement import (
     measure,
     unmeasured,
 )
-from fedvis.features.gate.methods import method_outcomes
+from fedvis.features.gate.methods import method_verdicts
 from fedvis.features.gate.rules import Condition, DecisionRule, NoSuspects, Rule, parse_rule, parse_target
 from fedvis.features.gate.verdicts import Failure, Gate, Subject, Verdict
 from fedvis.kernels.statistics import Difference, Estimate
@@ -155,14 +155,10 @@ def check(
 
 
 def _method_gate(run: Run, rules: Sequence[Rule], question: Question) -> Gate:
-    verdicts = []
+    verdicts: list[Verdict] = []
     for rule in rules:
         try:
-            for passed, value, low, high, site, remark in method_outcomes(run, rule, question):
-                label = site and f"site = {site}"
-                verdict = Verdict(rule.text, passed, value, rule.bound, low, high, slice=label, remark=remark)
-                failure = Failure.INTERVAL if rule.holds(value, value, rule.bound) else Failure.VALUE
-                verdicts.append(verdict if passed else replace(verdict, failure=failure))
+            verdicts += method_verdicts(run, rule, question)
         except FedvisError as error:
             raise FedvisError(f'The rule "{rule.text}" cannot be tried.\n{error}') from None
     return Gate(max(run.epochs, default=0) if question.epoch is None else question.epoch, tuple(verdicts))

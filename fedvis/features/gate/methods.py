@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 from fedvis.errors import FedvisError
 from fedvis.features.compare.compute import Comparison, Question, compare, unsound
 from fedvis.features.compare.statistics import pairwise_test
 from fedvis.features.gate.measurement import check_sense
 from fedvis.features.gate.rules import Rule
+from fedvis.features.gate.verdicts import Failure, Verdict
 from fedvis.run import Run
 from fedvis.run.metrics import Logged
 from fedvis.run.task import task_of
@@ -18,17 +18,8 @@ from fedvis.words import counted, listed
 _CONSTANT = "The seeds give no variation to test against."
 
 
-class MethodOutcome(NamedTuple):
-    passed: bool
-    value: float  # the method's mean, or its difference from the other's
-    low: float
-    high: float
-    site: str | None  # under "on each site"
-    remark: str
-
-
-def method_outcomes(run: Run, rule: Rule, question: Question) -> Iterator[MethodOutcome]:
-    """`question` holds what the whole gate was given: the grouping, the epoch, the threshold and the site."""
+def method_verdicts(run: Run, rule: Rule, question: Question) -> Iterator[Verdict]:
+    """Try a rule. `question` holds what the whole gate was given, such as the grouping and the epoch."""
     sites = [each.value for each in rule.conditions if (each.name, each.comparison) == ("site", "=")]
     if rule.method is None:
         raise FedvisError('It does not say which method it is about. Add "for method NAME".')
@@ -59,17 +50,17 @@ def method_outcomes(run: Run, rule: Rule, question: Question) -> Iterator[Method
         if "%" in rule.text and result[rule.method].mean > 1:
             raise FedvisError(f"{metric.source} was not logged as a fraction. Leave out the %.")
     if not rule.each:
-        yield _outcome(result, rule, None)
+        yield _verdict(result, rule, None)
         return
     judged = [result[name] for name in (rule.method, rule.rival) if name is not None]
     names = dict.fromkeys(site for m in judged for history in m.histories.values() for site in history.sites)
     if not names:
         raise FedvisError(f"The runs of {rule.method} have no {rule.metric} by site.")
     for site in names:
-        yield _outcome(compare(run, replace(question, site=site), False), rule, site)
+        yield _verdict(compare(run, replace(question, site=site), False), rule, site)
 
 
-def _outcome(result: Comparison, rule: Rule, site: str | None) -> MethodOutcome:
+def _verdict(result: Comparison, rule: Rule, site: str | None) -> Verdict:
     methods = [result[name] for name in (rule.method, rule.rival) if name is not None]
     ours, *others = methods
     if others == [ours]:
@@ -82,14 +73,21 @@ def _outcome(result: Comparison, rule: Rule, site: str | None) -> MethodOutcome:
         value, (low, high) = ours.mean, ours.final.interval
         words, basis = f"{ours.name} has", counted(ours.final.n, "seed")
     doubts = list(unsound(methods, result.question.epoch))
-    holds = rule.holds(low, high, rule.bound)
+    failure = Failure.INCOMPLETE if doubts else None
     if math.isnan(low):
-        single = min(method.final.n for method in methods) < 2
+        single, failure = min(method.final.n for method in methods) < 2, Failure.UNDEFINED
         doubts.append("It takes two seeds or more to tell a method from its seed." if single else _CONSTANT)
-    elif not holds and rule.holds(value, value, rule.bound):
+    elif not rule.holds(value, value, rule.bound):
+        failure = Failure.VALUE
+    elif not rule.holds(low, high, rule.bound):
+        failure = Failure.INTERVAL
         doubts.append("The mean keeps to the rule, but its interval does not. More seeds would narrow it.")
-    interval = "" if math.isnan(low) else f"95% interval {low:.4g} to {high:.4g}; {basis}"
-    remark = f"{words} {'n/a' if math.isnan(value) else f'{value:.4g}'}" + f" ({interval})" * bool(interval)
-    return MethodOutcome(
-        holds and not doubts, value, low, high, site, ". ".join([remark, " ".join(doubts)]).strip()
+    remark = f"{words} {'n/a' if math.isnan(value) else f'{value:.4g}'}"
+    if not math.isnan(low):
+        remark += f" (95% interval {low:.4g} to {high:.4g}; {basis})"
+    return Verdict(
+        *(rule.text, not failure, value, rule.bound, low, high),
+        slice=site and f"site = {site}",
+        remark=" ".join([f"{remark}.", *doubts]),
+        failure=failure,
     )

@@ -45,6 +45,8 @@ def test_seeds_pair_by_name_if_at_least_half_are_shared():
         ([], [0.1, 0.2], "no value"),
         ([0.9, 0.9, 0.9], [0.8, 0.8, 0.8], "no variation"),
         ([0.7, 0.9], [0.6, 0.8], "no variation"),
+        ([0.7, 0.9, 0.8], [0.6, 0.8, 0.7], "no variation"),
+        ([0.7, 0.9, 0.8], [0.7, 0.9, 0.8], "no variation"),
     ],
 )
 def test_what_cannot_be_tested_has_no_p_and_costs_the_others_nothing(x, y, why):

@@ -27,6 +27,7 @@ def test_the_interval_over_seeds_must_keep_to_the_rule(sweep):
     }
     verdicts = fedvis.check(sweep, list(rules)).verdicts
     assert [verdict.passed for verdict in verdicts] == list(rules.values())
+    assert [verdict.failure for verdict in verdicts] == [None, "interval", "value", None, "interval"]
     assert (verdicts[0].value, verdicts[0].low, verdicts[0].high) == pytest.approx((0.2, low, high))
     by_site = fedvis.check(sweep, "accuracy >= 0.7 for method FedProx on each site").verdicts
     assert {v.slice: v.passed for v in by_site} == {"site = north": True, "site = south": False}
@@ -49,10 +50,25 @@ def test_a_doubt_fails_a_rule_that_would_hold(command, tmp_path, changes, cause)
     assert (outcome.code, (cause or "pass") in outcome.out) == (int(bool(cause)), True)
 
 
+@pytest.mark.parametrize(
+    ("values", "rule"),
+    [
+        ((0.5, 0.6, 0.55), "accuracy >= method a - 1% for method b"),
+        ((0.7, 0.7, 0.7), "accuracy >= 0.6 for method b"),
+    ],
+)
+def test_what_does_not_vary_over_the_seeds_has_no_interval_and_fails(tmp_path, values, rule):
+    write_logged(tmp_path, {f"{name}_s{seed}": own for name in "ab" for seed, own in enumerate(values)})
+    (verdict,) = fedvis.check(tmp_path, rule).verdicts
+    assert (verdict.passed, math.isnan(verdict.low), verdict.failure) == (False, True, "undefined")
+    assert verdict.remark.endswith("The seeds give no variation to test against.")
+
+
 def test_an_unfinished_run_or_a_stale_value_fails_unless_the_epoch_is_named(tmp_path):
     write_logged(tmp_path, CLEAR)
     with Recorder(tmp_path / "b_s3.h5", resume=True) as recorder:
-        assert "Unfinished" in fedvis.check(tmp_path, AHEAD).verdicts[0].remark
+        (verdict,) = fedvis.check(tmp_path, AHEAD).verdicts
+        assert ("Unfinished" in verdict.remark, verdict.failure) == (True, "incomplete")
         recorder.log(2, "global", role="global", metrics={"loss": 9})
     assert (fedvis.check(tmp_path, AHEAD).passed, fedvis.check(tmp_path, AHEAD, epoch=1).passed) == (
         False,
