@@ -69,6 +69,22 @@ def test_a_decline_is_found_and_scatter_is_not(tmp_path):
     )
 
 
+def test_a_fall_of_a_few_times_the_scatter_is_not_said_to_lie_within_it(tmp_path):
+    run = record(tmp_path / "r.h5", [0.99, 1.01] * 5 + [0.91])  # It falls by 4 times its scatter.
+    (said,) = (null.text for null in fedvis.findings(run).null_results if "declined" in null.text)
+    assert said == "The logged accuracy has not declined by both 3% and 5 times its scatter between epochs."
+
+
+@pytest.mark.parametrize("on", [None, "north"])
+def test_nothing_is_said_of_stragglers_unless_the_clients_were_timed(tmp_path, on):
+    with fedvis.Recorder(tmp_path / "r.h5") as recorder:
+        for epoch in 1, 2, 3:
+            recorder.log(epoch, "all", role="global", on=on, metrics={"accuracy": 0.9, "seconds": 5})
+    result = fedvis.findings(tmp_path / "r.h5")
+    assert "accuracy" in result.summary
+    assert not any("median time" in null.text for null in result.null_results)
+
+
 def test_the_first_screen_is_full(run):
     state, drawn = first_state(run), {}
     for panel, rect in placed(layout(run, state), Rect(0, 0, 1500, 800)):

@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from fedvis.evaluation.evaluation import Checkpoint, site_metrics
 from fedvis.evaluation.results import evaluation, offered_metrics
-from fedvis.features.federation.compute import STRAGGLER_FACTOR, costs, logged_costs
+from fedvis.features.federation.compute import STRAGGLER_FACTOR, costs
 from fedvis.features.findings.finding import (
     GRAVE,
     ONE_SEED,
@@ -138,7 +138,8 @@ def _decline(run: Run, criterion: _Criterion) -> Iterator[Finding | NullResult]:
     best += values[best : best + 3].tolist().index(smooth[best])
     scatter = np.median(np.abs(np.diff(values, 2))) / 1.65  # the standard deviation, if the noise is normal
     if criterion.worse(values[-1], values[best]) <= _NOISE * scatter:
-        yield NullResult(f"The {metric.name} has not declined by more than it scatters between epochs.")
+        bar = f"both {_LEAST_SHARE:.0%} and {_NOISE} times its scatter between epochs"
+        yield NullResult(f"The {metric.name} has not declined by {bar}.")
         return
     yield criterion.finding(
         "decline",
@@ -176,7 +177,8 @@ def _worst(run: Run, criterion: _Criterion) -> Iterator[Finding | NullResult]:
     worst = (min if metric.higher_is_better else max)(values, key=values.__getitem__)
     value = values.pop(worst)
     if not criterion.worse(value, others := float(np.median(list(values.values())))):
-        yield NullResult(f"No {kind} is more than {_LEAST_SHARE:.0%} worse than the others in {metric.name}.")
+        bar = f"{_LEAST_SHARE:.0%} worse than the others' median"
+        yield NullResult(f"No {kind} is more than {bar} in {metric.name}.")
         return
     detail = f"{whose} a {metric.name} of {value:.4g} at epoch {epoch}. The others' median is {others:.4g}."
     yield criterion.finding(
@@ -244,7 +246,7 @@ class Straggler(Evidence):
 
 
 def _straggler(run: Run) -> Iterator[Finding | NullResult]:
-    if "seconds" not in logged_costs(run):
+    if all(len(_of_clients(run, Logged.named("seconds"), epoch)) < 2 for epoch in run.epochs):
         return
     times = costs(run, "seconds")
     slow, timed = (

@@ -24,7 +24,8 @@ def test_a_hospital_with_more_cases_than_expected_is_named(tmp_path, shared):
 
 def test_labels_that_are_drawn_from_the_scores_are_calibrated_and_sound(tmp_path):
     run = Federation("digits", alpha=0.5).record(tmp_path / "r.h5")
-    assert "calibration" in by_kind(run)  # Ten epochs leave it underconfident.
+    found = by_kind(run)["calibration"]
+    assert "underconfident" in found.headline and "an O/E ratio for errors of 0." in found.detail
     for seed in range(4):
         assert not {"calibration", "label-errors"} & set(
             by_kind(calibrated(run, tmp_path / f"{seed}.h5", seed))
