@@ -50,7 +50,7 @@ def _step_epochs(by: int, app: Application) -> None:
 
 def _turn_table(by: int, app: Application) -> None:
     session = app.session
-    if table := session.slots.get("table") or session.slots.get("candidates"):
+    if table := next(filter(None, map(session.slots.get, ("table", "candidates", "worst-cases"))), None):
         first = max(session.state.first_row + by * rows_that_fit(table.height), 0)
         if by < 0 or first < (count.peek(session.run, session.state.selected(but="table")) or 0):
             session.apply(change(first_row=first))

@@ -20,6 +20,7 @@ from fedvis.app.workspace import MAIN
 from fedvis.features.tabs import TITLES, layout_of
 from fedvis.importers.options import AmbiguousSource, Options, Plan, reading
 from fedvis.importers.sources import open_run, plan_of
+from fedvis.run import Recorder, read_run
 from fedvis.run.compare import members
 from fedvis.sample import sample_path
 from fedvis.view.saved import load_view, save_view
@@ -171,6 +172,13 @@ def test_keys_and_controls_change_the_view_and_undo_takes_it_back(front, run):
     assert front.app.session.state.k == 4
     front.press("Ctrl+Shift+Z")
     assert front.app.session.state.k == 100
+
+
+def test_the_arrows_turn_the_table_of_worst_cases_too(front, tmp_path):
+    with Recorder(tmp_path / "r.h5", targets=np.arange(90.0)) as recorder:
+        recorder.log(1, "a", predictions=np.arange(90.0) * 1.1)
+    front.show(read_run(tmp_path / "r.h5")).press("3", "↓")
+    assert "worst-cases" in front.app.session.slots and front.app.session.state.first_row > 0
 
 
 def test_a_held_slider_is_one_undo_step_and_takes_the_keys(front, run):
