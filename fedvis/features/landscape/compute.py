@@ -101,7 +101,7 @@ def _paths(run: Run, scope: Scope, epoch: int) -> list[list[Checkpoint]]:
             party.name: [Checkpoint(before, party.name)] for party in run.roster(before) if party.has_weights
         }
     return [
-        [*starts.get(party.parent, ()), Checkpoint(epoch, party.name)]
+        [*starts.get(party.start, ()), Checkpoint(epoch, party.name)]
         for party in run.roster(epoch)
         if party.has_weights and party.role is not Role.STANDALONE
     ]

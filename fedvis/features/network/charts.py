@@ -17,7 +17,6 @@ from fedvis.plot.colours import VIRIDIS, diverging, faded, ink_on, shade
 from fedvis.plot.heatmap import brief
 from fedvis.plot.scene import Colour, Point, Rect, Target
 from fedvis.plot.text_metrics import width
-from fedvis.view.selection import TruthIs
 from fedvis.view.state import choose_instance, focus_on
 from fedvis.words import class_words, counted, listed
 
@@ -181,7 +180,7 @@ def _network(
                 canvas.dot(*room.middle, 0.55 * room.height / 2, canvas.theme.card, canvas.theme.muted)
             else:
                 glyph(room, at, node)
-            click = focus_on(SOURCE, TruthIs((node,))) if at == len(layers) - 1 else None
+            click = focus_on(SOURCE, layer.selections[node]) if layer.selections else None
             canvas.target(room, tip=_tip(diagram, at, node), click=click, lights=(layout, at, node))
         _name_nodes(canvas, layout, at, layer, margins[at > 0])
 

@@ -106,6 +106,7 @@ class DiagramLayer:
     names: tuple[str, ...]  # (groups,); empty for hidden layers, whose nodes go by their numbers
     means: NDArray[np.float64]  # (groups, series)
     dead: NDArray[np.bool_]  # (groups,)
+    selections: tuple[Selection, ...] = ()  # of output nodes: the instances of each one's class or label
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,6 +176,8 @@ def diagram(run: Run, epoch: int, party: str, most: int) -> Diagram:
     )
     instances = len(background_instances(run, REFERENCE))
     series, edges = strata(run), _edges(summary.matrices, layers)
+    if run.kind is not Kind.REGRESSION:
+        layers = (*layers[:-1], replace(layers[-1], selections=series.selections))
     return Diagram(party, series.names, layers, edges, instances, run.size, selections=series.selections)
 
 

@@ -14,11 +14,12 @@ from sklearn.metrics import log_loss, mean_squared_error
 from fedvis import FedvisError, Recorder, open_run
 from fedvis.errors import MissingData
 from fedvis.evaluation.evaluation import Checkpoint
+from fedvis.evaluation.masks import mask
 from fedvis.features.explain.compute import explain
 from fedvis.features.explain.inputs import BACKGROUND, background_rows
 from fedvis.features.explain.what_if import what_if
 from fedvis.features.landscape.compute import interpolation, landscape, own_loss
-from fedvis.features.network.panels import VIEW, NetworkView
+from fedvis.features.network.panels import VIEW, NetworkView, network_panel
 from fedvis.inference.runs import party_network
 from fedvis.view.explaining import Case
 from tests.features.explain.test_charts import quick, scenes
@@ -128,6 +129,30 @@ def test_every_panel_of_the_model_draws(tmp_path, kind):
     states += [("network", VIEW.put(quick(run), look.value)) for look in NetworkView]
     drawn = [(name, scene) for tab, state in states for name, scene in scenes(run, state, tab)]
     assert {name: problems for name, scene in drawn if (problems := list(clashes(scene)))} == {}
+
+
+@pytest.mark.parametrize("kind", ["regression", "multilabel"])
+@pytest.mark.parametrize("look", [NetworkView.OVERALL, NetworkView.SELECTION])
+def test_an_output_node_selects_the_instances_of_its_label_and_a_prediction_none(tmp_path, kind, look):
+    run, _ = record(tmp_path / "run.h5", kind)
+    state = VIEW.put(quick(run), look.value)
+    targets = network_panel(state).scene(run, state).targets
+    nodes = {target.tip.split("\n")[0]: target for target in targets if target.lights}
+    if kind == "regression":
+        assert nodes["prediction"].click is None
+    else:
+        assert (mask(run, nodes["dog"].click(state).selected()) == (LABELS[:, 1] == 1)).all()
+
+
+def test_a_personal_model_s_path_in_the_landscape_leads_from_its_own_last_weights(tmp_path):
+    weights = (random_weights([40, 1], seed) for seed in range(9))
+    with Recorder(tmp_path / "r.h5", targets=TARGETS, features=ROWS, model=mlp(next(weights))) as recorder:
+        for epoch in 1, 2:
+            for party, role in ("all", "global"), ("north", "local"), ("own", "personal"):
+                recorder.log(epoch, party, role=role, weights=next(weights))
+    plane = landscape(open_run(tmp_path / "r.h5"), "local", 2, grid=3).plane
+    starts = {plane.models[path[-1]].party: plane.models[path[0]] for path in plane.paths}
+    assert starts == {"all": (1, "all"), "north": (1, "all"), "own": (1, "own")}
 
 
 def test_a_run_of_values_has_the_weight_views_and_no_model_to_run(tmp_path):
