@@ -8,7 +8,7 @@ Two groups that nearly coincide give away the few instances between them, so the
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import compress
 
 import numpy as np
@@ -247,12 +247,25 @@ class DisclosureControl:
         own, rest = self._strata(selection, by_class), self._strata(None, by_class)
         distance = np.zeros_like(own)
         for group in groups:
-            size, inside = (self._strata(each, by_class) for each in (group, all_of(group, selection)))
+            try:
+                size, inside = (self._strata(each, by_class) for each in (group, all_of(group, selection)))
+            except MissingData:  # Summaries count one subgroup at a time.
+                return self._may_be_union(selection, groups, by_class)
             distance += inside if 2 * inside[0] < size[0] else size - inside
             if (distance >= self.fewest).all():
                 return False
             own, rest = own - inside, rest - size
         return bool(self._few(distance + (own if 2 * own[0] < rest[0] else rest - own)).any())
+
+    def _may_be_union(self, selection: Selection, groups: Sequence[Selection], by_class: bool) -> bool:
+        """Say whether the sizes alone allow `_nearly_union`: two sets differ by at least as much as those."""
+        sizes = np.array([self._strata(group, by_class) for group in groups])
+        sizes = np.vstack([sizes, self._strata(None, by_class) - sizes.sum(axis=0)])
+        for own, parts in zip(self._strata(selection, by_class), sizes.T, strict=True):
+            unions = reduce(lambda sums, part: np.union1d(sums, sums + part), parts, np.zeros(1, int))
+            if parts.any() and abs(unions - own).min() < self.fewest:
+                return True
+        return False
 
     def _strata(self, selection: Selection | None, by_class: bool) -> Counts:
         """Count the labelled instances, those that the final model scored, and their classes and groups."""
