@@ -103,6 +103,8 @@ def metric_of(run: Run, name: str, task: Task) -> Metric:
         require_low_scores(run, own)
     two_sided = computed and run.classes and Binary in computed.tasks and not computed.applies(own)
     hint = " Set one class against the rest to get it." if two_sided else ""
+    if computed and computed.applies(own) and run.summaries:
+        hint = f"\n{evaluation(run, task=task).lack}"
     offered = ", ".join(offered_metrics(run, task)) or "none"
     raise FedvisError(f'{run.name} has no metric "{name}". It has: {offered}.{hint}')
 

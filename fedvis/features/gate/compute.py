@@ -25,6 +25,7 @@ from fedvis.features.gate.rules import Condition, DecisionRule, NoSuspects, Rule
 from fedvis.features.gate.verdicts import Failure, Gate, Subject, Verdict
 from fedvis.kernels.statistics import Difference, Estimate
 from fedvis.run import Role, Run
+from fedvis.run.metrics import Area, Calibration
 from fedvis.run.task import task_of
 from fedvis.run.views import at_epoch, at_site
 from fedvis.view.selection import ScoreRange
@@ -271,7 +272,8 @@ def _failure(
     if rule.holds(ends[0], ends[-1], bound):
         return None, remarks
     if not rule.holds(value, value, bound):
-        return Failure.VALUE, remarks
+        is_open = not rule.ends and ends[0] < ends[1] and rule.may_hold(ends[0], ends[1], bound)
+        return Failure.NOISE if is_open else Failure.VALUE, remarks
     if rule.ends:
         return Failure.INTERVAL, [*remarks, "the value keeps to the rule, but its interval does not"]
     return Failure.NOISE, remarks
@@ -338,7 +340,11 @@ def _site_hint(run: Run, rule: Rule, party: str) -> Iterator[str]:
 
 def _has(other: Measured, now: Measured) -> str:
     if not math.isfinite(other.estimate.value):
-        return "has no value"
+        needs_scores = isinstance(other.metric, Area | Calibration) and other.is_inexact
+        return (
+            "has no value"
+            + "; a summary has the final model's scores alone, so compare a rate" * needs_scores
+        )
     basis = f" on {other.basis}" if other.basis and other.scored != now.scored else ""
     own = "".join(f" {remark}" for remark in other.remarks if remark.startswith("at "))  # its threshold
     return f"has {other.estimate.value:.6g}{basis}{own}"

@@ -9,7 +9,7 @@ import numpy as np
 from fedvis.errors import FedvisError, MissingData
 from fedvis.evaluation.evaluation import Checkpoint, Evaluation, site_metrics, site_of, sites_with, task_for
 from fedvis.evaluation.masks import mask
-from fedvis.evaluation.results import evaluation, metric_of, metric_title
+from fedvis.evaluation.results import metric_of, metric_title
 from fedvis.evaluation.scores import chosen_epoch, hard_parties, instance_losses
 from fedvis.features.federation.compute import group_words
 from fedvis.features.findings.deployed import as_deployed, deployed_name
@@ -43,11 +43,17 @@ class Measured:
 
     @property
     def is_inexact(self) -> bool:
-        """Whether the same instances could have given another value: by noise, or by their order in a bin."""
+        """Whether the same instances could have given another value: by noise, or by their order in a bin.
+
+        Tables without noise still round scores and values at random, and sample groups and weights.
+        """
         if not self.model:
             return False
         results = self.model.results(self.selection)
-        return results.noisy or (isinstance(self.metric, Area) and not results.exact_curves)
+        if results.noisy or (isinstance(self.metric, Area) and not results.exact_curves):
+            return True
+        sites = [] if results.has_instances else results.run.summaries.values()
+        return any(site.tables and (site.sampled or not isinstance(self.metric, Rate)) for site in sites)
 
     @property
     def noise(self) -> Estimate:
@@ -70,7 +76,10 @@ class Measured:
 
     @property
     def in_sample(self) -> bool:
-        return bool(self.model and self.model.is_in_sample(self.selection))
+        """Whether a threshold was found, on instances that it is judged on."""
+        return bool(
+            self.model and not np.isnan(self.estimate.value) and self.model.is_in_sample(self.selection)
+        )
 
 
 def measure(
@@ -330,8 +339,6 @@ def check_sense(run: Run, rule: Rule, metric: Metric, task: Task) -> None:
             raise FedvisError(
                 f"{rule.metric} lies from {low} to {high}. For a percentage, write {number:g}%."
             )
-    if isinstance(metric, Area) and not (evaluation(run).exact_curves or evaluation(run).noisy):
-        raise FedvisError(f"Counts do not give the exact {metric.name}. Ask for the recall at an FPR.")
 
 
 def _class_hint(run: Run, task: Task) -> str:

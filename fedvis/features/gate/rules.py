@@ -79,6 +79,10 @@ class Rule:
             return high < bound or low > bound
         return all(HOLDS[self.comparison](end, bound) and end <= self.ceiling for end in (low, high))
 
+    def may_hold(self, low: float, high: float, bound: float) -> bool:
+        """Say whether some number from `low` to `high` keeps to the rule."""
+        return any(self.holds(each, each, bound) for each in (low, high, min(max(bound, low), high)))
+
 
 def number_in(word: str) -> float | None:
     """A plain decimal, or a percentage."""

@@ -20,7 +20,7 @@ class Failure(StrEnum):
 
     VALUE = "value"  # The value breaks it.
     INTERVAL = "interval"  # The value keeps to it, and the interval does not.
-    NOISE = "noise"  # The value keeps to it, and privacy noise leaves that in doubt.
+    NOISE = "noise"  # The summaries' noise or bins leave it in doubt, on whichever side the value lies.
     UNDEFINED = "undefined"  # There is no value to compare.
     INCOMPLETE = "incomplete"  # Instances, sites or parties could not be judged, or the run is unfinished.
 
