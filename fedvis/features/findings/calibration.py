@@ -12,6 +12,7 @@ from fedvis.features.findings.finding import (
     ALPHA,
     FEWEST,
     MIN_EFFECT,
+    NEAR_MISS,
     Disclosure,
     Evidence,
     Finding,
@@ -20,6 +21,7 @@ from fedvis.features.findings.finding import (
     Redaction,
     Subgroup,
     estimate_words,
+    near_miss_words,
     p_words,
     site_words,
 )
@@ -69,6 +71,10 @@ class _Check:
         return self.gap >= MIN_EFFECT and bool((sides.max(axis=1) > _TOLERATED * sides.min(axis=1)).any())
 
     @property
+    def ratio_words(self) -> str:
+        return f"O/E ratio{' for errors' * self.of_errors} of {estimate_words(OE_RATIO, self.bins.oe_ratio)}"
+
+    @property
     def regret(self) -> float:
         """The errors that it costs, over all thresholds: a score that is off by d costs d² / 2."""
         return self.gap**2 / 2 * int(self.bins.size)
@@ -106,7 +112,7 @@ def miscalibration(run: Run, final: FinalModel) -> Iterator[Finding | NullResult
     ps = dict(zip(checks, holm([check.bins.p for check in checks]).tolist(), strict=True))
     clear = sorted((c for c in checks if ps[c] < ALPHA and c.is_material), key=lambda check: -check.regret)
     if not clear:
-        yield _null_result(run, final, checks, is_real=min(ps.values()) < ALPHA)
+        yield _null_result(run, final, ps)
         return
     whole = [check for check in clear if check.site is None]
     alike = [check.bins.oe_ratio.value for check in whole if check.of_errors == checks[-1].of_errors]
@@ -120,8 +126,9 @@ def miscalibration(run: Run, final: FinalModel) -> Iterator[Finding | NullResult
         yield _finding(run, final, first, ps[first], others)
 
 
-def _null_result(run: Run, final: FinalModel, checks: list[_Check], is_real: bool) -> NullResult:
-    """`is_real` says that some test is significant, and only its effect is too small."""
+def _null_result(run: Run, final: FinalModel, ps: dict[_Check, float]) -> NullResult:
+    """`ps` are the corrected p-values. Where one is significant, only its effect is too small."""
+    checks = list(ps)
     estimates = Estimate.stacked(check.bins.oe_ratio for check in checks)
     low, high = np.fmin.reduce(estimates.low), np.fmax.reduce(estimates.high)
     sites = sum(check.site is not None for check in checks)
@@ -129,15 +136,16 @@ def _null_result(run: Run, final: FinalModel, checks: list[_Check], is_real: boo
     left = len(run.site_names) - sites if len(run.site_names) > 1 else 0
     events = "positives or errors" if isinstance(final.task, Binary) else "errors"
     claim = f"The scores do not clearly expect too many or too few {events}{where}."
-    if is_real:
+    if min(ps.values()) < ALPHA:
         claim = f"The scores are off in the number of {events}{where}, but too little to be a finding."
-    return NullResult(
-        f"{claim} From {low:.2f} to {high:.2f} times the expected number is not ruled out."
-        + f" Not tested, for lack of instances: {counted(left, 'site')}." * bool(left),
-        kind=_KIND,
-        tests=len(checks),
-        missable=float(max(high - 1, 1 - low)),
-    )
+    text = f"{claim} From {low:.2f} to {high:.2f} times the expected number is not ruled out."
+    text += f" Not tested, for lack of instances: {counted(left, 'site')}." * bool(left)
+    near, closest = [check for check in checks if ps[check] < NEAR_MISS and check.is_material], ""
+    if check := min(near, key=ps.__getitem__, default=None):
+        text += near_miss_words(ps[check])
+        closest = f"It is an {check.ratio_words}{f' at {check.site}' * bool(check.site)}."
+    missable = float(max(high - 1, 1 - low))
+    return NullResult(text, kind=_KIND, tests=len(checks), missable=missable, closest=closest)
 
 
 def _elsewhere(checks: list[_Check]) -> str:
@@ -160,8 +168,7 @@ def _finding(run: Run, final: FinalModel, check: _Check, p: float, others: list[
     else:
         fault = f"{'under' if observed > expected else 'over'}estimate the chance of {class_words(event)}"
         count = f"{observed:,.0f} are labelled {event}"
-    site = check.site
-    ratio = f"O/E ratio{' for errors' * check.of_errors} of {estimate_words(OE_RATIO, check.bins.oe_ratio)}"
+    site, ratio = check.site, check.ratio_words
     if final.results(run).noisy:  # The counts would be mostly noise, and could exceed the instances.
         detail = f"About {size:,} instances{site_words(run)} give an {ratio}, corrected {p_words(p)}."
     else:

@@ -12,6 +12,7 @@ from fedvis.run.metrics import Metric
 from fedvis.view.selection import Selection
 
 ALPHA = 0.005  # for each question, after correcting for everything that it searched
+NEAR_MISS = 0.1  # a corrected p below this is no all-clear
 MIN_EFFECT = 0.005  # of a share: a smaller difference matters to nobody, however certain
 MIN_RATIO = 0.01  # the same for a metric without bounds, as a share of its value
 FEWEST = 20  # instances in a slice that is spoken of
@@ -193,6 +194,10 @@ def site_words(run: Run) -> str:
 
 def p_words(p: float) -> str:
     return "p < 0.0001" if p < 0.0001 else f"p = {p:.2g}"
+
+
+def near_miss_words(p: float) -> str:
+    return f" That is no all-clear: the closest has {p_words(p)} after correction."
 
 
 def estimate_fields(estimate: Estimate) -> dict[str, float]:

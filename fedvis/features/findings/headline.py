@@ -1,5 +1,6 @@
 """How good the final model is, beside what it takes no model to reach."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -47,9 +48,8 @@ def summary(run: Run, final: FinalModel, by_class: bool = True) -> str:
     )
     if not isinstance(final.task, Binary):
         return text
-    sensitivity, specificity = (
-        percent(1 - float(results.estimate(rate, final.party).value)) for rate in (FNR, FPR)
-    )
+    errors = (float(results.estimate(rate, final.party).value) for rate in (FNR, FPR))
+    sensitivity, specificity = ("unknown" if math.isnan(error) else percent(1 - error) for error in errors)
     rates = f"its sensitivity is {sensitivity} and its specificity {specificity}"
     return f"{text} At the threshold {final.task.threshold:g} {rates}."
 

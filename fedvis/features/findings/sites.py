@@ -194,7 +194,7 @@ def _own_instances_lack(run: Run, final: FinalModel) -> str:
     return f"To tell whether federating paid on a site's own instances, record {need}."
 
 
-def _unjudged_sites(run: Run, rows: Iterable[PartyComparison]) -> list[str]:
+def unjudged_sites(run: Run, rows: Iterable[PartyComparison]) -> list[str]:
     """Give the sites that have instances and a standalone model, and still no verdict."""
     judged = {row.site for row in rows if row.is_primary and not row.one_class}
     alone = {party.site for party in map(run.party, run.parties) if party.role is Role.STANDALONE}
@@ -222,7 +222,7 @@ def losing_sites(run: Run, final: FinalModel) -> Iterator[Finding | NullResult]:
     if absent and at_all_sites(run) is run:
         lack = f"The run holds no instance of {listed(absent, 4)}"
         yield NullResult(f"{lack}, so it cannot tell whether federating paid there.", False, kind=kind)
-    if unjudged := listed(_unjudged_sites(run, rows), 4):
+    if unjudged := listed(unjudged_sites(run, rows), 4):
         lack = "too few of its instances, or too few of one class"
         if run.summaries and (final.metric_is_chosen or final != final.at_default_threshold):
             lack += ", or no counts of its standalone model for this metric and threshold"

@@ -13,6 +13,7 @@ from fedvis.features.findings.final_model import FinalModel
 from fedvis.features.findings.finding import (
     ALPHA,
     FEWEST,
+    NEAR_MISS,
     Disclosure,
     Evidence,
     Finding,
@@ -23,6 +24,7 @@ from fedvis.features.findings.finding import (
     estimate_words,
     gap_words,
     is_material,
+    near_miss_words,
     p_words,
     site_words,
 )
@@ -43,7 +45,6 @@ from fedvis.run.task import Binary, Classification, Multiclass, Multilabel, task
 from fedvis.words import counted, listed
 
 _WORSE = 1.25  # times as far from a perfect model as the other instances
-_NEAR_MISS = 0.1  # a corrected p below this is no all-clear
 _TYPICAL = 0.1  # of the instances: the slice for which a null result gives the effect that it could miss
 _SIDES = tuple(metric for metric in METRICS if metric.key in ("recall", "specificity"))
 
@@ -193,10 +194,11 @@ def _null_result(
     ):
         size = "with a tenth of the instances" if kind == "slice" else "of average size"
         text += f" One {size} could be worse by {listed(missed)}, and go unseen."
-    text, closest = text + _too_small(run, kind, search, metrics) + _unsearched(run, final, kind), ""
-    near = [part for part in search.slices if part.metric in metrics and ALPHA <= part.p < _NEAR_MISS]
+    text += _untested_values(search, names) if kind == "slice" else _too_small(run, kind, search, metrics)
+    text, closest = text + _unsearched(run, final, kind), ""
+    near = [part for part in search.slices if part.metric in metrics and ALPHA <= part.p < NEAR_MISS]
     if part := min(near, key=lambda each: each.p, default=None):
-        text += f" That is no all-clear: the closest has {p_words(part.p)} after correction."
+        text += near_miss_words(part.p)
         own, rest = (
             part.metric.format(each.value, 1) for each in (part.difference.first, part.difference.second)
         )
@@ -213,6 +215,16 @@ def _too_small(run: Run, kind: str, search: SliceSearch, metrics: list[Metric]) 
         left, kind, "classes" if kind == "class" else f"{kind}s"
     )
     return f" Not tested, for lack of instances: {some}." * (left > 0)
+
+
+def _untested_values(search: SliceSearch, names: dict[Metric, str]) -> str:
+    """Name the columns in which a group went untested. Its value may be a person's, so it is not named."""
+    parts = [
+        f"{name} by {listed(keys, 4)}"
+        for metric, name in names.items()
+        if (keys := [by.removeprefix("feature: ") for by, own in search.untested if own is metric])
+    ]
+    return f" Some groups are too small to test, so this does not clear {', or '.join(parts)}." * bool(parts)
 
 
 def _unsearched(run: Run, final: FinalModel, kind: str) -> str:

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import combinations
+from itertools import combinations, compress
 from math import isqrt
 
 import numpy as np
@@ -87,6 +87,7 @@ class SliceSearch:
     slices: tuple[WeakSlice, ...]
     singles_by_metric: Counter[Metric]  # tests of one condition
     pairs: int  # and of two
+    untested: tuple[tuple[str, Metric], ...] = ()  # keys with a value that was too rare or noisy to test
 
     @property
     def singles(self) -> int:
@@ -150,7 +151,12 @@ def search_slices(
     counts = {
         metric: sum(int(key.eligible[side].sum()) for key in own) for side, metric in enumerate(metrics)
     }
-    return SliceSearch(tuple(tested), Counter(counts), pairs)
+    untested = tuple(
+        (by, metric)
+        for by, key in zip(keys, own, strict=True)
+        for metric in compress(metrics, key.has_rare_values)
+    )
+    return SliceSearch(tuple(tested), Counter(counts), pairs, untested)
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,6 +169,7 @@ class _Key:
     counts: NDArray[np.float64]  # (right and wrong, sides, conditions)
     eligible: NDArray[np.bool_]  # (sides, conditions)
     is_feature: bool
+    has_rare_values: NDArray[np.bool_]  # (sides,). A number has none, since its ranges are joined.
 
 
 @dataclass(frozen=True)
@@ -214,6 +221,7 @@ class _Screen:
         eligible = (sizes >= FEWEST) & (sizes <= largest)
         kept = np.flatnonzero(eligible.any(axis=0))
         is_feature = by.startswith("feature: ")
+        is_category = not any(isinstance(each.selection, ValueRange) for each in conditions)
         return _Key(
             [conditions[i] for i in kept],
             members[kept],
@@ -221,6 +229,7 @@ class _Screen:
             counts[..., kept],
             eligible[:, kept],
             is_feature,
+            ((sizes > 0) & (sizes < FEWEST)).any(axis=1) & is_category,
         )
 
     def singles(self, key: _Key) -> Iterator[_Candidate]:
@@ -322,7 +331,7 @@ def _search_tables(
     results: Evaluation, party: str, metrics: Sequence[Metric], keys: Sequence[str]
 ) -> SliceSearch:
     """Test every value that the sites' summaries hold."""
-    tests = []
+    tests, untested = [], []
     for by in keys:
         partition = results.partition(by)
         for condition in map(
@@ -335,4 +344,6 @@ def _search_tables(
                     continue
                 if min(difference.first.n, difference.second.n) >= FEWEST and difference.p == difference.p:
                     tests.append(((condition,), metric, difference))
-    return SliceSearch.of(tests)
+                else:
+                    untested.append((by, metric))
+    return replace(SliceSearch.of(tests), untested=tuple(dict.fromkeys(untested)))
