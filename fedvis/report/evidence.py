@@ -74,7 +74,13 @@ class ReportEvidence:
             yield from self._net_benefit(state)
         if table := self.subgroup_table:
             lead = "Among many rows, some differ by chance. The findings name those that pass a test."
-            yield Section("subgroups", "Subgroups", (), lead=lead, table=table)
+            yield Section("subgroups", "Subgroups", (), lead=lead + self._hidden_words(table), table=table)
+
+    def _hidden_words(self, table: tables.ReportTable) -> str:
+        """Keep a reader from taking a figure that is missing for one that is fine."""
+        has_gaps = any(tables.NOT_AVAILABLE in row.cells for row in table.rows)
+        words = " Where it says n/a, the noisy counts do not tell, and the model may do poorly there."
+        return words * (has_gaps and self.model.results().noisy)
 
     def _cohort(self) -> Section:
         lead = f"The model of epoch {self.model.epoch} is judged on these instances"
@@ -97,7 +103,7 @@ class ReportEvidence:
             "results",
             "Performance" + " by site" * (len(self.sites) > 1),
             (),
-            lead=lead,
+            lead=lead + self._hidden_words(table),
             table=table,
         )
 

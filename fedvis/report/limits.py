@@ -105,7 +105,8 @@ def _of_the_sample(evidence: ReportEvidence) -> Iterator[str]:
             )
     if model.results().noisy:
         yield (
-            "The sites added noise for privacy. The intervals include it, and counts marked ≈ are not exact."
+            "The sites added noise for privacy. The intervals include it, and counts marked ≈ are not exact. "
+            "Each table has its own noise, so their figures need not agree."
         )
     elif run.groups is None:
         yield (

@@ -7,7 +7,7 @@ from fedvis.features.federation.compute import group_words
 from fedvis.features.findings.compute import MOST_FINDINGS, Findings
 from fedvis.features.findings.finding import FEWEST, Finding, NullResult, gap_numbers
 from fedvis.features.findings.forgetting import ForgottenClass
-from fedvis.features.findings.sites import Gain, PartyComparison
+from fedvis.features.findings.sites import Gain, PartyComparison, unjudged_sites
 from fedvis.features.findings.suspects import Suspects, accusations
 from fedvis.report.verdict import Conclusion
 from fedvis.run import Run
@@ -35,6 +35,9 @@ def conclusion(
     site, final = run.site_names[0], result.final
     if not (alone := _standalone_rows(result)):
         need = f"a model trained on its data alone, and tested on {FEWEST} or more of its instances"
+        if unjudged_sites(run, result.comparisons):
+            need = "more of its instances, or more of its rarer class"
+            need += ", or less privacy noise" * final.results(run).noisy
         return Conclusion("", f"{_CANNOT_TELL} for {site}.", f"That takes {need}.")
     row = min(alone, key=lambda other: float(other.gain.value))
     gain, when = row.gain, "" if row.epoch == final.epoch else f", of epoch {row.epoch}"

@@ -200,7 +200,7 @@ def _page(
         requirements=required,
         figures=evidence.key_figures() if evidence else (),
         operating_point=operating_words(model) if model else "",
-        federating="" if options.one_site else verdict.federating_words(result),
+        federating="" if options.one_site else verdict.federating_words(run, result),
         result=result,
         summary=summary(run, final, control.by_class) if final else result.summary,
         compared_at=compared_at,

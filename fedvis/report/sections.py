@@ -128,6 +128,13 @@ def sections(
     return parts
 
 
+def _is_one_point(run: Run) -> bool:
+    """Say whether the sites counted the global model in one of several epochs alone, which gives no curve."""
+    if not (run.summaries and run.epochs[1:]):
+        return False
+    return sum(run.main_global(epoch) in counted_parties(run, epoch, None) for epoch in run.epochs) == 1
+
+
 def _personal(run: Run, state: ViewState, control: DisclosureControl) -> Iterator[Chart]:
     """A site gets a row only if it may have figures of its own, and so may each of its models."""
     if not is_personalised(run) or (control.final and control.final.party in control.parties):
@@ -151,7 +158,8 @@ def _performance(
         else tuple(offered)[:2]
     )
     mentioned = [finding.view.metric for finding in (*result.findings, *result.further)]
-    for metric in dict.fromkeys(name for name in (*usual, *mentioned, state.metric) if name in offered):
+    wanted = () if _is_one_point(run) else (*usual, *mentioned, state.metric)
+    for metric in dict.fromkeys(name for name in wanted if name in offered):
         if view := by_class if offered[metric].by_class else state:
             name = metric_title(run, offered[metric], task)
             yield Chart(_capital(name), PERFORMANCE, replace(view, metric=metric))
@@ -217,6 +225,10 @@ def _worst(control: DisclosureControl, by: str, party: str) -> Slices | None:
         return None
 
 
+def _noise_words(run: Run) -> str:
+    return " The counts hold privacy noise." * any(site.epsilon for site in run.summaries.values())
+
+
 def _capital(words: str) -> str:
     return words[0].upper() + words[1:]
 
@@ -224,7 +236,7 @@ def _capital(words: str) -> str:
 def _threshold(
     run: Run, state: ViewState, by_class: ViewState | None, control: DisclosureControl
 ) -> Iterator[Chart]:
-    rows = "Rows are the truth, columns what the party says."
+    rows = "Rows are the truth, columns what the party says." + _noise_words(run)
     if isinstance(control.task, Multilabel):
         if len(control.classes) == len(run.classes):
             yield Chart(LABELS.title, LABELS, state, wide=True, height=130 + 20 * min(len(run.classes), 30))
@@ -262,7 +274,7 @@ def _federation(run: Run, state: ViewState, control: DisclosureControl) -> Itera
         if metric in logged_costs(run):
             title = f"Cost in {cost_name(run, metric)}"
             yield Chart(title, COSTS, COST.put(state, metric))
-        if shown_metric(run, state):
+        if shown_metric(run, state) and not _is_one_point(run):
             spent = f"simulated {against}" if simulated(run, metric) else against
             yield Chart(f"Progress against {spent}", PROGRESS, AGAINST.put(state, against))
     if "epsilon" in logged_metrics(run):
@@ -309,11 +321,16 @@ def _sites(
                     own,
                     "Faint: on all that it scored.",
                 )
-            ]
+            ] * (not _is_one_point(run))
             if site in control.sites_by_class and isinstance(control.task, Classification):
                 others = [p.name for p in parties if p.site not in (None, site) and len(parties) > CROWD]
                 by_class = hiding(own, [*control.partial_by_class(scope), *others])
                 charts.append(
-                    Chart(f"Confusion on its instances at epoch {state.epoch}", CONFUSION, by_class)
+                    Chart(
+                        f"Confusion on its instances at epoch {state.epoch}",
+                        CONFUSION,
+                        by_class,
+                        _noise_words(run).strip(),
+                    )
                 )
             yield Section(f"site-{number}", f"Site {site}", tuple(charts), site)

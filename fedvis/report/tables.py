@@ -8,7 +8,7 @@ import numpy as np
 
 from fedvis.errors import MissingData
 from fedvis.evaluation.results import computed_metrics, metric_title
-from fedvis.features.findings.finding import shared_decimals
+from fedvis.features.findings.finding import FEWEST, shared_decimals
 from fedvis.features.gate.thresholds import JudgedModel
 from fedvis.kernels.statistics import Estimate
 from fedvis.report.cohorts import Cohort
@@ -168,7 +168,9 @@ def _positives_column(model: JudgedModel) -> dict[str, Column]:
             return WITHHELD
         results = model.results(cohort.selection)
         tp, fp, tn, fn = results.counts()[results.parties.index(model.party)]
-        return Cell(_count(tp + fn, results.noisy), percent((tp + fn) / (tp + fp + tn + fn or math.nan)))
+        is_swamped = results.noisy and results.labelled < FEWEST
+        share = "" if is_swamped else percent((tp + fn) / (tp + fp + tn + fn or math.nan))
+        return Cell(_count(tp + fn, results.noisy), share)
 
     return {class_words(model.task.score_name): cell} if isinstance(model.task, Binary) else {}
 

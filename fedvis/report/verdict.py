@@ -8,6 +8,7 @@ from itertools import groupby
 from fedvis.evaluation.evaluation import TRUTH, slice_keys
 from fedvis.evaluation.results import metric_title
 from fedvis.features.findings.compute import Findings
+from fedvis.features.findings.sites import unjudged_sites
 from fedvis.features.findings.suspects import Suspects
 from fedvis.features.gate.verdicts import Failure, Gate, Verdict
 from fedvis.report.evidence import ReportEvidence
@@ -22,16 +23,11 @@ _OUTCOMES = {
     None: "met",
     Failure.VALUE: "not met",
     Failure.INTERVAL: "unproven: the interval is too wide",
-    Failure.NOISE: "unproven: too much privacy noise",
+    Failure.NOISE: "unproven: the summaries leave it in doubt",
     Failure.UNDEFINED: "unproven: there is no value",
     Failure.INCOMPLETE: "unproven: results are missing",
 }
-_PAID = {
-    1: "paid for",
-    -1: "did not pay for",
-    0: "made no proven difference for",
-    None: "cannot be judged for",
-}
+_PAID = {1: "paid for", -1: "did not pay for", 0: "made no proven difference for"}
 
 
 @dataclass(frozen=True)
@@ -86,6 +82,8 @@ def evidence_conclusion(result: Findings, evidence: ReportEvidence | None) -> Co
     if not evidence:
         return Conclusion("", "The run holds too little to judge its model.", unstated)
     model = evidence.model
+    if model.lack(None):
+        return Conclusion("", "Not every site has a threshold that reaches the aim.", unstated)
     if (metric := evidence.headline).by_class and not evidence.by_class:
         return Conclusion("", "One class has too few instances to judge the model here.", unstated)
     estimate, baseline = model.estimate(metric), model.results().baseline(metric)
@@ -101,17 +99,21 @@ def evidence_conclusion(result: Findings, evidence: ReportEvidence | None) -> Co
     )
 
 
-def federating_words(result: Findings) -> str:
+def federating_words(run: Run, result: Findings) -> str:
     """Say for which sites federating paid, by their own instances and their hardest standalone model."""
     rows = [row for row in result.comparisons if row.is_primary and row.site]
-    verdicts = {
-        row.site: None if row.one_class else row.verdict for row in sorted(rows, key=lambda row: -row.verdict)
-    }
+    verdicts = {row.site: row.verdict for row in sorted(rows, key=lambda row: -row.verdict) if row.site}
+    unjudged = (
+        unjudged_sites(run, rows) if result.final and result.final.is_global and not run.compared else []
+    )
     parts = [
         f"{words} {sites}"
         for verdict, words in _PAID.items()
-        if (sites := listed(site for site, own in verdicts.items() if own == verdict))
+        if (
+            sites := listed(site for site, own in verdicts.items() if own == verdict and site not in unjudged)
+        )
     ]
+    parts += [f"cannot be judged for {listed(unjudged)}"] * bool(unjudged)
     return f"Against training alone, federating {'; it '.join(parts)}." if parts else ""
 
 
@@ -123,7 +125,11 @@ def requirements(
         verdicts = list(group)
         own = sorted(verdicts, key=bool)[:MOST_ROWS] if len(verdicts) > MOST_ROWS else verdicts
         named, valued = _allowed(run, own, control, options)
-        rows = {id(v): _row(v, figures) for v, name, figures in zip(own, named, valued, strict=True) if name}
+        rows = {
+            id(verdict): _row(verdict, figures, with_reason=bool(run.summaries) and control.fewest == 1)
+            for verdict, name, figures in zip(own, named, valued, strict=True)
+            if name
+        }
         yield from rows.values()
         if rest := [verdict for verdict in verdicts if id(verdict) not in rows]:
             failing = sum(not verdict.passed for verdict in rest)
@@ -156,8 +162,9 @@ def _allowed(
     return named, valued
 
 
-def _row(verdict: Verdict, with_figures: bool) -> Requirement:
-    value, note = EMPTY, ""
+def _row(verdict: Verdict, with_figures: bool, with_reason: bool) -> Requirement:
+    """The gate's own reason for a missing value may hold any figure, so it shows only `with_reason`."""
+    value, note = EMPTY, verdict.remark * (with_reason and verdict.failure is Failure.UNDEFINED)
     if subject := verdict.subject:
         estimate = verdict.estimate
         value = estimate_cell(subject.metric, estimate) if with_figures else WITHHELD

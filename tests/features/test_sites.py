@@ -22,7 +22,7 @@ from fedvis.features.sites.compute import (
     site_roc,
 )
 from fedvis.features.sites.matrix import site_matrix
-from fedvis.features.sites.panels import GAINS, layout
+from fedvis.features.sites.panels import GAINS, ROC, layout
 from fedvis.plot.scene import Rect
 from fedvis.privacy import Policy, release
 from fedvis.run import Recorder, Role
@@ -274,4 +274,6 @@ def test_a_site_of_one_class_has_no_gain_as_in_the_findings(tmp_path):
     assert [row.verdict_words for row in findings(run).comparisons] == ["gain", "one class only"]
     texts = GAINS.scene(run, first_state(run), 900, 400).texts
     assert "one class only" in texts and not any("20.0 (" in text for text in texts)
-    assert "better at 1 of 2 sites and worse at none" in " ".join(texts)
+    assert "better at 1 of 1 site and worse at none. It cannot be judged at west." in " ".join(texts)
+    texts = ROC.scene(run, first_state(run), 600, 400).texts
+    assert "No curve for west: too few of one class" in texts and "west" not in texts

@@ -28,13 +28,23 @@ _MOST_DOTS = 300  # that mark the threshold for the unnamed parties of a crowd
 _FEWEST_IN_BIN = 5  # instances. The share of fewer is mostly chance, so it is a faint dot off the curve.
 
 
-def roc(canvas: Canvas, curves: Curves, now: Confusions, *, log: bool, chosen: tuple[str, ...] = ()) -> None:
+def roc(
+    canvas: Canvas,
+    curves: Curves,
+    now: Confusions,
+    *,
+    log: bool,
+    chosen: tuple[str, ...] = (),
+    caution: str = "",
+) -> None:
     """Draw the ROC curves. On a log axis, a rate of zero lies on the left edge."""
     negatives = max(int(now.counts[:, 1:3].sum(axis=1).max()), 100)
     lowest = 10.0 ** -math.ceil(math.log10(negatives + 1)) if log else 0
     spans = Span("false-positive rate", lowest, 1, percent=True, log=log), _share("true-positive rate")
     if _has_curve(canvas, now, needs_negatives=True):
-        plot = _curves(canvas, spans, curves, now, lambda tp, fp, p, n: (ratio(fp, n), ratio(tp, p)), chosen)
+        plot = _curves(
+            canvas, spans, curves, now, lambda tp, fp, p, n: (ratio(fp, n), ratio(tp, p)), chosen, caution
+        )
         chance = np.geomspace(lowest, 1, 48) if log else np.array([0, 1])
         canvas.line(plot.x(chance), plot.y(chance), faded(canvas.theme.muted, 0.35), 1)
 
@@ -69,6 +79,7 @@ def _curves(
     now: Confusions,
     rates: Rates,
     chosen: tuple[str, ...],
+    caution: str = "",
 ) -> Plot:
     """Draw each party's curve with a dot on the threshold, which is all that a hard-label party has."""
     shown = [curves[party] for party in now.parties]
@@ -84,7 +95,7 @@ def _curves(
         areas = np.nan_to_num([float(curve.auc.value) for curve in shown])
         crowd = crowd.naming(now.parties[areas.argmax()], "best")
     rect = caution_partial(canvas, now.parties, now.counts.sum(axis=1), now.labelled)
-    plot = axes(canvas, crowd.lines.legend(canvas, rect), *spans)
+    plot = axes(canvas, crowd.lines.legend(canvas, canvas.caution(rect, caution)), *spans)
     crowd.draw(canvas, plot)
     for party, x, y in zip(now.parties, plot.x(xs[-1]).tolist(), plot.y(ys[-1]).tolist(), strict=True):
         if math.isnan(x + y):
@@ -127,16 +138,18 @@ def operating_points(
 ) -> None:
     """List each party's threshold.
 
-    With too few negatives for `fpr`, the next higher rate stands in, and a note says so.
+    With too few negatives for `fpr`, or no counted threshold within it, a higher rate openly stands in.
     """
     shown, negatives = [curves[party] for party in now.parties], int(now.counts[:, 1:3].sum(axis=1).max())
     possible = [
-        rate for rate in sorted(shown[0].at_fpr) if rate >= fpr and any(other.at_fpr[rate] for other in shown)
+        rate for rate in sorted(shown[0].at_fpr) if rate >= fpr and any(_reaches(own, rate) for own in shown)
     ]
     if all(curve.hard for curve in shown):
         canvas.message("These parties gave classes, not probabilities, so they have no threshold to choose.")
         return
     too_few = f"Too few negatives for {100 * fpr:g}%: {negatives:,} of the {round(1 / fpr):,} needed."
+    if any(curve.at_fpr[fpr] for curve in shown):
+        too_few = f"No threshold that the sites counted stays within {100 * fpr:g}%."
     if not possible:
         canvas.message(too_few)
         return
@@ -184,6 +197,12 @@ def operating_points(
             canvas.box(row._replace(left=0), faded(canvas.theme.accent, 0.15), rounding=3)
         tip, click = _offer(curve, point, now.independent)
         canvas.target(row._replace(left=0), tip=f"{party}\n{tip}", click=click, lights=party)
+
+
+def _reaches(curve: PartyCurve, fpr: float) -> bool:
+    """Say whether it has a point within this rate. Above the last edge of a binned one, nothing is known."""
+    point = curve.at_fpr[fpr]
+    return point is not None and (not curve.curve.binned or point.tp + point.fp > 0)
 
 
 def _attainable(point: OperatingPoint) -> bool:

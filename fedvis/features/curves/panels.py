@@ -1,6 +1,7 @@
 """Choosing a threshold: curves, calibration and confusion."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from fedvis.evaluation.cache import ask
@@ -21,6 +22,11 @@ LOG_AXIS = Setting("roc.log", True)
 TARGET_FPR = Setting("threshold.fpr", FPRS[0])
 
 
+def _log_axis(run: Run) -> Setting[bool]:
+    """Summaries have few points at low rates, so their axis starts linear."""
+    return replace(LOG_AXIS, default=False) if run.summaries else LOG_AXIS
+
+
 def _curves(chart: Callable[..., None], view: Context, **options: Any) -> Drawing:
     result = ask(curves, view.state.epoch, view.task.at(None), view.state.selected())
     return show(chart, result, at_threshold(view), chosen=chosen_parties(view.state), **options)
@@ -30,8 +36,8 @@ ROC = Panel(
     "roc",
     "ROC",
     "Dots mark the threshold. Click a curve to move it.",
-    lambda view: _curves(roc, view, log=LOG_AXIS.of(view.state)),
-    lambda run, state: [Toggle("log axis", LOG_AXIS.of(state), LOG_AXIS.put)],
+    lambda view: _curves(roc, view, log=_log_axis(view.run).of(view.state)),
+    lambda run, state: [Toggle("log axis", _log_axis(run).of(state), _log_axis(run).put)],
 )
 PRECISION_RECALL = Panel(
     "precision-recall",

@@ -20,6 +20,7 @@ from fedvis.features.federation.compute import (
     has_failed,
 )
 from fedvis.features.federation.crowd_charts import class_share_boxes, sampling_charts
+from fedvis.features.performance.charts import caution_incomplete
 from fedvis.plot.axes import (
     LEAST_PITCH,
     Span,
@@ -279,7 +280,8 @@ def learning_curve_lines(
     across = Span.around(name, spent, min(np.nanmin(spent), 0), whole=curves.against == "epochs")
     limits = (0, 1) if as_share else (-np.inf, np.inf)
     up = Span.around(result.name, lines.extent, *limits, percent=as_share)
-    plot, named = axes(canvas, lines.legend(canvas, canvas.rect), across, up), list(lines.named)
+    rect = caution_incomplete(canvas, canvas.rect, result, parties)
+    plot, named = axes(canvas, lines.legend(canvas, rect), across, up), list(lines.named)
     lines.draw_bands(canvas, plot, spent[:, 0])
     if not named:
         return

@@ -116,14 +116,14 @@ def performance_lines(
         canvas.message(f"The {whole.name} is n/a: {subject} {lacks}.")
     elif len(whole.epochs) == 1:
         scored = set(whole.table.where(~np.isnan(whole.table.values)).present)
-        rect = _caution_partial(canvas, canvas.rect, view.result, order)
+        rect = caution_incomplete(canvas, canvas.rect, view.result, order)
         _one_epoch(canvas, rect, view, [name for name in order if name in scored], chosen)
     else:
-        rect = lines.legend(canvas, _caution_partial(canvas, canvas.rect, view.result, order))
+        rect = lines.legend(canvas, caution_incomplete(canvas, canvas.rect, view.result, order))
         _over_epochs(canvas, rect, view, lines, epoch)
 
 
-def _caution_partial(canvas: Canvas, rect: Rect, result: Performance, order: Sequence[str]) -> Rect:
+def caution_incomplete(canvas: Canvas, rect: Rect, result: Performance, order: Sequence[str]) -> Rect:
     """Name the parties whose values are infinite, or not of all instances. Give the room that is left."""
     infinite = set(result.table.where(np.isinf(result.table.values)).present)
     if names := listed((name for name in order if name in infinite), 3):
@@ -214,7 +214,7 @@ def pinned_lines(
         place = rect._replace(top=rect.top + height * index, bottom=rect.top + height * (index + 1))
         canvas.text(0, place.top + 9, words, bold=True, room=place.width)
         if len(lines.extent):
-            room = _caution_partial(canvas, place.inset(top=17), result, order)
+            room = caution_incomplete(canvas, place.inset(top=17), result, order)
             _over_epochs(canvas, room, _PerformanceView(result, None), lines, epoch)
         else:
             canvas.message("No party that shows has scored a labelled instance of it.", place)

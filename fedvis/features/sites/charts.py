@@ -1,7 +1,8 @@
 """Forest plots with a row for each site, and other features' charts with sites in place of parties."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from fedvis.run import Role
 from fedvis.run.metrics import Calibration
 from fedvis.view.selection import ValueIn
 from fedvis.view.state import focus_on
-from fedvis.words import counted
+from fedvis.words import counted, listed
 
 _LEAST_PLOT = 110  # pixels that a forest plot keeps, at the cost of its columns of numbers
 
@@ -39,8 +40,16 @@ def matrix_table(canvas: Canvas, result: Slices, lineup: Sequence[str], party: s
 def site_roc_curves(
     canvas: Canvas, result: tuple[Curves, Confusions], *, sites: tuple[str, ...], chosen: tuple[str, ...] = ()
 ) -> None:
-    style_sites(canvas, result[0].parties, sites)
-    roc(canvas, *result, log=False, chosen=chosen)
+    """Leave out a site whose AUC is unknown: it lacks a class, or its curve would be mostly noise."""
+    curves, now = result
+    known = np.array([curve.hard or not np.isnan(curve.auc.value) for curve in curves.curves])
+    lack = f"No curve for {listed(compress(now.parties, ~known), 3)}: too few of one class"
+    if not known.any():
+        canvas.message(f"{lack}.")
+        return
+    style_sites(canvas, curves.parties, sites)
+    drawn = replace(now, parties=tuple(compress(now.parties, known)), counts=now.counts[known])
+    roc(canvas, curves, drawn, log=False, chosen=chosen, caution=lack * (not known.all()))
     _note_largest(canvas, len(sites))
 
 
@@ -156,8 +165,11 @@ def _gain_summary(result: SiteGains, rows: Sequence[_Row]) -> str:
         text += f" These {len(rows)} gain least." * (result.compared > len(rows))
     else:
         above, below = sum(row.estimate.low > 0 for row in rows), sum(row.estimate.high < 0 for row in rows)
+        unjudged = [row.site for row in rows if np.isnan(row.estimate.low)]
+        sites = counted(judged := len(rows) - len(unjudged), "site")
         text = f"By each site's own interval, the federation is {up} at {above} of {sites}"
-        text += f" and {down} at {below or 'none'}.{_by_chance(int(above + below), len(rows))}"
+        text += f" and {down} at {below or 'none'}.{_by_chance(int(above + below), judged)}"
+        text += f" It cannot be judged at {listed(unjudged, 3)}." * bool(unjudged)
     return (
         text if result.rival is Role.STANDALONE else f"{text} None trained alone, so local models stand in."
     )
