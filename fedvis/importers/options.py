@@ -11,6 +11,8 @@ from typing import Any, Self
 from fedvis.errors import FedvisError
 
 NONE = "none"
+BY_PARTY = "{party}"  # for --site-column: an instance's site is the party that scored it
+EVERY_PARTY = "*"  # for --global-party: each site's results are those of the global model
 KEEP_CASE, IGNORE_CASE = "keep", "ignore"
 
 
@@ -40,7 +42,7 @@ class Options:
     )
     class_names: str | None = _option("The classes in the order of the scores, with commas between.")
     positive_class: str | None = _option("The class of two that a single score is for.")
-    global_party: str | None = _option("The party that is the global model, or 'none'.")
+    global_party: str | None = _option("The global model, 'none', or '*' if it gave each site's results.")
     split: str | None = _option("The set of instances to show, such as test or val, or 'all'.")
     ignore: str | None = _option("Files, arrays or columns to leave out, as in 'old,*_backup'.")
     file_encoding: str | None = _option("The encoding of CSV and JSON files, if it is not UTF-8.")
@@ -63,6 +65,7 @@ class Options:
     group_column: str | None = _option("The column or array with each instance's patient or user.")
     weight_column: str | None = _option("The column or array with each instance's weight in a mean.")
     unnumbered_epoch: str | None = _option("The epoch at which to show what names none, such as epoch_best.")
+    site_column: str | None = _option("The column with each instance's site, or '{party}' for who scored it.")
 
     def stated(self) -> dict[str, str]:
         """Return the fields that have a value."""

@@ -68,7 +68,8 @@ def load_numbers(
     placed = scores or list(chain(*measured.values()))
     instances = index_instances([each.array for each in placed], labels, ids)
     check_size(placed, instances)
-    if planner.is_open and not (stated.party_column or ids) and len({each.party for each in placed}) == 1:
+    is_settled = stated.party_column or stated.site_column or ids
+    if planner.is_open and not is_settled and len({each.party for each in placed}) == 1:
         check_site(placed[-1], arrays)
     return LoadedNumbers(kind, scores, instances, planner.plan), measured, coordinates
 

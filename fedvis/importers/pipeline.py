@@ -27,9 +27,19 @@ from fedvis.importers.loading.scores import (
     score_arrays,
     without_unmatched,
 )
+from fedvis.importers.loading.sites import SiteLayout, site_layout
 from fedvis.importers.loading.splits import keep_split
 from fedvis.importers.names.selectors import select, select_all, split_names
-from fedvis.importers.options import KEEP_CASE, AmbiguousSource, Options, Reading, reading
+from fedvis.importers.options import (
+    BY_PARTY,
+    EVERY_PARTY,
+    KEEP_CASE,
+    NONE,
+    AmbiguousSource,
+    Options,
+    Reading,
+    reading,
+)
 from fedvis.importers.other_tasks import load_numbers
 from fedvis.importers.planning.classes import infer_classes, listed_classes
 from fedvis.importers.planning.columns import infer_labels, infer_scores, infer_text
@@ -40,6 +50,7 @@ from fedvis.importers.planning.numbers import infer_case_ids, infer_targets
 from fedvis.importers.planning.planner import Planner, infer_global_party
 from fedvis.importers.planning.plausibility import check_plausible
 from fedvis.importers.planning.scales import infer_scale
+from fedvis.importers.planning.sites import infer_site
 from fedvis.importers.planning.spelling import infer_headers, infer_letter_case, spellings
 from fedvis.importers.planning.tasks import case_ids, infer_groups, infer_task
 from fedvis.importers.report import ImportReport
@@ -129,22 +140,31 @@ def _load(arrays: Arrays, report: ImportReport, options: Options, target: Path |
     placed = [*loaded.scores, *chain(*measured.values())] if loaded else []
     scored = list(dict.fromkeys(each.slot for each in placed))
     logs = read_party_logs(list(filter(is_logged, others)), scored, coordinates, plan, report)
-    if not (slots := [*scored, *logs]):
+    if not (scored or logs):
         raise AmbiguousSource(
             "It holds no scores and no metrics by epoch.",
             [reading("it holds a value for each instance", task=Kind.VALUES)],
         )
-    attributes = {}
+    attributes, layout = {}, SiteLayout({})
     if loaded:
         loaded.describe(report)
         texts, others = select(arrays, plan, "text_column"), [a for a in others if not is_logged(a)]
         attributes = read_attributes(others, texts, loaded.instances, loaded.labels, report)
         attributes |= read_groups(arrays, loaded.instances, plan, report)
+        plan = planner.decide(infer_site, placed, loaded.instances, attributes["columns"])
+        layout = site_layout(placed, loaded.instances, attributes, logs, plan, report)
+    logs = layout.logs(logs)
+    slots = [*layout.sources, *logs]
     roles = {party: log.role for (_, party), log in logs.items() if log.role}
     plan = planner.decide(infer_global_party, [party for _, party in slots], roles)
     roles = writer.party_roles(slots, roles, plan, report)
+    if plan.site_column == BY_PARTY and plan.global_party == NONE:
+        report.note(
+            "global model", f"if it gave each site's results, add {Options(global_party=EVERY_PARTY)}"
+        )
     if target:
-        writer.write_run(target, loaded, measured, logs, attributes, roles, writer.import_notes(plan, report))
+        notes = writer.import_notes(plan, report)
+        writer.write_run(target, loaded, measured, logs, attributes, roles, layout, notes)
     elif loaded:
         loaded.truth()
         for score in loaded.scores:

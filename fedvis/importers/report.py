@@ -4,7 +4,8 @@ from collections import defaultdict
 
 from fedvis.words import listed
 
-_FIRST_TOPICS = ("instances", "task", "epoch", "party", "global model", "label", "score", "positive class")
+_FIRST_TOPICS = ["instances", "task", "epoch", "party", "site", "global model"]
+_FIRST_TOPICS += ["label", "score", "positive class"]
 
 
 class ImportReport:

@@ -140,7 +140,10 @@ def chosen_site(run: Run, site: str) -> str:
             "Choose a site in one run at a time, or set them side by side under Slices, by site."
         )
     if not run.site_names:
-        raise FedvisError(f"{run.name} has no column site with names, to tell which instances are whose.")
+        raise FedvisError(
+            f"{run.name} has no column site with names, to tell which instances are whose.\n"
+            "In results that you import, name it with --site-column."
+        )
     if (site := spelled_as(site, run.site_names)) not in run.site_names:
         known = listed(run.site_names, 20)
         raise FedvisError(f'{run.name} has no instances of the site "{site}". Its sites are {known}.')

@@ -184,7 +184,8 @@ _NO_SITES = Panel(
     "How each site fares with the federated model, and without it.",
     lambda view: say(
         "This run has no results by site. Call fedvis.site.log where the clients evaluate, give the Recorder "
-        "each site's test set with add_site or a column site, or log metrics= with on=."
+        "each site's test set with add_site or a column site, or log metrics= with on=. "
+        "For imported results, give --site-column under Imported."
     ),
 )
 

@@ -73,7 +73,7 @@ def score_into(folder: CheckpointFolder, target: Path, planner: Planner, report:
 
 def _kind(plan: Options) -> Kind:
     kind = kind_named(plan.task or Kind.CLASSIFICATION, "--task")
-    unused = {"value_columns", "group_column", "weight_column"} & plan.stated().keys()
+    unused = {"value_columns", "group_column", "weight_column", "site_column"} & plan.stated().keys()
     if unused or kind is Kind.VALUES:
         option = flag(min(unused)) if unused else "--task values"
         raise FedvisError(f"{option} is for saved results, and these are models to score. Leave it out.")

@@ -34,7 +34,8 @@ from fedvis.words import natural
 
 OUTSIDE = "a link that leads outside the folder: name it to have it read"
 _KEPT_VALUES = 2**24  # Arrays past so many are read again each time that they are needed.
-_PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib", ".ckpt")
+_PICKLES = (".pkl", ".pickle", ".joblib")
+_CHECKPOINTS = (".pt", ".pth", ".ckpt")
 _SHARD = re.compile(r"(^|[_. -])(batch|chunk|part|shard)[_-]?\d+(-.*)?$", re.IGNORECASE)
 
 
@@ -125,6 +126,8 @@ def _with_shared_levels(column: NamedArray, latest: dict[str, Values]) -> NamedA
 def _reason_to_skip(file: DataFile, in_folder: bool, options: Options) -> str | None:
     if is_selected(file.path, options.ignore):
         return "--ignore"
+    if file.suffix in _CHECKPOINTS:
+        return "a pickle can run code: save scores with numpy.save, or open checkpoints with an ONNX graph"
     if file.suffix in _PICKLES:
         return "a pickle can run code, so it is never opened: save the arrays with numpy.save"
     if not file.location.is_file() or file.suffix not in FORMAT_OF_SUFFIX:

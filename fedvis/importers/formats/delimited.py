@@ -103,7 +103,9 @@ def _blocks(file: DataFile) -> Iterator[bytes]:
     label, unpacked, size = f"Reading {file.location.name}", 0, file.size
     with pa.OSFile(os.fsencode(file.location)) as raw:
         source = pa.CompressedInputStream(raw, "gzip") if file.is_gzipped else raw
-        stream = io.BufferedReader(pa.transcoding_input_stream(source, file.encoding or "utf8", "utf8"))
+        stream = io.BufferedReader(
+            pa.transcoding_input_stream(source, file.foreign_encoding or "utf8", "utf8")
+        )
         while block := stream.read(_BLOCK):
             lines = [block]
             quotes = block.count(b'"') if b'"' in block else 0  # Finding is much faster than counting.

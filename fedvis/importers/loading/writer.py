@@ -18,10 +18,11 @@ from fedvis.importers.loading.join import InstanceIndex
 from fedvis.importers.loading.metrics import PartyLog
 from fedvis.importers.loading.numbers import LoadedNumbers
 from fedvis.importers.loading.scores import ScoreArray, ScoreScale
+from fedvis.importers.loading.sites import SiteLayout
 from fedvis.importers.names import vocabulary as v
 from fedvis.importers.names.selectors import join_names, split_names
 from fedvis.importers.names.slots import Slot
-from fedvis.importers.options import NONE, Options
+from fedvis.importers.options import EVERY_PARTY, NONE, Options
 from fedvis.importers.report import ImportReport
 from fedvis.importers.values import Values, as_text, equal
 from fedvis.kernels.threads import prefetched
@@ -76,7 +77,7 @@ def party_roles(
         for p in parties
     }
     roles |= {p: Role.PERSONAL for p in parties if stated.get(p) is Role.PERSONAL or v.personal_site(p)}
-    wanted = plan.global_party
+    wanted = "global" if plan.global_party == EVERY_PARTY else plan.global_party
     global_parties = [] if wanted == NONE else [wanted] if wanted and wanted in roles else split_names(wanted)
     for name in global_parties:
         if name not in roles:
@@ -129,6 +130,7 @@ def write_run(
     logs: dict[Slot, PartyLog],
     attributes: dict[str, Any],
     roles: dict[str, Role],
+    layout: SiteLayout,
     notes: dict[str, Any],
 ) -> None:
     scores = {score.slot: score for score in loaded.scores} if loaded else {}
@@ -137,21 +139,24 @@ def write_run(
         for each in placed:
             values[each.slot][name] = each
     parties_of = defaultdict(list)
-    for epoch, party in sorted(scores | values | logs, key=lambda slot: slot[0]):
+    for epoch, party in sorted(layout.sources | logs, key=lambda slot: slot[0]):
         parties_of[epoch].append(party)
     if loaded:
-        columns = _key_columns(loaded.instances, [*loaded.scores, *chain(*measured.values())], roles)
-        attributes = attributes | loaded.truth() | {"columns": columns | attributes["columns"]}
+        columns = _columns(loaded.instances, attributes["columns"], layout.column)
+        attributes = attributes | loaded.truth() | {"columns": columns}
         if not (loaded.scores or attributes["columns"]):  # Nothing else says how many instances there are.
             attributes["ids"] = np.arange(loaded.instances.size)
 
-    def results(slot: Slot) -> dict[str, Any]:
+    def read(slot: Slot) -> dict[str, Any]:
         if not loaded:
             return {}
         own = {name: value_array(loaded.instances, each) for name, each in values.get(slot, {}).items()}
         return (loaded.outputs(scores[slot]) if slot in scores else {}) | ({"values": own} if own else {})
 
-    sites = party_sites(roles)
+    def results(slot: Slot) -> dict[str, Any]:
+        return layout.outputs(slot[1], list(map(read, layout.sources.get(slot, ()))))
+
+    sites = party_sites(roles) | layout.owners([p for p in roles if roles[p] is not Role.GLOBAL])
     slots = [(epoch, party) for epoch, parties in parties_of.items() for party in parties]
     ready = prefetched(results, slots, threads=2)  # More would hold more scores, and wait for the recorder.
     with silent_recorder(target, notes=notes, **attributes) as recorder, closing(ready):
@@ -226,18 +231,12 @@ def _report_disagreement(loaded: LoadedScores, report: ImportReport) -> None:
         )
 
 
-def _key_columns(
-    instances: InstanceIndex, placed: list[ScoreArray], roles: dict[str, Role]
-) -> dict[str, Column]:
-    """Keep the ids, unless they only count the rows, and the site of each party's own instances."""
+def _columns(instances: InstanceIndex, read: dict[str, Column], sites: Column | None) -> dict[str, Column]:
+    """Add the ids, unless they only count the rows, and the sites."""
     columns = {}
     ids = instances.ids
     if ids is not None and not equal(ids, np.arange(len(ids))) and "\0" not in as_text(ids[0]):
         columns["id"] = Column.categorical([ids.tolist()]) if ids.dtype == object else Column(ids)
-    if instances.has_own_sets:
-        sites, owners = np.full(instances.size, None, object), party_sites(roles)
-        for score in placed:
-            if roles[score.party] in (Role.LOCAL, Role.PERSONAL):
-                sites[instances.rows_of(score.array)] = owners.get(score.party, score.party)
-        columns["site"] = Column.categorical([sites.tolist()])
-    return columns
+    if sites and "site" in read and not equal(read["site"].as_categorical().values, sites.values):
+        columns["original site"] = read["site"]
+    return columns | read | ({"site": sites} if sites else {})

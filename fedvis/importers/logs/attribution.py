@@ -41,6 +41,11 @@ def add_value(
         on = None
     if not model.name and (prefixed := _PARTY_PREFIX.fullmatch(metric)):
         metric, model = prefixed[2], model.named(prefixed[1]) if prefixed[1] != "global" else model
+    if model.role is Role.LOCAL and v.says(metric, v.OF_GLOBAL_IN_DOUBT):
+        log.mapping.append(
+            f"\"{metric}\" is read as of each client's own model. If it is the global model's on the "
+            'client\'s data, begin its name with "global_model"'
+        )
     if (phase := _text(cells.get(Key.PHASE, "")).lower()) and not v.says(metric, v.EXAMPLES):
         metric = f"{metric}_{phase}"
     elif phase and not v.says(phase, v.TRAINING):

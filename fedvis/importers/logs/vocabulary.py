@@ -47,7 +47,7 @@ _INSTANCE = _any_word(
     r"|image|patient|subject|case|scan|slice|doc|document|utterance|prompt|file|filename|text|domain|row)"
     r"(_id|_idx|_index|_name)?$"
 )
-EXAMPLES = re.compile(r"^(examples|(n|num)_(train_)?(samples|examples|instances))$")
+EXAMPLES = re.compile(r"^(examples|(n|num)_(train_)?(samples|examples|instances)|(n|num)_train|train_size)$")
 TRAINING = _any_word(r"train|training|fit")
 CLOCK = _any_word(r"time|timestamp|date|datetime|created|duration")
 OF_OWN_TRAINING = re.compile(
@@ -59,6 +59,7 @@ GLOBAL = re.compile(
     r"^(global|federated|server|aggregated?|aggregator|average|avg|mean|fed_?(avg|prox))(_model)?$"
 )
 OF_GLOBAL = _any_word(r"global_model")
+OF_GLOBAL_IN_DOUBT = re.compile(rf"^global_(?!model)\w*{METRIC.pattern}")
 STANDALONE = _any_word(r"standalone|centrali[sz]ed|pooled|solo|local_only")
 PERSONAL = re.compile(r"^personal(i[sz]ed)?(_model)?$")
 OWN_STANDALONE = re.compile(r"^(standalone|solo|local_only)(_model)?$")  # each site's, unlike a pooled model

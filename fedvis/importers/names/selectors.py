@@ -11,7 +11,7 @@ from functools import lru_cache
 from fedvis.errors import FedvisError
 from fedvis.importers.arrays import ArrayPath, Arrays, NamedArray
 from fedvis.importers.names.vocabulary import DataKind, kind_of
-from fedvis.importers.options import NONE, Options, flag
+from fedvis.importers.options import BY_PARTY, NONE, Options, flag
 from fedvis.words import listed, natural
 
 _SUFFIXES_OF_FORMAT = {
@@ -68,7 +68,7 @@ def is_selected(path: Sequence[str], option: str | None) -> bool:
 def select(arrays: Sequence[NamedArray], options: Options, field: str) -> Arrays:
     """Give the arrays that an option names. A name that selects nothing is refused, not passed over."""
     option = getattr(options, field)
-    if option in (None, "", NONE) or (field, option) == ("id_column", "row"):
+    if option in (None, "", NONE) or (field, option) in (("id_column", "row"), ("site_column", BY_PARTY)):
         return []
     endings = _by_ending(frozenset(array.path for array in arrays))
     paths: set[ArrayPath] = set()

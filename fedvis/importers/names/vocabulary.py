@@ -69,6 +69,13 @@ _GLOBAL = _set("global federated fed fedavg fedprox aggregate aggregated aggrega
 _STANDALONE = _set("standalone centralized centralised baseline solo pooled")
 _RANKING = _set("rank ranks ranking decile percentile quantile top correct fold cv")
 _PERSONAL = re.compile(r"(?i)^personal(i[sz]ed)?[ _/-]+|[ _/-]+personal(i[sz]ed)?$")
+_PLACES = _set("site sites silo hospital clinic institution center centre")
+_OWN_MODEL = r"(local[ _-]only|local|standalone|solo|personal(i[sz]ed)?)([ _-]model)?"
+_MODEL = rf"(?P<model>{_OWN_MODEL}|(global|federated|fedavg|fedprox|aggregated)([ _-]model)?)"
+_MODEL_AND_SITE = [
+    re.compile(form, re.IGNORECASE)
+    for form in (rf"{_MODEL}([ _/-]+((on|at)[ _-])?(?P<site>.+?))??", rf"(?P<site>.+?)[ _/-]+{_MODEL}")
+]
 
 # A number is one token, also as 0.5 or 1e-3.
 TOKEN = re.compile(r"[Ff]1(?!\d)|[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+(?:\.\d+)*(?:[eE][-+]?\d+)?")
@@ -210,7 +217,35 @@ def is_global(name: str) -> bool:
 
 
 def is_standalone(name: str) -> bool:
-    return bool(_STANDALONE & words(name))
+    return bool(_STANDALONE & words(name)) or {"local", "only"} <= words(name)
+
+
+def is_own_model(name: str) -> bool:
+    """Whether it is a kind of model that each site has one of, such as `local`, and names no site."""
+    return bool(re.fullmatch(_OWN_MODEL, name, re.IGNORECASE))
+
+
+@lru_cache(maxsize=65_536)
+def model_and_site(party: str) -> tuple[str, str]:
+    """Split `north/global` or `global_on_north` into `global` and `north`. Either may be empty."""
+    match = next(filter(None, (form.fullmatch(party) for form in _MODEL_AND_SITE)), None)
+    return (match["model"], match["site"] or "") if match else ("", party)
+
+
+def site_key(name: str) -> str:
+    """Give one key for `Client_03`, `site 3` and `3`."""
+    core = [word for word in tokens(name) if word not in PARTY - {"model", "classifier"} | SITE]
+    return " ".join(word.lstrip("0") or "0" for word in core) or name
+
+
+def names_places(name: str) -> bool:
+    """Whether a column of this name says where an instance is from, as `Hospital` and `site_id` do."""
+    return len(core := words(name) - _KEY_FILLER) == 1 and core <= _PLACES
+
+
+def names_people(name: str) -> bool:
+    """Whether its words are ids of patients rather than texts to classify."""
+    return has_only(name, {"patient", "pid", "mrn", "case"})
 
 
 def personal_site(name: str) -> str | None:

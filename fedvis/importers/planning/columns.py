@@ -26,7 +26,7 @@ from fedvis.importers.values import (
 from fedvis.run import Kind
 from fedvis.words import listed
 
-_DESCRIBING = ("value_columns", "group_column", "weight_column")
+_DESCRIBING = ("value_columns", "group_column", "weight_column", "site_column")
 _WEAK_LABELS = {"class", "category", "outcome", "diagnosis", "answer", "expected", "reference"}
 
 
@@ -152,7 +152,8 @@ def infer_text(arrays: Arrays, plan: Options) -> Options:
     """Take what is called a text, or else a column of words that hardly repeat."""
     texts = [array for array in arrays if array.is_text and array.ndim == 1]
     free = without(texts, select_all(arrays, plan, "label_column", "score_columns", "id_column"))
-    varied = [a for a in free if v.kind_of(a.name) is None and len(a.distinct) > max(len(a) / 2, 20)]
+    unnamed = (array for array in free if v.kind_of(array.name) is None and not v.names_people(array.name))
+    varied = [array for array in unnamed if len(array.distinct) > max(len(array) / 2, 20)]
     texts = [array for array in texts if array_kind(array) is DataKind.TEXT] or varied
     return Options(text_column=selector((a for a in texts if a.name == texts[0].name), arrays))
 

@@ -9,7 +9,14 @@ import numpy as np
 from fedvis.importers.arrays import Arrays, NamedArray, frames, without
 from fedvis.importers.loading.join import id_core, label_contents, unmatched_ids
 from fedvis.importers.names.selectors import select, select_all, selector
-from fedvis.importers.names.vocabulary import DataKind, IdRank, array_kind, id_rank, is_of_a_model
+from fedvis.importers.names.vocabulary import (
+    DataKind,
+    IdRank,
+    array_kind,
+    id_rank,
+    is_of_a_model,
+    names_people,
+)
 from fedvis.importers.options import AmbiguousSource, Options, reading
 from fedvis.importers.planning.keys import counts_rows
 from fedvis.importers.planning.order import check_positions
@@ -50,6 +57,7 @@ def _is_row_index(array: NamedArray) -> bool:
 def _named_ids(table: Arrays) -> Arrays:
     """Take the surest name. An id that repeats is a group's if it says so, or stands beside a unique one."""
     named = [array for array in table if array_kind(array) is DataKind.ID and array.factors.codes.max() >= 0]
+    named += [array for array in table if array.is_text and names_people(array.name) and array.is_unique]
     named.sort(key=lambda array: id_rank(array.name))
     for array in named:
         rank = id_rank(array.name)

@@ -65,8 +65,11 @@ def infer_keys(arrays: Arrays, plan: Options) -> Options:
         stated["score"] = [a for a in arrays if a.is_column and array_kind(a) is DataKind.METRIC]
     kinds = {array: DataKind[field.upper()] for field, group in stated.items() for array in group}
     keys = _scalar_keys([array for array in arrays if not array.shape])
+    sites = select(arrays, plan, "site_column")
     for table in frames(arrays).values():
         by_kind = grouped(table, lambda array: kinds.get(array) or array_kind(array))
+        for kind in (DataKind.PARTY, DataKind.SITE) if by_kind[DataKind.SCORE] else ():
+            by_kind[kind] = without(by_kind[kind], sites)
         by_kind[DataKind.ID] = [a for a in by_kind[DataKind.ID] if a in kinds or not plan.id_column]
         for key, chosen in _TableKeys(table, by_kind).infer(plan).items():
             keys[key] += chosen

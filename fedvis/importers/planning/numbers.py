@@ -35,7 +35,9 @@ def _candidates(arrays: Arrays, plan: Options) -> Arrays:
 
     A stray word makes text of a column of results. That stays in, so that loading refuses it.
     """
-    taken = select_all(arrays, plan, "label_column", "id_column", "group_column", "weight_column")
+    taken = select_all(
+        arrays, plan, "label_column", "id_column", "group_column", "weight_column", "site_column"
+    )
     free = [
         array
         for array in without(arrays, taken)

@@ -23,7 +23,7 @@ def check_plausible(loaded: LoadedScores, arrays: Arrays, plan: Options, stated:
     """`stated` are the user's own options."""
     sample = sorted(loaded.scores, key=lambda score: score.epoch)[-_SAMPLE:]
     labels, names = loaded.instances.labels, loaded.classes.names
-    if not stated.party_column and len({score.party for score in loaded.scores}) == 1:
+    if not (stated.party_column or stated.site_column) and len({score.party for score in loaded.scores}) == 1:
         check_site(sample[-1], arrays)
     if not stated.id_column:
         _check_repeats(loaded, sample, arrays, plan)
