@@ -21,6 +21,7 @@ from fedvis.evaluation.scores import (
     party_row,
     passing_scores,
     predictions,
+    require_decisions,
     require_low_scores,
     scored_parties,
     target_bits,
@@ -79,7 +80,7 @@ class InstanceEvaluation(Evaluation):
         )
 
     def answers(self, metric: Metric) -> bool:
-        lacks = isinstance(metric, Area | Loss | Calibration) and lacks_low_scores(self.run, self.task)
+        lacks = metric.needs_probabilities and lacks_low_scores(self.run, self.task)
         return not lacks and super().answers(metric)
 
     @property
@@ -195,12 +196,11 @@ class InstanceEvaluation(Evaluation):
 
     def _lacks(self, metric: Metric, model: Checkpoint) -> bool:
         """Whether the metric needs probabilities, and the model gave classes."""
-        return isinstance(metric, Area | Loss | Calibration | Recalibration) and self.run._member(*model).hard
+        return metric.needs_probabilities and self.run._member(*model).hard
 
     def _ranked(self, metric: Metric, outputs: Floats, models: Sequence[tuple[int, str]]) -> Floats:
         """For a metric of ranks, log-odds replace the scores that single precision has made equal."""
-        if isinstance(metric, Area | Loss | Calibration):
-            require_low_scores(self.run, self.task)
+        (require_low_scores if metric.needs_probabilities else require_decisions)(self.run, self.task)
         if not isinstance(metric, Area):
             return outputs
         known = [self.run.log_odds(*model, own) for model, own in zip(models, outputs, strict=True)]

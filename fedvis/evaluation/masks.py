@@ -17,6 +17,7 @@ from fedvis.evaluation.scores import (
     party_row,
     party_scores,
     predictions,
+    require_decisions,
     task_labels,
 )
 from fedvis.evaluation.values import values
@@ -101,6 +102,7 @@ def _calls(run: Run, party: str, how: kinds.HasOutcome) -> tuple[Mask, Mask]:
     if (task := task_of(run, how.threshold, how.positive)).threshold is None:
         said = _said(run, how.epoch, party)
         return said == how.positive, (said != how.positive) & (said >= 0)
+    require_decisions(run, task)
     scores, bound = _scores(run, how.epoch, party, task), np.float32(task.threshold)
     return scores >= bound, scores < bound
 

@@ -188,10 +188,15 @@ def require_low_scores(run: Run, task: Task, above: float = 0) -> None:
         )
 
 
-@cached_by_epoch
-def decisions(run: Run, epoch: int, task: Task) -> Decisions:
+def require_decisions(run: Run, task: Task) -> None:
+    """Stop a query whose threshold lies among the scores that the run holds only approximately."""
     if task.threshold is not None:
         require_low_scores(run, task, task.threshold)
+
+
+@cached_by_epoch
+def decisions(run: Run, epoch: int, task: Task) -> Decisions:
+    require_decisions(run, task)
     if isinstance(task, Classification) and _is_mostly_unscored(run, epoch):
         return _decisions_by_span(run, epoch, task)
     if isinstance(task, Classification) and task.threshold is None:
@@ -236,6 +241,7 @@ def own_outputs(run: Run, epoch: int, party: str, task: Task) -> EpochScores:
 @cached_by_epoch
 def correctness(run: Run, epoch: int, party: str, task: Task) -> tuple[Bits, Bits]:
     """Where a party is right, and where wrong. Unless its epoch is at hand, only its own scores are read."""
+    require_decisions(run, task)
     query, key = _reader(epoch, task)
     if query.peek(run, *key) or decisions.peek(run, epoch, task):
         whole, row = decisions(run, epoch, task), party_row(run, epoch, party, task)

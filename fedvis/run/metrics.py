@@ -53,6 +53,7 @@ class Metric:
     per_label: bool = False  # of many labels, it is their mean (macro); others pool all labels (micro)
 
     thresholded: ClassVar[bool] = False  # it depends on the threshold
+    needs_probabilities: ClassVar[bool] = False  # it rests on the exact scores, and not on decisions
 
     @property
     def sign(self) -> int:
@@ -193,6 +194,7 @@ class Area(Metric):
     of: Callable[[NDArray[np.float64]], Estimate]  # takes (parties, sums), as `Curve.sums` gives them
     of_precision: bool = False  # it lies under the precision-recall curve, and not under the ROC curve
     tasks: tuple[type[Task], ...] = (Binary, Multilabel)
+    needs_probabilities = True
 
     def linearise(self, observed: Observations) -> Linearised:
         scores, sides = observed.two_sided()
@@ -229,6 +231,7 @@ class Loss(Metric):
     higher_is_better: bool | None = False
     undefined: str = "needs labelled instances, and probabilities rather than classes"
     by_class: bool = False
+    needs_probabilities = True
 
     def terms(self, task: Task, outputs: Floats, truth: NDArray) -> Floats:
         """The loss on each instance. With many labels, it is the mean over the known ones."""
@@ -250,6 +253,7 @@ class Calibration(Metric):
     of: Callable[[ScoreBins], Estimate]
     undefined: str = "needs labelled instances, and probabilities rather than classes"
     tasks: tuple[type[Task], ...] = (Classification,)
+    needs_probabilities = True
 
     def estimate(self, observed: Observations) -> Estimate:
         return self.of(observed.score_bins())
@@ -263,6 +267,7 @@ class Recalibration(Metric):
     bounds: tuple[float, float] = (-np.inf, np.inf)
     higher_is_better: bool | None = None
     undefined: str = "needs instances of both sides, and probabilities rather than classes"
+    needs_probabilities = True
 
     def linearise(self, observed: Observations) -> Linearised:
         scores, events = observed.scores, observed.task.target(observed.truth) == 1

@@ -7,9 +7,14 @@ import pytest
 
 import fedvis
 from fedvis.errors import FedvisError, MissingData
+from fedvis.evaluation.results import evaluation
+from fedvis.evaluation.scores import correctness
 from fedvis.features.contributions.replay import averaging, scores_without
 from fedvis.ledger import KEYS, Chain, verify_ledger
 from fedvis.run import Recorder, read_run, save_compact
+from fedvis.run.metrics import FPR
+from fedvis.run.task import task_of
+from fedvis.view.selection import HasOutcome, Outcome
 from tests.federations import federate
 
 
@@ -67,6 +72,10 @@ def test_with_many_classes_the_audit_and_the_linked_views_agree(many_classes):
         lambda run: fedvis.performance(run, "log_loss", positive="c"),
         lambda run: fedvis.performance(run, "recall", positive="c", threshold=0.25),
         lambda run: fedvis.curves(run, positive="c"),
+        lambda run: fedvis.performance(run, "calibration_slope", positive="c"),
+        lambda run: fedvis.performance(run, "calibration_intercept", positive="c"),
+        lambda run: fedvis.performance(run, selection=HasOutcome("p1", Outcome.FP, 2, 0.01, positive=2)),
+        lambda run: correctness(read_run(run.path), 2, "p1", task_of(run, 0.01, "c")),
     ],
 )
 def test_what_needs_a_class_s_low_scores_is_refused(many_classes, question):
@@ -74,6 +83,15 @@ def test_what_needs_a_class_s_low_scores_is_refused(many_classes, question):
     question(exact)
     with pytest.raises(MissingData, match="3 likeliest classes"):
         question(compact)
+
+
+def test_a_low_threshold_is_refused_with_groups_too(tmp_path):
+    path = tmp_path / "run.h5"
+    labels, scores = np.arange(60) % 30, np.random.default_rng(0).dirichlet(np.ones(30), 60)
+    with Recorder(path, labels=labels, groups=np.arange(60) // 2, compact=True) as recorder:
+        recorder.log(1, "north", scores=scores)
+    with pytest.raises(MissingData, match="3 likeliest classes"):
+        evaluation(run := read_run(path), task=task_of(run, 0.03, 2)).measure(FPR)
 
 
 def test_the_summary_and_the_report_say_that_a_run_is_compact(many_classes, command, tmp_path):
