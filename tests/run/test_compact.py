@@ -341,6 +341,18 @@ def test_views_read_compact_models_and_only_the_whole_run_is_copied(path):
         save_run(with_only(run, "c"), path.with_name("part.h5"))
 
 
+def test_abandoned_weights_are_not_copied_without_the_models_that_they_rest_on(path):
+    recorder, start = begun(path)
+    with recorder:
+        models = train(recorder, start, (1, 2))
+    with Recorder(path, resume=True) as recorder:
+        recorder.resume_from(1)
+    (abandoned,) = read_run(path).abandoned
+    assert_near(abandoned, {(2, "c"): models[2, "c"]})
+    with pytest.raises(FedvisError, match="copied whole"):
+        save_run(abandoned, path.with_name("abandoned.h5"))
+
+
 def test_a_compact_copy_keeps_all_else(path, command):
     recorder = Recorder(path, labels=[0, 1], notes={"seed": 3}, higher_is_better={"regret": False})
     recorder.log(0, "all", role="global", weights=(start := first_model()))

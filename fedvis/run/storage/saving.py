@@ -105,6 +105,10 @@ def _whole(run: Run) -> StoredRun:
     stored = run.base if isinstance(run, RunView) and run.view.scorer else run
     if not isinstance(stored, StoredRun):
         raise FedvisError(f"{run.name} is a view of a compact run, which can only be copied whole.")
+    if stored._attempt is not None and any(p.has_weights for n in stored.epochs for p in stored.roster(n)):
+        raise FedvisError(
+            f"The abandoned weights of {run.name} rest on its other epochs, so it can only be copied whole."
+        )
     return stored
 
 
