@@ -1,5 +1,6 @@
 """Test sets by site: `add_site` and `on=` give the run that a pooled set with a column "site" gives."""
 
+import os
 import shutil
 
 import h5py
@@ -174,6 +175,15 @@ def test_resuming_copies_nothing_and_closing_copies_once(path, monkeypatch):
         recorder.log(1, "north", scores=[0, 1])
         assert (copies, reader.refreshed().epochs, reader.refreshed().finished) == ([], [1], False)
     assert len(copies) == 1 and reader.refreshed().finished
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no modes.")
+def test_a_private_run_stays_private_when_a_site_joins(path):
+    Recorder(path).close()
+    path.chmod(0o600)
+    with Recorder(path, resume=True) as recorder:
+        recorder.add_site("north", labels=[0, 1])
+    assert path.stat().st_mode & 0o777 == 0o600
 
 
 def test_the_log_of_a_job_that_detaches_stays_short(path, monkeypatch):

@@ -132,7 +132,12 @@ def fsync_file(path: Path) -> None:
 
 def copy_file(source: Path, target: Path) -> None:
     shutil.copyfile(source, target)
-    with suppress(OSError):  # A private file stays private, where its file system has modes.
+    copy_mode(source, target)
+
+
+def copy_mode(source: Path, target: Path) -> None:
+    """Keep a private file private, where its file system has modes."""
+    with suppress(OSError):
         shutil.copymode(source, target)
 
 

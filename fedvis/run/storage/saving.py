@@ -18,7 +18,7 @@ from fedvis.run.epochs import SCORES, Blob, Epoch, Party, Span, StaleRead
 from fedvis.run.instances import ROOT_MEMBERS
 from fedvis.run.scores import score_shape
 from fedvis.run.snapshot import Run
-from fedvis.run.storage.disk import FileRef, copy_file, fsync, write_all, write_errors
+from fedvis.run.storage.disk import FileRef, copy_file, copy_mode, fsync, write_all, write_errors
 from fedvis.run.storage.epoch_groups import StoredEpoch, epoch_at, epoch_path, lay_out_epoch, numbered_groups
 from fedvis.run.storage.hdf5 import opened, root_attribute
 from fedvis.run.storage.hdf5_writer import (
@@ -195,8 +195,7 @@ def _lay_out_merged(
     interruption: str | None,
 ) -> None:
     is_rewritten = bool(state.instances.added)  # A copy would keep the room of all that it replaces.
-    if not is_rewritten:
-        copy_file(state.file.source.path, temp)
+    (copy_mode if is_rewritten else copy_file)(state.file.source.path, temp)
     with edit_hdf5(temp, "w" if is_rewritten else "r+") as hdf5:
         if is_rewritten:
             _copy_foreign_members(state.file.source, hdf5)
