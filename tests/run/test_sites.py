@@ -177,6 +177,26 @@ def test_resuming_copies_nothing_and_closing_copies_once(path, monkeypatch):
     assert len(copies) == 1 and reader.refreshed().finished
 
 
+def test_metrics_that_are_added_later_move_no_array(path, monkeypatch):
+    with Recorder(path, labels=[0, 1]) as recorder:
+        for epoch in (1, 2, 3):
+            recorder.log(epoch, "north", scores=[0, epoch / 4], weights=[np.ones(2)], metrics={"loss": epoch})
+    before, fill, filled = read_run(path), saving._fill, set()
+    monkeypatch.setattr(saving, "_fill", lambda *given: (filled.add(given[1].path), fill(*given)))
+    with Recorder(path, resume=True) as recorder:
+        for epoch in (1, 2, 3):
+            recorder.log(epoch, "north", metrics={"cost": 5}, examples=7)
+            recorder.log(epoch, "north", metrics={"cost": 6}, on="west")
+        recorder.log(3, "north", values={"dice": [0.5, 1]})
+    assert filled == {"epochs/3"}
+    for epoch in (run := read_run(path)).epochs:
+        (party,) = run.roster(epoch)
+        assert (party.metrics, party.site_metrics) == ({"loss": epoch, "cost": 5}, {"cost": {"west": 6}})
+        assert party.examples == 7 and run.stamp(epoch)[-1] != before.stamp(epoch)[-1]
+        assert run.scores(epoch, "north").tolist() == [0, epoch / 4]
+        assert run.weights(epoch, "north")["0"].tolist() == [1, 1]
+
+
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no modes.")
 def test_a_private_run_stays_private_when_a_site_joins(path):
     Recorder(path).close()

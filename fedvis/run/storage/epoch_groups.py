@@ -21,6 +21,18 @@ from fedvis.run.storage.hdf5 import Array, Group, LazyArray
 from fedvis.run.storage.hdf5_writer import fixed_strings, link_name, preallocate
 from fedvis.run.storage.layer_datasets import LayerDataset, lay_out_layer, narrow_last
 
+_ABOUT_PARTIES = (
+    "parties",
+    "roles",
+    "sites",
+    "parents",
+    "hard",
+    "examples",
+    "metric_names",
+    "metrics",
+    "site_metrics",
+)
+
 
 def epoch_path(number: int, attempt: int | None = None) -> str:
     """Where fedvis writes an epoch of the run, or one of an abandoned attempt."""
@@ -337,19 +349,7 @@ def lay_out_epoch(
         whole = Span(0, shape[0])
         return [(epoch.span(layer, p.name) or whole).within(*whole) if p.has(layer) else None for p in owners]
 
-    group.attrs["revision"] = fixed_strings(revision)
-    group["parties"] = fixed_strings([party.name for party in parties])
-    group["roles"] = fixed_strings([party.role.value for party in parties])
-    if any(party.site for party in parties):
-        group["sites"] = fixed_strings([p.site or (p.name if p.role is Role.LOCAL else "") for p in parties])
-    if any(party.parent for party in parties):
-        group["parents"] = fixed_strings([party.parent or "" for party in parties])
-    if any(party.hard for party in parties):
-        group["hard"] = [party.hard for party in parties]
-    if any(party.examples is not None for party in parties):
-        group["examples"] = [-1 if party.examples is None else party.examples for party in parties]
-    _write_metrics(group, [party.metrics for party in parties])
-    _SiteMetrics.write(group, parties)
+    write_parties(group, revision, parties)
     for blob in Blob:
         is_scores = blob is Blob.COMPACT_SCORES
         sizes = [
@@ -374,6 +374,25 @@ def lay_out_epoch(
     if any(has_log_odds):
         group["has_log_odds"] = has_log_odds
         lay_out_layer(group, "log_odds", spans(SCORES, compress(parties, has_log_odds)), shape)
+
+
+def write_parties(group: h5py.Group, revision: str, parties: Sequence[Party]) -> None:
+    """Write all of an epoch but its large arrays, in place of what the group has of that."""
+    for name in _ABOUT_PARTIES:
+        group.pop(name, None)
+    group.attrs["revision"] = fixed_strings(revision)
+    group["parties"] = fixed_strings([party.name for party in parties])
+    group["roles"] = fixed_strings([party.role.value for party in parties])
+    if any(party.site for party in parties):
+        group["sites"] = fixed_strings([p.site or (p.name if p.role is Role.LOCAL else "") for p in parties])
+    if any(party.parent for party in parties):
+        group["parents"] = fixed_strings([party.parent or "" for party in parties])
+    if any(party.hard for party in parties):
+        group["hard"] = [party.hard for party in parties]
+    if any(party.examples is not None for party in parties):
+        group["examples"] = [-1 if party.examples is None else party.examples for party in parties]
+    _write_metrics(group, [party.metrics for party in parties])
+    _SiteMetrics.write(group, parties)
 
 
 def _write_metrics(group: h5py.Group, rows: Sequence[Mapping[str, float]]) -> None:

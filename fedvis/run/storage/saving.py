@@ -19,7 +19,14 @@ from fedvis.run.instances import ROOT_MEMBERS
 from fedvis.run.scores import score_shape
 from fedvis.run.snapshot import Run
 from fedvis.run.storage.disk import FileRef, copy_file, copy_mode, fsync, write_all, write_errors
-from fedvis.run.storage.epoch_groups import StoredEpoch, epoch_at, epoch_path, lay_out_epoch, numbered_groups
+from fedvis.run.storage.epoch_groups import (
+    StoredEpoch,
+    epoch_at,
+    epoch_path,
+    lay_out_epoch,
+    numbered_groups,
+    write_parties,
+)
 from fedvis.run.storage.hdf5 import opened, root_attribute
 from fedvis.run.storage.hdf5_writer import (
     edit_hdf5,
@@ -167,10 +174,11 @@ def merge_log(state: RunState, lock: WriterLock, interruption: str | None) -> No
     if not (wal := state.wal):
         return
     shape = score_shape(state.instances.size, len(class_names(state)), kind_of(state))
+    amended = {epoch.path for epoch in _amended(state).values()}
     logged = {  # After new sites, the arrays of every epoch are longer.
         path: epoch if isinstance(epoch, LoggedEpoch) else LoggedEpoch(path, wal, shape[0], epoch)
         for path, epoch in state.by_path().items()
-        if isinstance(epoch, LoggedEpoch) or state.instances.added
+        if (isinstance(epoch, LoggedEpoch) and path not in amended) or state.instances.added
     }
     try:
         if not wal.merged.path.exists():
@@ -187,6 +195,15 @@ def merge_log(state: RunState, lock: WriterLock, interruption: str | None) -> No
     lock.publish(wal.merged.path, root_attribute(wal.merged, "edition"))
 
 
+def _amended(state: RunState) -> dict[int, LoggedEpoch]:
+    """Find the changed epochs whose arrays can stay in place. Only groups that fedvis wrote have a revision."""
+    return {
+        number: epoch
+        for number, epoch in state.epochs.items()
+        if isinstance(epoch, LoggedEpoch) and epoch.keeps_stored_arrays and state.file.epochs[number].revision
+    }
+
+
 def _lay_out_merged(
     state: RunState,
     temp: Path,
@@ -201,7 +218,7 @@ def _lay_out_merged(
             _copy_foreign_members(state.file.source, hdf5)
             state.instances.load().write(hdf5)
         else:
-            _drop_changed_epochs(state, hdf5)
+            _amend_or_drop_epochs(state, hdf5)
         write_header(hdf5, state.file.identity, finished=True, interruption=interruption)
         write_json(hdf5, "notes", state.notes)
         write_json(hdf5, "higher_is_better", state.higher_is_better)
@@ -214,12 +231,14 @@ def _lay_out_merged(
             lay_out_epoch(group, str(epoch.revision), epoch.parties(), epoch, shape, has_log_odds)
 
 
-def _drop_changed_epochs(state: RunState, hdf5: h5py.File) -> None:
+def _amend_or_drop_epochs(state: RunState, hdf5: h5py.File) -> None:
     with opened(state.file.source) as root:
         stored = numbered_groups(root.group("epochs"))
-    groups = hdf5.require_group("epochs")
+    groups, amended = hdf5.require_group("epochs"), _amended(state)
     for number, name in stored.items():
-        if state.epochs.get(number) is not state.file.epochs[number]:
+        if epoch := amended.get(number):
+            write_parties(groups[name], str(epoch.revision), epoch.parties())
+        elif state.epochs.get(number) is not state.file.epochs[number]:
             del groups[name]
 
 

@@ -25,6 +25,8 @@ from fedvis.run.storage.epoch_groups import StoredEpoch, epoch_at
 from fedvis.run.storage.hdf5 import opened
 from fedvis.run.storage.stored_instances import instance_count
 
+_STORED_BLOBS = dict.fromkeys(Blob, (None,))
+
 
 def parts_folder(path: Path) -> Path:
     return path.with_name(f"{path.name}.parts")
@@ -100,7 +102,7 @@ class LoggedParty:
     @classmethod
     def of_stored(cls, party: Party) -> "LoggedParty":
         layers = frozenset(filter(party.has, (SCORES, *party.values)))
-        return cls(party, blobs=dict.fromkeys(Blob, (None,)), stored=layers)
+        return cls(party, blobs=_STORED_BLOBS, stored=layers)
 
 
 def layer_extents(record: Mapping[str, Any], segment: int) -> dict[str, Extent]:
@@ -188,6 +190,13 @@ class LoggedEpoch(Epoch):
 
     def parties(self) -> list[Party]:
         return [entry.party for entry in self.entries.values()]
+
+    @property
+    def keeps_stored_arrays(self) -> bool:
+        """Whether it has the parties and the arrays of the run file's epoch, and only adds such as metrics."""
+        entries = self.entries.values()
+        are_stored = all(not entry.layers and entry.blobs == _STORED_BLOBS for entry in entries)
+        return are_stored and self.stored is not None and self.names == list(self.stored.names)
 
     @cached_property
     def is_sparse(self) -> bool:  # type: ignore[override]
