@@ -98,19 +98,16 @@ class _PatternEpoch(Epoch):
     def parties(self) -> list[Party]:
         return self._parties
 
-    def read_layer(self, layer: str, names: Sequence[str], out: NDArray[np.float32]) -> None:
-        ends = np.cumsum([own.sizes.sum() for own in self._sites])
-        scores = np.empty(out.shape[1], np.float32)
+    def read_layer(self, layer: str, names: Sequence[str], first: int, out: NDArray[np.float32]) -> None:
+        rows = slice(first, first + out.shape[1])
         for name, row in zip(names, out, strict=True):
-            scores.fill(np.nan)
-            for own, end in zip(self._sites, ends, strict=True):
-                if name in own.scores:
-                    scores[end - own.sizes.sum() : end] = np.repeat(own.scores[name], own.sizes)
+            by_site = [np.repeat(own.scores.get(name, np.nan * own.sizes), own.sizes) for own in self._sites]
+            scores = np.concatenate(by_site, dtype=np.float32)[rows]
             if row.ndim == 1:
                 row[:] = scores
             else:
                 row[:] = 0 * scores[:, None]
-                row[np.arange(len(row)), self._labels], row[:, -1] = scores, 1 - scores
+                row[np.arange(len(row)), self._labels[rows]], row[:, -1] = scores, 1 - scores
 
 
 class JointRows(Run):

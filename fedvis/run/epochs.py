@@ -120,18 +120,9 @@ class Epoch(ABC):
     def parties(self) -> Sequence[Party]:
         """The parties as they were logged: a site or a parent that was left to its default is None."""
 
-    def read_layer(self, layer: str, names: Sequence[str], out: NDArray[np.float32]) -> None:
-        """Put the unchecked scores or values of the named parties into the rows of `out`."""
+    def read_layer(self, layer: str, names: Sequence[str], first: int, out: NDArray[np.float32]) -> None:
+        """Fill (parties, instances, ...) `out` with unchecked scores or values, from instance `first` on."""
         raise NotImplementedError
-
-    def read_window(
-        self, layer: str, names: Sequence[str], first: int, size: int, out: NDArray[np.float32]
-    ) -> None:
-        """The same for as many of the `size` instances from `first` on as `out` has room for."""
-        whole = np.empty((1, size, *out.shape[2:]), np.float32)
-        for position, name in enumerate(names):
-            self.read_layer(layer, [name], whole)
-            out[position] = whole[0, first : first + out.shape[1]]
 
     def span(self, layer: str, name: str) -> Span | None:
         """The instances outside which the party's layer is NaN. None stands for all."""

@@ -398,22 +398,15 @@ class Run(ABC):
         """Read and check scores or values, by default of all parties that have them and of all instances."""
         if parties is None:
             parties = tuple(party.name for party in self.roster(epoch) if party.has(layer))
-        (first, stop), is_probability = (
-            rows or (0, self.size),
-            layer == SCORES and self.kind.has_probabilities,
-        )
-        count = stop - first
-        shape = (
-            len(parties),
-            *(score_shape(count, len(self.classes), self.kind) if is_probability else [count]),
-        )
+        first, stop = rows or (0, self.size)
+        is_probability = layer == SCORES and self.kind.has_probabilities
+        own = score_shape(stop - first, len(self.classes), self.kind) if is_probability else (stop - first,)
+        shape = len(parties), *own
         self._check_size(f"{self._label}: epoch {epoch}", 4 * math.prod(shape))
         try:
             values = np.empty(shape, np.float32)
-            if parties and rows is None:
-                self._read(epoch, lambda stored: stored.read_layer(layer, parties, values))
-            elif parties and count:
-                self._read(epoch, lambda stored: stored.read_window(layer, parties, first, self.size, values))
+            if values.size:
+                self._read(epoch, lambda stored: stored.read_layer(layer, parties, first, values))
         except MemoryError:
             raise FedvisError(f"{self._label}: the scores of epoch {epoch} do not fit into memory.") from None
         if not is_probability:

@@ -58,21 +58,10 @@ class View:
 
 
 _INHERITED = (
-    *(
-        "path",
-        "sources",
-        "interruption",
-        "compact",
-        "notes",
-        "labels",
-        "classes",
-        "encoding",
-        "summaries",
-        "ranges",
-        "server",
-    ),
-    *("feature_names", "categories", "column_names", "split_columns", "kind", "higher_is_better"),
-)
+    "path", "sources", "interruption", "compact", "notes", "labels", "classes", "encoding", "summaries",
+    "ranges", "server", "feature_names", "categories", "column_names", "split_columns", "kind",
+    "higher_is_better",
+)  # fmt: skip
 # Results are cached for each `Run` object, so the same view of a run is the same object while it is in use.
 _views: "WeakValueDictionary[tuple[Run, View], RunView]" = WeakValueDictionary()
 
@@ -162,19 +151,11 @@ class BorrowedEpoch(Epoch):
             return []
         return list(dict.fromkeys(name for party in self.parties() for name in party.values))
 
-    def read_layer(self, layer: str, names: Sequence[str], out: NDArray[np.float32]) -> None:
+    def read_layer(self, layer: str, names: Sequence[str], first: int, out: NDArray[np.float32]) -> None:
+        rows = Span(first, first + out.shape[1])
         for position, name in enumerate(names):
             run, party = self.origins[name]
-            out[position] = run._layer(self.number, layer, (party,)).values[0]
-
-    def read_window(
-        self, layer: str, names: Sequence[str], first: int, size: int, out: NDArray[np.float32]
-    ) -> None:
-        for position, name in enumerate(names):
-            run, party = self.origins[name]
-            out[position] = run._layer(
-                self.number, layer, (party,), Span(first, first + out.shape[1])
-            ).values[0]
+            out[position] = run._layer(self.number, layer, (party,), rows).values[0]
 
     def span(self, layer: str, name: str) -> Span | None:
         run, party = self.origins[name]
@@ -237,32 +218,28 @@ class _ViewEpoch(BorrowedEpoch):
     def _is_stored(self, layer: str, name: str) -> bool:
         return self._is_recorded(name) if layer == SCORES else name in self.origins
 
-    def read_layer(self, layer: str, names: Sequence[str], out: NDArray[np.float32]) -> None:
-        run, number = self._run, self.number
-        for row, name in zip(out, names, strict=True):
-            if self._is_stored(layer, name):
-                super().read_layer(layer, [name], row[None])
-                continue
-            if layer != SCORES:
-                assert self._view.extra and self._view.extra.values
-                row[...] = self._view.extra.values(run, number, layer)
-                continue
-            scores = self._model(name)[0]()
-            if scores.shape != row.shape:
-                raise FedvisError(
-                    f"{run._place(number, name)}: the model gives scores of shape {scores.shape}, "
-                    f"but the run has {run.size:,} instances and {len(run.classes) or 'no'} classes."
-                )
-            narrow(scores, row)
-
-    def read_window(
-        self, layer: str, names: Sequence[str], first: int, size: int, out: NDArray[np.float32]
-    ) -> None:
-        if all(self._is_stored(layer, name) for name in names):
-            rows = Span(first, first + out.shape[1])
+    def read_layer(self, layer: str, names: Sequence[str], first: int, out: NDArray[np.float32]) -> None:
+        rows = Span(first, first + out.shape[1])
+        if rows.size < self._run.size and all(self._is_stored(layer, name) for name in names):
             out[...] = self._run._layer(self.number, layer, tuple(names), rows).values
-        else:
-            Epoch.read_window(self, layer, names, first, size, out)
+            return
+        for row, name in zip(out, names, strict=True):  # One at a time, so that no epoch is held twice.
+            if self._is_stored(layer, name):
+                super().read_layer(layer, [name], first, row[None])
+            elif layer == SCORES:
+                narrow(rows.cut(self._computed_scores(name, row.shape[1:]), 0), row)
+            else:
+                assert self._view.extra and self._view.extra.values
+                row[...] = rows.cut(self._view.extra.values(self._run, self.number, layer), 0)
+
+    def _computed_scores(self, name: str, axes: tuple[int, ...]) -> NDArray:
+        run, scores = self._run, self._model(name)[0]()
+        if scores.shape != (run.size, *axes):
+            raise FedvisError(
+                f"{run._place(self.number, name)}: the model gives scores of shape {scores.shape}, "
+                f"but the run has {run.size:,} instances and {len(run.classes) or 'no'} classes."
+            )
+        return scores
 
     def span(self, layer: str, name: str) -> Span | None:
         return super().span(layer, name) if self._is_stored(layer, name) else None
@@ -275,7 +252,7 @@ class _ViewEpoch(BorrowedEpoch):
         if self._is_recorded(name):
             super().read_log_odds(name, out)
         elif (logits := self._model(name)[1]()) is not None:
-            self.read_layer(SCORES, [name], out[None])
+            self.read_layer(SCORES, [name], 0, out[None])
             out[...] = of_logits(logits, out)
         else:
             out.fill(np.nan)

@@ -24,8 +24,8 @@ class _MemoryEpoch(Epoch):
     def parties(self) -> Sequence[Party]:
         return self._parties
 
-    def read_layer(self, layer: str, names: Sequence[str], out: NDArray[np.float32]) -> None:
-        out[:] = [self.scores[name] for name in names]
+    def read_layer(self, layer: str, names: Sequence[str], first: int, out: NDArray[np.float32]) -> None:
+        out[:] = [self.scores[name][first : first + out.shape[1]] for name in names]
 
 
 class LoggedRun(Run):

@@ -21,17 +21,7 @@ from fedvis.run.storage.hdf5 import Array, Group, LazyArray
 from fedvis.run.storage.hdf5_writer import fixed_strings, link_name, preallocate
 from fedvis.run.storage.layer_datasets import LayerDataset, lay_out_layer, narrow_last
 
-_ABOUT_PARTIES = (
-    "parties",
-    "roles",
-    "sites",
-    "parents",
-    "hard",
-    "examples",
-    "metric_names",
-    "metrics",
-    "site_metrics",
-)
+_PER_PARTY = "parties", "roles", "sites", "parents", "hard", "examples"
 
 
 def epoch_path(number: int, attempt: int | None = None) -> str:
@@ -148,12 +138,7 @@ class StoredEpoch(Epoch):
             for i, name in enumerate(self.names)
         ]
 
-    def read_layer(self, layer: str, names: Sequence[str], out: NDArray[np.float32]) -> None:
-        self.read_window(layer, names, 0, out.shape[1], out)
-
-    def read_window(
-        self, layer: str, names: Sequence[str], first: int, size: int, out: NDArray[np.float32]
-    ) -> None:
+    def read_layer(self, layer: str, names: Sequence[str], first: int, out: NDArray[np.float32]) -> None:
         if layer == SCORES and Blob.COMPACT_SCORES in self.blobs:
             read_compact_scores(self, names, out, first, self._place)
         elif table := self.layers().get(layer):
@@ -378,7 +363,7 @@ def lay_out_epoch(
 
 def write_parties(group: h5py.Group, revision: str, parties: Sequence[Party]) -> None:
     """Write all of an epoch but its large arrays, in place of what the group has of that."""
-    for name in _ABOUT_PARTIES:
+    for name in (*_PER_PARTY, "metric_names", "metrics", "site_metrics"):
         group.pop(name, None)
     group.attrs["revision"] = fixed_strings(revision)
     group["parties"] = fixed_strings([party.name for party in parties])

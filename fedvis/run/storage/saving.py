@@ -84,7 +84,7 @@ def _fill(file: IO[bytes], hole: _Hole, epoch: Epoch, shape: tuple[int, ...]) ->
     assert hole.span
     if hole.kind == "layer":
         values = np.empty((hole.span.size, *(shape[1:] if hole.layer == SCORES else ())), np.float32)
-        epoch.read_window(hole.layer, [hole.party], hole.span.start, shape[0], values[None])
+        epoch.read_layer(hole.layer, [hole.party], hole.span.start, values[None])
     else:
         epoch.read_log_odds(hole.party, whole := np.empty(shape, np.float32))
         values = hole.span.cut(whole, 0)
@@ -196,7 +196,7 @@ def merge_log(state: RunState, lock: WriterLock, interruption: str | None) -> No
 
 
 def _amended(state: RunState) -> dict[int, LoggedEpoch]:
-    """Find the changed epochs whose arrays can stay in place. Only groups that fedvis wrote have a revision."""
+    """Find the changed epochs whose arrays can stay. Only a group that fedvis wrote has a revision."""
     return {
         number: epoch
         for number, epoch in state.epochs.items()

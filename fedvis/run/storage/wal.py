@@ -193,7 +193,7 @@ class LoggedEpoch(Epoch):
 
     @property
     def keeps_stored_arrays(self) -> bool:
-        """Whether it has the parties and the arrays of the run file's epoch, and only adds such as metrics."""
+        """Whether the log adds no party and no array to the run file's epoch, but only metrics or fields."""
         entries = self.entries.values()
         are_stored = all(not entry.layers and entry.blobs == _STORED_BLOBS for entry in entries)
         return are_stored and self.stored is not None and self.names == list(self.stored.names)
@@ -213,26 +213,21 @@ class LoggedEpoch(Epoch):
         filled = [span for span in spans if span and span.size] or [Span(0, 0)]
         return Span(min(span.start for span in filled), max(span.stop for span in filled))
 
-    def read_layer(self, layer: str, names: Sequence[str], out: NDArray[np.float32]) -> None:
-        self.read_window(layer, names, 0, out.shape[1], out)
-
-    def read_window(
-        self, layer: str, names: Sequence[str], first: int, size: int, out: NDArray[np.float32]
-    ) -> None:
+    def read_layer(self, layer: str, names: Sequence[str], first: int, out: NDArray[np.float32]) -> None:
         for position, name in enumerate(names):
             entry, row = self.entries[name], out[position : position + 1]
             extents = entry.layers.get(layer, ())
             if layer == SCORES and self.blob_size(Blob.COMPACT_SCORES, name):
                 read_compact_scores(self, [name], row, first, f"{self.wal.label}: /{self.path}")
             elif layer in entry.stored and self.stored:
-                self.stored.read_window(layer, [name], first, size, row)
+                self.stored.read_layer(layer, [name], first, row)
             elif not extents or extents[0].rows is not None:
                 row.fill(np.nan)
             try:
                 for extent in extents:
                     self._read_extent(extent, row[0], first)
             except StaleRead:
-                self._merged().read_window(layer, [name], first, size, row)
+                self._merged().read_layer(layer, [name], first, row)
 
     def has_log_odds(self, name: str) -> bool:
         entry = self.entries[name]
