@@ -156,10 +156,8 @@ def _scores(pool: Pool, model: Model) -> tuple[Reals, Tally] | None:
 
     def describe(table: CountTable) -> Reals | None:
         if isinstance(task, Multiclass):
-            codes, scores = (
-                cells.mistakes(table, task, model),
-                cells.numbers(table, Variable.CONFIDENCE, model),
-            )
+            codes = cells.mistakes(table, task, model)
+            scores = cells.numbers(table, Variable.CONFIDENCE, model)
         else:
             codes, scores = cells.sides(table, task), cells.numbers(table, Variable.SCORE, model)
         if codes is None or scores is None:
@@ -280,10 +278,8 @@ def _inner_mean(metric: Mean, numbers: Reals, tally: Tally) -> NoisyEstimate:
     if metric.value is None and _piles_up(numbers, tally):
         return NoisyEstimate.unknown()
     (terms, gaps), counts = _terms(metric, numbers), tally.replicates(REPLICATES)
-    values, gap = (
-        ratio(counts @ terms, counts.sum(axis=1)),
-        float(ratio(nonnegative(counts[0]) @ gaps, counts[0].sum())),
-    )
+    values = ratio(counts @ terms, counts.sum(axis=1))
+    gap = float(ratio(nonnegative(counts[0]) @ gaps, counts[0].sum()))
     plain = _student(values[0], terms - values[0], counts[0])
     estimate = replace(NoisyEstimate.of(plain, values), binning=(gap / 3, 2 * gap / 3))
     if np.isinf(metric.link(np.array(values[0]))) or np.isnan(metric.link(values[0] - estimate.noise[0])):
@@ -376,14 +372,10 @@ def paired(pool: Pool, metric: Metric, models: Sequence[Model]) -> tuple[NoisyEs
 def _paired_means(metric: Mean, numbers: Reals, tally: Tally) -> tuple[NoisyEstimate, ...]:
     inner = [_inner_mean(metric, own, tally) for own in numbers]
     first, second = (each.linked(metric.link) for each in inner)
-    terms, means = (
-        np.array([_terms(metric, own)[0] for own in numbers]),
-        np.array([e.plain.value for e in inner]),
-    )
-    influence, counts = (
-        (metric.slope(means) * [1, -1]) @ (terms - means[:, None]),
-        tally.replicates(REPLICATES),
-    )
+    terms = np.array([_terms(metric, own)[0] for own in numbers])
+    means = np.array([e.plain.value for e in inner])
+    influence = (metric.slope(means) * [1, -1]) @ (terms - means[:, None])
+    counts = tally.replicates(REPLICATES)
     values = metric.link(ratio(counts @ terms.T, counts.sum(axis=1, keepdims=True))) @ [1, -1]
     plain = _student(first.plain.value - second.plain.value, influence, counts[0])
     return first, second, replace(NoisyEstimate.of(plain, values), binning=first.minus(second).binning)

@@ -301,9 +301,7 @@ class Evaluation:
 
     def partition(self, by: str, metric: Metric = ACCURACY) -> Partition:
         """Divide the data by one of the `slice_keys`. Without instances, that is the class or the site."""
-        if (
-            by == TRUTH and self.run.kind is Kind.MULTILABEL
-        ):  # An instance lies in the slice of each of its labels.
+        if by == TRUTH and self.run.kind is Kind.MULTILABEL:  # An instance is in a slice for each label.
             return Partition(tuple(self.run.classes), tuple(map(HasLabel, range(len(self.run.classes)))))
         if by == TRUTH:
             classes = tuple(TruthIs((index,)) for index in range(len(self.run.classes)))

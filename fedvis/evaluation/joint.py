@@ -70,10 +70,8 @@ def _patterns(site: SiteCounts, table: CountTable, cuts: tuple[float, ...]) -> _
         table.codes(Variable.LABEL) if by_class else np.full(table.counts.size, MISSING)
     ]
     for axis in axes:
-        codes, coarse = (
-            table.codes(axis.variable, axis.model, axis.name),
-            TableAxis(axis.variable, None, None, (), cuts, axis.bounds),
-        )
+        codes = table.codes(axis.variable, axis.model, axis.name)
+        coarse = TableAxis(axis.variable, cuts=cuts, bounds=axis.bounds)
         scores = 1 - codes if axis.levels else coarse.middles(np.searchsorted(cuts, axis.middles(codes)))
         numbers.append(np.where(codes < 0, -np.inf, scores))  # Unlike NaN, it equals itself.
     patterns, codes = np.unique(np.column_stack(numbers), axis=0, return_inverse=True)

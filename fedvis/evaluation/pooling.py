@@ -18,9 +18,7 @@ from fedvis.run.task import OneLabel, Task
 from fedvis.view.selection import AllOf, AnyOf, Not, Selection, TruthIs, ValueIn, parts_of
 
 Coder = Callable[[CountTable], Codes | None]
-Describer = Callable[
-    [CountTable], NDArray[np.float64] | None
-]  # (cells, numbers); NaN for a cell that has none
+Describer = Callable[[CountTable], NDArray[np.float64] | None]  # (cells, numbers); NaN where a cell has none
 
 
 @dataclass(frozen=True, eq=False)

@@ -341,10 +341,8 @@ class SummaryEvaluation(Evaluation):
         # The figures are those of `measure`, which rest on more tables. Pairing narrows the sampling error.
         ours, theirs = (shared._figure(metric, model) for model in (first, second))
         gap = ours.minus(theirs)
-        sampling, value = (
-            (paired[2] if paired and np.isfinite(paired[2].plain.low) else gap).plain,
-            gap.plain.value,
-        )
+        sampling = (paired[2] if paired and np.isfinite(paired[2].plain.low) else gap).plain
+        value = gap.plain.value
         low, high = (value + end - sampling.value for end in (sampling.low, sampling.high))
         size = np.minimum(ours.plain.n, theirs.plain.n)
         return self._difference(metric, ours, theirs, replace(gap, plain=Estimate(value, low, high, size)))

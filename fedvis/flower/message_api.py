@@ -80,10 +80,8 @@ class MessageRecordingMixin(StrategyBase):
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         replies = list(replies)
-        received = [_parse_reply(message, self) for message in replies if not message.has_error()]
-        failed = [str(message.metadata.src_node_id) for message in replies if message.has_error()]
         # Recorded before aggregating, since the clipping wrappers overwrite the replies.
-        self._fedvis.record_replies(server_round, received, failed)
+        self._fedvis.record_replies(server_round, *_parse_replies(replies, self))
         arrays, metrics = super().aggregate_train(server_round, replies)
         self._fedvis.record_aggregate(server_round, None if arrays is None else _weights(arrays), metrics)
         return arrays, metrics
@@ -101,10 +99,7 @@ class MessageRecordingMixin(StrategyBase):
         return metrics
 
     def _record_evaluations(self, server_round: int, replies: Iterable[Message]) -> None:
-        replies = list(replies)
-        received = [_parse_reply(message, self) for message in replies if not message.has_error()]
-        failed = [str(message.metadata.src_node_id) for message in replies if message.has_error()]
-        self._fedvis.record_node_evaluations(server_round, received, failed)
+        self._fedvis.record_node_evaluations(server_round, *_parse_replies(list(replies), self))
 
 
 def _wrap_evaluate_fn(
@@ -143,6 +138,12 @@ def _innermost(strategy: Any) -> Any:
     while isinstance(getattr(strategy, "strategy", None), Strategy):  # a privacy wrapper around the real one
         strategy = strategy.strategy
     return strategy
+
+
+def _parse_replies(replies: list[Message], strategy: Any) -> tuple[list[NodeReply], list[str]]:
+    """Give the replies that have content, and the nodes that sent an error instead."""
+    received = [_parse_reply(message, strategy) for message in replies if not message.has_error()]
+    return received, [str(message.metadata.src_node_id) for message in replies if message.has_error()]
 
 
 def _parse_reply(message: Message, strategy: Any) -> NodeReply:

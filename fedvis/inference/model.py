@@ -23,7 +23,7 @@ from fedvis.words import listed
 # A convolution's activations take some twenty times the memory of its rows, and the session keeps that.
 _BATCH_ROWS, _BATCH_CELLS = 512, 1 << 19
 _SMALL_BATCH = 16
-_MAX_CACHED_BYTES = 64 << 20  # bytes of rows
+_MAX_CACHED_BYTES = 64 << 20  # of rows that the worker keeps
 _MANY_BATCHES = 16  # More take long enough to report progress.
 
 

@@ -75,14 +75,14 @@ def missing_weights(matched: Collection[str], graph: Graph) -> list[str]:
 
 
 def _check_compatible(name: str, tensor: NDArray, slot: str, graph: Graph) -> None:
-    initializers = graph.initializers[slot]
-    if _squeezed(tensor.shape) != _squeezed(initializers.dims):
+    initializer = graph.initializers[slot]
+    if _squeezed(tensor.shape) != _squeezed(initializer.dims):
         raise FedvisError(
-            f'The weight "{name}" has shape {tensor.shape}, but the model wants {tuple(initializers.dims)}. '
+            f'The weight "{name}" has shape {tensor.shape}, but the model wants {tuple(initializer.dims)}. '
             "The weights belong to another model."
         )
     is_fixed = slot not in graph.weights and tensor.dtype.kind in "biu"
-    if is_fixed and not np.array_equal(tensor.ravel(), numpy_helper.to_array(initializers).ravel()):
+    if is_fixed and not np.array_equal(tensor.ravel(), numpy_helper.to_array(initializer).ravel()):
         raise FedvisError(
             f'The tensor "{name}" differs from the model\'s own, and only floating-point ones are replaced.\n'
             "Keep it as floats in the model, or save one ONNX file for each party."

@@ -170,7 +170,7 @@ class RemoteSession:
     def __init__(self, model: bytes, small_batches: bool) -> None:
         self._graph = RemoteObject("fedvis.inference.runtime:LoadedSession", model, small_batches)
         self._min_batches = CORES if small_batches else 1
-        self._batches_per_call = self._min_batches  # batches in a call
+        self._batches_per_call = self._min_batches
         self._timed_out = False
 
     def run(self, feed: Tensors) -> list[NDArray]:

@@ -16,14 +16,14 @@ def discrete_laplace(epsilon: Fraction) -> int:
             return -size if negative else size
 
 
-def _geometric(stated: int) -> int:
-    """Draw k = 0, 1, 2... with a chance in proportion to exp(-k / stated)."""
-    while not _bernoulli_exp(remainder := randbelow(stated), stated):
+def _geometric(scale: int) -> int:
+    """Draw k = 0, 1, 2... with a chance in proportion to exp(-k / scale)."""
+    while not _bernoulli_exp(remainder := randbelow(scale), scale):
         pass
     quotient = 0
     while _bernoulli_exp(1, 1):
         quotient += 1
-    return quotient * stated + remainder
+    return quotient * scale + remainder
 
 
 def _bernoulli_exp(numerator: int, denominator: int) -> bool:

@@ -105,18 +105,10 @@ def release(
     path = source.with_name(ledgers.NAME) if ledger is None else Path(ledger).absolute()
     models = [vars(_described(run, *model)) for model, _ in planner.inputs]
     data = sample.digest(planner.inputs, planner.subgroups)
-    asked: tuple[object, ...] = (
-        site,
-        run.classes,
-        models,
-        data,
-        budget,
-        planner.subgroups,
-        [*map(float, policy.thresholds)],
-    )
-    asked += planner.ranges, planner.most_weight
+    options = budget, planner.subgroups, [*map(float, policy.thresholds)], planner.ranges, planner.most_weight
+    question = _digest(site, run.classes, models, data, *options)
     name, instances = normalize("NFC", site), _digest(source.name, sample.digest())
-    request = ledgers.ReleaseRequest(name, instances, _digest(*asked), budget, policy.limit)
+    request = ledgers.ReleaseRequest(name, instances, question, budget, policy.limit)
     entry = ledgers.spend(path, request, summarise, repeat)
     content = entry.content
     if entry.repeated and (earlier := parse_counts(content, str(path))).finished != finished:

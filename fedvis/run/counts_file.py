@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from cattrs import Converter
 
 SUFFIX = ".counts"
-MOST_BYTES = 200_000_000
+MOST_BYTES = MOST["bytes in a site's summary"]
 MOST_TABLES, MOST_CELLS, MOST_CUTS = 1_000, 500_000, 150
 LEAST_EPSILON, MOST_EPSILON = 1e-6, 1e9  # of one table
 _MARK = "fedvis_counts"

@@ -275,10 +275,8 @@ class Recalibration(Metric):
         for model, own in enumerate(scores):
             rows = np.flatnonzero(own == own)
             if 0 < np.count_nonzero(events[rows]) < len(rows):
-                chances, weights = (
-                    own[rows].astype(float).clip(_EPSILON, 1 - _EPSILON),
-                    observed.weights[rows],
-                )
+                chances = own[rows].astype(float).clip(_EPSILON, 1 - _EPSILON)
+                weights = observed.weights[rows]
                 logits = np.log(chances / (1 - chances))
                 value[model], influence[model, rows] = self.of(logits, events[rows], weights)
                 mass[model, rows] = weights / weights.sum()

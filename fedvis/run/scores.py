@@ -96,8 +96,6 @@ def ties_classes(scores: NDArray[np.float32], labels: NDArray[Any]) -> bool:
     """Whether a class has one saturated score for an instance of its own and for one of another class."""
     cells = np.nonzero(saturated(scores))
     truth, scored_class = labels[cells[0]], cells[1] if scores.ndim == 2 else 1
-    keys = (np.int64(scored_class) << 32) | scores[cells].view(
-        np.uint32
-    )  # the class and the score as one number
+    keys = (np.int64(scored_class) << 32) | scores[cells].view(np.uint32)  # class and score as one number
     wrong = keys[(truth != scored_class) & (truth >= 0)]
     return bool(wrong.size and np.isin(wrong, keys[truth == scored_class]).any())

@@ -208,6 +208,7 @@ def _last_with(run: Run, epochs: list[int], weights: Arrays | None) -> int | Non
 
 
 def equal(stored: Mapping[str, NDArray[Any]] | None, weights: Arrays | None) -> bool:
+    """Whether a run's model was logged with these weights. A compact one is told by its checksums."""
     if not stored or not weights or list(stored) != list(named := by_name(weights)):
         return False
     approximate = approximate_tensors(stored)

@@ -169,10 +169,8 @@ def _print_json(
     from fedvis.run.task import Quantity
 
     def by_epoch(result: Performance) -> dict[int, dict[str, float]]:
-        table, absent = (
-            result.table,
-            dict.fromkeys(run.parties if len(run.parties) <= _MOST_NULLS else (), math.nan),
-        )
+        table = result.table
+        absent = dict.fromkeys(run.parties if len(run.parties) <= _MOST_NULLS else (), math.nan)
         epochs = {epoch: dict(absent) for epoch in run.epochs}
         for row, column, value in zip(
             table.rows.tolist(), table.columns.tolist(), table.values.tolist(), strict=True

@@ -49,9 +49,7 @@ class RollbackTracker:
         self._last_aggregate = -math.inf  # the last epoch whose global model is from this job
         self._repeated_aggregate = False
         self.trains = not earlier.epochs  # The job goes on training, and does not merely add to the results.
-        self._rollbacks: dict[
-            str, float
-        ] = {}  # for a party or the federation: the last of its epochs that stands
+        self._rollbacks: dict[str, float] = {}  # for a party or the federation: its last epoch that stands
         self._committed: dict[str, float] = {}
 
     def resume_from(self, epoch: int) -> None:

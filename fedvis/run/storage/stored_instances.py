@@ -40,9 +40,7 @@ class InstanceCatalog:
         self.encoding: TextEncoding | None = None
         self.shapes: dict[str, tuple[int, ...]] = {}  # of one instance's features, image and model input
         self.parts: tuple[StoredInstances, ...] = ()  # the files that they lie in
-        self.added: dict[
-            str, tuple[int, StoredInstances]
-        ] = {}  # each site in the log: its first row and file
+        self.added: dict[str, tuple[int, StoredInstances]] = {}  # by site in the log: its first row and file
 
     @property
     def size(self) -> int:
