@@ -10,6 +10,8 @@ from sklearn.metrics import accuracy_score, recall_score
 
 import fedvis
 from fedvis.sample import sample_path
+from fedvis.view.saved import save_view
+from fedvis.view.state import ViewState
 from tests.runs import write_run
 
 
@@ -137,3 +139,13 @@ main.main([])
 """
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (ended.returncode, ended.stderr) == (130, "")
+
+
+def test_a_view_of_one_run_of_a_sweep_gives_that_run_s_clusters(command, tmp_path):
+    (sweep := tmp_path / "sweep").mkdir()
+    for name, size in (("a", 30), ("b", 31)):
+        with fedvis.Recorder(sweep / f"{name}.h5", targets=np.arange(size)) as recorder:
+            recorder.log(1, "federated", role="global", predictions=np.arange(size)[::-1])
+    save_view(ViewState(1).with_member("a", 1), view := tmp_path / "view.json")
+    alone = command("clusters", sweep / "a.h5").out
+    assert "residual" in alone and command("clusters", sweep, "--view", view).out == alone

@@ -30,7 +30,8 @@ def command(
     from fedvis.features.shown import shown_run
 
     state = chosen_view(run, view, epoch, k, threshold, positive, site, value=value)
-    run, task = rows_for(shown_run(run, state), state.epoch, state.task(run), state.selected())
+    run = shown_run(run, state)
+    run, task = rows_for(run, state.epoch, state.task(run), state.selected())
     found, said = clustering(run, state.grouping), descriptions(run, state.grouping, task)
     if as_json:
         columns = zip(found.sizes, found.centres, found.seeds, said.words, strict=True)
