@@ -119,7 +119,8 @@ class Visit:
 
     def take_over(self, earlier: "Visit") -> None:
         """Report with this task what was logged after the earlier one had ended."""
-        self._results, self._instances = earlier._results, earlier._instances
+        if earlier.sharing.share in (None, Share.INSTANCES):  # This task's setting must not undo a stricter.
+            self._results, self._instances = earlier._results, earlier._instances
         self._questions = earlier._questions
 
     def _shared(self, home: HomeRun, request: Request) -> dict[str, Any]:

@@ -11,6 +11,8 @@ from fedvis.errors import FedvisError
 from fedvis.run import Recorder, Role, read_run
 from fedvis.site.messages import ModelResult, Report, Request, as_plain
 from fedvis.site.reports import SiteReports, read_report
+from fedvis.site.sharing import Sharing
+from fedvis.site.visit import Call, Visit
 
 INSTANCES = {"labels": np.array([0, 1, 1])}
 SCORES = {"scores": np.array([0.2, 0.6, 0.9])}
@@ -99,3 +101,12 @@ def test_a_site_refuses_a_request_that_is_not_well_formed(change):
     assert Request.decode(json.dumps(fields | {"share": "instances"})) == Request("t", "j", 1, 1)
     with pytest.raises(FedvisError):
         Request.decode(json.dumps(fields | change))
+
+
+@pytest.mark.parametrize(("share", "sent"), [("nothing", [None]), ("instances", [Role.STANDALONE, None])])
+def test_what_is_logged_between_two_tasks_keeps_its_own_setting(tmp_path, share, sent):
+    first, second = (Visit(Request("t", "j", n, n + 1), "north", workspace=tmp_path) for n in (0, 1))
+    first.log(Call(INSTANCES, SCORES, Role.STANDALONE, sharing=Sharing.of(share)))
+    second.take_over(first)
+    second.log(Call(INSTANCES, SCORES, sharing=Sharing.of("instances")))
+    assert [result.role for result in Report.decode(second.report()).results] == sent
