@@ -12,6 +12,7 @@ from fedvis.evaluation.results import counted_parties
 from fedvis.features.curves.panels import CALIBRATION, LOG_AXIS, ROC
 from fedvis.features.federation.compute import group_words
 from fedvis.features.gate.conditions import sites_without_instances
+from fedvis.features.gate.rules import condition_words
 from fedvis.features.gate.thresholds import JudgedModel, rate_name
 from fedvis.features.net_benefit.compute import decision_curve
 from fedvis.features.net_benefit.panels import NET_BENEFIT
@@ -165,7 +166,7 @@ def operating_words(model: JudgedModel) -> str:
     cut = f"A score of {task.threshold:.9g} or more counts as positive{side}."
     if not target:
         return cut
-    where = " and ".join(f"{each.name} {each.comparison} {each.value}" for each in target.set_on)
+    where = condition_words(target.set_on)
     aim = f"chosen for {100 * target.level:g}% {rate_name(model.target_rate)}"
     aim += f" on the instances with {where}" * bool(where)
     if lack := model.lack(None):

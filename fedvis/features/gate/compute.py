@@ -21,7 +21,15 @@ from fedvis.features.gate.measurement import (
     unmeasured,
 )
 from fedvis.features.gate.methods import method_verdicts
-from fedvis.features.gate.rules import Condition, DecisionRule, NoSuspects, Rule, parse_rule, parse_target
+from fedvis.features.gate.rules import (
+    Condition,
+    DecisionRule,
+    NoSuspects,
+    Rule,
+    named_sites,
+    parse_rule,
+    parse_target,
+)
 from fedvis.features.gate.verdicts import Failure, Gate, Subject, Verdict
 from fedvis.kernels.statistics import Difference, Estimate
 from fedvis.run import Role, Run
@@ -79,7 +87,7 @@ def _standalone(run: Run, conditions: Sequence[Condition], party: str) -> str:
     alone = [each for each in map(run.party, run.parties) if each.role is Role.STANDALONE]
     if not alone:
         raise FedvisError(f'{run.name} has no standalone model. Log one with role="standalone" and site=.')
-    sliced = (each.value for each in conditions if (each.name, each.comparison) == ("site", "="))
+    sliced = iter(named_sites(conditions))
     site = next(sliced, run.site_names[0] if len(run.site_names) == 1 else run.party(party).site)
     site = site and spelled_as(site, run.site_names)
     if len(fitting := [each.name for each in alone if site in (None, each.site)]) == 1:
@@ -309,8 +317,7 @@ def _subject(rule: Rule, ours: Measured, rival: Measured | None) -> Subject | No
 
 def _unshared_sites(run: Run, baseline: Run, conditions: Conditions) -> list[str]:
     """Pooled figures over different sites say nothing of which model is better."""
-    by_site = any((each.name, each.comparison) == ("site", "=") for each in conditions)
-    comparable = by_site or not (run.site_names and baseline.site_names)
+    comparable = named_sites(conditions) or not (run.site_names and baseline.site_names)
     return [] if comparable else sorted(set(run.site_names) ^ set(baseline.site_names))
 
 

@@ -14,7 +14,7 @@ from fedvis.evaluation.scores import chosen_epoch, hard_parties, instance_losses
 from fedvis.features.federation.compute import group_words
 from fedvis.features.findings.deployed import as_deployed, deployed_name
 from fedvis.features.gate.conditions import selection_of, sites_without_instances
-from fedvis.features.gate.rules import Condition, DecisionRule, Rule, TargetRate
+from fedvis.features.gate.rules import Condition, DecisionRule, Rule, TargetRate, condition_words, named_sites
 from fedvis.features.gate.thresholds import UNDEFINED, JudgedModel, rate_name
 from fedvis.features.performance.compute import is_by_site
 from fedvis.features.personalisation.compute import is_personalised, personalisation
@@ -105,7 +105,7 @@ def measure(
     if rule.threshold is not None:
         task = task_of(run, rule.threshold, rule.positive, metric.value)
     logged_only = set(sites_with(run, rule.metric)) - set(run.site_names) if run.site is None else set()
-    site = next((each.value for each in conditions if (each.name, each.comparison) == ("site", "=")), None)
+    site = next(iter(named_sites(conditions)), None)
     if site in logged_only and not isinstance(metric, Logged):
         if rule.ends or rule.target or rule.threshold is not None or conditions[1:]:
             return unmeasured(
@@ -202,7 +202,7 @@ def _digits(estimate: Estimate) -> str:
 
 def _logged(run: Run, epoch: int, party: str, metric: Logged, conditions: Sequence[Condition]) -> Measured:
     """The party's own value, or the one that was logged `on` the rule's site."""
-    sites = [each.value for each in conditions if (each.name, each.comparison) == ("site", "=")]
+    sites = named_sites(conditions)
     known, name = sites_with(run, metric.source), metric_title(run, metric, task_of(run))
     if len(sites) < len(conditions) or len(sites) > bool(known):
         raise FedvisError(
@@ -235,8 +235,7 @@ def _instances_words(
     article = "about" if noisy else "all" if 1 < scored == among and not conditions else "the"
     if not conditions:
         return f"{article} {some}"
-    where = " and ".join(f"{each.name} {each.comparison} {each.value}" for each in conditions)
-    return f"{article} {some} with {where}"
+    return f"{article} {some} with {condition_words(conditions)}"
 
 
 def _unscored(results: Evaluation, party: str) -> list[str]:
@@ -280,8 +279,7 @@ def _own_model(run: Run, epoch: int, metric: Metric, conditions: Sequence[Condit
         models = personalisation(run, epoch, metric, task_of(run, value=metric.value))
     except MissingData:  # Only the global model has this metric.
         return None
-    sites = [each.value for each in conditions if (each.name, each.comparison) == ("site", "=")]
-    if (site := next(iter(sites), run.site)) is None:
+    if (site := next(iter(named_sites(conditions)), run.site)) is None:
         raise FedvisError(
             "The sites deploy personal models, whose results cannot be pooled here. "
             'Add "on each site", or name the global model with "for".'

@@ -8,7 +8,7 @@ from fedvis.errors import FedvisError
 from fedvis.features.compare.compute import Comparison, Question, compare, unsound
 from fedvis.features.compare.statistics import pairwise_test
 from fedvis.features.gate.measurement import check_sense
-from fedvis.features.gate.rules import Rule
+from fedvis.features.gate.rules import Rule, named_sites
 from fedvis.features.gate.verdicts import Failure, Verdict
 from fedvis.run import Run
 from fedvis.run.metrics import Logged
@@ -20,7 +20,7 @@ _CONSTANT = "The seeds give no variation to test against."
 
 def method_verdicts(run: Run, rule: Rule, question: Question) -> Iterator[Verdict]:
     """Try a rule. `question` holds what the whole gate was given, such as the grouping and the epoch."""
-    sites = [each.value for each in rule.conditions if (each.name, each.comparison) == ("site", "=")]
+    sites = named_sites(rule.conditions)
     if rule.method is None:
         raise FedvisError('It does not say which method it is about. Add "for method NAME".')
     if rule.party or rule.against not in (None, "method") or rule.target or rule.scored:

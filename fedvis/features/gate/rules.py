@@ -3,6 +3,7 @@
 import math
 import operator
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
@@ -31,6 +32,15 @@ class Condition:
     name: str  # a column, a feature, or "class"
     comparison: str
     value: str
+
+
+def named_sites(conditions: Iterable[Condition]) -> list[str]:
+    """List the NAME of each condition "site = NAME"."""
+    return [each.value for each in conditions if (each.name, each.comparison) == ("site", "=")]
+
+
+def condition_words(conditions: Iterable[Condition]) -> str:
+    return " and ".join(f"{each.name} {each.comparison} {each.value}" for each in conditions)
 
 
 @dataclass(frozen=True)
