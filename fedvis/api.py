@@ -587,7 +587,7 @@ def counts(
     --------
     >>> print(fedvis.counts("north.h5", "north.counts", subgroups=["sex=F,M"]).statement())
     """
-    from fedvis.report.targets import spare_run
+    from fedvis.run.outputs import spare_run
 
     policy, run = Policy(exact, epsilon, budget, subgroups, thresholds, ranges), _opened(run)
     if path is not None:

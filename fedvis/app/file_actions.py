@@ -141,7 +141,7 @@ class FileActions:
         run = self._app.session.run
 
         def save(path: Path) -> str:
-            from fedvis.report.targets import spare_run
+            from fedvis.run.outputs import spare_run
 
             spare_run(run, path)
             write(path)

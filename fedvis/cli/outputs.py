@@ -19,7 +19,7 @@ ForceRun = Annotated[bool, typer.Option("--force", help="Replace the run if it e
 
 def clear_output(path: Path, run: Run | None, force: bool, endings: tuple[str, ...] = (".png",)) -> None:
     """Refuse an output before the work for it begins."""
-    from fedvis.report.targets import spare_run
+    from fedvis.run.outputs import spare_run
 
     if path.suffix.lower() not in endings:
         raise FedvisError(f"{path}: the name must end in {' or '.join(endings)}.")

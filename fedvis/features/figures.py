@@ -4,22 +4,20 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from fedvis.errors import FedvisError
 from fedvis.features.panel import Context, Panel
-from fedvis.files import atomic_write, refuse_to_overwrite_inputs
+from fedvis.files import atomic_write
 from fedvis.frontends.matplotlib import form_of, page_bytes
 from fedvis.plot.canvas import Canvas
 from fedvis.plot.colours import THEMES, party_styles
 from fedvis.plot.paper import FigureOptions, lay_out
-from fedvis.run import Run, is_run_file
+from fedvis.run import Run
+from fedvis.run.outputs import spare_run
 from fedvis.view.state import ViewState
 
 
 def write_output(path: Path, run: Run | None, content: Callable[[], bytes]) -> None:
     """Write a file whole or not at all, and never over a run or what one is read from."""
-    if is_run_file(path):
-        raise FedvisError(f"{path} is a run. Choose another name.")
-    refuse_to_overwrite_inputs(path, run.sources if run else ())
+    spare_run(run, path)
     with atomic_write(path) as scratch:
         scratch.write_bytes(content())
 

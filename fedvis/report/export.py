@@ -24,8 +24,8 @@ from fedvis.features.clusters.compute import clustering
 from fedvis.features.parties.compute import shown_order
 from fedvis.files import atomic_write
 from fedvis.progress import steps
-from fedvis.report.targets import spare_run
 from fedvis.run import Kind, Run, Texts
+from fedvis.run.outputs import spare_run
 from fedvis.run.task import Binary, Multiclass, Regression, Task, has_scores, task_of
 from fedvis.view.state import ViewState
 
