@@ -32,7 +32,7 @@ from fedvis.features.compare.statistics import (
     corrected,
     pairwise_test,
 )
-from fedvis.features.federation.compute import _cumulative_cost
+from fedvis.features.federation.compute import cumulative_cost
 from fedvis.features.personalisation.compute import is_personalised
 from fedvis.features.result import Columns, Result
 from fedvis.progress import steps
@@ -290,7 +290,7 @@ def _summary(
             epoch = next(
                 (n for n, value in history.values.items() if sign * (value - target) >= -slack), None
             )
-            return math.nan if epoch is None else _cumulative_cost(trial.run, cost)[epoch] if cost else epoch
+            return math.nan if epoch is None else cumulative_cost(trial.run, cost)[epoch] if cost else epoch
 
         return over_seeds(spent)
 

@@ -7,7 +7,14 @@ import numpy as np
 
 from fedvis.errors import FedvisError
 from fedvis.evaluation.cache import cached
-from fedvis.features.weights.compute import cosines, local_parties, trained_shapes, update_epochs, updates
+from fedvis.features.weights.compute import (
+    cosines,
+    global_with_weights,
+    local_parties,
+    trained_shapes,
+    update_epochs,
+    updates,
+)
 from fedvis.kernels.tensors import gram_around
 from fedvis.run import Run
 
@@ -51,5 +58,4 @@ def path_cosine(one: Run, other: Run, until: int | None) -> float:
 
 
 def _weighted_epochs(run: Run, until: int | None) -> Sequence[int]:
-    epochs = [epoch for epoch in run.epochs if until is None or epoch <= until]
-    return [n for n in epochs if any(p.has_weights and p.name == run.main_global(n) for p in run.roster(n))]
+    return [n for n in run.epochs if (until is None or n <= until) and global_with_weights(run, n)]

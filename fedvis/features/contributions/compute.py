@@ -19,12 +19,11 @@ from fedvis.features.contributions.replay import (
     Averaging,
     averaged_parties,
     averaging,
-    global_with_weights,
 )
 from fedvis.features.contributions.retraining import Retraining
 from fedvis.features.contributions.utility import Utility, UtilityFunction
 from fedvis.features.result import Columns, Result, product_columns
-from fedvis.features.weights.compute import previous_epoch, weights_of
+from fedvis.features.weights.compute import global_with_weights, previous_epoch, weights_of
 from fedvis.inference.runs import model_of, party_network
 from fedvis.kernels.tensors import Tensors
 from fedvis.progress import steps

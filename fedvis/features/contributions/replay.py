@@ -13,7 +13,13 @@ from fedvis.evaluation.cache import cached_by_epoch
 from fedvis.evaluation.masks import count, evaluate
 from fedvis.evaluation.results import counted_parties, evaluation
 from fedvis.evaluation.scores import scored_parties
-from fedvis.features.weights.compute import layer_shapes, local_parties, previous_epoch, weights_of
+from fedvis.features.weights.compute import (
+    global_with_weights,
+    layer_shapes,
+    local_parties,
+    previous_epoch,
+    weights_of,
+)
 from fedvis.inference.runs import logits_of, model_rows, party_network, scores_of
 from fedvis.kernels.arrays import Mask
 from fedvis.kernels.tensors import combined, gram_around, moved
@@ -63,11 +69,6 @@ def averaged_parties(run: Run, epoch: int) -> list[Party]:
     if not global_with_weights(run, epoch):
         return []
     return [party for party in local_parties(run, epoch) if party.has_weights]
-
-
-def global_with_weights(run: Run, epoch: int) -> str | None:
-    main = run.main_global(epoch)
-    return main if any(party.name == main and party.has_weights for party in run.roster(epoch)) else None
 
 
 @cached_by_epoch

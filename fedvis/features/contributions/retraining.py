@@ -17,9 +17,8 @@ from fedvis.features.contributions.replay import (
     Averaging,
     averaged_parties,
     averaging,
-    global_with_weights,
 )
-from fedvis.features.weights.compute import layer_shapes, local_parties, weights_of
+from fedvis.features.weights.compute import global_with_weights, layer_shapes, local_parties, weights_of
 from fedvis.kernels.tensors import Tensors, gram_around, moved
 from fedvis.progress import steps
 from fedvis.run import Run

@@ -211,7 +211,7 @@ def _class_counts(party: Party) -> dict[str, float]:
 
 
 def _seconds(run: Run, epoch: int) -> float:
-    """The main global model's seconds, or else the slowest party's. The start takes none."""
+    """Give the time of an epoch: the main global model's seconds, or else the slowest client's."""
     timed = [party for party in run.roster(epoch) if "seconds" in party.metrics]
     main = [party for party in timed if party.name == run.main_global(epoch)]
     local = [party for party in timed if party.role is Role.LOCAL]
@@ -226,7 +226,7 @@ def _bytes(run: Run, epoch: int) -> float:
     return sum(sent) if sent else np.nan
 
 
-def _cumulative_cost(run: Run, against: str) -> dict[int, float]:
+def cumulative_cost(run: Run, against: str) -> dict[int, float]:
     """Accumulate the cost by the end of each epoch. After an epoch with no figure, the total is unknown."""
     per_epoch = np.array([(_seconds if against == "seconds" else _bytes)(run, epoch) for epoch in run.epochs])
     if _only_starts(run) and np.isnan(per_epoch[0]) and not np.isnan(per_epoch).all():
@@ -263,8 +263,8 @@ def learning_curves(
     parties = tuple(shown)
     if against == "epochs":
         return LearningCurves(against, "epoch", result, parties, np.array(run.epochs, float)[:, None])
-    totals = [_cumulative_cost(run.compared.get(name, run), against) for name in parties if run.compared]
-    totals = totals or [_cumulative_cost(run, against)]
+    totals = [cumulative_cost(run.compared.get(name, run), against) for name in parties if run.compared]
+    totals = totals or [cumulative_cost(run, against)]
     spent = np.array([[total.get(epoch, np.nan) for total in totals] for epoch in run.epochs])
     if np.isnan(spent + (table.dense(parties) if run.compared else 0))[
         table.rows[table.of_parties(parties)]

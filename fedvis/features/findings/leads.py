@@ -14,7 +14,7 @@ from fedvis.features.findings.finding import (
     site_words,
 )
 from fedvis.features.findings.significance import Superiority, paired_test, verdicts
-from fedvis.features.slices.search import SliceCondition, searchable_keys
+from fedvis.features.slices.search import LARGEST_SHARE, SliceCondition, searchable_keys
 from fedvis.kernels.arrays import Counts
 from fedvis.kernels.statistics import Difference
 from fedvis.progress import steps
@@ -25,7 +25,6 @@ from fedvis.view.selection import OnlyRight, Passes, Selection
 
 _CANDIDATES = 20  # slices, for each pair of models
 _MOST_PAIRS = 8
-_LARGEST = 0.8  # of the instances: a larger slice of a column or feature singles out nothing
 
 Pair = tuple[str, str]  # the party that may lead, and the other
 
@@ -76,7 +75,7 @@ def _slices(run: Run, final: FinalModel) -> Iterator[tuple[SliceCondition, Count
         for label, selection, size, counts in zip(
             partition.labels, partition.selections, *results.slice_counts(by), strict=True
         ):
-            if by in keys or size <= _LARGEST * final.labelled(run):
+            if by in keys or size <= LARGEST_SHARE * final.labelled(run):
                 yield SliceCondition(by, label, selection), counts
 
 

@@ -32,7 +32,7 @@ from fedvis.view.selection import Not, Selection, ValueRange
 
 FEWEST = 20  # instances in a slice, and outside it
 MOST_KEYS = 200  # columns and features that are searched
-_LARGEST = 0.8  # of the instances: a larger slice of a column or feature singles out nothing
+LARGEST_SHARE = 0.8  # of the instances: a larger slice of a column or feature singles out nothing
 _GRID = 49  # features that differ only in a number are pixels or an embedding, from 7 by 7 on
 _MOST_PAIRED = 32  # keys
 _PAIR_BUDGET = 10**8  # instances times pairs of keys
@@ -216,7 +216,9 @@ class _Screen:
         counts = self._count(self.cells * members.shape[1] + codes, members.shape[1]) @ members.T
         sizes, whole = counts.sum(axis=0), self.totals.sum(axis=0)
         largest = (
-            whole - FEWEST if by in (TRUTH, "site") else np.minimum(whole - FEWEST, _LARGEST * whole.sum())
+            whole - FEWEST
+            if by in (TRUTH, "site")
+            else np.minimum(whole - FEWEST, LARGEST_SHARE * whole.sum())
         )
         eligible = (sizes >= FEWEST) & (sizes <= largest)
         kept = np.flatnonzero(eligible.any(axis=0))

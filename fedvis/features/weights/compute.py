@@ -162,6 +162,11 @@ def local_parties(run: Run, epoch: int) -> list[Party]:
     return [party for party in run.roster(epoch) if party.role is Role.LOCAL]
 
 
+def global_with_weights(run: Run, epoch: int) -> str | None:
+    main = run.main_global(epoch)
+    return main if any(party.name == main and party.has_weights for party in run.roster(epoch)) else None
+
+
 def parties_with_updates(run: Run, epoch: int) -> list[Party]:
     """List the parties that have weights, and whose starting model has weights too."""
     before = previous_epoch(run, epoch)
