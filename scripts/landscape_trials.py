@@ -15,16 +15,13 @@ from pathlib import Path
 
 import numpy as np
 
+import fedvis
 from fedvis.evaluation.evaluation import Checkpoint
 from fedvis.evaluation.sampling import SAMPLE
-from fedvis.features.figures import save_panel_figure
 from fedvis.features.landscape.compute import interpolation, own_loss
-from fedvis.features.landscape.panels import SCOPE, SHARP_LANDSCAPE
 from fedvis.features.weights.compute import local_parties, updates
-from fedvis.plot.paper import FigureOptions
 from fedvis.run import side_by_side
 from fedvis.simulate import Settings, simulate
-from fedvis.view.state import first_state
 
 SKEWS = {"IID": None, "alpha 1": 1.0, "alpha 0.5": 0.5, "alpha 0.1": 0.1}
 STARTS = {"random": 0, "pre-trained": 20}
@@ -55,8 +52,7 @@ def measure(data: Path, network: str, pictures: Path | None, task: tuple[str, in
             local = [own_loss(run, Checkpoint(EPOCHS, p.name), SAMPLE) for p in local_parties(run, EPOCHS)]
             rows.append([line.losses[-1], apart**0.5, line.barrier, np.mean(local)])
         if pictures and not seed:
-            state = SCOPE.put(first_state(together), "global")
-            save_panel_figure(SHARP_LANDSCAPE, together, state, pictures / f"{start}.png", FigureOptions())
+            fedvis.landscape(together).save(pictures / f"{start}.png")
     return np.array(rows)
 
 

@@ -16,7 +16,6 @@ from fedvis.plot.colours import VIRIDIS, faded
 from fedvis.plot.scene import Colour, Rect, Step
 from fedvis.plot.text_metrics import shortened, width
 from fedvis.run import Role
-from fedvis.view.state import toggle_party
 
 LABEL_PITCH = 13  # the smallest distance between two lines of small text
 LEAST_PITCH = 11  # that distance in the smallest font, which is tried before labels are thinned
@@ -277,12 +276,10 @@ def legend(canvas: Canvas, rect: Rect, entries: Sequence[Entry], most_rows: int 
     return rect.inset(top=_LEGEND_ROW * (row + 1) + 2) if entries else rect
 
 
-def party_legend(canvas: Canvas, rect: Rect, parties: Sequence[str], hides: bool = True) -> Rect:
+def party_legend(canvas: Canvas, rect: Rect, parties: Sequence[str]) -> Rect:
     """Draw a legend of parties. Global models come first, so that they are named in any crowd."""
-    entries = []
-    for name in sorted(parties, key=lambda name: canvas.parties[name].role is not Role.GLOBAL):
-        tip = f"{name}\n{canvas.parties[name].role} model" + ("\nClick to hide it." if hides else "")
-        entries.append(Entry(name, party=name, click=toggle_party(name) if hides else None, tip=tip))
+    names = sorted(parties, key=lambda name: canvas.parties[name].role is not Role.GLOBAL)
+    entries = [Entry(name, party=name, tip=f"{name}\n{canvas.parties[name].role} model") for name in names]
     return legend(canvas, rect, entries)
 
 

@@ -91,8 +91,8 @@ class Canvas:
         width = 2 if len(lines) <= _FEW_LINES else 1  # A wider pen is slower.
         for xs, ys, colour in lines:
             points = 2 * (np.column_stack([xs, ys]) - (rect.left, rect.top))
-            for part in np.split(points, np.flatnonzero(np.isnan(points).any(axis=1))):
-                flat = part[~np.isnan(part).any(axis=1)].ravel().tolist()
+            for part in split_at_nan(points):
+                flat = part.ravel().tolist()
                 if len(flat) > 2:
                     pen.line(flat, colour, width)
                 elif flat:
@@ -265,6 +265,12 @@ class Canvas:
             return tuple(overlay.marks)
 
         self._lights.append(marks)
+
+
+def split_at_nan(points: NDArray) -> list[NDArray]:
+    """Give the stretches of rows between those that hold NaN. Some may be empty."""
+    parts = np.split(points, np.flatnonzero(np.isnan(points).any(axis=1)))
+    return [part[~np.isnan(part).any(axis=1)] for part in parts]
 
 
 def _finite_segments(xs: ArrayLike, ys: ArrayLike) -> list[tuple[Point, ...]]:

@@ -81,8 +81,8 @@ def role_colour(theme: Theme, role: Role) -> Colour:
 class RoleGroup:
     """The parties of one role that a crowd pools, named ones included."""
 
-    role: Role
     label: str  # as in "50 clients"
+    colour: Colour
     parties: Sequence[str]
 
 
@@ -94,7 +94,7 @@ def role_groups(
     for name in parties if len(parties) > limit else ():
         members.setdefault(canvas.parties[name].role, []).append(name)
     return [
-        RoleGroup(role, f"{len(names):,} {noun or _NOUNS[role]}", names)
+        RoleGroup(f"{len(names):,} {noun or _NOUNS[role]}", role_colour(canvas.theme, role), names)
         for role in _NOUNS
         if len(names := members.get(role, [])) > min(_FEW, limit)
     ]
@@ -182,7 +182,7 @@ class PartyLines:
 
     table: SparseTable  # the finite values of the parties that show
     named: Mapping[str, str]  # those with a line, each with why it has one: such as "chosen" or "worst"
-    bands: Sequence[tuple[Role, str, Distribution]]  # each with its label
+    bands: Sequence[tuple[RoleGroup, Distribution]]
 
     @classmethod
     def of(
@@ -201,9 +201,9 @@ class PartyLines:
         present = set(shown.present)
         parties = [name for name in order if name in present]
         groups = role_groups(canvas, parties, limit, noun)
-        bands = [(g.role, g.label, distribution(table, frozenset(g.parties))) for g in groups]
+        bands = [(group, distribution(table, frozenset(group.parties))) for group in groups]
         reasons: dict[str, str] = {}
-        for *_, spread in bands:
+        for _, spread in bands:
             worst = {True: spread.lowest, False: spread.highest, None: ()}[higher_is_better]
             standing_out = worst[: 1 if bands[1:] else None] if worst else spread.outliers
             reasons |= {name: "worst" if name in worst[:1] else "outlier" for name in standing_out}
@@ -228,8 +228,8 @@ class PartyLines:
             label = f"{name} ({reason})" if reason not in ("", "chosen") else name
             entries.append(Entry(label, party=name, click=click, tip=f"{tip}\n{does}".strip()))
         keys = []
-        for role, label, _ in self.bands:
-            colour, alone = role_colour(canvas.theme, role), len(self.bands) == 1
+        for group, _ in self.bands:
+            label, colour, alone = group.label, group.colour, len(self.bands) == 1
             tip = f"{label}\nThe line is their median, and the band holds the middle half."
             keys.append(Entry(f"median of {label}" if alone else label, colour, tip=tip))
             keys += [Entry("middle half", faded(colour, 0.5)), Entry("all", faded(colour, 0.22))] * alone
@@ -238,8 +238,8 @@ class PartyLines:
 
     def draw_bands(self, canvas: Canvas, plot: Plot, xs: ArrayLike, faint: bool = False) -> None:
         """Draw each role's median and band. The whole range shows only if there is one role."""
-        for role, _, spread in self.bands:
-            colour, known = role_colour(canvas.theme, role), spread.counts > 0
+        for group, spread in self.bands:
+            colour, known = group.colour, spread.counts > 0
             middles = window_means(np.asarray(xs, float))
             if len(middles) > 1:  # The first and the last window reach to the ends of the axis.
                 middles[[0, -1]] = np.asarray(xs, float)[[0, -1]]
@@ -268,12 +268,13 @@ class PartyLines:
     def describe(self, row: int, spelled: Callable[[float], str]) -> list[str]:
         """Word each band at one row, for a tooltip."""
         lines = []
-        for _, label, spread in self.bands:
+        for group, spread in self.bands:
             if spread.counts[window := spread.window(row)]:
                 least, lower, median, upper, most = map(spelled, spread.quantiles[window])
                 first, last = (self.table.epochs[at] for at in spread.starts[window : window + 2] - (0, 1))
                 when = f"epoch {first}" if first == last else f"epochs {first} to {last}"
-                lines.append(f"Of the {label}, {spread.counts[window]:,} values in {when}: median {median},")
+                values = f"{spread.counts[window]:,} values in {when}"
+                lines.append(f"Of the {group.label}, {values}: median {median},")
                 lines.append(f"middle half {lower} to {upper}, all {least} to {most}")
         return lines
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedvis.errors import FedvisError
-from fedvis.plot.canvas import NORMAL, SMALL, Canvas
+from fedvis.plot.canvas import NORMAL, SMALL, Canvas, split_at_nan
 from fedvis.plot.colours import THEMES, PartyStyle, Theme
 from fedvis.plot.scene import Colour, DashedLine, Dot, Line, Mark, Rect, Scene
 from fedvis.plot.text_metrics import wrapped
@@ -99,9 +99,8 @@ class PaperCanvas(Canvas):
 
     def band(self, xs: ArrayLike, lows: ArrayLike, highs: ArrayLike, colour: Colour) -> None:
         """Each stretch is one polygon, since a viewer shows seams between the pieces that a screen gets."""
-        points = np.column_stack([xs, lows, highs])
-        for part in np.split(points, np.flatnonzero(np.isnan(points).any(axis=1))):
-            if len(part := part[~np.isnan(part).any(axis=1)]) > 1:
+        for part in split_at_nan(np.column_stack([xs, lows, highs])):
+            if len(part) > 1:
                 self.shape([(x, y) for x, y in np.vstack([part[:, :2], part[::-1, ::2]]).tolist()], colour)
 
     def swatch(self, rect: Rect, colour: Colour, draw: Callable[[], None]) -> None:

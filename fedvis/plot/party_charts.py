@@ -26,9 +26,7 @@ def epoch_axes(canvas: Canvas, rect: Rect, epochs: Sequence[int], up: Span, chos
     if chosen is not None and epochs[0] <= chosen <= epochs[-1]:
         x = float(plot.x(chosen))
         reach = min(max(float(plot.x(chosen + half)) - x, 1.5), 24)
-        canvas.box(
-            Rect(x - reach, plot.rect.top, x + reach, plot.rect.bottom), faded(canvas.theme.text, 0.09)
-        )
+        canvas.box(Rect(x - reach, plot.rect.top, x + reach, plot.rect.bottom), canvas.theme.cursor)
     return plot
 
 

@@ -32,8 +32,7 @@ PANELS = [
     panel
     for module in (audit, landscape, weights)
     for name, panel in vars(module).items()
-    if isinstance(panel, Panel)
-    and name not in ("PERFORMANCE", "CLASS_DISTRIBUTION", "SHARP_LANDSCAPE", "DIVERSITY", "DROPPED")
+    if isinstance(panel, Panel) and name not in ("PERFORMANCE", "CLASS_DISTRIBUTION", "DIVERSITY", "DROPPED")
 ]
 
 
@@ -116,7 +115,7 @@ def test_a_suspect_s_card_has_its_accusation_and_then_each_fact():
 
 @pytest.mark.parametrize("size", [(760, 560), (400, 700), (1200, 300)])
 def test_a_unit_is_as_long_on_both_axes_of_the_landscape(run, size):
-    scene = landscape.SHARP_LANDSCAPE.scene(run, first_state(run), *size)
+    scene = landscape.LANDSCAPE.scene(run, first_state(run), *size)
     plot = max((mark.rect for mark in scene.marks if isinstance(mark, Raster)), key=lambda rect: rect.width)
     across, up = np.ptp(fedvis.landscape(run).plane.bounds, axis=1)
     assert plot.width / across == pytest.approx(plot.height / up)

@@ -11,7 +11,7 @@ from fedvis.kernels.statistics import Estimate, ratio, share_of
 from fedvis.plot.axes import LABEL_PITCH, Span, colour_bar, row_labels, told_apart, widest
 from fedvis.plot.canvas import SMALL, Canvas
 from fedvis.plot.colours import faded, ink_on, shade
-from fedvis.plot.crowds import role_colour, role_groups, shortlist
+from fedvis.plot.crowds import role_groups, shortlist
 from fedvis.plot.heatmap import BAR, beside, labelled_grid, shade_cells
 from fedvis.plot.party_charts import caution_partial, with_interval
 from fedvis.plot.scene import Rect, Target
@@ -51,8 +51,7 @@ def binary_matrices(canvas: Canvas, result: Confusions, *, chosen: tuple[str, ..
             for x, side in zip(grid.column_middles(2), told_apart(sides, room), strict=True):
                 canvas.note(x, grid.top - 2, side, at="centre bottom", room=room)
         if index < len(groups):
-            colour = role_colour(canvas.theme, groups[index].role)
-            canvas.box(Rect.around(tile.left + 5, tile.top + 8, 4), colour, rounding=2)
+            canvas.box(Rect.around(tile.left + 5, tile.top + 8, 4), groups[index].colour, rounding=2)
         else:
             canvas.party_dot(tile.left + 5, tile.top + 8, party, 4)
         canvas.text(tile.left + 14, tile.top + 8, party, room=tile.width - 14)

@@ -166,7 +166,7 @@ def operating_points(
         [points[at] for at in kept],
     )
     groups = role_groups(canvas, now.parties)
-    headings = [(group.label, role_colour(canvas.theme, group.role)) for group in groups]
+    headings = [(group.label, group.colour) for group in groups]
     usable = [point if point and _attainable(point) else None for point in points]
     caught = [
         share_of(point.tp, point.positives, now.independent) if point else wilson(0, 0) for point in usable

@@ -11,7 +11,7 @@ from fedvis.plot import text_metrics
 from fedvis.plot.axes import Entry, Span, legend, zero_line
 from fedvis.plot.canvas import NORMAL, Canvas
 from fedvis.plot.colours import Theme, diverging, ink_on, shade
-from fedvis.plot.crowds import PartyLines, role_colour, role_groups, shortlist
+from fedvis.plot.crowds import PartyLines, role_groups, shortlist
 from fedvis.plot.party_charts import HEAD, epoch_axes, party_rows, row_scale
 from fedvis.plot.scene import Colour, Rect, Target
 from fedvis.run.task import Binary, Classification, Quantity, Task
@@ -141,7 +141,7 @@ def fate_bars(
     lost = own[:, [list(Fate).index(fate) for fate in (Fate.FLIPPING, Fate.FORGOTTEN)]].sum(axis=1)
     kept, rect = shortlist(canvas, rect, parties, lost / own.sum(axis=1), chosen)
     groups, named = role_groups(canvas, parties), [parties[at] for at in kept]
-    headings = [(group.label, role_colour(canvas.theme, group.role)) for group in groups]
+    headings = [(group.label, group.colour) for group in groups]
     sums = [result.counts[[position[name] for name in group.parties]].sum(axis=0) for group in groups]
     rows = party_rows(canvas, rect, named, 0.3, headings)
     for party, counts, row in zip([*dict(headings), *named], [*sums, *own[kept]], rows, strict=True):

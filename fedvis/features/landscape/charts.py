@@ -32,7 +32,7 @@ def loss_surface(canvas: Canvas, surface: Landscape, *, epoch: int) -> None:
     low = max(float(finite.min()), 1e-4)
     span = Span("loss", low, max(float(np.quantile(finite, 0.98)), low * 1.01), log=True)
     ends = [plane.models[path[-1]].party for path in plane.paths]
-    rect = party_legend(canvas, canvas.rect, ends, hides=False).inset(bottom=18)
+    rect = party_legend(canvas, canvas.rect, ends).inset(bottom=18)
     shares = [f" ({percent(round(share, 3))})" for share in plane.explained or ()] or [", random"] * 2
     spans = [Span(f"direction {n + 1}{shares[n]}", *plane.bounds[n].tolist()) for n in range(2)]
     plot = axes(canvas, rect.inset(right=BAR), spans[0], spans[1], one_scale=True)

@@ -1,7 +1,5 @@
 """The Landscape tab: the loss around the models, and between them."""
 
-from dataclasses import replace
-
 from fedvis.errors import MissingData
 from fedvis.evaluation.cache import ask
 from fedvis.evaluation.evaluation import Checkpoint
@@ -44,15 +42,15 @@ def _scopes(run: Run) -> tuple[str, ...]:
     return tuple(str(scope) for scope in Scope if scope is not (Scope.LOCAL if run.compared else Scope.FINAL))
 
 
-def _surface(view: Context, grids: tuple[int, ...] = GRIDS) -> Drawing:
+def _surface(view: Context) -> Drawing:
     """Ask for the next finer grid than any at hand. The session asks again when that one has come."""
     run, state = view.run, view.state
     if lack_of_model(run) or not run.epochs:
         raise MissingData(lack_of_model(run) or NEEDS_MODEL)
     scope = Scope(chosen(SCOPE, state, _scopes(run)))
     asked = scope, compute.plane_epoch(scope, state.epoch)
-    ready = [index for index, grid in enumerate(grids) if compute.surface.peek(run, *asked, grid, SAMPLE)]
-    grid = grids[min(max(ready, default=-1) + 1, len(grids) - 1)]
+    ready = [index for index, grid in enumerate(GRIDS) if compute.surface.peek(run, *asked, grid, SAMPLE)]
+    grid = GRIDS[min(max(ready, default=-1) + 1, len(GRIDS) - 1)]
     return show(loss_surface, ask(compute.surface, *asked, grid, SAMPLE), epoch=state.epoch)
 
 
@@ -64,7 +62,6 @@ LANDSCAPE = Panel(
     lambda run, state: [dropdown(SCOPE, state, _scopes(run), label=_LABELS.__getitem__)],
     Lane.SLOW,
 )
-SHARP_LANDSCAPE = replace(LANDSCAPE, draw=lambda view: _surface(view, GRIDS[-1:]))  # for files
 
 
 def _models(run: Run, state: ViewState) -> dict[str, Checkpoint]:

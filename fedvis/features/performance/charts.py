@@ -17,7 +17,6 @@ from fedvis.plot.crowds import (
     PartyLines,
     box_row,
     quantile_words,
-    role_colour,
     role_groups,
     shortlist,
     window_means,
@@ -177,7 +176,7 @@ def _one_epoch(
     estimates, groups = result.cell_estimates[cells], role_groups(canvas, parties)
     badness = estimates.value * (1 if result.definition.higher_is_better is False else -1)
     kept, rect = shortlist(canvas, rect, parties, badness, chosen)
-    headings = [(group.label, role_colour(canvas.theme, group.role)) for group in groups]
+    headings = [(group.label, group.colour) for group in groups]
     rows = party_rows(canvas, rect.inset(top=HEAD), [parties[at] for at in kept], 0.4, headings)
     numbers = [view.format(estimates.value[at]) for at in kept]
     rect = rows[0]._replace(bottom=rows[-1].bottom).inset(right=widest(numbers, 90) + 12)

@@ -16,7 +16,7 @@ from fedvis.kernels.statistics import Estimate
 from fedvis.plot.axes import Span, colour_bar, column_labels, column_room, widest
 from fedvis.plot.canvas import SMALL, Canvas
 from fedvis.plot.colours import faded, ink_on, shade, shaded
-from fedvis.plot.crowds import RoleGroup, role_colour, role_groups
+from fedvis.plot.crowds import RoleGroup, role_groups
 from fedvis.plot.heatmap import BAR
 from fedvis.plot.scene import Rect, Target
 from fedvis.run import Role, Run
@@ -183,7 +183,7 @@ def slice_table(
 def _heading(canvas: Canvas, table: _Table, grid: Rect, most: float, sorts: bool) -> None:
     parties, headings = table.parties, table.headings
     xs, pitch = grid.column_middles(len(headings)), grid.width / len(headings)
-    colours = [*canvas.party_colours(parties), *(role_colour(canvas.theme, g.role) for g in table.groups)]
+    colours = [*canvas.party_colours(parties), *(group.colour for group in table.groups)]
     rooms = column_labels(canvas, xs, grid.top - 4, headings, pitch, most, colours, above=True)
     if sorts:
         for party, room in zip(parties, rooms, strict=False):
