@@ -5,6 +5,7 @@ import pytest
 
 from fedvis import performance
 from fedvis.errors import MissingData
+from fedvis.evaluation.masks import mask
 from fedvis.features.federation.compute import (
     class_distribution,
     costs,
@@ -82,6 +83,15 @@ def test_a_straggler_takes_over_twice_the_median_of_the_others(run):
 def test_the_class_counts_are_the_last_that_each_party_logged(run):
     assert class_distribution(run, 3).counts.tolist() == [[30, 5], [20, 0], [30, 0]]
     assert class_distribution(run, 0).counts.tolist() == [[10, 5], [10, 0], [10, 0]]
+
+
+def test_a_label_that_a_party_holds_leads_to_the_instances_that_have_it(tmp_path):
+    truth = {"labels": [[1, 0], [1, 1], [0, 1]], "classes": ["cat", "dog"], "task": "multilabel"}
+    with Recorder(tmp_path / "r.h5", **truth) as recorder:
+        recorder.log(1, "a", metrics={"class_count/cat": 3, "class_count/dog": 5})
+    run = read_run(tmp_path / "r.h5")
+    rows = [np.flatnonzero(mask(run, each)).tolist() for each in class_distribution(run, 1).selections]
+    assert rows == [[0, 1], [1, 2]]
 
 
 def test_time_and_bytes_add_up(run, tmp_path):

@@ -38,7 +38,6 @@ from fedvis.plot.heatmap import cell_box, is_roomy, shade_cells
 from fedvis.plot.party_charts import CROWD, epoch_axes, party_lines
 from fedvis.plot.scene import Colour, Point, Rect, Target
 from fedvis.plot.text_metrics import shortened, width
-from fedvis.view.selection import TruthIs
 from fedvis.view.state import change, reveal
 from fedvis.words import counted, percent
 
@@ -254,17 +253,17 @@ def class_distribution_cells(canvas: Canvas, distribution: ClassDistribution, or
     canvas.note(grid.middle[0], grid.bottom + labels + 6, "class", at="centre top")
 
     def target(cell: Rect, row: int, column: int) -> Target:
-        count, index = counts[row, column], distribution.indices[column]
+        count, selection = counts[row, column], distribution.selections[column]
         tip = (
             f"{parties[row]}, class {distribution.classes[column]}\n"
             f"{number(count)} training examples: "
             f"{percent(np.nan_to_num(shares[row, column]))} of the party's, and "
             f"{percent(count / (counts[:, column].sum() or np.nan))} of the class's"
         )
-        if index is None:
+        if selection is None:
             return Target(cell, tip)
         tip += "\nClick to cluster the instances of this class."
-        return Target(cell, tip, click=reveal(TruthIs((index,))))
+        return Target(cell, tip, click=reveal(selection))
 
     canvas.cell_targets(grid, shape, target)
 

@@ -18,6 +18,7 @@ from fedvis.run import Party, Role, Run
 from fedvis.run.compact.scores import top_classes
 from fedvis.run.metrics import Metric
 from fedvis.run.task import Task
+from fedvis.view.selection import HasLabel, Selection, TruthIs
 from fedvis.words import counted
 
 CLASS_COUNT = "class_count/"
@@ -163,7 +164,7 @@ class ClassDistribution:
     parties: tuple[str, ...]
     classes: tuple[str, ...]
     counts: NDArray[np.float64]  # (parties, classes) training examples
-    indices: tuple[int | None, ...]  # each class among the run's, where it has instances to show
+    selections: tuple[Selection | None, ...]  # of each class or label, where the run has instances of it
 
 
 @cached
@@ -185,9 +186,14 @@ def class_distribution(run: Run, epoch: int, hidden: tuple[str, ...] = ()) -> Cl
     known = {name: index for index, name in enumerate(run.classes) if run.size or run.named}
     kept = [at for at, name in enumerate(names) if name in known or not np.isnan(counts[:, at]).all()]
     classes = tuple(names[at] for at in kept)
-    indices = tuple(known.get(name) if run.size else None for name in classes)
+    shown = {
+        name: TruthIs((index,)) if run.label_matrix is None else HasLabel(index)
+        for name, index in known.items()
+        if run.size
+    }
+    selections = tuple(map(shown.get, classes))
     counts = counts[:, kept]
-    return ClassDistribution(tuple(table.present), classes, np.where(np.isnan(counts), 0, counts), indices)
+    return ClassDistribution(tuple(table.present), classes, np.where(np.isnan(counts), 0, counts), selections)
 
 
 @cached

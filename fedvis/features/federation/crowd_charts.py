@@ -10,7 +10,6 @@ from fedvis.plot.canvas import Canvas
 from fedvis.plot.crowds import box_row, quantile_words, window_means
 from fedvis.plot.party_charts import HEAD, epoch_axes, party_rows, point_targets, row_scale
 from fedvis.plot.scene import Rect
-from fedvis.view.selection import TruthIs
 from fedvis.view.state import reveal
 from fedvis.words import counted, listed, percent
 
@@ -96,7 +95,7 @@ def class_share_boxes(canvas: Canvas, distribution: ClassDistribution) -> None:
     plot = row_scale(canvas, rows[0]._replace(bottom=rows[-1].bottom).inset(right=12), span)
     for column, row in zip(kept, rows, strict=True):
         quantiles = box_row(canvas, plot, row.middle[1], shares[:, column], colour)
-        holders, index = int(np.count_nonzero(counts[:, column])), distribution.indices[column]
+        holders, selection = int(np.count_nonzero(counts[:, column])), distribution.selections[column]
         tip = f"class {distribution.classes[column]}, held by {counted(holders, 'client')}\n"
-        click = None if index is None else reveal(TruthIs((index,)))
+        click = None if selection is None else reveal(selection)
         canvas.target(row._replace(left=0), tip=tip + quantile_words(quantiles, percent), click=click)

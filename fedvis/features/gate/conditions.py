@@ -12,7 +12,7 @@ from fedvis.evaluation.values import values
 from fedvis.features.gate.rules import HOLDS, Condition, Rule, number_in
 from fedvis.run import Column, Role, Run
 from fedvis.run.metrics import LOGGED
-from fedvis.view.selection import Selection, TruthIs, ValueIn, ValueRange
+from fedvis.view.selection import HasLabel, Selection, TruthIs, ValueIn, ValueRange
 from fedvis.words import listed, spelled_as
 
 _MOST_SLICES = 1_000
@@ -97,6 +97,8 @@ def selection_of(run: Run, party: str, condition: Condition) -> Selection:
         if comparison not in ("=", "!="):
             raise FedvisError(f"{name} holds names, which compare by = and != only.")
         kept = [code for code, each in enumerate(names) if HOLDS[comparison](each, word)]
+        if feature is None and run.label_matrix is not None:
+            return HasLabel(names.index(word), comparison == "=")
         if feature is None:
             return TruthIs(tuple(kept))
         return ValueIn(name, tuple(names[code] for code in kept), feature)

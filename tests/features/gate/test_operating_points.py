@@ -314,3 +314,11 @@ def test_two_negatives_prove_no_auc_and_no_gap_beyond_its_range(tmp_path, comman
     outcome = command("check", tmp_path / "r.h5", *(part for rule in rules for part in ("--require", rule)))
     assert outcome.out.count("FAIL") == 2
     assert "interval -1 to 1)" in outcome.out
+
+
+def test_of_many_labels_a_class_stands_for_the_instances_that_have_it(tmp_path):
+    truth = {"labels": [[1, 0], [1, 1], [0, 1]], "classes": ["cat", "dog"], "task": "multilabel"}
+    with fedvis.Recorder(tmp_path / "r.h5", **truth) as recorder:
+        recorder.log(1, "all", role="global", scores=[[0.9, 0.1], [0.9, 0.1], [0.1, 0.9]])
+    gate = fedvis.check(tmp_path / "r.h5", ["f1 > 0 on each class", "f1 > 0 on class != cat"])
+    assert [verdict.value for verdict in gate.verdicts] == pytest.approx([4 / 5, 4 / 5, 1])
