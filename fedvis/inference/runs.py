@@ -161,7 +161,8 @@ def party_network(run: Run, epoch: int, party: str, source: Run | None = None) -
     if approximate_tensors(run.weights(epoch, party)):
         raise MissingData(
             f'This run is compact, and its approximate weights of epoch {epoch}, party "{party}" miss the '
-            f"recorded scores by up to {errors.max():.3g}. The last global model is exact."
+            f"recorded scores by up to {errors.max():.3g}. A recorder that closes its run"
+            " keeps the last global model exact."
         )
     raise FedvisError(
         f'The model does not give the recorded scores of epoch {epoch}, party "{party}": '

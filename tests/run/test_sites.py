@@ -203,6 +203,7 @@ def test_a_private_run_stays_private_when_a_site_joins(path):
     path.chmod(0o600)
     with Recorder(path, resume=True) as recorder:
         recorder.add_site("north", labels=[0, 1])
+        assert parts_folder(path).stat().st_mode & 0o777 == 0o700
     assert path.stat().st_mode & 0o777 == 0o600
 
 

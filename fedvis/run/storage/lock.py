@@ -6,6 +6,7 @@ fencing instead: the newest writer takes the run over, and an older one finds th
 
 import logging
 import os
+import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -22,6 +23,12 @@ ONE_RECORDER = "A run has one recorder: log from one process, or give each its o
 _locks: "WeakValueDictionary[Path, WriterLock]" = WeakValueDictionary()
 
 
+def _folder_mode(path: Path) -> int:
+    """Keep the log from the group and from others where the run file is kept from them."""
+    mode = path.stat().st_mode if path.exists() else 0o777
+    return 0o700 | (0o070 if mode & stat.S_IRGRP else 0) | (0o007 if mode & stat.S_IROTH else 0)
+
+
 class WriterLock:
     """The sole right to write a run. The system releases it when the process ends, however it ends.
 
@@ -34,7 +41,7 @@ class WriterLock:
         self.path, self.label, self.folder = path, label, parts_folder(path)
         if older := _locks.get(path):
             older.release()
-        self.folder.mkdir(exist_ok=True)
+        self.folder.mkdir(_folder_mode(path), exist_ok=True)
         self._file = (self.folder / "lock").open("a+b", buffering=0)
         try:
             _lock_file(self._file.fileno())
@@ -131,7 +138,7 @@ class WriterLock:
         """Keep a log whose run file is gone, since the file may only have been renamed and would need it."""
         if any(path.suffix == ".index" and path.stat().st_size for path in stale):
             aside = self.folder.with_suffix(".old-parts")
-            aside.mkdir(exist_ok=True)
+            aside.mkdir(self.folder.stat().st_mode, exist_ok=True)
             for path in stale:
                 path.replace(aside / path.name)
             logging.getLogger("fedvis").warning(
