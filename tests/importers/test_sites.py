@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fedvis import open_run
+from fedvis import findings, open_run
 from fedvis.importers.sources import plan_of
 from fedvis.run import Role
 from tests.importers.layouts import (
@@ -180,6 +180,16 @@ def test_any_column_can_be_named_as_the_site(tmp_path):
 def test_a_client_that_is_named_as_the_site_is_no_party(tmp_path):
     run = imported(tmp_path, long(lambda i: {"client": SITES, "score": SHARED[i]}), site_column="client")
     assert (len(run.parties), sites_of(run)) == (1, SITES.tolist())
+
+
+@pytest.mark.parametrize("names", [NAMES, [2, 10, 7]])
+def test_a_finding_about_a_site_is_not_repeated_for_the_column_that_it_came_from(names, tmp_path):
+    sites, labels = np.repeat(names, 200), np.arange(600) % 2
+    is_wrong = np.random.default_rng(0).random(600) < np.where(sites == names[-1], 0.45, 0.05)
+    table = {"id": np.arange(600) * 3, "Hospital": sites, "label": labels}
+    table |= {"global": 0.1 + 0.8 * (labels ^ is_wrong)}
+    kinds = [finding.kind for finding in findings(imported(tmp_path, {"r.csv": table})).findings]
+    assert "worst-site" in kinds and "worst-slice" not in kinds
 
 
 @pytest.mark.parametrize("name", ["Patient", "pid", "MRN"])

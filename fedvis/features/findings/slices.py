@@ -5,10 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedvis.evaluation.evaluation import TRUTH, slice_keys
-from fedvis.evaluation.ids import id_column
+from fedvis.evaluation.evaluation import TRUTH
 from fedvis.evaluation.results import evaluation
-from fedvis.evaluation.values import TARGET
 from fedvis.features.findings.final_model import FinalModel
 from fedvis.features.findings.finding import (
     ALPHA,
@@ -34,6 +32,7 @@ from fedvis.features.slices.search import (
     SliceCondition,
     SliceSearch,
     WeakSlice,
+    candidate_keys,
     search_slices,
     searchable_keys,
 )
@@ -233,7 +232,7 @@ def _unsearched(run: Run, final: FinalModel, kind: str) -> str:
         return ""
     if not final.results(run).has_instances:
         return " Only the subgroups that the sites counted were searched."
-    left = len({*slice_keys(run)} - {*searchable_keys(run), TRUTH, TARGET, "site", id_column(run)})
+    left = len(candidate_keys(run)) - len(searchable_keys(run))
     return f" Not searched: {left:,} pixels, or columns and features past the first {MOST_KEYS}." * (left > 0)
 
 

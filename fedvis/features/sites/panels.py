@@ -167,7 +167,7 @@ RELIABILITY = Panel(
 )
 OBSERVED = Panel(
     "site-offset",
-    "Observed against expected",
+    "Observed / expected",
     "Above 1, a site has more events than the scores say.",
     lambda view: _of_followed(view, offset_forest, on_each_site, OE_RATIO, view.task.at(None)),
     lane=Lane.WIDE,

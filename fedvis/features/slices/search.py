@@ -25,7 +25,8 @@ from fedvis.evaluation.values import TARGET, number
 from fedvis.kernels.outcomes import unpack
 from fedvis.kernels.statistics import Difference, ratio, wilson
 from fedvis.progress import steps
-from fedvis.run import Run
+from fedvis.run import Column, Run
+from fedvis.run.columns import name_of
 from fedvis.run.metrics import Metric
 from fedvis.run.task import Quantity
 from fedvis.view.selection import Not, Selection, ValueRange
@@ -100,9 +101,25 @@ class SliceSearch:
         return cls(tuple(slices), Counter(metric for _, metric, _ in tests), 0)
 
 
+def candidate_keys(run: Run) -> list[str]:
+    """List the columns and features but for the truth, the id, and the site under any name."""
+    apart = {TRUTH, TARGET, "site", id_column(run)}
+    if run.site_names and not run.summaries:
+        apart |= {n for n in set(run.column_names) - apart if _is_copy(run.column(n), run.column("site"))}
+    return [key for key in slice_keys(run) if key not in apart]
+
+
+def _is_copy(column: Column, site: Column) -> bool:
+    if column.categories is None and name_of(column.values[0]) in (site.categories or ()):
+        numbers, codes = np.unique(column.values, return_inverse=True)
+        named = Column(numbers).as_categorical()
+        column = Column(named.values[codes], named.categories)
+    return column.categories == site.categories and np.array_equal(column.values, site.values)
+
+
 def searchable_keys(run: Run) -> list[str]:
     """List the columns and features that may mark a slice. An id or a pixel does not; the site is apart."""
-    keys = [key for key in slice_keys(run) if key not in (TRUTH, TARGET, "site", id_column(run))]
+    keys = candidate_keys(run)
     stems = [re.sub(r"\d+", "0", key.lower()) for key in keys]
     sizes = Counter(stems)
     grids = {stem for stem, size in sizes.items() if size >= _GRID or re.search(r"(pixel|\bpx)\W?_?0", stem)}

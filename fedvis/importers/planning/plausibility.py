@@ -7,6 +7,7 @@ from fedvis.importers.loading.scores import ScoreArray, ScoreScale
 from fedvis.importers.loading.writer import LoadedScores
 from fedvis.importers.names import vocabulary as v
 from fedvis.importers.names.selectors import join_names, split_names
+from fedvis.importers.names.slots import without_score_words
 from fedvis.importers.options import NONE, AmbiguousSource, Options, Reading, reading
 from fedvis.importers.planning.classes import listed_classes
 from fedvis.importers.planning.columns import label_candidates, label_readings
@@ -45,6 +46,8 @@ def check_plausible(loaded: LoadedScores, arrays: Arrays, plan: Options, stated:
 
 
 def check_site(score: ScoreArray, arrays: Arrays) -> None:
+    if v.is_global(without_score_words(score.array.name)):  # Its own column names the model.
+        return
     for column in (array for array in arrays if array.is_column and array.frame == score.array.frame):
         is_owner = v.array_kind(column) in (v.DataKind.SITE, v.DataKind.PARTY) and not score.array.party
         if is_owner and 1 < len(column.distinct) <= len(column) / 2:
