@@ -23,9 +23,7 @@ class PointerEvent:
     left: bool = False
     right: bool = False
     shift: bool = False
-    double: bool | None = (
-        None  # whether a press is a double click's second; None if the front end cannot tell
-    )
+    double: bool | None = None  # A press is a double click's second; None if the front end cannot tell.
     cancelled: bool = False  # This release is no click: it ends a selection of text.
 
     @property

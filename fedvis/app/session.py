@@ -114,9 +114,7 @@ class Session:
         self._steps: list[BackgroundJob] = []
         self._planned: tuple | None = None
         self._prefetched = False
-        self.prepare: Callable[[Scene], object] = lambda scene: (
-            None
-        )  # A worker gives it each prefetched scene.
+        self.prepare: Callable[[Scene], object] = lambda scene: None  # gets each prefetched scene
         self._closed = threading.Event()
         threading.Thread(target=self._watch_file, args=(run,), name="fedvis-follow", daemon=True).start()
 

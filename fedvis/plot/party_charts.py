@@ -73,10 +73,8 @@ def party_lines(
         if (np.diff(known) > 1).any():
             canvas.line(*_simplified(across[known, column], ys[known, column]), faded(colour, 0.4), 1)
         canvas.line(*strokes[column], colour, width)
-        sampled = np.isfinite(ys[:, column]).sum() <= min(
-            len(ys) / 3, _MAX_DOTS / 3
-        )  # Its line is mostly gaps.
-        if (values.size <= _MAX_DOTS or sampled) and not faint:
+        mostly_gaps = np.isfinite(ys[:, column]).sum() <= min(len(ys), _MAX_DOTS) / 3
+        if (values.size <= _MAX_DOTS or mostly_gaps) and not faint:
             for x, y in zip(across[:, column].tolist(), ys[:, column].tolist(), strict=True):
                 if np.isfinite(y):
                     canvas.party_dot(x, y, parties[column], 2.6)

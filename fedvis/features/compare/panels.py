@@ -77,7 +77,7 @@ def _compared(view: Context, weights: bool = False) -> Query:
 
 
 def _curves(view: Context) -> Drawing:
-    """They go on past the chosen epoch, so that stepping does not move the axes."""
+    """Draw the curves past the chosen epoch too, so that stepping does not move the axes."""
     question = _question(view.run, view.state)
     return show(
         charts.method_curves, ask(compare, replace(question, epoch=None), False), cursor=question.epoch

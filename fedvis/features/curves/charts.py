@@ -160,11 +160,8 @@ def operating_points(
     points = [curve.at_fpr[possible[0]] for curve in shown]
     tprs = np.array([point.tpr if point and _attainable(point) else np.nan for point in points])
     kept, rect = shortlist(canvas, rect, now.parties, -tprs, chosen)
-    parties, shown, points = (
-        [now.parties[at] for at in kept],
-        [shown[at] for at in kept],
-        [points[at] for at in kept],
-    )
+    parties = [now.parties[at] for at in kept]
+    shown, points = [shown[at] for at in kept], [points[at] for at in kept]
     groups = role_groups(canvas, now.parties)
     headings = [(group.label, group.colour) for group in groups]
     usable = [point if point and _attainable(point) else None for point in points]

@@ -72,10 +72,8 @@ def _row(canvas: Canvas, plot: Plot, band: Rect, result: Distributions, row: int
         return plot.x(np.clip(values, result.scale.low, result.scale.high))
 
     floor, edges = band.bottom - 9, np.linspace(band.left, band.right, len(histogram.weights) + 1).tolist()
-    heights, (start, stop) = (
-        histogram.weights / histogram.weights.max() * (floor - band.top - 4),
-        x(task.passing).tolist(),
-    )
+    heights = histogram.weights / histogram.weights.max() * (floor - band.top - 4)
+    start, stop = x(task.passing).tolist()
     for left, right, height in zip(edges, edges[1:], heights.tolist(), strict=False):
         if height:
             bar = Rect(left, floor - max(height, 1), right - (right - left > 4), floor)

@@ -28,9 +28,7 @@ LIME_SAMPLES = (250, 500, 1_000, 2_000, 4_000, 8_000, 16_000)
 class Accountability:
     currentness: Mapping[AttributionMethod, float]  # seconds for 20 instances
     lime_score: float  # the mean R² of LIME's regressions
-    consistency: Mapping[
-        tuple[AttributionMethod, AttributionMethod], float
-    ]  # a distance: 0 is the same, 2 is opposite
+    consistency: Mapping[tuple[AttributionMethod, AttributionMethod], float]  # from 0, alike, to 2, opposite
     compacity: Mapping[AttributionMethod, float]
 
     @property

@@ -191,11 +191,8 @@ def _characters(canvas: Canvas, rect: Rect, models: _ModelRows) -> None:
         ys = cells.row_middles(count)
         row_labels(canvas, left - 8, ys, models.labels, margin - 8, models.colours)
         if not block:
-            scores, inks = (
-                [result.output.format(score, 2) for score in result.scores],
-                [canvas.theme.text] * count,
-            )
-            row_labels(canvas, cells.right + _SCORE - 2, ys, scores, _SCORE, inks)
+            scores = [result.output.format(score, 2) for score in result.scores]
+            row_labels(canvas, cells.right + _SCORE - 2, ys, scores, _SCORE, [canvas.theme.text] * count)
         _character_cells(canvas, cells, models, some)
         canvas.extend(cells.bottom + 4)
 

@@ -119,10 +119,8 @@ def explain(
     All models see the same samples.
     """
     case = case if isinstance(case, Case) else Case(int(case))
-    instance, target = (
-        interpretable_input(run, case),
-        explained_class(run, case.instance, task_of(run, None, positive).positive),
-    )
+    instance = interpretable_input(run, case)
+    target = explained_class(run, case.instance, task_of(run, None, positive).positive)
     epochs = run.epochs if epoch is None else [chosen_epoch(run, epoch)]
 
     def work(epoch: int, party: str) -> list[Attribution]:

@@ -177,10 +177,8 @@ def class_distribution(run: Run, epoch: int, hidden: tuple[str, ...] = ()) -> Cl
             'To see who holds which class, log metrics={"class_count/<class name>": …} for each.'
         )
     columns, firsts = np.unique(table.columns, return_index=True)
-    latest, by_then = (
-        np.zeros(len(table.parties), int),
-        np.flatnonzero(np.take(table.epochs, table.rows) <= epoch),
-    )
+    latest = np.zeros(len(table.parties), int)
+    by_then = np.flatnonzero(np.take(table.epochs, table.rows) <= epoch)
     np.maximum.at(latest, table.columns[by_then], by_then)
     counts = table.values[np.maximum(latest[columns], firsts)]
     known = {name: index for index, name in enumerate(run.classes) if run.size or run.named}

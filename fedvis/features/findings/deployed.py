@@ -68,7 +68,7 @@ def as_deployed(run: Run) -> Run:
 
 
 def _is_present(run: Run, epoch: int) -> bool:
-    """It changes only where one of its parts does."""
+    """Say whether the joined party is in an epoch: only if one of the models that it joins is."""
     first = _first_personal(run)
     roles = {party.role for party in run.roster(epoch) if party.scored or party.values}
     return bool(first and first.epoch <= epoch and roles & {Role.PERSONAL, Role.GLOBAL})

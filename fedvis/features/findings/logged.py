@@ -66,7 +66,7 @@ class _Criterion:
         epoch: int,
         share: float = 1,
     ) -> Finding:
-        """`share` is the part of the sites that it concerns."""
+        """Make a finding of a gap in the metric, which concerns this `share` of the sites."""
         view, evidence = FindingView(epoch=epoch, metric=self.metric.key), LoggedGap(self.metric.source, *gap)
         cost = self.worse(*gap[1:]) * share
         return Finding(

@@ -26,7 +26,7 @@ from fedvis.words import class_words
 
 
 class ForgettingTracker:
-    """It follows every instance under every party in six bits, however many epochs have passed."""
+    """The history of every instance under every party, in six bits however many epochs have passed."""
 
     def __init__(self, parties: int, words: int) -> None:
         self._bits = np.zeros((6, parties, words), np.uint64)

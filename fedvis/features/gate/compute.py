@@ -52,7 +52,7 @@ def same_files(run: Run, baseline: Run) -> bool:
 def with_rival(
     run: Run, rule: Rule, conditions: Sequence[Condition], default: DecisionRule, ours: Measured
 ) -> tuple[Measured, Measured]:
-    """`ours`, and the same of the party in the bound, as it last scored. Each is cut to what both scored."""
+    """Measure the party in the bound as it last scored. With "among scored", cut both to what both did."""
     name = _named(run, rule.rival) if rule.rival is not None else _standalone(run, conditions, ours.party)
     if name == ours.party:
         raise FedvisError(f'It compares {name} with itself. Name the other model with "for".')
@@ -83,7 +83,7 @@ def _named(run: Run, word: str) -> str:
 
 
 def _standalone(run: Run, conditions: Sequence[Condition], party: str) -> str:
-    """That of the site whose instances the rule is on; else of the model's own site; else the only one."""
+    """Name the standalone model of the rule's site, or else of the party's site, or else the only one."""
     alone = [each for each in map(run.party, run.parties) if each.role is Role.STANDALONE]
     if not alone:
         raise FedvisError(f'{run.name} has no standalone model. Log one with role="standalone" and site=.')
@@ -288,7 +288,7 @@ def _failure(
 
 
 def _difference(ours: Measured, theirs: Measured) -> Estimate:
-    """It is paired where both models are of one run and decide alike. Otherwise its interval is wider."""
+    """Estimate the difference: paired if both are of one run and one threshold, and else more widely."""
     first, second = ours.model, theirs.model
     if first and second and ours.metric and first.run is second.run and not first.target:
         models = Checkpoint(first.epoch, first.party), Checkpoint(second.epoch, second.party)

@@ -22,7 +22,7 @@ Conditions = tuple[Condition, ...]
 def rule_slices(
     run: Run, rule: Rule, party: str, others: Iterable[Run]
 ) -> list[tuple[str | None, Conditions]]:
-    """Each with its label. "On each site" covers the sites that took part in this run or in `others`."""
+    """List the labelled slices. "On each site" covers the sites of this run and those of `others`."""
     if rule.each is None:
         return [(None, rule.conditions)]
     own = run.compared.get(party, run) if run.site is None else run
@@ -54,7 +54,7 @@ def sites_without_instances(run: Run) -> list[str]:
 
 
 def _sites(run: Run, metric: str) -> list[str]:
-    """Those that have results, and then those that trained. None if the run has no results by site."""
+    """List the sites that have results, and then those that trained; none without results by site."""
     if run.site is not None:
         return list(run.site_names)
     if not (sites := sites_with_results(run, metric)):
@@ -66,7 +66,7 @@ def _sites(run: Run, metric: str) -> list[str]:
 
 
 def own_name(run: Run, party: str, column: str) -> str:
-    """Of runs side by side that differ in a column, a party has its own."""
+    """Name the column that holds a party's values, where runs side by side differ in that column."""
     return run.split_columns.get(column, {}).get(party, column)
 
 
@@ -75,7 +75,7 @@ def _value_names(run: Run) -> list[str]:
 
 
 def _column(run: Run, name: str) -> tuple[Column, bool | None]:
-    """Its values, and whether it is a feature; None for the true class."""
+    """Give the values that a name stands for, and whether they are a feature; None for the true class."""
     name = spelled_as(name, _value_names(run))
     if name in run.column_names or name in run.feature_names:
         feature = name not in run.column_names

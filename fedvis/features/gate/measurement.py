@@ -66,7 +66,7 @@ class Measured:
 
     @property
     def threshold(self) -> float | None:
-        """The one at which the instances were judged, if the metric takes one and they share it."""
+        """The threshold at which the instances were judged, if the metric takes one and they share it."""
         if not (self.model and self.metric and self.metric.thresholded):
             return None
         if not self.model.target:
@@ -90,7 +90,7 @@ def measure(
     default: DecisionRule,
     shared: Selection | None = None,
 ) -> Measured:
-    """`shared` are the instances that the model which it is set against has scored."""
+    """Measure a rule's model on a slice, within the `shared` instances that its rival has scored."""
     party, usual = judged_party(run, epoch, rule), task_of(run, None, rule.positive)
     metric = metric_of(run, rule.metric, usual)
     task = task_for(run, metric, usual)
@@ -288,7 +288,7 @@ def _own_model(run: Run, epoch: int, metric: Metric, conditions: Sequence[Condit
 
 
 def judged_party(run: Run, epoch: int, rule: Rule) -> str:
-    """The one that the rule names; else the joined personal models, the main global one, or the only one."""
+    """Choose the rule's party, or else the joined personal models, the main global one or the only one."""
     if rule.party is not None:
         return run.party(spelled_as(rule.party, run.parties)).name
     if len(members(run)) > 1:

@@ -85,7 +85,7 @@ _PUBLIC = tuple(item.name for item in fields(Verdict) if item.repr)
 
 
 def _digits(value: float, bound: float) -> str:
-    """As many as tell the value from its bound."""
+    """Write a value with enough digits to tell it from its bound."""
     apart = (digits for digits in range(4, 13) if f"{value:.{digits}g}" != f"{bound:.{digits}g}")
     return "n/a" if math.isnan(value) else f"{value:.{next(apart, 4)}g}"
 

@@ -44,7 +44,7 @@ class _NodeLayout:
 
 
 def overall_network(canvas: Canvas, diagram: Diagram, *, signed: bool = False) -> None:
-    """A pie of the classes' mean activations in each node; bars in a layer with negative ones."""
+    """Draw the classes' mean activations in each node as a pie, or as bars in a layer with negative ones."""
     colours = [canvas.theme.class_(index) for index in range(len(diagram.series))]
     entries = [
         Entry(name, colours[at], click=focus_on(SOURCE, diagram.selections[at]))

@@ -139,9 +139,8 @@ def activation_summary(run: Run, epoch: int, party: str) -> Activations:
     labels = truth[background_instances(run, REFERENCE)]
     if (labels < 0).all():
         labels = layers[-1].argmax(axis=1)
-    if (
-        matrices[-1].shape[1] == 1 and run.binary
-    ):  # One logit speaks for the second class and against the first.
+    # One logit speaks for the second class and against the first.
+    if matrices[-1].shape[1] == 1 and run.binary:
         matrices[-1] = np.hstack([-matrices[-1], matrices[-1]])
     return Activations(
         matrices,

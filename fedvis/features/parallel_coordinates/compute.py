@@ -68,7 +68,7 @@ class AxisScale:
 @dataclass(frozen=True, eq=False)
 class Density:
     counts: NDArray[np.int32]  # (groups, columns, levels)
-    tints: Bins | None  # the same shape: the mean distance to the own centre, 254 being `Lines.furthest`
+    tints: Bins | None  # the same shape: the mean distance to the own centre, 254 being `furthest`
     sizes: NDArray[np.int64]  # (clusters,)
 
 

@@ -147,10 +147,8 @@ def slice_table(
     spare = _PICKER if picks_class else 0
     names = widest([result.by, *map(table.label, range(size))], canvas.rect.width * 0.24)
     left = names + widest([result.size_name, f"{table.size(0):,}"], 90) + 26 + spare
-    free, notes = (
-        max(canvas.rect.width - left - BAR, 1),
-        [f"The worst for {party} come first."] * (order == WORST),
-    )
+    free = max(canvas.rect.width - left - BAR, 1)
+    notes = [f"The worst for {party} come first."] * (order == WORST)
     if pools and free / len(parties) < _LEAST_PITCH and (groups := role_groups(canvas, parties)):
         pooled = {name for group in groups for name in group.parties} - {party, *chosen}
         table = table.pooled([name for name in parties if name not in pooled], groups)

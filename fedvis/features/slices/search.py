@@ -290,9 +290,8 @@ def _conditions(by: str, partition: Partition) -> tuple[list[SliceCondition], ND
         SliceCondition(by, *each) for each in zip(partition.labels, partition.selections, strict=True)
     ]
     members, bins = list(np.eye(len(conditions), dtype=bool)), np.arange(len(conditions))
-    ranges = [
-        each for each in partition.selections if isinstance(each, ValueRange)
-    ]  # A missing value is last.
+    # The bin of missing values comes last, so a range has the index of its bin.
+    ranges = [each for each in partition.selections if isinstance(each, ValueRange)]
     for index, each in enumerate(ranges):
         if index > 1 and each.low is not None:
             conditions.append(

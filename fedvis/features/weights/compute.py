@@ -237,9 +237,9 @@ class Updates(Result):
     squares: NDArray[np.float64]  # (parties, layers), of the update
     starts: NDArray[np.float64]  # (parties, layers), the squares of the weights that it was added to
     gram: NDArray[np.float64]  # (parties, parties)
-    sketch: NDArray[np.float32]  # (parties, SKETCH), for comparing updates of different epochs
+    sketch: NDArray[np.float32]  # (parties, SKETCH_SIZE), for comparing updates of different epochs
     exclusive: NDArray[np.float64]  # (parties,), the squares in weights that its peers leave alone
-    sample: NDArray[np.float32]  # (parties, at most SKETCH), the same randomly chosen values of each update
+    sample: NDArray[np.float32]  # (parties, at most SKETCH_SIZE), the same random positions of each update
     inputs: NDArray[np.float32]  # (2, parties, inputs), the `input_squares` of all the `input_axes`
 
     @property
