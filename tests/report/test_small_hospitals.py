@@ -135,8 +135,11 @@ def test_the_report_names_what_it_could_not_judge(tmp_path):
 
 
 def test_charts_of_summaries_show_what_was_counted(tmp_path):
-    run, _ = hospitals(tmp_path, Policy(subgroups=SUBGROUPS), epochs=4, a=(120, 0.4), b=(120, 0.4))
-    assert np.isfinite(fedvis.performance(run, "accuracy").values).any(axis=1).tolist() == [0, 0, 0, 1]
+    own = site_run(tmp_path / "own.h5", "a", 300)
+    with fedvis.Recorder(tmp_path / "a.h5", labels=own.labels) as recorder:
+        recorder.log(1, "a alone", role="standalone", site="a", scores=own.scores(1, "a alone"))
+        recorder.log(4, FINAL, role="global", scores=own.scores(1, FINAL))
+    run = pooled({"a": fedvis.open_run(recorder.path)}, Policy(), tmp_path)
     state = first_state(run)
     assert "0.1%" not in ROC.scene(run, state).texts
     assert "1%" in ROC.scene(run, replace(LOG_AXIS, default=False).put(state, True)).texts

@@ -9,7 +9,7 @@ import numpy as np
 from fedvis.errors import FedvisError, MissingData
 from fedvis.evaluation.evaluation import Checkpoint, Evaluation, site_metrics, site_of, sites_with, task_for
 from fedvis.evaluation.masks import mask
-from fedvis.evaluation.results import metric_of, metric_title
+from fedvis.evaluation.results import evaluation, metric_of, metric_title
 from fedvis.evaluation.scores import chosen_epoch, hard_parties, instance_losses
 from fedvis.features.federation.compute import group_words
 from fedvis.features.findings.deployed import as_deployed, deployed_name
@@ -337,6 +337,10 @@ def check_sense(run: Run, rule: Rule, metric: Metric, task: Task) -> None:
             raise FedvisError(
                 f"{rule.metric} lies from {low} to {high}. For a percentage, write {number:g}%."
             )
+    # Only the interval of tables allows for the order within their bins.
+    has_tables = any(site.tables for site in run.summaries.values())
+    if isinstance(metric, Area) and not (evaluation(run).exact_curves or has_tables):
+        raise FedvisError(f"Counts do not give the exact {metric.name}. Ask for the recall at an FPR.")
 
 
 def _class_hint(run: Run, task: Task) -> str:
