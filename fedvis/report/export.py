@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import csv, parquet
 
@@ -27,6 +26,7 @@ from fedvis.progress import steps
 from fedvis.run import Kind, Run, Texts
 from fedvis.run.outputs import spare_run
 from fedvis.run.task import Binary, Multiclass, Regression, Task, has_scores, task_of
+from fedvis.spreadsheets import escape_formulas
 from fedvis.view.state import ViewState
 
 Cells = Callable[[NDArray[np.intp]], pa.Array]  # of some rows
@@ -34,8 +34,6 @@ Field = tuple[str, Cells]
 
 SUFFIXES = (".csv", ".parquet")
 _CELLS = 1 << 22  # in one batch
-# Where a spreadsheet would see a formula: at the start of a cell, or after a character that it may split at.
-_FORMULA = r"(^|[;\t])([\s\p{Z}\p{C}]*[=+\-@＝＋－＠])"
 
 
 def export_instances(run: Run, state: ViewState, path: Path) -> int:
@@ -48,11 +46,11 @@ def export_instances(run: Run, state: ViewState, path: Path) -> int:
     rows = np.flatnonzero(mask(run, state.selected()))
     fields = [*_own_fields(run), *_score_fields(run, state)]
     names = [name for name, _ in fields]
-    names = _distinct(_escape_formulas(pa.array(names)).to_pylist() if is_csv else names)
+    names = _distinct(escape_formulas(pa.array(names)).to_pylist() if is_csv else names)
 
     def table(part: NDArray[np.intp]) -> pa.Table:
         columns = [cells(part) for _, cells in fields]
-        columns = [_escape_formulas(column) for column in columns] if is_csv else columns
+        columns = [escape_formulas(column) for column in columns] if is_csv else columns
         return pa.table(columns, names, metadata={"made with": "fedvis"})
 
     batch, writer = max(_CELLS // len(fields), 1_024), csv.CSVWriter if is_csv else parquet.ParquetWriter
@@ -64,15 +62,6 @@ def export_instances(run: Run, state: ViewState, path: Path) -> int:
         for start in steps(range(0, len(rows), batch), "Exporting"):
             out.write_table(table(rows[start : start + batch]))
     return len(rows)
-
-
-def _escape_formulas(cells: pa.Array) -> pa.Array:
-    """Put an apostrophe before each piece of text that a spreadsheet would run."""
-    if pa.types.is_dictionary(cells.type):
-        return _escape_formulas(cells.dictionary).take(cells.indices)
-    if cells.type not in (pa.string(), pa.large_string()):
-        return cells
-    return pc.replace_substring_regex(cells, _FORMULA, r"\1'\2")
 
 
 def _distinct(names: Sequence[str]) -> list[str]:

@@ -143,7 +143,7 @@ CURVES = _panel(
 DIFFERENCES = _panel(
     "differences",
     "Differences",
-    "Each 95% interval stands alone, and p is corrected. A ring is within seed noise.",
+    "Each 95% interval stands alone, and p is corrected. A ring is no proven difference.",
     lambda view: show(charts.differences, _compared(view), chosen=PAIR.of(view.state)),
     _reference_control,
 )

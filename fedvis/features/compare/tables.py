@@ -163,9 +163,13 @@ def numbers(result: Comparison) -> dict[str, Any]:
 
 
 def csv_text(result: Comparison) -> str:
+    import pyarrow as pa
+
+    from fedvis.spreadsheets import escape_formulas
+
     def cell(value: Any) -> Any:
-        if isinstance(value, str):  # An apostrophe keeps a spreadsheet from running a name as a formula.
-            return re.sub(r"(^|[;\t])(\s*[=+\-@])", r"\1'\2", value)
+        if isinstance(value, str):
+            return escape_formulas(pa.array([value]))[0].as_py()
         return "" if value is None or math.isnan(value) else value
 
     columns, out = numbers(result), io.StringIO()

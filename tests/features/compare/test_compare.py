@@ -200,7 +200,7 @@ def test_the_instances_that_only_one_method_gets_right_on_every_seed(sweep, tmp_
 
 
 def test_tables_keep_names_as_text(command, tmp_path):
-    names = {"a": "=1+1|<b>", "b": r"\x_50% & {y}"}
+    names = {"a": "＝1+1|<b>", "b": r"\x_50% & {y}"}
     settings = {f"{m}{n}": {"method": names[m], "seed": n} for m in names for n in (1, 2)}
     write_logged(tmp_path / "sweep", {"a1": 0.8, "a2": 0.9, "b1": 0.5, "b2": 0.7}, settings=settings)
     outputs = [word for ending in ("tex", "md", "csv", "pdf") for word in ("-o", tmp_path / f"t.{ending}")]
@@ -208,10 +208,10 @@ def test_tables_keep_names_as_text(command, tmp_path):
     assert (
         r"\textbackslash{}x\_50\% \& \{y\} & 2 & 0.6000 $\pm$ 0.1414 \\" in (tmp_path / "t.tex").read_text()
     )
-    assert r"| =1+1\|\<b\> | 2 | 0.8500 ± 0.0707 |" in (tmp_path / "t.md").read_text("utf-8")
+    assert r"| ＝1+1\|\<b\> | 2 | 0.8500 ± 0.0707 |" in (tmp_path / "t.md").read_text("utf-8")
     first, second = csv.DictReader(io.StringIO((tmp_path / "t.csv").read_text()))
     assert (first["method"], first["p"], float(second["difference"])) == (
-        "'=1+1|<b>",
+        "'＝1+1|<b>",
         "",
         pytest.approx(-0.25),
     )
