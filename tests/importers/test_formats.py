@@ -7,12 +7,16 @@ import zipfile
 
 import h5py
 import numpy as np
+import pyarrow as pa
 import pyarrow.csv
 import pytest
 
 from fedvis import open_run
 from fedvis.importers import values
 from fedvis.importers.formats import columns, delimited
+from fedvis.importers.formats.columns import columns_of
+from fedvis.importers.formats.file import NamedTable
+from fedvis.importers.report import ImportReport
 from fedvis.progress import listening
 from tests.importers.layouts import TWO, Y, assert_holds, both, imported, mapping, refusal, shuffled, write
 
@@ -318,3 +322,13 @@ def test_an_import_forecasts_no_size(tmp_path, caplog):
     caplog.set_level("INFO", "fedvis")
     imported(tmp_path, {"r.csv": TWO.rows()})
     assert not caplog.messages
+
+
+@pytest.mark.parametrize("changed", [None, 0, 3_000, 10_499])
+def test_ids_that_start_over_in_each_epoch_are_read_row_by_row(changed):
+    cells = [f"case {row % 3_000}" for row in range(10_500)]
+    if changed is not None:
+        cells[changed] = "case 7"
+    table = pa.table({"id": pa.chunked_array([cells[:4_321], cells[4_321:]])})
+    (ids,) = columns_of(NamedTable(("r",), table), ImportReport())
+    assert ids.texts() == cells

@@ -1,9 +1,11 @@
+import numpy as np
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from fedvis.errors import FedvisError
+from fedvis.importers.loading.writer import id_categories
 from fedvis.importers.paths import files_under
 from fedvis.importers.tables import read_table
 
@@ -49,3 +51,11 @@ def test_links_that_lead_outside_a_folder_are_not_listed(tmp_path):
     (folder / "up").symlink_to(tmp_path)
     (folder / "latest.csv").symlink_to("r10.csv")
     assert [path.name for path in files_under(folder)] == ["latest.csv", "r2.csv", "r10.csv"]
+
+
+@pytest.mark.parametrize("odd", ["zz", "Zoë", "", "a", "x" * 500])
+def test_text_ids_are_coded_in_sorted_order(odd):
+    ids = ["b10", "a", "B", "b9", "a b", "b", odd]
+    column = id_categories(np.array(ids, object))
+    assert column.categories == tuple(sorted(set(ids) - {""}))
+    assert [(*column.categories, "")[code] for code in column.values] == ids

@@ -15,6 +15,7 @@ from fedvis.importers.values import Factors, Values
 from fedvis.kernels.threads import CORES, parallel_chunks, parallel_map
 
 _SHORTEST_STRETCH = 2**21  # rows of text that one core encodes
+_SHORTEST_PERIODIC = 10_000  # rows of text in which a period is looked for
 
 
 def columns_of(table: NamedTable, report: ImportReport) -> Iterator[NamedArray]:
@@ -84,8 +85,19 @@ def _dictionary_encoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
     )
 
 
+def _period(column: pa.ChunkedArray) -> int | None:
+    """Find after how many rows the column starts over, as ids do in each epoch. Comparing beats hashing."""
+    if not pa.types.is_string(column.type) or len(column) < _SHORTEST_PERIODIC or column.null_count:
+        return None
+    period = pc.index(column[1:], column[0]).as_py() + 1
+    return period if period and column[period:].equals(column[:-period]) else None
+
+
 def _text_factors(column: pa.ChunkedArray) -> Factors:
     """Cells are trimmed, and an empty one is missing."""
+    if period := _period(column):
+        codes, levels = _text_factors(column[:period])
+        return Factors(np.tile(codes, -(-len(column) // period))[: len(column)], levels)
     if not pa.types.is_dictionary(column.type):
         column = _dictionary_encoded(column)
     cells = column.combine_chunks()

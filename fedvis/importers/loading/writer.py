@@ -30,6 +30,8 @@ from fedvis.progress import steps
 from fedvis.run import Column, Recorder, Role
 from fedvis.words import counted, listed
 
+_LONGEST_PADDED_ID = 100  # characters
+
 
 @dataclass(frozen=True)
 class LoadedScores:
@@ -236,7 +238,21 @@ def _columns(instances: InstanceIndex, read: dict[str, Column], sites: Column | 
     columns = {}
     ids = instances.ids
     if ids is not None and not equal(ids, np.arange(len(ids))) and "\0" not in as_text(ids[0]):
-        columns["id"] = Column.categorical([ids.tolist()]) if ids.dtype == object else Column(ids)
+        columns["id"] = id_categories(ids) if ids.dtype == object else Column(ids)
     if sites and "site" in read and not equal(read["site"].as_categorical().values, sites.values):
         columns["original site"] = read["site"]
     return columns | read | ({"site": sites} if sites else {})
+
+
+def id_categories(ids: Values) -> Column:
+    """Give what `Column.categorical` gives. Distinct ids in ASCII sort as bytes, and need no hashing."""
+    texts = ids.tolist()
+    if all(map(str.isascii, texts)) and (width := max(map(len, texts))) <= _LONGEST_PADDED_ID:
+        padded = ids.astype(f"S{width}")
+        order = np.argsort(padded)
+        padded = padded[order]
+        if padded[0] and (padded[1:] != padded[:-1]).all():
+            codes = np.empty(len(ids), np.int32)
+            codes[order] = np.arange(len(ids))
+            return Column(codes, tuple(map(bytes.decode, padded.tolist())))
+    return Column.categorical([texts])
