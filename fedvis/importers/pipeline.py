@@ -18,7 +18,7 @@ from fedvis.importers.loading.attributes import read_attributes, read_groups
 from fedvis.importers.loading.classes import ClassEncoder, flat_labels
 from fedvis.importers.loading.groups import Keys, group_by_keys
 from fedvis.importers.loading.join import index_instances
-from fedvis.importers.loading.metrics import is_logged, read_party_logs
+from fedvis.importers.loading.metrics import is_logged, join_party_logs, read_party_logs
 from fedvis.importers.loading.numbers import place_values, value_arrays, without_summary_rows
 from fedvis.importers.loading.scores import (
     Coordinates,
@@ -153,7 +153,7 @@ def _load(arrays: Arrays, report: ImportReport, options: Options, target: Path |
         attributes |= read_groups(arrays, loaded.instances, plan, report)
         plan = planner.decide(infer_site, placed, loaded.instances, attributes["columns"])
         layout = site_layout(placed, loaded.instances, attributes, logs, plan, report)
-    logs = layout.logs(logs)
+    logs = join_party_logs(layout.logs(logs), layout.sources, plan, report)
     slots = [*layout.sources, *logs]
     roles = {party: log.role for (_, party), log in logs.items() if log.role}
     plan = planner.decide(infer_global_party, [party for _, party in slots], roles)

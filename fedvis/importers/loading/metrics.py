@@ -11,7 +11,7 @@ from fedvis.errors import FedvisError
 from fedvis.importers.arrays import Arrays, NamedArray
 from fedvis.importers.loading.scores import Coordinates
 from fedvis.importers.names import vocabulary as v
-from fedvis.importers.names.selectors import subpaths
+from fedvis.importers.names.selectors import split_names, subpaths
 from fedvis.importers.names.slots import ParsedPath, Slot, names_an_epoch, parse_paths
 from fedvis.importers.names.vocabulary import DataKind, kind_of
 from fedvis.importers.options import NONE, Options
@@ -49,12 +49,13 @@ def read_party_logs(
     path_epoch = ",".join(v.EPOCH) if plan.path_epoch in (None, NONE) else plan.path_epoch
     paths = parse_paths([owner for owner, _ in owners], Options(path_epoch=path_epoch))
     logs: dict[Slot, PartyLog] = defaultdict(PartyLog)
+    keys = {key for key in map(v.party_key, parties) if key[1] and not key[1].isdecimal()}  # not of `top_1`
     for array, (_, name), path in zip(entries, owners, paths, strict=True):
         epoch, party = path.epoch, _party(array, path, parties)
         if epoch is None and len(epochs) == 1 and party in parties:
             epoch = epochs[0]
         if party is None:
-            party, name = _party_in_name(name, parties)
+            party, name = _party_in_name(name, parties, keys)
         if epoch is None:
             report.leave_out(array.where, "of no epoch")
         elif not _enter(array, name, logs, (epoch, party)):
@@ -62,6 +63,53 @@ def read_party_logs(
     if names := [name for log in logs.values() for name in log.metrics]:
         report.note("logged metrics", listed(names))
     return dict(logs)
+
+
+def join_party_logs(
+    logs: dict[Slot, PartyLog], slots: Collection[Slot], plan: Options, report: ImportReport
+) -> dict[Slot, PartyLog]:
+    """Give a party with scores what was logged under another spelling of its name. `slots` have scores."""
+    scored = {party for _, party in slots}
+    unscored = dict.fromkeys(party for _, party in logs if party not in scored)
+    names = _scored_names([name for name in unscored if name not in split_names(plan.global_party)], scored)
+    for (epoch, name), log in logs.items():
+        if name in names and (own := logs.get((epoch, names[name]))) and _contradict(own, log):
+            del names[name]
+    joined = {slot: log for slot, log in logs.items() if slot[1] not in names}
+    for (epoch, name), log in logs.items():
+        if name in names:
+            own = joined.get((epoch, names[name]), log)
+            examples = log.examples if own.examples is None else own.examples
+            joined[epoch, names[name]] = PartyLog(
+                log.metrics | own.metrics, examples, own.role or log.role, own.weights or log.weights
+            )
+    if names:
+        report.note("logged as", listed(f"{name} for {party}" for name, party in names.items()))
+    if scored and (alone := [name for name in unscored if name not in names]):
+        report.note("party", f"no scores for {listed(alone)}")
+    return joined
+
+
+def _scored_names(logged: Collection[str], scored: Collection[str]) -> dict[str, str]:
+    """Match names one to one. Numbers match only if they count alike, which 0, 1, 2 and 1, 2, 3 do not."""
+    sides: dict[tuple[str, str], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for side, names in enumerate((logged, scored)):
+        for name in names:
+            sides[v.party_key(name)][side].append(name)
+    numbered = [pair for (_, site), pair in sides.items() if site.isdecimal()]
+    count_alike = all(theirs for theirs, _ in numbered) or all(own for _, own in numbered)
+    return {
+        theirs[0]: own[0]
+        for (_, site), (theirs, own) in sides.items()
+        if len(theirs) == len(own) == 1 and (count_alike or not site.isdecimal())
+    }
+
+
+def _contradict(first: PartyLog, second: PartyLog) -> bool:
+    """Whether they cannot be of one model. A log may round a metric."""
+    shared = first.metrics.keys() & second.metrics.keys()
+    differ = any(not np.isclose(first.metrics[name], second.metrics[name], 1e-3, 1e-3) for name in shared)
+    return differ or bool(first.weights and second.weights)
 
 
 def _weights_at(array: NamedArray) -> int | None:
@@ -115,11 +163,12 @@ def _party(array: NamedArray, path: ParsedPath, known: Collection[str]) -> str |
     return path.name if is_named else None
 
 
-def _party_in_name(name: str, known: Collection[str]) -> tuple[str, str]:
+def _party_in_name(name: str, known: Collection[str], keys: Collection[tuple[str, str]]) -> tuple[str, str]:
     """`atlas_loss` is the loss of atlas. A metric of nobody is the global model's."""
     (head, _, tail), (front, _, back) = name.rpartition("_"), name.partition("_")
     for party, metric in ((head, tail), (tail, head), (front, back), (back, front)):
-        if metric and (party in known or (v.is_party_name(party) and not v.is_standalone(party))):
+        is_known = party in known or v.party_key(party) in keys
+        if metric and (is_known or (v.is_party_name(party) and not v.is_standalone(party))):
             return party, metric
     return next((party for party in known if v.is_global(party) or len(known) == 1), "global"), name
 

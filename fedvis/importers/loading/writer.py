@@ -141,7 +141,12 @@ def write_run(
         for each in placed:
             values[each.slot][name] = each
     parties_of = defaultdict(list)
-    for epoch, party in sorted(layout.sources | logs, key=lambda slot: slot[0]):
+    # The last global model of an epoch is its main one, which must not be one without scores.
+    with_global = {epoch for epoch, party in layout.sources if roles[party] is Role.GLOBAL}
+    early = {
+        (e, p) for e, p in logs.keys() - layout.sources.keys() if e in with_global and roles[p] is Role.GLOBAL
+    }
+    for epoch, party in sorted(layout.sources | logs, key=lambda slot: (slot[0], slot not in early)):
         parties_of[epoch].append(party)
     if loaded:
         columns = _columns(loaded.instances, attributes["columns"], layout.column)

@@ -238,6 +238,14 @@ def site_key(name: str) -> str:
     return " ".join(word.lstrip("0") or "0" for word in core) or name
 
 
+def party_key(name: str) -> tuple[str, str]:
+    """Give one key for `client_North` and `north`, and one for `global_model` and `server`."""
+    if is_global(name):  # Two methods are two models, and an average may be that of the clients' metrics.
+        return "global", " ".join(sorted(words(name) & {"fedavg", "fedprox", "avg", "average"}))
+    model, site = model_and_site(name)
+    return " ".join(word for word in tokens(model) if word != "model") or "local", site_key(site)
+
+
 def names_places(name: str) -> bool:
     """Whether a column of this name says where an instance is from, as `Hospital` and `site_id` do."""
     return len(core := words(name) - _KEY_FILLER) == 1 and core <= _PLACES
