@@ -7,7 +7,7 @@ import safetensors.numpy
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 
-from fedvis import open_run
+from fedvis import open_run, performance
 from fedvis.importers.sources import plan_of
 from tests.importers.layouts import imported, readings, refusal
 from tests.networks import forward, mlp, random_weights
@@ -305,3 +305,11 @@ def test_cases_under_a_name_that_runs_may_have_are_asked_about(tmp_path, column,
 def test_a_list_of_runs_with_their_dice_is_a_log(tmp_path, table):
     run = imported(tmp_path, {"a.csv": table})
     assert (run.size, [party.metrics["dice"] for party in run.roster(1)]) == (0, [0.8, 0.7])
+
+
+@pytest.mark.parametrize("step", [3, 2.5])
+def test_the_only_column_of_a_file_of_truth_may_be_a_quantity(step, tmp_path):
+    ids, truth = [f"P{i}" for i in range(40)], 100 + step * np.arange(40)
+    files = {"ground_truth.csv": {"id": ids, "progression": truth, "site": ["north", "south"] * 20}}
+    run = imported(tmp_path, files | {"global.csv": {"id": ids, "prediction": truth + 0.25}})
+    assert performance(run, "rmse").values.tolist() == [[0.25]]

@@ -50,13 +50,21 @@ def is_vector(array: NamedArray) -> bool:
 
 
 def target_candidates(arrays: Arrays, plan: Options) -> Arrays:
-    """List what is called a truth, or else a column such as `price` beside `predicted_price`."""
+    """List what is called a truth, or else a `price` beside `predicted_price` or alone in `targets.csv`."""
     if plan.label_column:
         return select(arrays, plan, "label_column")
     named = [array for array in arrays if v.kind_of(array.name) is DataKind.LABEL]
     named = [a for a in named if v.has_only(a.name, v.PLAIN_LABEL) or v.TRUTH & v.words(a.name)] or named
     predicted = {(a.frame, label_stem(a.name)) for a in arrays if v.PREDICTION & v.words(a.name)}
-    return named or [a for a in arrays if a.is_column and (a.frame, a.name) in predicted]
+    paired = [a for a in arrays if a.is_column and (a.frame, a.name) in predicted]
+    return named or paired or _only_columns_of_truth(arrays)
+
+
+def _only_columns_of_truth(arrays: Arrays) -> Arrays:
+    """Take the one column beside the ids of a file such as `ground_truth.csv`."""
+    unnamed = (a for a in arrays if a.is_column and a.parent and array_kind(a) is None)
+    tables = frames(a for a in unnamed if v.kind_of(a.parent[-1]) is DataKind.LABEL).values()
+    return [table[0] for table in tables if len(table) == 1]
 
 
 def named_predictions(arrays: Arrays) -> Arrays:
