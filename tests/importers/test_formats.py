@@ -18,7 +18,18 @@ from fedvis.importers.formats.columns import columns_of
 from fedvis.importers.formats.file import NamedTable
 from fedvis.importers.report import ImportReport
 from fedvis.progress import listening
-from tests.importers.layouts import TWO, Y, assert_holds, both, imported, mapping, refusal, shuffled, write
+from tests.importers.layouts import (
+    TWO,
+    Y,
+    assert_holds,
+    both,
+    imported,
+    mapping,
+    readings,
+    refusal,
+    shuffled,
+    write,
+)
 
 CLEAN = (
     "round,client,id,label,score\n1,Zoë,7,ham,0.125\n1,Zoë,8,spam,0.75\n2,Zoë,8,spam,0.5\n2,Zoë,7,ham,0.25\n"
@@ -111,6 +122,36 @@ def test_another_encoding_must_be_named(encoding, tmp_path):
 )
 def test_a_broken_file_is_named_with_the_cause(files, cause, tmp_path):
     assert cause in refusal(tmp_path, files)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "damaged"), [("csv", CLEAN + "2,Zoë,9"), ("npz", "PK"), ("json", '{"a": [0.')]
+)
+def test_a_damaged_file_among_others_can_be_left_out_and_its_namesakes_stay(suffix, damaged, tmp_path):
+    files = {"y_true.npy": [0, 1], "round_1/north.npy": [0.25, 0.75], "round_2/south.npy": [0.5, 0.125]}
+    files |= {f"round_2/north.{suffix}": damaged, "old.npy": [0.5, 0.5], "round_2/west.csv": ""}
+    [options] = readings(tmp_path, files, ignore="old")
+    assert options == {"ignore": f"old,/round_2/north.{suffix}"}
+    run = imported(tmp_path, files, **options)
+    assert_holds(run, {(1, "north"): [0.25, 0.75], (2, "south"): [0.5, 0.125]}, [0, 1])
+    assert "left out: round_2/west.csv (empty)" in mapping(run)
+
+
+@pytest.mark.parametrize(
+    ("text", "classes"),
+    [
+        ("tabby cat\r\nant\r\nsea eel\r\n", ["tabby cat", "ant", "sea eel"]),
+        ("class\ncat\nant\neel\n", ["0", "1", "2"]),
+        ("0 cat\n1 ant\n2 eel\n", ["cat", "ant", "eel"]),
+    ],
+)
+def test_a_text_file_may_name_the_classes_line_by_line(text, classes, tmp_path):
+    files = {
+        "y_true.npy": [0, 1, 2, 1],
+        "probs.npy": np.eye(3)[[0, 1, 2, 1]] * 0.7 + 0.1,
+        "classes.txt": text,
+    }
+    assert imported(tmp_path, files).classes == classes
 
 
 def test_json_may_quote_its_numbers_and_spell_its_gaps(tmp_path):

@@ -18,12 +18,13 @@ from fedvis.importers.formats.file import DataFile, NamedTable
 from fedvis.importers.names.selectors import (
     FORMAT_OF_SUFFIX,
     is_selected,
+    join_names,
     no_such_name,
     select,
     split_names,
     without_suffixes,
 )
-from fedvis.importers.options import Options
+from fedvis.importers.options import AmbiguousSource, Options, reading
 from fedvis.importers.paths import is_note, scan
 from fedvis.importers.report import ImportReport
 from fedvis.importers.values import Factors, Values
@@ -58,7 +59,7 @@ def read_arrays(paths: Sequence[Path], options: Options, report: ImportReport) -
         if reason := _reason_to_skip(file, in_folder, options):
             report.leave_out(name.as_posix(), reason)
             continue
-        for array in _arrays_in(file):
+        for array in _arrays_or_question(file, name, options) if locations[1:] else _arrays_in(file):
             values += 0 if array.is_column else math.prod(array.shape)
             check_compression(f"The source, up to {location},", 4 * values, size)  # as in a run
             if array.is_column and array.is_text:
@@ -113,6 +114,17 @@ def _arrays_in(file: DataFile) -> Iterator[NamedArray]:
                 yield from columns_of(item, file.report)
         else:
             yield replace(item, load=file.errors_named()(item.load))
+
+
+def _arrays_or_question(file: DataFile, name: Path, options: Options) -> Iterator[NamedArray]:
+    """Offer to go on without a damaged file. The slash keeps its namesakes in other folders."""
+    try:
+        yield from _arrays_in(file)
+    except AmbiguousSource:
+        raise
+    except FedvisError as error:
+        ignore = join_names([*split_names(options.ignore), f"/{name.as_posix()}"])
+        raise AmbiguousSource(str(error), [reading("you can do without that file", ignore=ignore)]) from None
 
 
 def _with_shared_levels(column: NamedArray, latest: dict[str, Values]) -> NamedArray:

@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -19,6 +20,7 @@ from fedvis.errors import FedvisError
 from fedvis.importers.arrays import NamedArray
 from fedvis.importers.formats.cells import MISSING, arrow_type, header_row, is_header, number_formats, typed
 from fedvis.importers.formats.file import DataFile, NamedTable
+from fedvis.importers.names.vocabulary import CLASS, DataKind, has_only, kind_of
 from fedvis.kernels.threads import prefetched
 from fedvis.progress import report
 from fedvis.run.limits import check_compression
@@ -27,6 +29,7 @@ from fedvis.words import counted
 _BLOCK = 2**22  # bytes that one thread parses at a time
 _LONGEST_ROW = 2**24  # bytes
 _SMALL = 2**18  # bytes of file below which every cell is looked at before any is typed
+_HEADINGS = CLASS | {"id", "index", "label", "name", "names"}
 
 
 @dataclass(frozen=True)
@@ -40,11 +43,14 @@ class Dialect:
 
 
 def read(file: DataFile) -> Iterator[NamedArray | NamedTable]:
+    if names := _class_names(file):
+        yield NamedArray.of(file.path, np.array(names))
+        return
     with file.errors_named(csv.Error, pa.ArrowException):
         dialect = _sniff(file)
         table = dialect and (_parse_quickly(file, dialect) or _parse_carefully(file, dialect))
     if not dialect or not table:
-        file.report.leave_out(file.location.name, "empty")
+        file.report.leave_out("/".join([*file.path[:-1], file.location.name]), "empty")
     elif dialect.header and (not _counts(dialect.header) or not dialect.header[0]):
         yield NamedTable(file.path, table.rename_columns(dialect.header))
     else:
@@ -53,6 +59,19 @@ def read(file: DataFile) -> Iterator[NamedArray | NamedTable]:
         yield NamedArray.of(
             file.path, values[:, 0] if dialect.width == 1 else values, may_have_header=doubtful
         )
+
+
+def _class_names(file: DataFile) -> list[str]:
+    """Read a file such as `classes.txt`, with no header and `cat` or `0 cat` on each line."""
+    if file.suffix != ".txt" or file.is_gzipped or file.size > _SMALL:
+        return []
+    if kind_of(file.location.stem) is not DataKind.CLASSES:
+        return []
+    with file.text() as stream:
+        lines = filter(None, map(str.strip, stream))
+        names = [re.sub(rf"^{index}[\s:,]+", "", line) for index, line in enumerate(lines)]
+    is_table = any("\t" in name or name[0].isdigit() or has_only(name, _HEADINGS) for name in names)
+    return names if len(set(names)) == len(names) > 1 and not is_table else []
 
 
 def _counts(cells: list[str]) -> bool:
@@ -189,9 +208,7 @@ def _parse_carefully(file: DataFile, dialect: Dialect) -> pa.Table | None:
         unquoted, still_ragged = _cells(data, replace(dialect, quoted=False))
         table, fault = (table, fault) if still_ragged else (unquoted, None)
     if fault:
-        raise FedvisError(
-            f"{file.location}: {fault}\nIs it cut short? Mend it, or leave it out with --ignore."
-        )
+        raise FedvisError(f"{file.location}: {fault}\nIs it cut short? Mend that row, or remove it.")
     for unwanted in filter(None, [dialect.header, [""] * dialect.width]):  # Joining files repeats the header.
         if table:
             cells = map(pc.utf8_trim_whitespace, table.columns)
