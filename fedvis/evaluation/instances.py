@@ -67,17 +67,18 @@ class InstanceEvaluation(Evaluation):
     has_instances = True
 
     def require(self) -> None:
-        if scored_parties(self.run, chosen_epoch(self.run, self.epoch), self.task):
+        epoch = chosen_epoch(self.run, self.epoch)
+        if scored_parties(self.run, epoch, self.task):
             return
-        if self.task.value:
-            raise MissingData(
-                f'No party has the value "{self.task.value}" in epoch {self.epoch}. Log values=.'
-            )
         outputs = "predictions" if self.run.targets is not None else "scores"
-        raise MissingData(
-            f"No party has {outputs} in epoch {self.epoch}. "
-            f"Log {outputs}=, or weights= with the Recorder's model=."
-        )
+        advice = f"Log {outputs}=, or weights= with the Recorder's model=."
+        if self.task.value:
+            outputs, advice = f'the value "{self.task.value}"', "Log values=."
+        for other in sorted(self.run.epochs, key=lambda other: abs(other - epoch)):
+            if scored_parties(self.run, other, self.task):
+                advice = f"The nearest epoch with results is {other}."
+                break
+        raise MissingData(f"No party has {outputs} in epoch {epoch}. {advice}")
 
     def answers(self, metric: Metric) -> bool:
         lacks = metric.needs_probabilities and lacks_low_scores(self.run, self.task)

@@ -4,7 +4,7 @@ import pytest
 
 from fedvis import check, open_run
 from fedvis.importers.sources import plan_of
-from tests.importers.layouts import imported, mapping
+from tests.importers.layouts import imported, mapping, write
 
 CLIENTS = ["client_1", "client_2", "global_model"]
 
@@ -58,3 +58,11 @@ def test_names_whose_metrics_differ_stay_apart(tmp_path):
     own = {f"round_{r}/client_1/stats.json": {"loss": 9.0} for r in (1, 2)}
     run = imported(tmp_path, files(CLIENTS, ["1", "2"]) | own)
     assert losses(run) == {"client_1": 9.0, "1": 0.5, "client_2": 1.5, "global_model": None}
+
+
+def test_a_log_that_outlasts_the_scores_points_to_them(command, tmp_path):
+    scored = {name: table for name, table in files(CLIENTS, CLIENTS).items() if "round_2" not in name}
+    folder = write(tmp_path / "results", scored)
+    assert "For the last that has, add --epoch 1." in command("summary", folder).out
+    refused = command("export", folder, "-o", tmp_path / "out.csv")
+    assert "No party has scores in epoch 2. The nearest epoch with results is 1." in refused.err

@@ -263,6 +263,7 @@ def _print_parties(
 ) -> None:
     import numpy as np
 
+    from fedvis.evaluation.results import counted_parties
     from fedvis.features.parties.compute import rankable
 
     # Of runs side by side, one that ended sooner shows where it ended.
@@ -299,6 +300,10 @@ def _print_parties(
     print_table(["party", "role", *columns], rows, left=(0, 1))
     if crowded:
         print(f"{len(shown):,} of {len(run.parties):,} parties are in this epoch. --all lists every one.")
+    if run.evaluated and not counted_parties(run, epoch):
+        last = next((at for at in reversed(run.epochs) if counted_parties(run, at)), None)
+        if last is not None:
+            print(f"Epoch {epoch} has no results on instances. For the last that has, add --epoch {last}.")
     if results[0].partial_cells.any():
         print("Each figure is of the instances that the party scored, so the rows may not be comparable.")
         if ranked:
