@@ -9,7 +9,7 @@ import numpy as np
 from fedvis.errors import FedvisError, MissingData
 from fedvis.evaluation.evaluation import Checkpoint, Evaluation, site_metrics, site_of, sites_with, task_for
 from fedvis.evaluation.masks import mask
-from fedvis.evaluation.results import evaluation, metric_of, metric_title
+from fedvis.evaluation.results import counted_parties, evaluation, metric_of, metric_title
 from fedvis.evaluation.scores import chosen_epoch, hard_parties, instance_losses
 from fedvis.features.federation.compute import group_words
 from fedvis.features.findings.deployed import as_deployed, deployed_name
@@ -124,6 +124,10 @@ def measure(
         if np.isnan(estimate.value):
             hidden = ", or the privacy noise hides it" * results.noisy
             remarks.append(f"the {metric_title(run, metric, task)} is undefined here{hidden}")
+        if party not in counted_parties(run, epoch, task):
+            earlier = (at for at in reversed(run.epochs) if party in counted_parties(run, at, task))
+            if (last := next(earlier, None)) is not None:
+                remarks.append(f"to judge its last results, give --epoch {last}")
     if not np.isnan(estimate.value) and model.is_in_sample(selection):
         remarks.append(_in_sample_words(model, selection))
     tuned_on = [model.tuning_set(site) for site in model.points(selection)]

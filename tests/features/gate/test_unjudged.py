@@ -177,3 +177,12 @@ def test_a_run_that_ends_in_the_middle_of_a_round_names_its_last_whole_one(tmp_p
     outcome = command("check", path, "--require", "accuracy > 0.5")
     assert (outcome.code, "unfinished" in outcome.err, "--epoch 1" in outcome.err) == (2, True, True)
     assert command("check", path, "--require", "accuracy > 0.5", "--epoch", 1).code == 0
+
+
+def test_a_log_that_outlasts_the_scores_fails_and_names_the_last_scored_epoch(tmp_path):
+    with Recorder(tmp_path / "r.h5", labels=[0, 1]) as recorder:
+        recorder.log(1, "all", role="global", scores=[0.1, 0.9])
+        recorder.log(2, "all", role="global", metrics={"seconds": 3})
+    gate = fedvis.check(tmp_path / "r.h5", "auc >= 0.5")
+    assert not gate and "give --epoch 1" in gate.verdicts[0].remark
+    assert fedvis.check(tmp_path / "r.h5", "auc >= 0.5", epoch=1)
