@@ -191,7 +191,7 @@ def _page(
     )
     return pages.get_template("report.html").render(
         name=run.name,
-        about=size_summary(as_recorded(run), by_number=True),
+        about=size_summary(as_recorded(run), for_report=True),
         reconstruction=reconstruction(run),
         compaction=compaction(run),
         instances=options.instances and run.size > 0,

@@ -91,7 +91,7 @@ def test_each_site_s_and_subgroup_s_figures_are_those_of_its_instances(tmp_path,
         assert numbers(calibration[site]["slope"])[0] == pytest.approx(fitted.coef_[0, 0], abs=6e-3)
         shift = numbers(calibration[site]["intercept"])[0]
         assert expit(logit(scores[rows]) + shift).mean() == pytest.approx(labels[rows].mean(), abs=2e-3)
-    assert "900 instances, 5 parties, epoch 1." in html
+    assert "900 instances, 5 models, epoch 1." in html
     assert [numbers(cell)[0] for cell in cohort["s1"].values()][:3] == [1_001, 300, labels[400:700].sum()]
     assert numbers(cohort["all sites"]["trained on"]) == [3_503]
     assert list(cohort["silent"].values()) == ["500", "none", "", "", "", ""]

@@ -37,13 +37,17 @@ def constituent_runs(run: Run) -> Mapping[str, Run]:
     return run.compared or {run.name: run}
 
 
-def size_summary(run: Run, by_number: bool = False) -> str:
-    """Describe a run's size, as in "4,800 instances, 5 parties, 10 epochs", or with "epochs 0 to 9"."""
-    parties = counted(len(run.parties), "party", "parties")
+def size_summary(run: Run, for_report: bool = False) -> str:
+    """Describe a run's size, as in "4,800 instances, 5 parties, 10 epochs".
+
+    A report says "5 models, epochs 0 to 9", since its readers take a party for a site.
+    """
+    count = len(run.parties)
+    parties = counted(count, "model") if for_report else counted(count, "party", "parties")
     basis = counted(run.evaluated, "instance") if run.evaluated else "no instances"
     basis = f"about {basis}" if any(site.epsilon for site in run.summaries.values()) else basis
     epochs = counted(len(run.epochs), "epoch")
-    if by_number and run.epochs:
+    if for_report and run.epochs:
         epochs = f"epochs {run.epochs[0]} to {run.epochs[-1]}" if run.epochs[1:] else f"epoch {run.epochs[0]}"
     return f"{basis}{group_words(run)}, {parties}, {epochs}"
 
