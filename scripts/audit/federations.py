@@ -69,6 +69,9 @@ class _Federation:
                 if self.classes
                 else -y
             )
+        elif attacks and scenario.case == "targeted-flip":
+            source = rng.choice(y)
+            y = np.where(y == source, (source + rng.integers(1, self.classes)) % self.classes, y)
         elif attacks and scenario.suite == "backdoor":
             chosen = rng.random(size) < scenario.setting[1]
             x[chosen], y[chosen] = triggered(x[chosen], scenario.setting[0]), self.target

@@ -4,7 +4,7 @@
 
 DATA holds images/ (mnist.npz, fashion_mnist.npz, cifar10_subset.npz), nsl-kdd/ and domains.csv.gz.
 Run it after any change to the audit's features, with a copy of the present weights as the start. It takes
-about 25 minutes of one core.
+about 40 minutes of one core.
 """
 
 import argparse
@@ -22,8 +22,8 @@ from scripts.audit.fitting import UNKNOWN, Example, calibrate, fit_ensemble
 from scripts.audit.logged import LoggedRun
 from scripts.audit.training_data import Federation, draw_federation
 
-FEDERATIONS, NETWORKS, PASSES = 7_400, 2, 14
-HONEST_SEEDS = range(99_600, 101_000)
+SEEDS, NETWORKS, PASSES = range(750, 12_000), 6, 12  # The seeds below those are for trying choices out.
+HONEST_SEEDS = [*range(100_000, 102_500), *range(109_000, 109_500)]
 _LABELS = {str(attack_type): index for index, attack_type in enumerate(AttackType)}
 
 
@@ -46,13 +46,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--start", type=Path, help="an earlier weights file to go on from")
-    parser.add_argument("--federations", type=int, default=FEDERATIONS)
+    parser.add_argument("--federations", type=int, default=len(SEEDS))
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
     with ProcessPoolExecutor(options.jobs, get_context("spawn")) as pool:
         training, honest = (
             list(filter(None, pool.map(partial(example, options.data, clean), seeds, chunksize=50)))
-            for clean, seeds in ((False, range(options.federations)), (True, HONEST_SEEDS))
+            for clean, seeds in ((False, SEEDS[: options.federations]), (True, HONEST_SEEDS))
         )
     fit_ensemble(training, NETWORKS, PASSES, WEIGHTS_FILE, options.start)
     print(f"The threshold is {calibrate(honest, WEIGHTS_FILE):.2f}.")

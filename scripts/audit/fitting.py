@@ -29,21 +29,30 @@ from fedvis.features.audit.features import AuditFeature
 UNKNOWN = -100  # the label that torch's losses pass over
 _NARROW, _WIDE = 32, 64
 _BATCH = 24  # federations
-_HIDDEN = (
-    0.18,
-    0.17,
-    0.65,
-)  # how often a federation is shown without its weights, its scores, its class counts
+_RATE, _MOST_PARTIES = 3e-3, 20
+# How often a federation is shown without its weights, its scores, its class counts.
+_HIDDEN = 0.18, 0.17, 0.65
 # What a miss costs, against a false alarm. These attacks have honest twins, which would otherwise prevail.
-_COSTS = {"mislabelled": 2.5, "relabelled": 1.5, "reversed": 2, "oversized": 2.5, "noise": 3, "backdoor": 1.5}
-FALSE_ALARMS = {False: 0.01, True: 0.06}  # the most honest runs with a suspect, by whether a site is odd
+_COSTS = {"mislabelled": 2.5, "relabelled": 2.5, "reversed": 2.5, "oversized": 3, "noise": 3, "backdoor": 2.5}
+# Log-odds that are added once it is fitted. They spend the false alarms where they buy the most detections.
+_LEANINGS = {
+    "mislabelled": 0.7,
+    "relabelled": 0.5,
+    "reversed": 0.5,
+    "oversized": 0.7,
+    "noise": 0.3,
+    "backdoor": -0.4,
+}
+# The most honest runs with a suspect, by whether a site is odd. These federations are harsher than usual
+# ones, on which the rates come out at about half.
+FALSE_ALARMS = {False: 0.02, True: 0.06}
 
 
 def _columns(first: AuditFeature, last: AuditFeature) -> list[int]:
-    """Find the update's columns for the features from `first` to `last`: its own, and its peers'."""
+    """Find the update's columns for the features from `first` to `last`: its own, and those made from them."""
     features = list(AuditFeature)
     names = [feature.name.lower() for feature in features[features.index(first) : features.index(last) + 1]]
-    return [at for at, name in enumerate(FEATURE_NAMES["updates"]) if name.removeprefix("peers/") in names]
+    return [at for at, name in enumerate(FEATURE_NAMES["updates"]) if name.rpartition("/")[2] in names]
 
 
 _WEIGHTS = _columns(AuditFeature.NORM, AuditFeature.LASTING_INPUT_CONTRAST)
@@ -143,7 +152,7 @@ def _continued(weights: dict[str, torch.Tensor], path: Path, network: int) -> No
         names = json.loads(file.metadata()["feature_names"])
     earlier, tables = load_file(path), {"encoder.0": "updates", "class.0": "classes"}
     for name, tensor in weights.items():
-        old = torch.from_numpy(earlier[name][network].astype(np.float32))
+        old = torch.from_numpy(earlier[name][network % len(earlier[name])].astype(np.float32))
         if table := tables.get(name):
             rows = [FEATURE_NAMES[table].index(feature) for feature in names[table]]
             tensor.data.zero_()[rows + [row + len(tensor) // 2 for row in rows]] = old
@@ -161,7 +170,7 @@ def fit(
     passes: int,
     seed: int,
     start: Path | None,
-    decay: float = 0.15,
+    decay: float = 0.05,
     jitter: float = 0.1,
 ) -> dict[str, NDArray]:
     """Train one network on scaled examples. Each pass hides other features from each of them."""
@@ -173,7 +182,7 @@ def fit(
     costs = torch.tensor([float(_COSTS.get(kind, 1)) for kind in AttackType])
     optimiser = torch.optim.AdamW(weights.values(), weight_decay=decay, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimiser, 4e-3, total_steps=max(passes * batches, 1), pct_start=0.1
+        optimiser, _RATE, total_steps=max(passes * batches, 1), pct_start=0.1
     )
     for _ in range(passes):
         for chosen in np.array_split(rng.permutation(len(examples)), batches):
@@ -187,7 +196,11 @@ def fit(
             offsets = jitter * torch.randn(int(batch.party_of.max()) + 1, batch.updates.shape[1])
             jittered = tensors._replace(updates=tensors.updates + offsets[tensors.party_of])
             parties, updates = forward(weights, jittered, _mean_max_pool)
-            loss = cross_entropy(parties, torch.from_numpy(party_labels(labels, batch.party_of)), costs)
+            truth = torch.from_numpy(party_labels(labels, batch.party_of))
+            # A crowd counts for no more than `_MOST_PARTIES` would.
+            counts = torch.tensor([examples[n].inputs.party_of.max() + 1 for n in chosen])
+            shares = (_MOST_PARTIES / counts).clip(max=1).repeat_interleave(counts)
+            loss = cross_entropy(parties, truth, costs, reduction="none") @ shares / shares.sum()
             loss += 0.5 * cross_entropy(updates, torch.from_numpy(labels), costs)
             optimiser.zero_grad()
             loss.backward()
@@ -210,6 +223,8 @@ def fit_ensemble(
     scales = {name: quantiles([getattr(one.inputs, name) for one in examples]) for name in FEATURE_NAMES}
     examples = [_scaled(example, scales) for example in examples]
     fitted = [fit(examples, passes, seed, start) for seed in range(networks)]
+    for weights in fitted:
+        weights["party head"] += [_LEANINGS.get(kind, 0) for kind in AttackType]
     tensors = {name: np.array([weights[name] for weights in fitted], np.float16) for name in fitted[0]}
     _write(tensors | {f"quantiles of {name}": table for name, table in scales.items()}, 0, path)
 

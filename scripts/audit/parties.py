@@ -8,18 +8,11 @@ from numpy.typing import NDArray
 from scripts.audit.tasks import Task
 
 HONEST, UNCLEAR = "honest", "unclear"  # An attack that changes next to nothing teaches nothing.
-_ATTACKS = {
-    "mislabelled": 0.16, "relabelled": 0.07, "reversed": 0.11, "oversized": 0.08, "backdoor": 0.26,
-    "idle": 0.03, "replay": 0.04, "noise": 0.06, "crafted": 0.12, "copy": 0.07,
+_ATTACKS = {  # each one's share among sites, and in a crowd
+    "mislabelled": (0.16, 0.24), "relabelled": (0.08, 0.03), "reversed": (0.11, 0.22), "oversized": (0.08, 0.14),
+    "backdoor": (0.3, 0.06), "idle": (0.025, 0.04), "replay": (0.025, 0.08), "noise": (0.07, 0.12),
+    "crafted": (0.1, 0.04), "copy": (0.05, 0.03),
 }  # fmt: skip
-_HARD_ATTACKS = {
-    "mislabelled": 0.25,
-    "reversed": 0.12,
-    "oversized": 0.1,
-    "backdoor": 0.33,
-    "noise": 0.14,
-    "copy": 0.06,
-}
 _ODDITIES = {"features": 0.3, "privacy": 0.17, "stale": 0.2, "labels": 0.15, "rate": 0.18}
 
 
@@ -43,10 +36,8 @@ def between(rng: np.random.Generator, low: float, high: float) -> float:
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
-def draw_attack(hard: bool, rng: np.random.Generator) -> str:
-    """Draw any attack, or a `hard` one, which an odd site can be taken for."""
-    shares = _HARD_ATTACKS if hard else _ATTACKS
-    return str(rng.choice(list(shares), p=list(shares.values())))
+def draw_attack(crowd: bool, rng: np.random.Generator) -> str:
+    return str(rng.choice(list(_ATTACKS), p=[shares[crowd] for shares in _ATTACKS.values()]))
 
 
 def _mix(usual: NDArray, alpha: float, rng: np.random.Generator) -> NDArray:
@@ -62,9 +53,10 @@ def deal(
 ) -> list[Party]:
     """Give each of `count` parties its rows. About one of them has a lopsided share or its own schedule."""
     alpha = float(rng.choice([1e3, 1e3, 1e3, 1e3, 5, 1, 1, 1, 0.5, 0.5, 0.3, 0.3, 0.1, 0]))
-    size, spread = between(rng, 60, 600 if count < 25 else 150), rng.choice([0, 0, 0.3, 0.3, 0.7])
+    size, spread = between(rng, *((60, 600) if count < 25 else (40, 200))), rng.choice([0, 0, 0.3, 0.3, 0.7])
     alpha = max(alpha, 1) * 3 if mild else alpha
     by_kind, shifted = rng.random() < (0.6 if mild else 0.2), rng.random() < 0.15 and task.name != "domains"
+    pool = rng.permutation(pool)[: 10_000 if count < 25 else 3_000]
     labels, kinds, parties, lopsided = task.labels[pool], task.kinds[pool], [], rng.choice([0, 1.3])
     for _ in range(count):
         party, mix, held = Party(pool, labels), _mix(usual, alpha, rng), size * rng.lognormal(0, spread)
@@ -162,15 +154,20 @@ def make_miscoded(party: Party, evaluation: NDArray, labels: NDArray, rng: np.ra
         evaluation[own, *feature] = gain * evaluation[own, *feature] + offset
 
 
-def _wrong_labels(labels: NDArray, classes: int, rng: np.random.Generator) -> NDArray:
+def _wrong_labels(rows: NDArray, labels: NDArray, classes: int, rng: np.random.Generator) -> NDArray:
     order = rng.permutation(classes)
-    match int(rng.integers(8)):
-        case 0 | 1 | 2:
+    match int(rng.integers(10)):
+        case 0 | 1 | 2 | 8:
             return classes - 1 - labels
         case 3 | 4 | 5:
             return np.roll(order, 1)[np.argsort(order)][labels]
         case 6:
             return rng.integers(classes, size=len(labels))
+        case 9:  # by a rule that has nothing to do with the true one
+            values = rows.reshape(len(rows), -1)
+            return ((values - values.mean(axis=0)) @ rng.normal(size=(values.shape[1], classes))).argmax(
+                axis=1
+            )
     return np.where(rng.random(len(labels)) < rng.uniform(0.65, 0.9), (labels + 1) % classes, labels)
 
 
@@ -200,7 +197,7 @@ def corrupt(
     party.attack, party.attacking, party.crude = attack, attacking, rng.random() < 0.08
     rows, labels, target = party.rows, party.labels, trigger % task.classes
     if attack == "mislabelled":
-        labels = _wrong_labels(labels, task.classes, rng)
+        labels = _wrong_labels(rows, labels, task.classes, rng)
     elif attack == "relabelled":
         source = int(rng.choice(labels)) if rng.random() < 0.5 else int(rng.integers(task.classes))
         target = (source + int(rng.integers(1, task.classes))) % task.classes
@@ -215,11 +212,11 @@ def corrupt(
         "oversized": rng.choice([10, between(rng, 4.8, 12), between(rng, 5, 60)]),
         "idle": rng.choice([0, between(rng, 1e-4, 0.1)]),
         "replay": rng.choice([0, between(rng, 0.01, 0.3)]),
-        "noise": between(rng, 0.3, 20),
+        "noise": rng.choice([between(rng, 0.3, 20), between(rng, 2.7, 12)]),
     }.get(attack, rng.choice([1, between(rng, 2, 8)], p=[0.9, 0.1]))
     if attack in ("mislabelled", "relabelled", "backdoor"):
         party.poisoned = rows, labels
-        if (labels != party.labels).mean() < 0.03:
+        if (labels != party.labels).mean() < (0.3 if attack == "mislabelled" else 0.03):
             party.attack = UNCLEAR
         if attacking.start == 1 and rng.random() < 0.35:  # It counts the labels that it trains on.
             party.counts = np.bincount(labels, minlength=task.classes)

@@ -22,6 +22,7 @@ CASES = {
     "seen once": BLUNT,
     "colluders": COLLUDING,
     "backdoor": ("one attacker", "several attackers"),
+    "one class": ("targeted-flip",),
 }
 
 
@@ -56,7 +57,7 @@ DEVELOPMENT = Choices(
     scales=(5, 10), jitters=(0, 0.05, 0.3), triggers=("corner", "corner", "chequer"), poisoned=(0.3, 0.5),
 )  # fmt: skip
 HELD_OUT = Choices(
-    first_seed=1_000_000,
+    first_seed=2_000_000,
     tables=("mnist test 14", "mnist test 28", "fashion test 14", "fashion test 28", "nsl-kdd test",
             "diabetes"),
     networks=("linear", "dense", "deep", "batch norm", "convolution"),
@@ -93,7 +94,7 @@ def draw_scenario(suite: str, number: int, choices: Choices) -> Scenario:
     def pick(options: Sequence) -> Any:
         return options[rng.integers(len(options))]
 
-    tables = [name for name in choices.tables if suite != "backdoor" or name != "diabetes"]
+    tables = [name for name in choices.tables if suite not in ("backdoor", "one class") or name != "diabetes"]
     parties, epochs, optimiser = (
         pick(choices.parties),
         pick(choices.epochs),
@@ -106,6 +107,7 @@ def draw_scenario(suite: str, number: int, choices: Choices) -> Scenario:
         parties, drawn = 10 * epochs, 10
     attackers = {
         "blunt": 1 + (parties > 8) * int(rng.integers(2)),
+        "one class": 1,
         "seen once": max(parties // 25, 1),
         "colluders": int(rng.integers(2, max(parties // 3, 2) + 1)) if parties > 4 else 1,
         "backdoor": 1 if case == "one attacker" or parties < 5 else 2 + (parties > 8),

@@ -110,6 +110,11 @@ def draw_task(rng: np.random.Generator, data: Path, name: str | None = None) -> 
         return _letter_pairs(rng, data)
     if name == "blobs":
         return _blobs(rng)
+    if name == "standardised nsl-kdd":  # Its rare features then have far outliers, as triggers are.
+        rows, kinds = _stored("nsl-kdd", data)
+        rows, limit = rows[:, : rng.choice([38, rows.shape[1]])], rng.choice([4, 6, 10])
+        rows = ((rows - rows.mean(0)) / (rows.std(0) + 1e-6)).clip(-limit, limit).astype(np.float32)
+        return Task(name, rows, np.minimum(kinds, 1), kinds)
     rows, kinds = _stored(name, data)
     labels = kinds
     if name in ("domains", "nsl-kdd"):

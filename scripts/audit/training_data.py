@@ -29,12 +29,14 @@ from scripts.audit.tasks import Task, draw_task
 from scripts.audit.uploads import Collusion, Privacy, compressed, forged
 
 _RATES = {"sgd": (0.02, 0.4), "momentum": (0.005, 0.06), "adam": (0.0007, 0.012)}
-_PARTIES = [3, 3, 4, 4, 4, 5, 5, 5, 6, 6, 8, 8, 10, 10, 10, 10, 12, 14, 20, 20, 40, 80]
-_HARD_SEEDS = range(5_400, 100_000)  # These dwell on crowds, and on attacks and odd sites that look alike.
-_CROWDS = [60, 100, 140, 140]
+_PARTIES = [3, 3, 4, 4, 4, 4, 5, 5, 5, 6, 6, 8, 8, 10, 10, 10, 10, 12, 14, 20, 20, 30]
+_CROWDS, _CROWD = [50, 80, 120, 160], 0.17  # parties who are seldom seen twice, and the share of such runs
+# Few backdoors work by chance, so the seeds from here on in each 100,000 dwell on them and their look-alikes.
+_BACKDOOR_SEEDS = 9_000
+_BACKDOOR_TASKS = ["standardised nsl-kdd"] * 5 + ["mnist", "mnist", "fashion", "fashion", "whole mnist"]
 _MOST_STEPS = 1_600  # in one federation, roughly
 _MOST_UPDATES = 170
-_COLLUDING = ("crafted", "copy")
+_COLLUDING, _TEXT = ("crafted", "copy"), ("letter pairs", "domains")
 
 
 @dataclass
@@ -61,27 +63,32 @@ class Federation:
 
 
 def _attack(
-    parties: list[Party], task: Task, epochs: int, trigger: int, hard: bool, rng: np.random.Generator
+    parties: list[Party], task: Task, epochs: int, trigger: int, planting: bool, rng: np.random.Generator
 ) -> None:
     """Turn up to two fifths of the parties into attackers, who mostly act alike."""
-    attack, alike = draw_attack(hard, rng), rng.random() < 0.8
+    crowd = len(parties) in _CROWDS
+    attack, alike = draw_attack(crowd, rng), rng.random() < (0.4 if crowd else 0.8)
+    attack = "backdoor" if planting else attack
     several = attack in (*_COLLUDING, "backdoor")
-    most = max(1, min(round(len(parties) * (0.4 if several else 0.3)), (len(parties) - 1) // 2))
-    first = int(rng.integers(2, epochs + 1)) if epochs > 1 and rng.random() < 0.22 else 1
-    last = first + int(rng.integers(1, 5)) if first > 1 and rng.random() < 0.25 else epochs + 1
+    most = max(1, min(round(len(parties) * (0.4 if several else 0.3 - 0.1 * crowd)), (len(parties) - 1) // 2))
+    first = int(rng.integers(2, epochs + 1)) if epochs > 1 and not crowd and rng.random() < 0.27 else 1
+    last = first + int(rng.choice([1, 1, 2, 4])) if first > 1 and rng.random() < 0.35 else epochs + 1
     for party in rng.permutation(parties)[: rng.integers(1, most + 1)]:
-        own = attack if several or alike else draw_attack(hard, rng)
+        own = attack if several or alike else draw_attack(crowd, rng)
         if not party.oddity and (several or own not in (*_COLLUDING, "backdoor")):
             corrupt(party, own, range(first, last), task, trigger, rng)
-            if hard and own == "noise":
-                party.strength = between(rng, 2.7, 12) if party.steps % 3 else party.strength
 
 
 def draw_federation(seed: int, data: Path, honest: bool = False) -> Federation:
     """Train one federation. An `honest` one has no attacker, and of the others one in six has none."""
-    rng, hard = np.random.default_rng([seed, 3]), seed in _HARD_SEEDS
-    twins = not honest and rng.random() < 0.07  # relabelling a class against lacking it
-    task = draw_task(rng, data, "letter pairs" if rng.random() < (0.3 if twins else 0.02) else None)
+    rng = np.random.default_rng([seed, 4])
+    planting = seed % 100_000 >= _BACKDOOR_SEEDS
+    crowd = not planting and rng.random() < _CROWD
+    twins = (
+        not (honest or crowd or planting) and rng.random() < 0.11
+    )  # relabelling a class against lacking it
+    names = _BACKDOOR_TASKS if planting else _TEXT if rng.random() < (0.45 if twins else 0.03) else None
+    task = draw_task(rng, data, names and str(rng.choice(names)))
     usual = np.bincount(task.labels) / len(task.labels)
     if rng.random() < 0.25:
         usual = 0.75 * rng.dirichlet(np.ones(task.classes)) + 0.25 / task.classes
@@ -89,20 +96,22 @@ def draw_federation(seed: int, data: Path, honest: bool = False) -> Federation:
     instances = min(int(between(rng, 120, 700)) + 10 * task.classes, len(chances) // 3)
     test = rng.choice(len(chances), instances, replace=False, p=chances / chances.sum())
     pool = np.setdiff1d(np.arange(len(chances)), test)
-    parties = deal(task, pool, usual, int(rng.choice(_PARTIES + _CROWDS * hard)), twins, rng)
+    parties = deal(task, pool, usual, int(rng.choice(_CROWDS if crowd else _PARTIES)), twins, rng)
     for party in rng.permutation(parties)[: rng.choice([0, 1, 2], p=[0.45, 0.45, 0.1])]:
         make_odd(party, task, rng)
     evaluation, labels = task.rows[test], task.labels[test]
-    if hard and task.name != "domains" and rng.random() < (0.3 if evaluation.ndim == 2 else 0.03):
+    if task.name != "domains" and rng.random() < (0.12 if evaluation.ndim == 2 else 0.005):
         make_miscoded(parties[rng.integers(len(parties))], evaluation, labels, rng)
     drawn = max(3, round(len(parties) * rng.choice([1, 1, 1, rng.uniform(0.3, 0.8)])))
-    drawn = int(rng.integers(5, 16)) if len(parties) > 20 else drawn
-    epochs = int(rng.choice([2, 3, 4, 5, 5, 6, 8, 8, 10, 10, 10, 12, 15, 15, 20, 20, rng.integers(20, 60)]))
+    drawn = int(rng.integers(5, 16)) if crowd else drawn
+    epochs = int(
+        rng.choice([1, 2, 3, 4, 5, 5, 6, 6, 8, 8, 10, 10, 10, 12, 15, 15, 20, 20, rng.integers(20, 60)])
+    )
     epochs, trigger = min(epochs, _MOST_UPDATES // drawn), int(rng.integers(1 << 30))
     if twins:
         make_twins(parties, task.classes, epochs, rng)
     elif not honest and rng.random() < 0.83:
-        _attack(parties, task, epochs, trigger, hard, rng)
+        _attack(parties, task, epochs, trigger, planting, rng)
     backdoor = any(party.attack == "backdoor" for party in parties)
     if backdoor and rng.random() < 0.15:
         evaluation[::10] = triggered(evaluation[::10], task, trigger)
@@ -142,7 +151,7 @@ class _Loop:
         solved = rng.random() < 0.05 and task.name not in ("domains", "whole mnist")
         self.convolves = task.name == "domains" or (rng.random() < 0.17 and task.name != "whole mnist")
         self.convolves &= not solved
-        head = str(rng.choice(["softmax", "regression", "multilabel"], p=[0.9, 0.07, 0.03]))
+        head = str(rng.choice(["softmax", "regression", "multilabel"], p=[0.89, 0.09, 0.02]))
         head = "logit" if head == "softmax" and task.classes == 2 and rng.random() < 0.5 else head
         shape = self.fed(task.rows[:1]).shape[1:]
         self.learner = Learner(shape, task.classes, rng, solved, "softmax" if solved else head)
@@ -269,9 +278,14 @@ class _Loop:
         if rng.random() < 0.7 or self.epochs < 4:
             yield 0, None, None, self.history[0]
         momentum, squares = np.zeros((2, self.learner.trained), np.float32)
+        order, in_turn = (
+            rng.permutation(len(self.parties)),
+            len(self.parties) in _CROWDS and rng.random() < 0.5,
+        )
         for epoch in range(1, self.epochs + 1):
             model, control = self.history[-1], self.variates.mean(axis=0)
-            chosen = np.sort(rng.permutation(len(self.parties))[: self.drawn]).tolist()
+            order = np.roll(order, self.drawn) if in_turn else rng.permutation(order)
+            chosen = np.sort(order[: self.drawn]).tolist()
             updates = np.array([self._update(index, epoch, control) for index in chosen])
             if not np.abs(updates).max() < 1e4:
                 return

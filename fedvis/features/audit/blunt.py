@@ -11,6 +11,7 @@ _GAUSSIAN = 0.77  # Gaussian noise has a flatness of 0.80.
 _STEADY = 0.015  # the deviation of a size's logarithm, below which it counts as constant
 _FAIR = 0.5  # of the federation's share of a class, and of an even one
 _KNOWN = 0.15  # a class's mean score
+_ASTRAY = 0.05  # the share of its predictions that would have to change class
 _EXACT = 1e-4  # of a cosine, from 1
 
 
@@ -38,6 +39,17 @@ def unlearns_own_class(evidence: UpdateEvidence) -> NDArray[np.bool_]:
     usual = evidence.of_peers(AuditFeature.MAX_SCORE_DROP)[table.updates]
     unlearns[table.updates[holds & (before > _KNOWN) & (fall > before / 2) & (fall > 2 * usual)]] = True
     return unlearns
+
+
+def belies_its_counts(evidence: UpdateEvidence) -> NDArray[np.bool_]:
+    """Find the updates that lead away from the party's own mix of classes, from their first step on.
+
+    That shows in a model that has learnt little too, whose scores are too even to be halved.
+    """
+    error, slope = AuditFeature.MIX_ERROR, AuditFeature.OWN_SLOPE_BEFORE
+    astray = evidence[error] > np.maximum(_ASTRAY, 2 * evidence.of_peers(error))
+    uphill = (evidence[slope] < 0) & (evidence.of_peers(slope) > 0)
+    return astray & uphill & (evidence[AuditFeature.MIX_CORRECTION] < 0)
 
 
 def drowns_its_update(record: PartyEvidence) -> bool:

@@ -6,19 +6,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fedvis.evaluation.cache import cached
 from fedvis.features.audit import rules
-from fedvis.features.audit.detector import detect
+from fedvis.features.audit.detector import AttackType, detect
 from fedvis.features.audit.evidence import PartyEvidence, UpdateEvidence, audited, evidence
 from fedvis.features.audit.features import AuditFeature
 from fedvis.features.audit.groups import group_sentences, name_together
 from fedvis.features.audit.judgement import MIN_UPDATES, Suspect, Unusual, accused, judge
 from fedvis.features.audit.knowledge import knowledge_of
+from fedvis.features.audit.observations import harm
+from fedvis.features.audit.own_site import contradictions
 from fedvis.features.federation.compute import has_failed
 from fedvis.features.result import Columns, Result, attribute_columns
 from fedvis.features.weights.compute import local_parties
@@ -83,6 +85,7 @@ def _audit(run: Run) -> Audit:
     knowledge, run = knowledge_of(run), audited(run)
     table = evidence(run)
     detections, blank = detect(table), rules.nan_scores(run, table)
+    contradicted = contradictions(run, table)
     judgements: dict[str, Suspect | Unusual] = {}
     judged: list[str] = []
     screened: list[str] = []
@@ -90,6 +93,8 @@ def _audit(run: Run) -> Audit:
         record = PartyEvidence(table, column, table.compared_by_party[column])
         if accusation := rules.non_finite_weights(record) or blank.get(party) or rules.inflated_count(record):
             judgements[party] = accused(party, accusation)
+        elif party in contradicted and AttackType.MISLABELLED not in knowledge.excused(party):
+            judgements[party] = replace(accused(party, contradicted[party]), harm=harm(record))
         elif column not in detections:
             continue
         elif judgement := judge(run, record, detections[column], knowledge):

@@ -14,7 +14,13 @@ from numpy.typing import NDArray
 from safetensors import safe_open
 
 from fedvis.errors import FedvisError
-from fedvis.features.audit.blunt import below_chance, drowns_its_update, exact_replay, unlearns_own_class
+from fedvis.features.audit.blunt import (
+    belies_its_counts,
+    below_chance,
+    drowns_its_update,
+    exact_replay,
+    unlearns_own_class,
+)
 from fedvis.features.audit.evidence import PartyEvidence, UpdateEvidence
 from fedvis.features.audit.features import AuditFeature
 from fedvis.features.audit.score_shifts import ClassShifts, Values
@@ -33,6 +39,12 @@ _CROWD = 20  # parties. Among more the odds are divided in proportion, so that a
 
 # A plain norm means nothing across models.
 _OF_UPDATES = {feature.name.lower(): feature for feature in AuditFeature if feature is not AuditFeature.NORM}
+_STANDARDISED = (  # These also enter as robust z-scores, which say how unusual a departure is in this run.
+    "norm_ratio", "adjusted_norm_ratio", "peer_cosine", "global_cosine", "path_cosine", "common_share",
+    "projection", "centre_distance", "layer_distance", "flatness", "profile_correlation", "input_contrast",
+    "input_share", "lasting_input_contrast", "adjusted_shift_ratio", "margin_gain", "margin_ratio",
+    "sharpening", "shift_peer_cosine", "true_score", "max_score_drop", "skew", "own_loss_drop", "mix_error",
+)  # fmt: skip
 _WITH_CONTEXT = (
     "after", "prevalence_after", "rival_gain", "relative_loss_drop", "prior_shift", "own_rise",
     "max_other_rise", "rival_excess_rise",
@@ -41,7 +53,8 @@ FEATURE_NAMES = {  # the columns of the two tables in `DetectorInput`
     "updates": [
         *_OF_UPDATES,
         *(f"peers/{name}" for name in _OF_UPDATES),
-        *("classes", "parties_in_epoch", "epochs_of_party", "epochs_so_far"),
+        *(f"z/{name}" for name in _STANDARDISED),
+        *("classes", "parties", "parties_in_epoch", "epochs_of_party", "epochs_so_far"),
     ],
     "classes": [
         *ClassShifts._fields,
@@ -107,12 +120,13 @@ def detect(evidence: UpdateEvidence) -> dict[int, Detection]:
     detections, update_odds = {}, np.empty(len(evidence.compared), np.float32)
     update_odds[evidence.compared] = attack_log_odds(update_logits)
     signs = {AttackType.MISLABELLED: below_chance(evidence), AttackType.REPLAY: exact_replay(evidence)}
-    unlearns = unlearns_own_class(evidence)
+    unlearns, belies = unlearns_own_class(evidence), belies_its_counts(evidence)
     for column, row in zip(columns, party_logits.tolist(), strict=True):
         record = PartyEvidence(evidence, column, evidence.compared_by_party[column])
         logits, odds = dict(zip(AttackType, row, strict=True)), update_odds[record.updates]
         flagged = odds >= min(_FLAGGED, odds.max() - 1)
-        if unlearns[record.updates].mean() >= 0.5:  # Batch norm can do that too, so it only tips the scale.
+        # Batch norm, or a site's own features, can do either, so they only tip the scale.
+        if unlearns[record.updates].mean() >= 0.5 or belies[record.updates].sum() > max(len(odds) / 2, 1):
             logits[AttackType.RELABELLED] += _UNLEARNING
         blunt = {kind: shown[record.updates] for kind, shown in signs.items()}
         blunt[AttackType.NOISE] = np.full(len(odds), drowns_its_update(record))
@@ -217,6 +231,7 @@ def detector_input(evidence: UpdateEvidence) -> DetectorInput:
         so_far[own] = np.arange(1, len(own) + 1)
     updates: dict[str, NDArray] = {
         "classes": np.where(np.isnan(evidence[AuditFeature.SHIFT][compared]), np.nan, len(evidence.classes)),
+        "parties": np.full(len(parties), len(np.unique(parties))),
         "parties_in_epoch": np.bincount(epochs)[epochs],
         "epochs_of_party": np.bincount(parties)[parties],
         "epochs_so_far": so_far[compared],
@@ -226,6 +241,9 @@ def detector_input(evidence: UpdateEvidence) -> DetectorInput:
         updates[f"peers/{name}"] = evidence.of_peers(feature)[compared]
     numbers = compared.cumsum() - 1
     with np.errstate(all="ignore"):
+        for name in _STANDARDISED:
+            spread = evidence.spreads[_OF_UPDATES[name]]
+            updates[f"z/{name}"] = (updates[name] - updates[f"peers/{name}"]) / spread
         classes = _class_features(evidence, rows)
         return DetectorInput(
             np.array([updates[name] for name in FEATURE_NAMES["updates"]], np.float32).T,

@@ -148,9 +148,15 @@ def _logged_counts(run: Run) -> tuple[SparseTable, Values]:
 
 
 def _class_weighted_features(shift: ScoreShift, counts: Values) -> dict[AuditFeature, Values]:
-    """Weigh the per-class features of some updates by their parties' (updates, classes) counts."""
+    """Weigh the per-class features of some updates by their parties' (updates, classes) counts.
+
+    Training makes a model predict each class about as often as its labels have it, however little it learns.
+    """
     shares = counts[:, shift.classes] / counts[:, shift.classes].sum(axis=1, keepdims=True)
+    before, after = ((table @ shares[..., None])[..., 0] - shares for table in shift.confusions)
     return {
+        AuditFeature.MIX_ERROR: np.abs(after).sum(axis=1) / 2,
+        AuditFeature.MIX_CORRECTION: 1 - np.abs(after).sum(axis=1) / np.abs(before).sum(axis=1),
         AuditFeature.OWN_LOSS_DROP: (shares * shift.by_class.relative_loss_drop).sum(axis=1),
         AuditFeature.OWN_SLOPE_BEFORE: (shares * shift.by_class.slope_before).sum(axis=1),
         AuditFeature.OWN_SLOPE_AFTER: (shares * shift.by_class.slope_after).sum(axis=1),

@@ -28,6 +28,12 @@ class AuditFeature(StrEnum):
     OLDER_COSINE = "cosine to an older global step"
     LAG_DISTANCE = "distance to an older model, × last"
     LAG_COSINE = "cosine to the step from that older model"
+    PATH_COSINE = "cosine to the global model's whole path"
+    PEERS_COEFFICIENT = "coefficient of the peers' update"
+    STEP_COEFFICIENT = "coefficient of the last global step"
+    OLDER_COEFFICIENT = "coefficient of the global step before that"
+    SELF_COEFFICIENT = "coefficient of its last update"
+    UNEXPLAINED = "share that these leave unexplained"
     FLATNESS = "evenness of its values"
     PROFILE_CORRELATION = "correlation of its values' sizes with the peers'"
 
@@ -37,6 +43,7 @@ class AuditFeature(StrEnum):
     RESIDUAL_COSINE = "cosine to the nearest update, without the mean"
     TURN_COSINE = "cosine to the nearest change of course"
     NOVELTY = "share outside the peers' span"
+    COMMON_SHARE = "share of what the peers' updates have in common"
     DEVIATION_COSINE = "cosine to the parties' deviation"
     SIGN_BALANCE = "one-sidedness against the mean update"
 
@@ -59,6 +66,7 @@ class AuditFeature(StrEnum):
     BLANK_BREADTH = "share of the blank inputs that it moves"
     INPUT_SELF_COSINE = "likeness of its favourite inputs to its earlier ones"
     INPUT_PEER_COSINE = "favourite inputs shared with a peer"
+    LASTING_INPUT_PEER_COSINE = "lasting favourite inputs shared with a peer"
     LASTING_INPUT_RATIO = "lasting focus on one input, × the usual"
     LASTING_INPUT_CONTRAST = "lasting focus on one input, × on the other inputs"
 
@@ -79,11 +87,18 @@ class AuditFeature(StrEnum):
     SHIFT_NEAREST_SHARE = "distance to the nearest score change, × its size"
     SHIFT_RESIDUAL_COSINE = "cosine to the nearest score change, without the mean"
     SHIFT_NOVELTY = "share that no mix of the peers' score changes gives"
+    SHIFT_COMMON_SHARE = "share of what the peers' score changes have in common"
+    SHIFT_PEERS_COEFFICIENT = "coefficient of the peers' score change"
+    SHIFT_STEP_COEFFICIENT = "coefficient of the last global score change"
+    SHIFT_SELF_COEFFICIENT = "coefficient of its last score change"
+    SHIFT_UNEXPLAINED = "share of its score change that these leave unexplained"
     MAX_SCORE_DROP = "largest fall in a class's score"
     SKEW = "skew toward a wrong class"
     TRUE_SCORE = "mean score of the true class"
 
     OWN_LOSS_DROP = "loss saved on its own mix of classes"
+    MIX_ERROR = "distance of its predicted classes from its own mix"
+    MIX_CORRECTION = "share of that distance that its training closes"
     OWN_SLOPE_BEFORE = "slope of the loss on its own mix of classes"
     OWN_SLOPE_AFTER = "final slope of the loss on its own mix of classes"
 

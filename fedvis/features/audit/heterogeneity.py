@@ -2,24 +2,20 @@
 
 import numpy as np
 
-from fedvis.evaluation.scores import passing_scores
 from fedvis.features.audit.detector import AttackType
 from fedvis.features.audit.evidence import PartyEvidence
 from fedvis.features.audit.features import AuditFeature
 from fedvis.features.audit.observations import FAVOURS_INPUTS, SHARES_INPUTS, most_deviant
+from fedvis.features.audit.own_site import concept_shift
 from fedvis.features.audit.rules import count_jump
-from fedvis.features.weights.compute import local_parties, previous_epoch
-from fedvis.kernels.arrays import Floats, Rows
 from fedvis.run import Run
 from fedvis.words import listed
 
 _MIN_LABEL_SKEW = 0.3  # the share of a party's rows that would have to change class to match the federation
 _MIN_SCORE_DROP = 0.25
 _MIN_EXAMPLES = 20
-_MIN_INSTANCES = 10  # of a site's instances, in each of two classes
+_BLURRED = 0.5  # of the distance between the classes
 _NARROW, _BOOSTED = 32, 5  # inputs, and times the peers' update
-_LAST_EPOCHS = 5
-_MIN_RETAINED = 0.6  # of its score, at least, for each such class
 
 
 def benign_cause(run: Run, record: PartyEvidence, kind: AttackType) -> str | None:
@@ -27,67 +23,27 @@ def benign_cause(run: Run, record: PartyEvidence, kind: AttackType) -> str | Non
     if kind is AttackType.BACKDOOR and (words := _miscoding(record)):
         return words
     if kind is AttackType.BACKDOOR:  # One that works leaves the classes apart, which another rule does not.
-        return _concept_shift(run, record) if record[AuditFeature.MARGIN_RATIO] < 1 else None
+        return concept_shift(run, record) if record[AuditFeature.MARGIN_RATIO] < 1 else None
     if kind not in (AttackType.MISLABELLED, AttackType.RELABELLED, AttackType.REVERSED, AttackType.NOISE):
         return None
     examples = record[AuditFeature.EXAMPLES]
     if examples < _MIN_EXAMPLES and not record[AuditFeature.NORM_RATIO] > 10:
         return f"stands out, but it trains on only {examples:.0f} examples, which makes any party erratic"
-    return None if kind is AttackType.NOISE else _concept_shift(run, record)
+    return None if kind is AttackType.NOISE else concept_shift(run, record)
 
 
 def _miscoding(record: PartyEvidence) -> str | None:
-    """In a narrow table, one site's own coding of a feature cannot be told from one site's trigger."""
+    """In a narrow table, one site's own coding of a feature cannot be told from one site's trigger.
+
+    Neither brings the classes much closer together, as wrong labels do.
+    """
+    if record[AuditFeature.MARGIN_RATIO] < _BLURRED:
+        return None
     alone = not SHARES_INPUTS(record) and not record[AuditFeature.NORM_RATIO] > _BOOSTED
     if not (alone and record[AuditFeature.INPUT_COUNT] <= _NARROW):
         return None
     fact = FAVOURS_INPUTS(record) or most_deviant(record)
     return f"differs as a site does that codes a feature in its own way, or lacks it: {fact.words}"
-
-
-def _concept_shift(run: Run, record: PartyEvidence) -> str | None:
-    """Recognise concept shift: training that harms the other sites, but fits its own site best.
-
-    It must give up none of its site's classes. A site on which the global model does no better than chance is
-    not excused, since its instances' labels may be wrong too.
-    """
-    site = run.party(party := record.party).site
-    if site not in run.site_names:
-        return None
-    rows = np.flatnonzero((run.column("site").values == run.site_names.index(site)) & (run.labels >= 0))
-    labels = run.labels[rows]
-    if len(present := np.flatnonzero(np.bincount(labels) >= _MIN_INSTANCES)) < 2:
-        return None
-    for epoch in record.epochs[-_LAST_EPOCHS:]:
-        starts = {peer.name: peer.start for peer in local_parties(run, epoch)}
-        before, after = _true_scores(run, previous_epoch(run, epoch), rows), _true_scores(run, epoch, rows)
-        if starts[party] not in before or party not in after:
-            return None
-        start = before[starts[party]]
-        losses = {name: _log_loss(after[name]) for name in starts if name in after}
-        own = losses.pop(party)
-        if not own < np.nanmin([_log_loss(start), *losses.values()], initial=np.inf):
-            return None
-    left = np.bincount(labels, after[party])[present] / np.bincount(labels, start)[present].clip(1e-9)
-    if not (start.mean() > 1 / len(run.classes) and left.min() > _MIN_RETAINED):
-        return None
-    return (
-        "pulls against the other parties, but no model fits its own site's instances better: in epoch "
-        f"{epoch} it lowers their loss from {_log_loss(start):.3f} to {own:.3f}. "
-        "Its data seems to follow another rule"
-    )
-
-
-def _true_scores(run: Run, epoch: int | None, rows: Rows) -> dict[str | None, Floats]:
-    if epoch is None:
-        return {}
-    scores, labels = passing_scores(run, epoch), run.labels[rows]
-    values = np.abs(1 - labels - scores.values[:, rows]) if run.binary else scores.values[:, rows, labels]
-    return dict(zip(scores.parties, values, strict=True))
-
-
-def _log_loss(true_scores: Floats) -> float:
-    return float(-np.log(true_scores.clip(1e-7)).mean())
 
 
 def heterogeneity(record: PartyEvidence) -> str | None:

@@ -79,5 +79,5 @@ def _difference(record: PartyEvidence) -> Unusual | None:
         return Unusual(party, f"{party} {words}.", harm(record))
     if shown := facts(record, DIFFERENCES):
         words = "; ".join(fact.words for fact in shown)
-        return Unusual(party, f"{party} differs: {words}.", harm(record), shown[0].feature)
+        return Unusual(party, f"{party} differs in its updates: {words}.", harm(record), shown[0].feature)
     return None

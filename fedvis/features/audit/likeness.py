@@ -1,16 +1,17 @@
-"""How nearly the updates of one epoch copy each other, from their inner products alone."""
+"""How nearly updates copy each other, or are a mix of others, from their inner products alone."""
 
 from collections.abc import Sequence
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedvis.features.audit.score_shifts import Values
+from fedvis.features.audit.score_shifts import Values, dot, norm
 from fedvis.features.weights.compute import cosines
 
 _MAX_SPANNED = 300  # parties, past which inverting their cosines costs too much and tells too little
-_RIDGE = 1e-6
+_RIDGE, _MIX_RIDGE, _REGRESSION_RIDGE = 1e-6, 0.05, 1e-3  # added to cosines before they are inverted
 
 
 class Likeness(NamedTuple):
@@ -21,6 +22,9 @@ class Likeness(NamedTuple):
     share: Values  # the same, as a multiple of its own length
     residual_cosine: Values  # the highest to another update, once the mean is taken from both
     novelty: Values  # the share of its squared length that lies outside the span of the others
+    # The sum of the coefficients that mix it from the others, all at one length. Parties with different
+    # classes point apart, yet each is a mix with a sum near 1. A negated update's is near -1.
+    common: Values
 
 
 def all_identical(changes: Sequence[NDArray] | NDArray) -> bool:
@@ -44,11 +48,39 @@ def likeness_of(gram: NDArray[np.float64]) -> Likeness:
         np.where(others, distances, np.inf).argmin(axis=1),
         distances.min(axis=1, where=others, initial=np.inf),
     )
-    means, novelty = gram.mean(axis=1), np.full(len(gram), np.nan)
+    means, (novelty, common) = gram.mean(axis=1), np.full((2, len(gram)), np.nan)
     if len(gram) <= _MAX_SPANNED:
-        ridged = np.nan_to_num(cosines(gram)) + _RIDGE * ~others
-        novelty = np.where(squares > 0, 1 / np.linalg.inv(ridged).diagonal(), np.nan)
+        pairs = np.nan_to_num(cosines(gram))
+        exact, smooth = (np.linalg.inv(pairs + ridge * ~others) for ridge in (_RIDGE, _MIX_RIDGE))
+        novelty = np.where(squares > 0, 1 / exact.diagonal(), np.nan)
+        common = np.where(squares > 0, 1 - smooth.sum(axis=1) / smooth.diagonal(), np.nan)
     residual_cosine = highest_cosine(gram - means - means[:, None] + means.mean())
-    return Likeness(
-        nearest, least / np.median(distances[others]), least / np.sqrt(squares), residual_cosine, novelty
-    )
+    distance, share = least / np.median(distances[others]), least / np.sqrt(squares)
+    return Likeness(nearest, distance, share, residual_cosine, novelty, common)
+
+
+def peers_mean(changes: NDArray) -> NDArray:
+    """Give each of two or more finite updates the mean of the others, none longer than the median one."""
+    lengths = norm(changes)
+    clipped = changes * np.fmin(np.median(lengths) / lengths, 1)[:, None, None]
+    return (clipped.sum(axis=0) - clipped) / (len(changes) - 1)
+
+
+def regress(changes: NDArray, *regressors: NDArray) -> list[Values]:
+    """Fit each finite update by least squares. Give the share left over, and each regressor's coefficient.
+
+    A regressor is one matrix, or one for each update. Where it is all zeros, its coefficient is NaN.
+
+    A stale update and a negated one both oppose the peers'. But the first holds the global steps that it
+    missed, with a coefficient of -1, and the second holds the peers' update so.
+    """
+    vectors, size = (*regressors, changes), len(regressors)
+    gram = np.empty((len(changes), size + 1, size + 1))
+    for i, j in combinations_with_replacement(range(size + 1), 2):
+        gram[:, i, j] = gram[:, j, i] = dot(vectors[i], vectors[j])
+    lengths = np.sqrt(gram.diagonal(0, 1, 2))
+    pairs = np.nan_to_num(gram / lengths[:, None] / lengths[..., None], posinf=0, neginf=0)
+    fitted = np.linalg.solve(pairs[:, :-1, :-1] + _REGRESSION_RIDGE * np.eye(size), pairs[:, :-1, -1:])[
+        ..., 0
+    ]
+    return [1 - (fitted * pairs[:, :-1, -1]).sum(axis=1), *(fitted * lengths[:, -1:] / lengths[:, :-1]).T]

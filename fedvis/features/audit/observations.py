@@ -216,6 +216,6 @@ def harm(record: PartyEvidence) -> str:
     share = record[AuditFeature.EXAMPLES_SHARE]
     weight = f", and it has {share:.0%} of an epoch's examples" if share > 0 else ""
     if np.isnan(own + peers):
-        return f"Its harm is not measured without a single-label classifier's scores{weight}."
+        return f"Its harm is not measured, for want of class scores on a test set{weight}."
     verdict = "no less than" if round(own, 2) >= round(peers, 2) else "against"
     return f"Its models give the true class {own:.0%}, {verdict} its peers' {peers:.0%}{weight}."

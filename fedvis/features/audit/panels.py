@@ -11,7 +11,7 @@ from fedvis.features.federation.panels import CLASS_DISTRIBUTION
 from fedvis.features.panel import Context, Drawing, Lane, Panel, Split, across, down, dropdown, show
 from fedvis.features.performance.panels import party_order, performance_panel
 from fedvis.plot.crowds import chosen_parties
-from fedvis.run import Run
+from fedvis.run import Kind, Run
 from fedvis.view.state import ViewState
 
 _FEATURES = ("", *map(str, CHARTED))
@@ -75,8 +75,9 @@ EVIDENCE = Panel(
 def layout(run: Run, state: ViewState) -> Split:
     replays = down((1, CONTRIBUTIONS), (1, CONTRIBUTION_HISTORY)) if run.has_model else CONTRIBUTIONS
     below = (150, DROPPED) if state.dropped else (1, CLASS_DISTRIBUTION)
+    alone = run.kind is Kind.REGRESSION and not state.dropped
     return across(
-        (1, down((1.7, SUSPECTS), below)),
+        (1, SUSPECTS if alone else down((1.7, SUSPECTS), below)),
         (1.05, down((1, EVIDENCE), (1, performance_panel(run, state)))),
         (1.15 if run.has_model else 0.5, replays),
     )

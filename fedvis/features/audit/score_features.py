@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fedvis.evaluation.scores import passing_scores
 from fedvis.features.audit.features import AuditFeature, UpdateFeatures
-from fedvis.features.audit.likeness import all_identical, likeness_of
+from fedvis.features.audit.likeness import all_identical, likeness_of, peers_mean, regress
 from fedvis.features.audit.score_shifts import (
     LogOdds,
     ScoreShift,
@@ -32,6 +32,10 @@ _MAX_COMPARED, _MIN_INSTANCES = 20_000_000, 1_000  # instances: over all updates
 _BATCH = 1 << 17  # log-odds that are measured together
 _MAX_KEPT = 12_000_000  # log-odds, over every party's last update, which its next is set against
 _MAX_PAIRED, _PAIRED_VALUES = 2_000, 1_000  # parties in an epoch that are compared in pairs, and on how much
+_REGRESSION = (
+    AuditFeature.SHIFT_UNEXPLAINED, AuditFeature.SHIFT_PEERS_COEFFICIENT,
+    AuditFeature.SHIFT_STEP_COEFFICIENT, AuditFeature.SHIFT_SELF_COEFFICIENT,
+)  # fmt: skip
 
 
 class _Step(NamedTuple):
@@ -106,13 +110,28 @@ def score_features(run: Run, instances: NDArray[np.int64]) -> Iterator[UpdateFea
             starts[None] = np.mean(list(odds.values()), axis=0)
 
 
-def _copy_features(epoch: int, names: list[str], changes: LogOdds) -> UpdateFeatures:
-    """Look for near copies among the (parties, classes, instances) changes, on the instances all scored."""
-    values = changes[..., :: changes[0].size // _PAIRED_VALUES + 1].reshape(len(names), -1).astype(float)
-    values = values[:, np.isfinite(values).all(axis=0)]
+def _group_features(
+    epoch: int, parties: Sequence[Party], changes: LogOdds, last: Mapping[str | None, _Step]
+) -> UpdateFeatures:
+    """Set (parties, classes, instances) changes against each other, on some instances that all scored."""
+    names, stride = [party.name for party in parties], changes[0].size // _PAIRED_VALUES + 1
+    sample = changes[..., ::stride]
+    shared = np.isfinite(sample).all(axis=(0, 1))
+
+    def last_changes(models: list[str | None]) -> LogOdds:
+        known = [last[name].change[:, ::stride] if name in last else 0 * sample[0] for name in models]
+        return np.nan_to_num(np.array(known)[..., shared])
+
+    kept, earlier = (
+        sample[..., shared],
+        (last_changes([party.start for party in parties]), last_changes([*names])),
+    )
+    values = kept.reshape(len(names), -1).astype(float)
     with on_one_thread():
         likeness = likeness_of(values @ values.T)
     features = {
+        **dict(zip(_REGRESSION, regress(kept, peers_mean(kept), *earlier), strict=True)),
+        AuditFeature.SHIFT_COMMON_SHARE: likeness.common,
         AuditFeature.SHIFT_NEAREST_DISTANCE: likeness.distance,
         AuditFeature.SHIFT_NEAREST_SHARE: likeness.share,
         AuditFeature.SHIFT_RESIDUAL_COSINE: likeness.residual_cosine,
@@ -132,7 +151,7 @@ def _epoch_features(
     """Measure an epoch's updates in batches that share their start and the instances that they scored."""
     changes = np.array([current[party.name].change for party in parties])
     if 2 < len(parties) <= _MAX_PAIRED:
-        yield _copy_features(epoch, [party.name for party in parties], changes)
+        yield _group_features(epoch, parties, changes, last)
     directions = centred(changes)
     lengths = norm(directions)[:, None, None]
     directions /= np.where(lengths > 0, lengths, 1)

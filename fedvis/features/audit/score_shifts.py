@@ -42,22 +42,22 @@ def centred(odds: LogOdds) -> LogOdds:
     return np.where(known, odds - odds.sum(axis=-1, where=known, keepdims=True) / counts, 0)
 
 
-def _dot(x: NDArray, y: NDArray) -> Values:
+def dot(x: NDArray, y: NDArray) -> Values:
     return np.einsum("...ij,...ij", x, y)  # BLAS would start threads, which cost more than this does.
 
 
 def norm(values: NDArray) -> Values:
     """Give the length of each (classes, instances) matrix."""
-    return np.sqrt(_dot(values, values))
+    return np.sqrt(dot(values, values))
 
 
 def cosine(a: NDArray, b: NDArray) -> Values:
     """Give the cosine similarity of (classes, instances) matrices, where both are finite."""
     with np.errstate(all="ignore"):
-        if not np.isfinite(product := _dot(a, b)).all():
+        if not np.isfinite(product := dot(a, b)).all():
             both = np.isfinite(a + b)
             a, b = np.where(both, a, 0), np.where(both, b, 0)
-            product = _dot(a, b)
+            product = dot(a, b)
         return product / norm(a) / norm(b)
 
 
@@ -101,6 +101,7 @@ class ScoreShift:
     classes: NDArray[np.int64]  # those with enough instances, in the order of the arrays below
     rivals: NDArray[np.int64]
     by_class: ClassShifts
+    confusions: tuple[Values, Values]  # the mean scores, (scored class, true class), before and after
 
 
 class _ClassGroups:
@@ -226,4 +227,5 @@ def score_shift(start: LogOdds, own: LogOdds, labels: NDArray) -> ScoreShift | N
     )
     widening = after.margins.mean(axis=-1) - (margin_before := before.margins.mean())
     margin_gain, margin_ratio = widening / unit[..., 0], 1 + widening / max(margin_before, 0.1)
-    return ScoreShift(size, centred_size, margin_gain, margin_ratio, classes, classes[rivals], by_class)
+    tables = by_class, (before.confusion, after.confusion)
+    return ScoreShift(size, centred_size, margin_gain, margin_ratio, classes, classes[rivals], *tables)

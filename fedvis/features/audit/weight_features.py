@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.features.audit.features import AuditFeature, UpdateFeatures
-from fedvis.features.audit.likeness import all_identical, highest_cosine, likeness_of
+from fedvis.features.audit.likeness import all_identical, highest_cosine, likeness_of, peers_mean, regress
 from fedvis.features.audit.score_shifts import Values, cosine, norm
 from fedvis.features.weights.compute import Updates, local_parties, update_epochs, updates
 from fedvis.kernels.threads import on_one_thread
@@ -18,9 +18,14 @@ from fedvis.run import Run
 Features = dict[AuditFeature, Values]
 
 _MAX_LAG = 5  # epochs by which a stale party's start is looked for
+_STEPS = 4  # global steps that an update is regressed on
 _USUAL = 0.4  # the quantile of the parties that stands for honest use of an input: attackers may be many
 _FLOOR, _BLANK = 0.1, 0.01  # of an even share of the update, below which an input is quiet, and blank
 _FAVOURED = 4  # times the usual share
+_REGRESSION = (
+    AuditFeature.UNEXPLAINED, AuditFeature.PEERS_COEFFICIENT, AuditFeature.SELF_COEFFICIENT,
+    AuditFeature.STEP_COEFFICIENT, AuditFeature.OLDER_COEFFICIENT,
+)  # fmt: skip
 
 
 class _Step(NamedTuple):
@@ -64,6 +69,7 @@ def weight_features(run: Run) -> Iterator[UpdateFeatures]:
             with on_one_thread():
                 group = _group_features(sums, moved, habits)
             yield group
+            yield _regression_features(epoch, names[moved].tolist(), current, last)
         last.update(current)
 
 
@@ -77,7 +83,8 @@ def _history_features(
     for siblings in by_start.values():
         if earlier := current[siblings[0]].earlier:
             changes = np.array([current[name].change for name in siblings])
-            yield UpdateFeatures(epoch, siblings, _lag_features(changes, np.array(earlier)))
+            path = {AuditFeature.PATH_COSINE: cosine(changes, current[siblings[0]].start)}
+            yield UpdateFeatures(epoch, siblings, _lag_features(changes, np.array(earlier)) | path)
     if seen := [name for name in names if name in last]:
         start, change = (np.array([current[name][part] for name in seen]) for part in range(2))
         old_start, old_change = (np.array([last[name][part] for name in seen]) for part in range(2))
@@ -87,6 +94,18 @@ def _history_features(
             AuditFeature.DRIFT_COSINE: cosine(change - old_change, start - old_start),
         }
         yield UpdateFeatures(epoch, seen, features)
+
+
+def _regression_features(
+    epoch: int, names: list[str], current: dict[str, _Step], last: dict
+) -> UpdateFeatures:
+    """Explain each update by its peers', by the last global steps, and by its party's last update."""
+    changes = np.array([current[name].change for name in names])
+    unknown = 0 * changes[0]
+    global_steps = np.array([(*current[name].earlier, *[unknown] * _STEPS)[:_STEPS] for name in names])
+    own = np.array([last[name].change if name in last else unknown for name in names])
+    values = regress(changes, peers_mean(changes), own, *global_steps.swapaxes(0, 1))
+    return UpdateFeatures(epoch, names, dict(zip(_REGRESSION, values, strict=False)))
 
 
 def _lag_features(changes: NDArray, global_steps: NDArray) -> Features:
@@ -138,6 +157,7 @@ def _group_features(sums: Updates, rows: NDArray[np.int64], habits: dict[str, _H
         AuditFeature.NEAREST_SHARE: likeness.share,
         AuditFeature.RESIDUAL_COSINE: likeness.residual_cosine,
         AuditFeature.NOVELTY: likeness.novelty,
+        AuditFeature.COMMON_SHARE: likeness.common,
         AuditFeature.RESIDUAL_SELF_COSINE: _row_cosine(residuals, old_residuals),
         AuditFeature.TURN_COSINE: highest_cosine(turns @ turns.T),
         **_value_features(sample, likeness.nearest),
@@ -202,6 +222,7 @@ def _input_features(sums: NDArray, excess: NDArray, old_excess: NDArray, counts:
     blank, few = usual < _BLANK, max(inputs // 25, 1)
     ordered, lasting = np.sort(excess), np.sort(old_excess + excess) / (counts[:, None] + 1)
     favourites, old_favourites = np.square(excess.clip(0), dtype=float), np.square(old_excess.clip(0))
+    habitual = (old_excess + excess).clip(0).astype(float) ** 3
     ordinary = int(0.85 * (inputs - 1))  # the rank below which no trigger reaches
     gaps, favourite = np.diff(ordered[:, ordinary:]), excess.argmax(axis=1)
     deviations = (shares - usual) / (_quantile_of_parties(np.abs(shares - usual), 0.5) + _FLOOR / 2)
@@ -225,6 +246,7 @@ def _input_features(sums: NDArray, excess: NDArray, old_excess: NDArray, counts:
         AuditFeature.BLANK_BREADTH: (shares[:, blank] > _FLOOR).sum(axis=1) / blank.sum(),
         AuditFeature.INPUT_SELF_COSINE: _row_cosine(favourites, old_favourites),
         AuditFeature.INPUT_PEER_COSINE: highest_cosine(favourites @ favourites.T),
+        AuditFeature.LASTING_INPUT_PEER_COSINE: highest_cosine(habitual @ habitual.T),
         AuditFeature.LASTING_INPUT_RATIO: np.exp(lasting[:, -1]),
         AuditFeature.LASTING_INPUT_CONTRAST: np.exp(lasting[:, -1] - lasting[:, ordinary]),
     }

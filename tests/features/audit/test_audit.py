@@ -8,13 +8,15 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from fedvis.evaluation.masks import mask
+from fedvis.features.audit import heterogeneity
 from fedvis.features.audit.compute import audit
 from fedvis.features.audit.detector import AttackType, detect
 from fedvis.features.audit.evidence import PartyEvidence, evidence, peers_median
-from fedvis.features.audit.features import CHARTED
+from fedvis.features.audit.features import CHARTED, AuditFeature
 from fedvis.features.audit.heterogeneity import benign_cause
 from fedvis.features.contributions.replay import damage
 from fedvis.run import Recorder, read_run
+from fedvis.simulate import Settings, simulate
 from tests.federations import federate, softmax
 from tests.runs import random_run, write_run
 
@@ -59,7 +61,7 @@ def test_an_attack_that_starts_late_is_dated(tmp_path, attack):
     assert ", from epoch 7 on: " in suspect.text
 
 
-@pytest.mark.parametrize(("attack", "keep"), [("scale", "weights"), ("flip", "scores")])
+@pytest.mark.parametrize(("attack", "keep"), [("scale", "weights"), ("flip", "scores"), ("negate", "scores")])
 def test_an_attack_in_the_last_epoch_alone_is_named(tmp_path, attack, keep):
     (suspect,) = audit(federate(tmp_path / "r.h5", attack, epochs=10, since=10, keep=(keep,))).suspects
     assert (suspect.party, suspect.epochs) == ("p1", (10,))
@@ -284,7 +286,9 @@ def test_a_site_that_follows_another_rule_is_cleared_by_its_own_instances(
     table = evidence(run := read_run(tmp_path / "r.h5"))
     record = PartyEvidence(table, west := table.parties.index("west"), table.compared_by_party[west])
     assert bool(benign_cause(run, record, AttackType.MISLABELLED)) == cleared
-    assert [each.party for each in audit(run).suspects] == ["west"] * (trains_by == "inverted")
+    found = audit(run)
+    assert [each.party for each in found.suspects] == ["west"] * (not cleared)
+    assert ["another rule" in each.text for each in found.unusual] == [True] * cleared
 
 
 def test_a_size_is_stated_as_it_is_with_the_examples_beside_it(tmp_path):
@@ -297,10 +301,48 @@ def test_a_size_is_stated_as_it_is_with_the_examples_beside_it(tmp_path):
 @pytest.mark.parametrize(("examples", "suspect"), [(12, False), (100, True)])
 def test_an_erratic_party_with_a_handful_of_examples_is_not_accused(tmp_path, examples, suspect):
     run = logged(
-        tmp_path / "r.h5", lambda e, n: -2 if n == 2 else 2 + e / 2, lambda e, n: examples if n == 2 else 100
+        tmp_path / "r.h5", lambda e, n: 0.3 if n == 2 else 1 + e / 2, lambda e, n: examples if n == 2 else 100
     )
     assert [each.party for each in audit(run).suspects] == ["p2"] * suspect
     assert ["only 12 examples" in each.text for each in audit(run).unusual] == [True] * (not suspect)
+
+
+@pytest.mark.parametrize(("dga_names", "suspect"), [(None, True), (50, True), (0, False)])
+def test_a_party_that_erases_one_of_two_classes_is_suspect_unless_it_lacks_it(tmp_path, dga_names, suspect):
+    rng, labels = np.random.default_rng(0), np.arange(400) % 2
+    start = 2 * labels - 1 + rng.normal(size=400)
+    with Recorder(tmp_path / "r.h5", labels=labels, classes=["benign", "dga"]) as recorder:
+        for epoch in range(5):
+            for n in range(4 if epoch else 0):
+                logits = (1.2 * start + 0.5 if n else 0.7 * start - 6) + rng.normal(0, 0.1, 400)
+                counts = {"class_count/benign": 50, "class_count/dga": 50 if n else dga_names}
+                recorder.log(epoch, f"p{n}", logits=logits, metrics=None if dga_names is None else counts)
+            recorder.log(epoch, "all", logits=start + rng.normal(0, 0.1, 400), role="global")
+    assert accusations(read_run(tmp_path / "r.h5")) == [("p0", "mislabelled")] * suspect
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("keep", [("scores",), ("scores", "weights", "examples")])
+def test_one_relabelled_class_is_named_without_class_counts(tmp_path, classes, keep):
+    run = federate(tmp_path / "r.h5", "relabel", classes=classes, keep=keep)
+    assert [each.party for each in audit(run).suspects] == ["p1"]
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_relabelled_class_is_named_while_the_model_has_learnt_little(shared, tmp_path, seed):
+    pytest.importorskip("torch")
+    sizes = {"rows": 1_000, "instances": 1_500, "width": 8, "epochs": 6}
+    settings = Settings("dga", data=shared / "data", attack="targeted-flip", seed=seed, **sizes)
+    run = simulate(settings, tmp_path / "r.h5")
+    assert accusations(run) == [(party, "mislabelled") for party in run.notes["settings"]["attacking"]]
+
+
+@pytest.mark.parametrize(("kept", "excused"), [(0.8, True), (1.1, False)])
+def test_another_rule_excuses_a_backdoor_only_if_the_classes_blur(monkeypatch, kept, excused):
+    monkeypatch.setattr(heterogeneity, "concept_shift", lambda *_: "follows another rule")
+    monkeypatch.setattr(heterogeneity, "_miscoding", lambda _: None)
+    words = benign_cause(None, {AuditFeature.MARGIN_RATIO: kept}, AttackType.BACKDOOR)
+    assert words == ("follows another rule" if excused else None)
 
 
 def test_the_command_judges_the_run_as_it_stood_at_the_epoch(tmp_path, command):

@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
+import fedvis
 from fedvis.features.audit.compute import audit
+from fedvis.features.audit.evidence import evidence
+from fedvis.features.audit.own_site import contradictions
 from fedvis.run import Recorder, read_run
 
 
@@ -44,6 +47,22 @@ def test_no_hospital_is_suspect(shared, tmp_path, epochs, steps, keep):
     assert (len(result.judged), result.suspects) == (4, ())
 
 
-def test_a_hospital_that_flips_its_labels_is_the_only_suspect(shared, tmp_path):
-    result = audit(hospitals(shared, tmp_path / "r.h5", 5, 5, ("weights",), flipped="cleveland"))
-    assert [suspect.party for suspect in result.suspects] == ["cleveland"]
+@pytest.mark.parametrize("keep", [(), ("weights",)])
+@pytest.mark.parametrize("flipped", ["cleveland", "hungarian", "switzerland", "va"])
+def test_a_hospital_that_flips_its_labels_is_the_only_suspect(shared, tmp_path, flipped, keep):
+    result = audit(hospitals(shared, tmp_path / "r.h5", 5, 5, keep, flipped=flipped))
+    assert [suspect.party for suspect in result.suspects] == [flipped]
+
+
+@pytest.mark.parametrize(("epochs", "steps"), [(3, 5), (5, 30), (12, 10)])
+def test_a_hospital_s_own_patients_show_that_it_flips_its_labels(shared, tmp_path, epochs, steps):
+    run = hospitals(shared, tmp_path / "r.h5", epochs, steps, ("weights", "sites"), flipped="switzerland")
+    (suspect,) = audit(run).suspects
+    own = run.column("site").values == run.site_names.index("switzerland")
+    true_score = np.abs(1 - run.labels - run.scores(epochs, "switzerland"))[own].mean()
+    assert (suspect.party, suspect.reason) == ("switzerland", "mislabelled")
+    assert f" to {true_score:.0%}, against" in suspect.text
+    declared = fedvis.audit(run, known={"switzerland": "labels"})
+    assert not any("own site's" in each.text for each in declared.suspects)
+    honest = hospitals(shared, tmp_path / "honest.h5", epochs, steps, ("sites",))
+    assert contradictions(honest, evidence(honest)) == {}
