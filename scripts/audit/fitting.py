@@ -49,7 +49,7 @@ FALSE_ALARMS = {False: 0.02, True: 0.06}
 
 
 def _columns(first: AuditFeature, last: AuditFeature) -> list[int]:
-    """Find the update's columns for the features from `first` to `last`: its own, and those made from them."""
+    """Find the update's columns that are made from the features `first` to `last`."""
     features = list(AuditFeature)
     names = [feature.name.lower() for feature in features[features.index(first) : features.index(last) + 1]]
     return [at for at, name in enumerate(FEATURE_NAMES["updates"]) if name.rpartition("/")[2] in names]

@@ -9,9 +9,9 @@ from scripts.audit.tasks import Task
 
 HONEST, UNCLEAR = "honest", "unclear"  # An attack that changes next to nothing teaches nothing.
 _ATTACKS = {  # each one's share among sites, and in a crowd
-    "mislabelled": (0.16, 0.24), "relabelled": (0.08, 0.03), "reversed": (0.11, 0.22), "oversized": (0.08, 0.14),
-    "backdoor": (0.3, 0.06), "idle": (0.025, 0.04), "replay": (0.025, 0.08), "noise": (0.07, 0.12),
-    "crafted": (0.1, 0.04), "copy": (0.05, 0.03),
+    "mislabelled": (0.16, 0.24), "relabelled": (0.08, 0.03), "reversed": (0.11, 0.22),
+    "oversized": (0.08, 0.14), "backdoor": (0.3, 0.06), "idle": (0.025, 0.04), "replay": (0.025, 0.08),
+    "noise": (0.07, 0.12), "crafted": (0.1, 0.04), "copy": (0.05, 0.03),
 }  # fmt: skip
 _ODDITIES = {"features": 0.3, "privacy": 0.17, "stale": 0.2, "labels": 0.15, "rate": 0.18}
 
@@ -165,9 +165,8 @@ def _wrong_labels(rows: NDArray, labels: NDArray, classes: int, rng: np.random.G
             return rng.integers(classes, size=len(labels))
         case 9:  # by a rule that has nothing to do with the true one
             values = rows.reshape(len(rows), -1)
-            return ((values - values.mean(axis=0)) @ rng.normal(size=(values.shape[1], classes))).argmax(
-                axis=1
-            )
+            rule = rng.normal(size=(values.shape[1], classes))
+            return ((values - values.mean(axis=0)) @ rule).argmax(axis=1)
     return np.where(rng.random(len(labels)) < rng.uniform(0.65, 0.9), (labels + 1) % classes, labels)
 
 

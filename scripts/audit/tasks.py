@@ -34,9 +34,11 @@ class Task:
     def patches(self, rows: NDArray) -> NDArray[np.float32]:
         """(n, positions, values): what a convolution sees. A table has one position."""
         if self.name == "domains":
-            return sliding_window_view(rows, 3, axis=1)[:, ::2].reshape(len(rows), -1, 3 * rows.shape[2])
+            windows = sliding_window_view(rows, 3, axis=1)[:, ::2]
+            return windows.reshape(*windows.shape[:2], 3 * rows.shape[2])
         if rows.ndim == 3:
-            return sliding_window_view(rows, (4, 4), axis=(1, 2))[:, ::2, ::2].reshape(len(rows), -1, 16)
+            windows = sliding_window_view(rows, (4, 4), axis=(1, 2))[:, ::2, ::2]
+            return windows.reshape(len(rows), windows.shape[1] * windows.shape[2], 16)
         return rows[:, None]
 
 

@@ -30,6 +30,7 @@ from scripts.audit.uploads import Collusion, Privacy, compressed, forged
 
 _RATES = {"sgd": (0.02, 0.4), "momentum": (0.005, 0.06), "adam": (0.0007, 0.012)}
 _PARTIES = [3, 3, 4, 4, 4, 4, 5, 5, 5, 6, 6, 8, 8, 10, 10, 10, 10, 12, 14, 20, 20, 30]
+_EPOCHS = [1, 2, 3, 4, 5, 5, 6, 6, 8, 8, 10, 10, 10, 12, 15, 15, 20, 20]
 _CROWDS, _CROWD = [50, 80, 120, 160], 0.17  # parties who are seldom seen twice, and the share of such runs
 # Few backdoors work by chance, so the seeds from here on in each 100,000 dwell on them and their look-alikes.
 _BACKDOOR_SEEDS = 9_000
@@ -84,9 +85,7 @@ def draw_federation(seed: int, data: Path, honest: bool = False) -> Federation:
     rng = np.random.default_rng([seed, 4])
     planting = seed % 100_000 >= _BACKDOOR_SEEDS
     crowd = not planting and rng.random() < _CROWD
-    twins = (
-        not (honest or crowd or planting) and rng.random() < 0.11
-    )  # relabelling a class against lacking it
+    twins = not (honest or crowd or planting) and rng.random() < 0.11  # as in `make_twins`
     names = _BACKDOOR_TASKS if planting else _TEXT if rng.random() < (0.45 if twins else 0.03) else None
     task = draw_task(rng, data, names and str(rng.choice(names)))
     usual = np.bincount(task.labels) / len(task.labels)
@@ -104,9 +103,7 @@ def draw_federation(seed: int, data: Path, honest: bool = False) -> Federation:
         make_miscoded(parties[rng.integers(len(parties))], evaluation, labels, rng)
     drawn = max(3, round(len(parties) * rng.choice([1, 1, 1, rng.uniform(0.3, 0.8)])))
     drawn = int(rng.integers(5, 16)) if crowd else drawn
-    epochs = int(
-        rng.choice([1, 2, 3, 4, 5, 5, 6, 6, 8, 8, 10, 10, 10, 12, 15, 15, 20, 20, rng.integers(20, 60)])
-    )
+    epochs = int(rng.choice([*_EPOCHS, rng.integers(20, 60)]))
     epochs, trigger = min(epochs, _MOST_UPDATES // drawn), int(rng.integers(1 << 30))
     if twins:
         make_twins(parties, task.classes, epochs, rng)
@@ -278,10 +275,8 @@ class _Loop:
         if rng.random() < 0.7 or self.epochs < 4:
             yield 0, None, None, self.history[0]
         momentum, squares = np.zeros((2, self.learner.trained), np.float32)
-        order, in_turn = (
-            rng.permutation(len(self.parties)),
-            len(self.parties) in _CROWDS and rng.random() < 0.5,
-        )
+        order = rng.permutation(len(self.parties))
+        in_turn = len(self.parties) in _CROWDS and rng.random() < 0.5
         for epoch in range(1, self.epochs + 1):
             model, control = self.history[-1], self.variates.mean(axis=0)
             order = np.roll(order, self.drawn) if in_turn else rng.permutation(order)

@@ -23,7 +23,8 @@ from scripts.audit.federations import Truth, federate
 from scripts.audit.scenarios import DEVELOPMENT, HELD_OUT, Scenario, draw_scenario
 
 SUITES = {
-    "ordinary": 200, "odd": 150, "blunt": 120, "seen once": 36, "colluders": 100, "backdoor": 150, "one class": 40,
+    "ordinary": 200, "odd": 150, "blunt": 120, "seen once": 36, "colluders": 100, "backdoor": 150,
+    "one class": 40,
 }  # fmt: skip
 HIDDEN = {"weights and scores": "", "weights alone": "scored", "scores alone": "has_weights"}
 

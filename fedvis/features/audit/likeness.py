@@ -44,16 +44,15 @@ def likeness_of(gram: NDArray[np.float64]) -> Likeness:
     """Measure three or more updates, given the finite matrix of their inner products."""
     squares, others = gram.diagonal(), ~np.eye(len(gram), dtype=bool)
     distances = np.sqrt(np.maximum(squares[:, None] + squares - 2 * gram, 0))
-    nearest, least = (
-        np.where(others, distances, np.inf).argmin(axis=1),
-        distances.min(axis=1, where=others, initial=np.inf),
-    )
-    means, (novelty, common) = gram.mean(axis=1), np.full((2, len(gram)), np.nan)
+    to_others = np.where(others, distances, np.inf)
+    nearest, least = to_others.argmin(axis=1), to_others.min(axis=1)
+    novelty, common = np.full((2, len(gram)), np.nan)
     if len(gram) <= _MAX_SPANNED:
         pairs = np.nan_to_num(cosines(gram))
         exact, smooth = (np.linalg.inv(pairs + ridge * ~others) for ridge in (_RIDGE, _MIX_RIDGE))
         novelty = np.where(squares > 0, 1 / exact.diagonal(), np.nan)
         common = np.where(squares > 0, 1 - smooth.sum(axis=1) / smooth.diagonal(), np.nan)
+    means = gram.mean(axis=1)
     residual_cosine = highest_cosine(gram - means - means[:, None] + means.mean())
     distance, share = least / np.median(distances[others]), least / np.sqrt(squares)
     return Likeness(nearest, distance, share, residual_cosine, novelty, common)
@@ -80,7 +79,7 @@ def regress(changes: NDArray, *regressors: NDArray) -> list[Values]:
         gram[:, i, j] = gram[:, j, i] = dot(vectors[i], vectors[j])
     lengths = np.sqrt(gram.diagonal(0, 1, 2))
     pairs = np.nan_to_num(gram / lengths[:, None] / lengths[..., None], posinf=0, neginf=0)
-    fitted = np.linalg.solve(pairs[:, :-1, :-1] + _REGRESSION_RIDGE * np.eye(size), pairs[:, :-1, -1:])[
-        ..., 0
-    ]
-    return [1 - (fitted * pairs[:, :-1, -1]).sum(axis=1), *(fitted * lengths[:, -1:] / lengths[:, :-1]).T]
+    among_regressors, with_update = pairs[:, :-1, :-1] + _REGRESSION_RIDGE * np.eye(size), pairs[:, :-1, -1]
+    fitted = np.linalg.solve(among_regressors, with_update[..., None])[..., 0]
+    coefficients = fitted * lengths[:, -1:] / lengths[:, :-1]
+    return [1 - (fitted * with_update).sum(axis=1), *coefficients.T]

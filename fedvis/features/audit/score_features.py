@@ -45,10 +45,11 @@ class _Step(NamedTuple):
 
 def balanced_sample(run: Run) -> NDArray[np.int64]:
     """Choose labelled instances, sorted by class: all, or equally many of each if all cost too much."""
+    if not (updates := sum(len(local_parties(run, epoch)) for epoch in run.epochs)):
+        return np.zeros(0, np.int64)
     shuffled = np.random.default_rng(0).permutation(np.flatnonzero((run.labels >= 0) & run.detailed))
     by_class = shuffled[np.argsort(run.labels[shuffled], kind="stable")]
-    updates = sum(len(local_parties(run, epoch)) for epoch in run.epochs)
-    most = min(_MAX_INSTANCES, max(_MAX_COMPARED // max(updates, 1), _MIN_INSTANCES))
+    most = min(_MAX_INSTANCES, max(_MAX_COMPARED // updates, _MIN_INSTANCES))
     most = min(most, _MAX_KEPT // max(len(run.parties) * len(run.classes), 1))
     if len(by_class) <= most:
         return by_class
@@ -118,19 +119,17 @@ def _group_features(
     sample = changes[..., ::stride]
     shared = np.isfinite(sample).all(axis=(0, 1))
 
-    def last_changes(models: list[str | None]) -> LogOdds:
+    def last_changes(models: Sequence[str | None]) -> LogOdds:
         known = [last[name].change[:, ::stride] if name in last else 0 * sample[0] for name in models]
         return np.nan_to_num(np.array(known)[..., shared])
 
-    kept, earlier = (
-        sample[..., shared],
-        (last_changes([party.start for party in parties]), last_changes([*names])),
-    )
+    kept = sample[..., shared]
+    regressors = peers_mean(kept), last_changes([party.start for party in parties]), last_changes(names)
     values = kept.reshape(len(names), -1).astype(float)
     with on_one_thread():
         likeness = likeness_of(values @ values.T)
     features = {
-        **dict(zip(_REGRESSION, regress(kept, peers_mean(kept), *earlier), strict=True)),
+        **dict(zip(_REGRESSION, regress(kept, *regressors), strict=True)),
         AuditFeature.SHIFT_COMMON_SHARE: likeness.common,
         AuditFeature.SHIFT_NEAREST_DISTANCE: likeness.distance,
         AuditFeature.SHIFT_NEAREST_SHARE: likeness.share,
