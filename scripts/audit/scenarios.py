@@ -57,7 +57,7 @@ DEVELOPMENT = Choices(
     scales=(5, 10), jitters=(0, 0.05, 0.3), triggers=("corner", "corner", "chequer"), poisoned=(0.3, 0.5),
 )  # fmt: skip
 HELD_OUT = Choices(
-    first_seed=2_000_000,
+    first_seed=3_000_000,
     tables=("mnist test 14", "mnist test 28", "fashion test 14", "fashion test 28", "nsl-kdd test",
             "diabetes"),
     networks=("linear", "dense", "deep", "batch norm", "convolution"),
