@@ -9,6 +9,7 @@ from fedvis.features.audit.features import AuditFeature
 _MIN_SERIES, _LOUD = 3, 2.6  # updates, and times the peers' size
 _GAUSSIAN = 0.77  # Gaussian noise has a flatness of 0.80.
 _STEADY = 0.015  # the deviation of a size's logarithm, below which it counts as constant
+_ALIGNED, _TRACE = 0.4, 0.15  # a cosine, and a share of the peers'
 _FAIR = 0.5  # of the federation's share of a class, and of an even one
 _KNOWN = 0.15  # a class's mean score
 _ASTRAY = 0.05  # the share of its predictions that would have to change class
@@ -53,14 +54,26 @@ def belies_its_counts(evidence: UpdateEvidence) -> NDArray[np.bool_]:
 
 
 def drowns_its_update(record: PartyEvidence) -> bool:
-    """Whether noise makes a party's update several times its peers', and waxes and wanes with that update.
+    """Whether noise swamps or replaces a party's update, and waxes and wanes with the training.
 
     A privacy mechanism can add as much, but of one size in every epoch, since it must not depend on the data.
     """
-    if len(record.updates) < _MIN_SERIES or not record[AuditFeature.NORM_RATIO] > _LOUD:
+    if len(record.updates) < _MIN_SERIES or not (_is_loud_noise(record) or _has_no_direction(record)):
         return False
     with np.errstate(all="ignore"):
         own, peers = (np.log(of(AuditFeature.NORM)).std() for of in (record.series, record.peers_series))
+    return bool(own > max(peers / 2, _STEADY))
+
+
+def _is_loud_noise(record: PartyEvidence) -> bool:
+    is_loud = record[AuditFeature.NORM_RATIO] > _LOUD and record[AuditFeature.ADJUSTED_NORM_RATIO] > 2
     unshaped = record[AuditFeature.PROFILE_CORRELATION] < record.peers(AuditFeature.PROFILE_CORRELATION) / 3
-    is_noise = unshaped and record[AuditFeature.FLATNESS] > _GAUSSIAN
-    return bool(is_noise and record[AuditFeature.ADJUSTED_NORM_RATIO] > 2 and own > max(peers / 2, _STEADY))
+    return is_loud and unshaped and record[AuditFeature.FLATNESS] > _GAUSSIAN
+
+
+def _has_no_direction(record: PartyEvidence) -> bool:
+    """Whether its updates follow neither the peers' nor each other, where the peers' do both."""
+    return all(
+        record.peers(cosine) > _ALIGNED and abs(record[cosine]) < _TRACE * record.peers(cosine)
+        for cosine in (AuditFeature.PEER_COSINE, AuditFeature.SELF_COSINE)
+    )

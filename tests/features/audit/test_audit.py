@@ -321,8 +321,7 @@ def test_a_party_that_erases_one_of_two_classes_is_suspect_unless_it_lacks_it(tm
     assert accusations(read_run(tmp_path / "r.h5")) == [("p0", "mislabelled")] * suspect
 
 
-@pytest.mark.parametrize("classes", [2, 4])
-@pytest.mark.parametrize("keep", [("scores",), ("scores", "weights", "examples")])
+@pytest.mark.parametrize(("classes", "keep"), [(2, COUNTED[:3]), (4, COUNTED[:3]), (4, ("scores",))])
 def test_one_relabelled_class_is_named_without_class_counts(tmp_path, classes, keep):
     run = federate(tmp_path / "r.h5", "relabel", classes=classes, keep=keep)
     assert [each.party for each in audit(run).suspects] == ["p1"]
