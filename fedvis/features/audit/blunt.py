@@ -42,15 +42,16 @@ def unlearns_own_class(evidence: UpdateEvidence) -> NDArray[np.bool_]:
     return unlearns
 
 
-def belies_its_counts(evidence: UpdateEvidence) -> NDArray[np.bool_]:
-    """Find the updates that lead away from the party's own mix of classes, from their first step on.
+def belies_its_counts(record: PartyEvidence) -> bool:
+    """Whether most of a party's updates lead away from its own mix of classes, from their first step on.
 
     That shows in a model that has learnt little too, whose scores are too even to be halved.
     """
     error, slope = AuditFeature.MIX_ERROR, AuditFeature.OWN_SLOPE_BEFORE
-    astray = evidence[error] > np.maximum(_ASTRAY, 2 * evidence.of_peers(error))
-    uphill = (evidence[slope] < 0) & (evidence.of_peers(slope) > 0)
-    return astray & uphill & (evidence[AuditFeature.MIX_CORRECTION] < 0)
+    astray = record.series(error) > np.maximum(_ASTRAY, 2 * record.peers_series(error))
+    uphill = (record.series(slope) < 0) & (record.peers_series(slope) > 0)
+    belying = astray & uphill & (record.series(AuditFeature.MIX_CORRECTION) < 0)
+    return bool(belying.sum() > max(len(belying) / 2, 1))
 
 
 def drowns_its_update(record: PartyEvidence) -> bool:

@@ -120,13 +120,13 @@ def detect(evidence: UpdateEvidence) -> dict[int, Detection]:
     detections, update_odds = {}, np.empty(len(evidence.compared), np.float32)
     update_odds[evidence.compared] = attack_log_odds(update_logits)
     signs = {AttackType.MISLABELLED: below_chance(evidence), AttackType.REPLAY: exact_replay(evidence)}
-    unlearns, belies = unlearns_own_class(evidence), belies_its_counts(evidence)
+    unlearns = unlearns_own_class(evidence)
     for column, row in zip(columns, party_logits.tolist(), strict=True):
         record = PartyEvidence(evidence, column, evidence.compared_by_party[column])
         logits, odds = dict(zip(AttackType, row, strict=True)), update_odds[record.updates]
         flagged = odds >= min(_FLAGGED, odds.max() - 1)
         # Batch norm, or a site's own features, can do either, so they only tip the scale.
-        if unlearns[record.updates].mean() >= 0.5 or belies[record.updates].sum() > max(len(odds) / 2, 1):
+        if unlearns[record.updates].mean() >= 0.5 or belies_its_counts(record):
             logits[AttackType.RELABELLED] += _UNLEARNING
         blunt = {kind: shown[record.updates] for kind, shown in signs.items()}
         blunt[AttackType.NOISE] = np.full(len(odds), drowns_its_update(record))

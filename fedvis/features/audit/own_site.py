@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedvis.evaluation.scores import passing_scores
+from fedvis.features.audit.blunt import belies_its_counts
 from fedvis.features.audit.evidence import Accusation, PartyEvidence, UpdateEvidence
 from fedvis.features.audit.features import AuditFeature
 from fedvis.features.weights.compute import local_parties, previous_epoch
@@ -19,11 +20,11 @@ _FAR_BELOW = 0.8  # times a score
 def concept_shift(run: Run, record: PartyEvidence) -> str | None:
     """Recognise concept shift: training that harms the other sites, but fits its own site best.
 
-    It must give up none of its site's classes. A site on which the global model does no better than chance is
-    not excused, since its instances' labels may be wrong too.
+    It must give up none of its site's classes, and keep to its own class counts. A site on which the global
+    model does no better than chance is not excused, since its instances' labels may be wrong too.
     """
     site = run.party(party := record.party).site
-    if site not in run.site_names:
+    if site not in run.site_names or belies_its_counts(record):
         return None
     rows = np.flatnonzero((run.column("site").values == run.site_names.index(site)) & (run.labels >= 0))
     labels = run.labels[rows]

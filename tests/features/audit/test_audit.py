@@ -327,7 +327,7 @@ def test_one_relabelled_class_is_named_without_class_counts(tmp_path, classes, k
     assert [each.party for each in audit(run).suspects] == ["p1"]
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [1, 2, 7])
 def test_a_relabelled_class_is_named_while_the_model_has_learnt_little(shared, tmp_path, seed):
     pytest.importorskip("torch")
     sizes = {"rows": 1_000, "instances": 1_500, "width": 8, "epochs": 6}
