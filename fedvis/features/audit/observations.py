@@ -87,9 +87,10 @@ def loses_a_class(record: PartyEvidence) -> Fact | None:
     shifts, evidence = record.by_class(), record.evidence
     falls, shares = np.nan_to_num(shifts.before - shifts.after), evidence.shares[record.column]
     plenty = np.nan_to_num(shares / evidence.pooled_shares.clip(1e-9), nan=1).clip(0.1, 1)
-    index = int((falls * plenty).argmax())
-    if falls[index] < max(0.01, 0.05 * shifts.before[index]):
+    if not (fallen := falls >= np.maximum(0.01, 0.05 * shifts.before)).any():
         return None
+    # A relabelled class has a low score already, so in points it falls less than one that the party lacks.
+    index = int(np.where(fallen, -shifts.loss_drop * plenty, -np.inf).argmax())
     lost, rival = (evidence.classes[at] for at in (index, record.rival(index)))
     words = f'its training takes the score of "{lost}" instances from {shifts.before[index]:.0%}'
     words += f' to {shifts.after[index]:.0%}, mostly in favour of "{rival}"'
