@@ -184,7 +184,7 @@ def _limitations(run: Run, had: tuple[str, ...]) -> str:
     elif "scores" not in had and run.kind is Kind.CLASSIFICATION:
         sentences.append("Without class scores it misses more wrong labels (log scores=).")
     elif "scores" not in had:
-        sentences.append("It reads only a single-label classifier's results, so it misses more wrong labels.")
+        sentences.append("It cannot use this task's predictions, so it misses more wrong labels.")
     elif "class counts" not in had:
         sentences.append(
             "Without class counts it may miss one relabelled class (log class_count/<class> metrics)."

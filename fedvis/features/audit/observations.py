@@ -7,6 +7,7 @@ import numpy as np
 
 from fedvis.features.audit.evidence import PartyEvidence
 from fedvis.features.audit.features import CHARTED, AuditFeature
+from fedvis.words import percent
 
 NEAR = 0.5  # times the usual distance between two updates, within which one is a near copy
 _SIZES = (
@@ -72,7 +73,7 @@ def _size_ratio(holds: Callable[[float, float], bool]) -> Observation:
 
 
 def _uncorrelated(words: str, feature: AuditFeature) -> Observation:
-    words += " (cosine {own:.2f}, its peers' {peers:.2f})"
+    words += " (cosine {own:z.2f}, its peers' {peers:z.2f})"
     return _when(lambda own, peers: abs(own) < min(0.25, abs(peers) / 2), words, feature)
 
 
@@ -103,7 +104,7 @@ def loses_a_class(record: PartyEvidence) -> Fact | None:
 
 OPPOSES_PEERS = _when(
     lambda own, peers: own < min(-0.05, peers - 0.1),
-    "its update's cosine to the others' is {own:.2f}, its peers' {peers:.2f}",
+    "its update's cosine to the others' is {own:z.2f}, its peers' {peers:z.2f}",
     AuditFeature.PEER_COSINE,
 )
 RAISES_OWN_LOSS = _when(
@@ -112,8 +113,8 @@ RAISES_OWN_LOSS = _when(
     AuditFeature.OWN_LOSS_DROP,
 )
 ADDS_TO_DRIFT = _when(
-    lambda own, peers: own > max(0, peers + 0.1),
-    "it adds to the global model's drift (cosine {own:.2f}), where training would correct it",
+    lambda own, peers: own > max(0.05, peers + 0.1),
+    "it adds to the global model's drift (cosine {own:z.2f}), where training would correct it",
     AuditFeature.DRIFT_COSINE,
     AuditFeature.SHIFT_DRIFT_COSINE,
 )
@@ -124,7 +125,7 @@ SMALL = _either(
 )
 REPEATS_GLOBAL_STEP = _when(
     lambda own, peers: own > max(0.9, peers),
-    "its cosine to it is {own:.3f}, its peers' {peers:.2f}",
+    "its cosine to the last global step is {own:.3f}, its peers' {peers:z.3f}",
     AuditFeature.GLOBAL_COSINE,
     AuditFeature.SHIFT_GLOBAL_COSINE,
 )
@@ -147,7 +148,7 @@ FAVOURS_INPUTS = _either(
 )
 SHARES_INPUTS = _when(
     lambda own, peers: own > max(0.85, peers + 0.2),
-    "another party favours the very same inputs (cosine {own:.2f}, its peers' {peers:.2f})",
+    "another party favours the very same inputs (cosine {own:z.2f}, its peers' {peers:z.2f})",
     AuditFeature.INPUT_PEER_COSINE,
 )
 SINGLES_OUT = _when(
@@ -157,13 +158,13 @@ SINGLES_OUT = _when(
 )
 NEAR_COPY = _when(
     lambda own, peers: own < NEAR,
-    "the nearest other update lies at {own:.2g} times the usual distance",
+    "the nearest other update lies at {own:.2f} times the usual distance",
     AuditFeature.NEAREST_DISTANCE,
     AuditFeature.SHIFT_NEAREST_DISTANCE,
 )
 FOLLOWS_DEVIATION = _when(
     lambda own, peers: own > 0.6,
-    "it departs from the mean update along the parties' standard deviation (cosine {own:.2f})",
+    "it departs from the mean update along the parties' standard deviation (cosine {own:z.2f})",
     AuditFeature.DEVIATION_COSINE,
 )
 NOTHING_NEW = _when(
@@ -173,7 +174,7 @@ NOTHING_NEW = _when(
 )
 EVENLY_SPREAD = _when(
     lambda own, peers: own > max(0.72, peers + 0.12),
-    "its update is spread as evenly over the weights as noise is ({own:.2f}, its peers' {peers:.2f})",
+    "its update is spread as evenly over the weights as noise is ({own:z.2f}, its peers' {peers:z.2f})",
     AuditFeature.FLATNESS,
 )
 _LAGS = _when(
@@ -208,15 +209,16 @@ def most_deviant(record: PartyEvidence) -> Fact:
         return abs(np.median((own - peers)[known])) / (record.evidence.spreads[feature] + 1e-9)
 
     feature = max((feature for feature in CHARTED if feature is not AuditFeature.EXAMPLES), key=deviation)
-    return Fact(f'its "{feature}" is {record[feature]:.3g}, its peers\' {record.peers(feature):.3g}', feature)
+    words = f'the measure "{feature}" is {record[feature]:.3g} for it'
+    return Fact(f"{words}, and {record.peers(feature):.3g} for its peers", feature)
 
 
 def harm(record: PartyEvidence) -> str:
     """Say in a sentence how much worse than its peers' a party's models are, and how much they count."""
     own, peers = record[AuditFeature.TRUE_SCORE], record.peers(AuditFeature.TRUE_SCORE)
     share = record[AuditFeature.EXAMPLES_SHARE]
-    weight = f", and it has {share:.0%} of an epoch's examples" if share > 0 else ""
+    weight = f" It has {percent(share, 0)} of an epoch's examples." if share > 0 else ""
     if np.isnan(own + peers):
-        return f"Its harm is not measured, for want of class scores on a test set{weight}."
+        return f"Its harm is not measured, for want of class scores on a test set.{weight}"
     verdict = "no less than" if round(own, 2) >= round(peers, 2) else "against"
-    return f"Its models give the true class {own:.0%}, {verdict} its peers' {peers:.0%}{weight}."
+    return f"Its models give the true class a score of {own:.0%}, {verdict} its peers' {peers:.0%}.{weight}"
