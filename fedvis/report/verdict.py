@@ -75,8 +75,10 @@ def _is_marginal(verdict: Verdict) -> bool:
 def evidence_conclusion(result: Findings, evidence: ReportEvidence | None) -> Conclusion:
     """Say how the model stands to the best prediction that ignores the instance."""
     unstated = "No requirement was stated, so this is neither a pass nor a fail."
-    if any(isinstance(finding.evidence, Suspects) for finding in (*result.findings, *result.further)):
-        return Conclusion("loss", "The audit suspects a party, so the results may not be sound.", unstated)
+    for finding in (*result.findings, *result.further):
+        if isinstance(finding.evidence, Suspects):
+            who = counted(len(finding.evidence.parties), "party", "parties")
+            return Conclusion("loss", f"The audit suspects {who}, so the results may not be sound.", unstated)
     if not result.final and result.summary:
         return Conclusion("", "The run holds logged metrics alone, with no interval to judge by.", unstated)
     if not evidence:

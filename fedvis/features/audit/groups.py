@@ -40,8 +40,13 @@ def name_together(
 
 def group_sentences(suspects: Iterable[Suspect]) -> list[str]:
     """Name each group once. A suspect's own text names no other party, since a site may be shown it."""
-    groups = dict.fromkeys(suspect.group for suspect in suspects if suspect.group)
-    return [f"The updates of {listed(group, 6)} are near copies." for group in list(groups)[:_MAX_GROUPS]]
+    grouped = [suspect for suspect in suspects if suspect.group]
+    copied = {suspect.group for suspect in grouped if suspect.reason == "copy"}
+    return [
+        f"The updates of {listed(group, 6)} are near copies."
+        + (" One of them may be an honest source." if group in copied else "")
+        for group in list(dict.fromkeys(suspect.group for suspect in grouped))[:_MAX_GROUPS]
+    ]
 
 
 def _record(table: UpdateEvidence, party: str) -> PartyEvidence:

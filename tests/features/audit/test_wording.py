@@ -7,8 +7,10 @@ import fedvis
 from fedvis.features.audit import observations
 from fedvis.features.audit.evidence import PartyEvidence, evidence
 from fedvis.features.audit.features import AuditFeature
+from fedvis.report.verdict import evidence_conclusion
 from fedvis.run import read_run
 from tests.features.audit.federations import federate
+from tests.features.audit.test_levels import colluding
 
 
 def first_party(run):
@@ -76,3 +78,16 @@ def test_a_regression_is_told_in_whole_sentences(tmp_path):
     run = federate(tmp_path / "r.h5", kind="regression")
     assert "cannot use this task's predictions" in fedvis.audit(run).blind
     assert observations.most_deviant(first_party(run)).words.startswith('the measure "')
+
+
+def test_the_verdict_allows_that_a_copied_party_is_honest(tmp_path):
+    mimics, crafters = (
+        federate(tmp_path / f"{attack}.h5", colluding(attack, 0.1)) for attack in ("mimic", "alie")
+    )
+    assert fedvis.audit(mimics).verdict.endswith("near copies. One of them may be an honest source.")
+    assert fedvis.audit(crafters).verdict.endswith("near copies.")
+
+
+def test_the_report_counts_the_suspects(tmp_path):
+    found = fedvis.findings(federate(tmp_path / "r.h5", colluding("alie", 0.1)))
+    assert "The audit suspects 2 parties" in str(evidence_conclusion(found, None))
