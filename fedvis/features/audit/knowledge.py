@@ -94,11 +94,19 @@ def _traits_by_party(run: Run, known: Known) -> dict[str, list[str]]:
     return {party: traits for party, traits in by_party.items() if traits}
 
 
+def _is_declaration(known: object) -> bool:
+    return isinstance(known, Mapping) and all(isinstance(traits, Iterable) for traits in known.values())
+
+
 def informed(run: Run, known: Known | None = None, clean: Iterable[Run] = ()) -> Run:
     """Give the run with these declarations added to its own, and calibrated on runs without attackers."""
     clean = list(clean)
     if not (known or clean):
         return run
+    if known and not _is_declaration(known):
+        raise FedvisError(
+            f'known is {known!r}, but must give sites their traits, as in {{"north": "noise"}}.'
+        )
     parties, earlier = local_party_names(run), knowledge_of(run)
     for name in sorted((known or {}).keys() - {*parties, *(run.party(party).site for party in parties)}):
         raise FedvisError(

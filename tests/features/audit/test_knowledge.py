@@ -82,3 +82,9 @@ def test_bad_knowledge_is_refused(runs, command, tmp_path, option, value, fault)
         value = (runs["noisy"] if value == "itself" else federate(tmp_path / "r.h5", parties=2)).path
     result = command("audit", runs["noisy"].path, option, value)
     assert result.code == 2 and fault in result.err
+
+
+@pytest.mark.parametrize("known", ["p0=noise", ["p0=noise"], {"p0": None}])
+def test_declarations_of_another_form_are_refused_with_the_right_one(runs, known):
+    with pytest.raises(FedvisError, match=r'as in {"north": "noise"}'):
+        fedvis.audit(runs["noisy"], known=known)
