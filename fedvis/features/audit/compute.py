@@ -21,6 +21,7 @@ from fedvis.features.audit.judgement import MIN_UPDATES, Suspect, Unusual, accus
 from fedvis.features.audit.knowledge import knowledge_of
 from fedvis.features.audit.observations import harm
 from fedvis.features.audit.own_site import contradictions
+from fedvis.features.audit.regression import inverted_predictions
 from fedvis.features.federation.compute import has_failed
 from fedvis.features.result import Columns, Result, attribute_columns
 from fedvis.features.weights.compute import local_parties
@@ -85,7 +86,7 @@ def _audit(run: Run) -> Audit:
     knowledge, run = knowledge_of(run), audited(run)
     table = evidence(run)
     detections, blank = detect(table), rules.nan_scores(run, table)
-    contradicted = contradictions(run, table)
+    contradicted = contradictions(run, table) | inverted_predictions(run)
     judgements: dict[str, Suspect | Unusual] = {}
     judged: list[str] = []
     screened: list[str] = []
@@ -183,6 +184,8 @@ def _limitations(run: Run, had: tuple[str, ...]) -> str:
         sentences.append("Without a test set at the server it has no scores, and misses more wrong labels.")
     elif "scores" not in had and run.kind is Kind.CLASSIFICATION:
         sentences.append("Without class scores it misses more wrong labels (log scores=).")
+    elif run.kind is Kind.REGRESSION:
+        sentences.append("In a regression it misses most wrong targets, unless they are inverted.")
     elif "scores" not in had:
         sentences.append("It cannot use this task's predictions, so it misses more wrong labels.")
     elif "class counts" not in had:

@@ -63,7 +63,7 @@ def judge(
         return replace(accused(party, explain(whole, record, probabilities)), harm=harm(record))
     shown = measurements(record, detection.probabilities())
     if score <= fitted_threshold():
-        claim = "differs, but no more than honest sites can"
+        claim = "differs, though not enough to be suspect"
     elif detection.score(excused) <= fitted_threshold():
         claim = "differs, as what was declared of it would explain"
     else:

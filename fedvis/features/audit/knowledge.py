@@ -117,6 +117,11 @@ def informed(run: Run, known: Known | None = None, clean: Iterable[Run] = ()) ->
         traits[party] = sorted({*own, *traits.get(party, ())})
     if any(other.path == run.path for other in clean):
         raise FedvisError(f"{run.name} cannot vouch for itself. Calibrate on other runs, known to be clean.")
+    for other in clean:
+        if (other.kind, len(other.classes)) != (run.kind, len(run.classes)):
+            raise FedvisError(
+                f"{other.name} has another task than {run.name}, so it cannot calibrate its audit."
+            )
     calibrated = _calibrated(Knowledge(traits), clean) if clean else earlier
     return with_note(run, NOTE, asdict(calibrated) | {"known": traits})
 

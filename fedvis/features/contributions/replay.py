@@ -57,10 +57,10 @@ class Averaging:
         if self.exact and self.approximate:
             return f"Averaging everyone {self.rule} gives the small tensors of {self.result}. {APPROXIMATE}"
         if self.exact:
-            return f"Averaging everyone {self.rule} gives the recorded {self.result}."
+            return f"Averaging everyone {self.rule} gives the recorded model {self.result}."
         return (
-            f"Averaging everyone {self.rule} misses the recorded {self.result} by {self.gap:.0%} of the "
-            "parties' spread: the server did something else, and these figures are for plain averaging."
+            f"Averaging everyone {self.rule} misses the recorded model {self.result} by {self.gap:.0%} of "
+            "the parties' spread: the server did something else, and these figures are for plain averaging."
         )
 
 

@@ -88,3 +88,8 @@ def test_bad_knowledge_is_refused(runs, command, tmp_path, option, value, fault)
 def test_declarations_of_another_form_are_refused_with_the_right_one(runs, known):
     with pytest.raises(FedvisError, match=r'as in {"north": "noise"}'):
         fedvis.audit(runs["noisy"], known=known)
+
+
+def test_a_run_of_another_task_cannot_calibrate(runs, tmp_path):
+    with pytest.raises(FedvisError, match="another task"):
+        fedvis.audit(runs["noisy"], clean=federate(tmp_path / "r.h5", kind="regression"))

@@ -76,7 +76,7 @@ def test_the_harm_is_a_score_and_a_small_share_is_not_zero():
 
 def test_a_regression_is_told_in_whole_sentences(tmp_path):
     run = federate(tmp_path / "r.h5", kind="regression")
-    assert "cannot use this task's predictions" in fedvis.audit(run).blind
+    assert "In a regression it misses most wrong targets" in fedvis.audit(run).blind
     assert observations.most_deviant(first_party(run)).words.startswith('the measure "')
 
 
