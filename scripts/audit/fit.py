@@ -4,7 +4,7 @@
 
 DATA holds images/ (mnist.npz, fashion_mnist.npz, cifar10_subset.npz), nsl-kdd/ and domains.csv.gz.
 Run it after any change to the audit's features, with a copy of the present weights as the start. It takes
-about 40 minutes of one core.
+about an hour of one core.
 """
 
 import argparse

@@ -97,7 +97,7 @@ def _history_features(
 
 
 def _regression_features(
-    epoch: int, names: list[str], current: dict[str | None, _Step], last: dict[str, _Step]
+    epoch: int, names: list[str], current: dict[str, _Step], last: dict[str | None, _Step]
 ) -> UpdateFeatures:
     """Explain each update by its peers', by the last global steps, and by its party's last update."""
     changes = np.array([current[name].change for name in names])
