@@ -19,7 +19,7 @@ from fedvis.app.file_actions import FileActions
 from fedvis.app.file_dialogs import FilePicker
 from fedvis.app.toolbar import stepped
 from fedvis.evaluation.cache import CACHE
-from fedvis.evaluation.evaluation import TRUTH
+from fedvis.evaluation.evaluation import slice_keys
 from fedvis.features.contributions.compute import ContributionMethod
 from fedvis.features.instance_table.charts import SORT
 from fedvis.features.tabs import tab_named
@@ -118,7 +118,7 @@ FEATURES = (
     Feature("Seeds", _has_instances, _tab("seeds")),
     Feature("Threshold", _has_instances, _tab("threshold")),
     Feature("curves", _is_classifier, call=partial(fedvis.curves, positive=1)),
-    Feature("Slices", _has_instances, _tab("slices"), call=partial(fedvis.slices, by=TRUTH)),
+    Feature("Slices", _has_instances, _tab("slices"), call=lambda run: fedvis.slices(run, by=[*slice_keys(run)][-1])),
     Feature("Over time", _has_instances, _tab("time")),
     Feature(
         "Explain",
