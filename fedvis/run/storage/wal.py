@@ -84,6 +84,8 @@ class Extent(NamedTuple):
         sizes = extent.start, extent.stop, 0 if extent.rows is None else extent.rows, *(extent.span or ())
         if not all(type(n) is int and 0 <= n < 2**62 for n in sizes) or extent.start > extent.stop:
             raise ValueError("not a stretch of bytes")
+        if not (isinstance(extent.log_odds, bool) and isinstance(extent.listed, bool)):
+            raise ValueError("not a flag")
         if not extent.listed and not (extent.span and extent.span.size == extent.rows):
             raise ValueError("neither positions nor their span")
         return extent
