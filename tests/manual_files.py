@@ -9,6 +9,7 @@ import numpy as np
 from fedvis import Recorder, open_run
 from fedvis.cli.main import application
 from fedvis.importers.sources import plan_of
+from fedvis.sample import sample_path
 from fedvis.simulate import Settings, simulate
 from fedvis.simulate.tasks.nsl_kdd import FEATURES
 from tests.conftest import ROOT
@@ -101,6 +102,7 @@ MAKERS = {
     "north.counts": partial(_counts, site="atlas"),
     "south.counts": partial(_counts, site="borealis"),
     "cases.h5": lambda path, _: task_run(path, "values"),
+    "sweep/": lambda path, _: shutil.copytree(sample_path("sweep"), path),
     "view.json": _text('{"fedvis_view": 1, "epoch": 3}'),
     "results.csv": _printed_table,
     "plan.json": lambda path, files: plan_of(open_run(files["results.csv"])).save(path),

@@ -74,10 +74,10 @@ def test_the_findings_benchmark_finds_what_it_plants(tmp_path):
 
 
 def test_the_importing_benchmark_imports_its_table(tmp_path, monkeypatch):
-    monkeypatch.setattr(script := benchmark("importing"), "INSTANCES", 30)
+    script = benchmark("importing")
     monkeypatch.setattr(script, "ROWS", 30 * script.EPOCHS * len(script.PARTIES))
-    script.write_table(path := tmp_path / "long.csv", "shuffled")
-    script.work("fedvis", path)()
+    script.write_table(path := tmp_path / "long.csv", script.Table("long", "text", "shuffled"))
+    script.convert(path)
     run = read_run(tmp_path / "long.h5")
     assert (run.size, len(run.epochs), sorted(run.parties)) == (30, script.EPOCHS, script.PARTIES)
 

@@ -118,7 +118,12 @@ FEATURES = (
     Feature("Seeds", _has_instances, _tab("seeds")),
     Feature("Threshold", _has_instances, _tab("threshold")),
     Feature("curves", _is_classifier, call=partial(fedvis.curves, positive=1)),
-    Feature("Slices", _has_instances, _tab("slices"), call=lambda run: fedvis.slices(run, by=[*slice_keys(run)][-1])),
+    Feature(
+        "Slices",
+        _has_instances,
+        _tab("slices"),
+        call=lambda run: fedvis.slices(run, by=[*slice_keys(run)][-1]),
+    ),
     Feature("Over time", _has_instances, _tab("time")),
     Feature(
         "Explain",
