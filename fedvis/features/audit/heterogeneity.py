@@ -13,7 +13,7 @@ from fedvis.words import listed
 
 _MIN_LABEL_SKEW = 0.3  # the share of a party's rows that would have to change class to match the federation
 _MIN_SCORE_DROP = 0.25
-_MIN_EXAMPLES = 20
+MIN_EXAMPLES = 20  # With fewer, any party is erratic.
 _BLURRED = 0.5  # of the distance between the classes
 _NARROW, _BOOSTED = 32, 5  # inputs, and times the peers' update
 
@@ -27,7 +27,7 @@ def benign_cause(run: Run, record: PartyEvidence, kind: AttackType) -> str | Non
     if kind not in (AttackType.MISLABELLED, AttackType.RELABELLED, AttackType.REVERSED, AttackType.NOISE):
         return None
     examples = record[AuditFeature.EXAMPLES]
-    if examples < _MIN_EXAMPLES and not record[AuditFeature.NORM_RATIO] > 10:
+    if examples < MIN_EXAMPLES and not record[AuditFeature.NORM_RATIO] > 10:
         return f"stands out, but it trains on only {examples:.0f} examples, which makes any party erratic"
     return None if kind is AttackType.NOISE else concept_shift(run, record)
 

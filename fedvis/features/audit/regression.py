@@ -9,13 +9,14 @@ import numpy as np
 from fedvis.evaluation.scores import passing_scores
 from fedvis.features.audit.evidence import Accusation, peers_median
 from fedvis.features.audit.features import AuditFeature
+from fedvis.features.audit.heterogeneity import MIN_EXAMPLES
+from fedvis.features.audit.judgement import MIN_UPDATES
 from fedvis.features.weights.compute import local_parties
 from fedvis.run import Run
 
 _MIN_INSTANCES, _MAX_INSTANCES = 50, 5_000
-_MIN_EXAMPLES = 20  # With fewer, any party is erratic.
 _CLEAR = 0.2  # of a correlation, or of a fall in one
-_MIN_UPDATES, _MIN_SHARE = 3, 0.75  # of a party's updates, which must be inverted
+_MIN_SHARE = 0.75  # of a party's updates, which must be inverted
 
 
 class _Fit(NamedTuple):
@@ -39,7 +40,7 @@ def inverted_predictions(run: Run) -> dict[str, Accusation]:
     accusations = {}
     for party, fits in by_party.items():
         inverted = [fit for fit in fits if fit.is_inverted]
-        if len(inverted) >= max(_MIN_UPDATES, _MIN_SHARE * len(fits)):
+        if len(inverted) >= max(MIN_UPDATES, _MIN_SHARE * len(fits)):
             _, own, start, peers = np.median(inverted, axis=0)
             words = (
                 "turns the predictions against the target, as inverted targets or a negated update would: "
@@ -67,6 +68,6 @@ def _fits(run: Run) -> Iterator[tuple[str, _Fit]]:
         local = [party for party in local_parties(run, epoch) if party.name in correlations]
         own = np.array([correlations[party.name] for party in local])
         for party, value, peers in zip(local, own, peers_median(own) if local else (), strict=True):
-            if party.start in starts and (party.examples or _MIN_EXAMPLES) >= _MIN_EXAMPLES:
+            if party.start in starts and (party.examples or MIN_EXAMPLES) >= MIN_EXAMPLES:
                 yield party.name, _Fit(epoch, value, starts[party.start], peers)
         starts = correlations
